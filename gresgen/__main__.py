@@ -1,0 +1,3 @@
+from gresgen.cli import main
+
+main()

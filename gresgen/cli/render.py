@@ -1,0 +1,37 @@
+import os
+import sys
+
+import click
+
+from gresgen import output
+from gresgen.cli import shared
+from gresgen.render import TARGETS, render
+from gresgen.settings.site import Site
+
+
+@click.command("render")
+@click.argument("facts_dir")
+@click.option("-o", "--output", "out", required=True, metavar="OUT", help="The folder to write into.")
+@shared.settings_option
+@click.option("--only", type=click.Choice(list(TARGETS)), help="Write one target's files.")
+@click.option("--check", is_flag=True, help="Write nothing; list stale files, and exit with 1 if there are any.")
+@click.option("--replace-foreign", is_flag=True, help="Replace files that gresgen did not write, keeping backups.")
+def command(
+    facts_dir: str, out: str, settings: str | None, only: str | None, check: bool, replace_foreign: bool
+) -> None:
+    """Write every target's files from the facts in FACTS_DIR."""
+    site = Site.read(settings)
+    rendering = render(shared.read_fleet(facts_dir).values(), site, only)
+    changes = output.compare(rendering, out, only)
+    for warning in rendering.warnings():
+        shared.say(f"warning: {warning}")
+    if check:
+        for change in changes:
+            state = "missing" if change.before is None else "stale" if change.after else "left over"
+            click.echo(f"{state}: {os.path.join(out, change.path)}")
+        sys.exit(bool(changes))
+    if not replace_foreign:
+        output.check_replaceable(changes, out, "--replace-foreign")
+    output.apply(changes, out)
+    removed = sum(change.after is None for change in changes)
+    shared.say(f"{out}: {len(changes) - removed} files written, {removed} removed" if changes else f"{out}: up to date")

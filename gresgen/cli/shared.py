@@ -1,0 +1,59 @@
+"""Options and steps that several subcommands share."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from gresgen.errors import GresgenError
+
+if TYPE_CHECKING:
+    from gresgen.facts.schema import Facts
+
+PROGRESS_FROM_FILES = 5000
+
+settings_option = click.option("-c", "--config", "settings", metavar="SETTINGS.yml", help="The settings file.")
+facts_output_option = click.option(
+    "-o", "--output", "facts_dir", metavar="FACTS_DIR", help="Store FACTS_DIR/NODE.json, and do not print the facts."
+)
+accept_option = click.option("--accept", is_flag=True, help="Take lost GPUs or links as the new baseline.")
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def progress(paths: list[str]) -> Iterable[str]:
+    if len(paths) < PROGRESS_FROM_FILES or not sys.stderr.isatty():
+        return paths
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(paths, "Reading facts", console=Console(stderr=True), transient=True)
+
+
+def read_fleet(source: str) -> dict[str, "Facts"]:
+    """A folder without facts is a slip, and must not pass for a fleet without GPUs."""
+    from gresgen.facts import store
+
+    fleet = store.read_all(source, progress)
+    if not fleet:
+        raise GresgenError(f"{source}: holds no facts (NODE.json); make them with gresgen collect or gresgen import")
+    return fleet
+
+
+def deliver(facts: "Facts", facts_dir: str | None, accept: bool) -> None:
+    """Print or store fresh facts. Exits with 1 on a fault."""
+    from gresgen.facts import baseline, codec
+
+    if facts_dir is None:
+        verdict = baseline.judge(None, facts, accept)
+        click.echo(codec.encode(verdict.facts or facts), nl=False)
+    else:
+        verdict = baseline.record(facts_dir, facts, accept)
+    if verdict.faults:
+        say(verdict.report(facts.node, "--accept"))
+        sys.exit(1)
+    if facts_dir is not None:
+        say(f"{facts.node}: {len(facts.gpus)} GPUs, {'stored' if verdict.changed else 'unchanged'}")

@@ -1,0 +1,1 @@
+"""Facts: what was observed on a node, with no decisions."""

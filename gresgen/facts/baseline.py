@@ -1,0 +1,92 @@
+"""Decide whether fresh facts may replace the stored ones. A fault never becomes the baseline by itself."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gresgen.errors import printable
+from gresgen.facts import store
+from gresgen.facts.schema import Facts, GpuFacts
+from gresgen.files import StrPath
+
+
+class Verdict(Struct, frozen=True):
+    """`facts` is the node's baseline from now on; it is the stored one where there are faults."""
+
+    facts: Facts | None
+    changed: bool
+    faults: tuple[str, ...] = ()
+    acceptable: bool = True
+
+    def report(self, node: str, accept_with: str) -> str:
+        kept = "its stored facts stay as they were" if self.facts else "no facts were stored"
+        advice = f"Repair it, or accept the change with {accept_with}" if self.acceptable else "Mend that and run again"
+        return printable(f"{node}: {'; '.join(self.faults)}. So {kept}. {advice}.")
+
+
+def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
+    # These leave the picture incomplete, so nobody can accept them.
+    blinding = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
+    if blinding:
+        details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in blinding)
+        return Verdict(stored, False, tuple(details), acceptable=False)
+    losses = () if accept else _losses(stored, fresh)
+    if losses:
+        return Verdict(stored, False, losses)
+    facts = replace(fresh, faults=())
+    return Verdict(facts, facts != stored)
+
+
+def record(folder: StrPath, fresh: Facts, accept: bool = False) -> Verdict:
+    """Store the facts unless they show a fault."""
+    with store.locked(folder):
+        verdict = judge(store.read_node(folder, fresh.node), fresh, accept)
+        if verdict.facts and verdict.changed:
+            store.write(folder, verdict.facts)
+    return verdict
+
+
+def lanes_up(gpu: GpuFacts) -> int:
+    return sum(link.lanes for link in gpu.links or ()) + gpu.switch_lanes + gpu.cpu_lanes
+
+
+def nvlink_is_disabled(facts: Facts) -> bool:
+    return facts.driver is not None and facts.driver.params.get("NvLinkDisable") == "1"
+
+
+def _losses(stored: Facts | None, fresh: Facts) -> tuple[str, ...]:
+    accepted = {card.pci for card in stored.unavailable if card.reason in ("lost", "no-driver")} if stored else ()
+    lost = {f.pci: f"GPU {f.pci} is lost: {f.detail}" for f in fresh.faults if f.pci not in accepted}
+    if stored is None:
+        return tuple(lost.values())
+    by_address = {gpu.pci: gpu for gpu in fresh.gpus}
+    by_uuid = {gpu.uuid: gpu for gpu in fresh.gpus if gpu.uuid}
+    reasons = {card.pci: card.reason for card in fresh.unavailable}
+    pairs = [(old, by_uuid.get(old.uuid or "") or by_address.get(old.pci)) for old in stored.gpus]
+    for old, new in pairs:
+        if new is None:
+            where = f"is no longer usable ({reasons[old.pci]})" if old.pci in reasons else "is gone from the bus"
+            lost.setdefault(old.pci, f"GPU {old.pci} {where}")
+    if lost:
+        # Its peers' links went with it; that is the same fault.
+        return tuple(lost.values())
+    before, now = (len({gpu.pci for gpu in facts.gpus}) for facts in (stored, fresh))
+    if now < before:
+        # A GPU fell off the bus and the others took over the addresses.
+        return (f"it has {now} GPUs and had {before}",)
+    if any(new and new.nvml_index is None and old.nvml_index is not None for old, new in pairs):
+        return ("NVML answered before, and now its library is not found",)
+    if stored.cpu and not fresh.cpu:
+        return ("its CPU topology is no longer known",)
+    losses = []
+    for old, new in pairs:
+        if new and new.links is not None and lanes_up(new) < lanes_up(old) and not _links_cut_on_purpose(fresh, new):
+            losses.append(f"GPU {new.pci} has {lanes_up(new)} of its {lanes_up(old)} links up")
+        if new and old.mig_devices and new.mig_mode and not new.mig_devices:
+            losses.append(f"GPU {new.pci} is in MIG mode and has lost its instances")
+    return tuple(dict.fromkeys(losses))
+
+
+def _links_cut_on_purpose(facts: Facts, gpu: GpuFacts) -> bool:
+    """MIG mode turns off the NVLinks of its GPU, and so of the GPUs at their far ends."""
+    partitioned = gpu.mig_mode or (not gpu.switch_lanes and any(other.mig_mode for other in facts.gpus))
+    return gpu.vendor == "nvidia" and (nvlink_is_disabled(facts) or bool(partitioned))

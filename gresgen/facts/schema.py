@@ -1,0 +1,121 @@
+"""The facts format. schemas/facts.schema.json is made from these types. An absent value is unknown."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from gresgen.validation import text_like
+
+FORMAT = 1
+
+NODE_NAME_PATTERN = r"(?!(?:[Dd][Ee][Ff][Aa][Uu][Ll][Tt]|ALL)$)[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+NodeName = Annotated[str, text_like(NODE_NAME_PATTERN, "a host name", 200)]
+PciAddress = Annotated[
+    str, text_like(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]", "a PCI address such as 0000:c1:00.0")
+]
+CpuList = Annotated[str, text_like(r"[0-9,-]*", "a CPU list such as 0-15,64-79", 1 << 16)]
+Uuid = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9/-]*", "a UUID")]
+Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
+FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
+Number = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+Vendor = Literal["nvidia", "amd"]
+ComputeMode = Literal["default", "exclusive_thread", "prohibited", "exclusive_process"]
+
+
+class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Package(Record, frozen=True):
+    id: Number
+    cores: Annotated[tuple[str, ...], Meta(min_length=1, max_length=8192, description="A CPU list for each core.")]
+
+
+class NumaNode(Record, frozen=True):
+    id: Number
+    cpus: CpuList
+
+
+class Cpu(Record, frozen=True, cache_hash=True):
+    """Online CPUs, by their Linux numbers."""
+
+    packages: Annotated[tuple[Package, ...], Meta(min_length=1, max_length=1024)]
+    numa_nodes: Annotated[tuple[NumaNode, ...], Meta(max_length=1024)] = ()
+    l3_caches: Annotated[tuple[str, ...], Meta(max_length=8192, description="A CPU list for each cache.")] = ()
+    efficiency_cpus: CpuList | None = None
+
+
+class Driver(Record, frozen=True):
+    """NVIDIA's kernel module, with the values in /proc/driver/nvidia/params."""
+
+    version: Version | None = None
+    params: dict[str, str] = {}
+
+
+class Link(Record, frozen=True):
+    """NVLink or XGMI lanes that are up and end at another GPU."""
+
+    peer: str
+    lanes: Annotated[int, Meta(ge=1, le=1023)]
+
+
+class MigDevice(Record, frozen=True):
+    gpu_instance: Number
+    compute_instance: Number
+    profile: Annotated[str, text_like(r"[A-Za-z0-9.+_-]+", "a MIG profile such as 3g.20gb")] | None = None
+    uuid: Uuid | None = None
+    memory_mib: Number | None = None
+    capability_minors: Annotated[tuple[Number, ...], Meta(max_length=2)] = ()
+
+
+class GpuFacts(Record, frozen=True):
+    """One GPU, or one partition of an AMD GPU. The minor is that of /dev/nvidiaN or /dev/dri/renderDN."""
+
+    pci: PciAddress
+    vendor: Vendor
+    partition: Number | None = None
+    minor: Number | None = None
+    nvml_index: Number | None = None
+    cuda_index: Annotated[Number, Meta(description="The ordinal in CUDA's default order.")] | None = None
+    kfd_node: Annotated[Number, Meta(description="ROCm counts GPUs in the order of this number.")] | None = None
+    uuid: Uuid | None = None
+    model: FreeText | None = None
+    memory_mib: Number | None = None
+    numa_node: Number | None = None
+    local_cpus: CpuList | None = None
+    links: Annotated[tuple[Link, ...], Meta(max_length=256)] | None = None
+    switch_lanes: Number = 0
+    cpu_lanes: Number = 0
+    compute_mode: ComputeMode | None = None
+    persistence_mode: bool | None = None
+    mig_mode: bool | None = None
+    mig_devices: Annotated[tuple[MigDevice, ...], Meta(max_length=64)] = ()
+
+
+class Unavailable(Record, frozen=True):
+    """A GPU on the bus that jobs cannot use."""
+
+    pci: PciAddress
+    vendor: Vendor
+    reason: Literal["excluded", "vfio", "nouveau", "other-driver", "no-driver", "lost", "hidden"]
+
+
+class Fault(Record, frozen=True):
+    """A reason not to take these facts as the node's truth."""
+
+    kind: Literal["gpu-lost", "driver-hung", "driver-error", "confined"]
+    detail: FreeText
+    pci: PciAddress | None = None
+
+
+class Facts(Record, frozen=True):
+    """What gresgen observed on one node."""
+
+    format: Literal[1]
+    node: NodeName
+    gpus: Annotated[tuple[GpuFacts, ...], Meta(max_length=256)]
+    unavailable: Annotated[tuple[Unavailable, ...], Meta(max_length=256)] = ()
+    faults: Annotated[tuple[Fault, ...], Meta(max_length=512)] = ()
+    slurm_version: Version | None = None
+    driver: Driver | None = None
+    cpu: Cpu | None = None

@@ -1,0 +1,56 @@
+"""The one door to /sys and /proc, under a replaceable root."""
+
+import os
+from typing import Dict, List, Optional
+
+from gresgen.node.notation import parse_list, parse_mask
+
+
+class Sysroot:
+    def __init__(self, root: str = "/") -> None:
+        self.prefix = os.path.abspath(root).rstrip("/")
+
+    @property
+    def is_live(self) -> bool:
+        return not self.prefix
+
+    def text(self, path: str) -> Optional[str]:
+        """None if the kernel does not offer the file, or refuses to read it."""
+        try:
+            with open(self.prefix + path, "rb", buffering=0) as file:
+                return file.readall().decode("utf-8", "replace").strip("\0 \t\r\n")
+        except OSError:
+            return None
+
+    def number(self, path: str) -> Optional[int]:
+        text = self.text(path)
+        return int(text, 0) if text else None
+
+    def cpus(self, list_path: str, mask_path: str) -> Optional[List[int]]:
+        """Old kernels and captures of sysfs have only the mask."""
+        listed = self.text(list_path)
+        if listed is not None:
+            return parse_list(listed)
+        mask = self.text(mask_path)
+        return None if mask is None else parse_mask(mask)
+
+    def fields(self, path: str, separator: str) -> Dict[str, str]:
+        pairs = (line.partition(separator) for line in (self.text(path) or "").splitlines())
+        return {key.strip(): value.strip() for key, found, value in pairs if found}
+
+    def names(self, path: str) -> List[str]:
+        try:
+            return sorted(os.listdir(self.prefix + path))
+        except OSError:
+            return []
+
+    def numbered(self, path: str, stem: str) -> List[int]:
+        """The N of each entry <stem>N."""
+        tails = (name[len(stem) :] for name in self.names(path) if name.startswith(stem))
+        return sorted(int(tail) for tail in tails if tail.isdigit())
+
+    def link_name(self, path: str) -> Optional[str]:
+        try:
+            return os.path.basename(os.readlink(self.prefix + path))
+        except OSError:
+            return None

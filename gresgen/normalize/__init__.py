@@ -1,0 +1,1 @@
+"""The one place that decides order, core numbers, links and type names. It is pure."""

@@ -1,0 +1,123 @@
+"""From facts and settings to the model."""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import cast
+
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
+from gresgen.node.modes import plain_mode
+from gresgen.node.order import order_key
+from gresgen.normalize import cores, names
+from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
+from gresgen.settings.schema import NodeSettings
+from gresgen.settings.site import Site
+
+_SHAPE = operator.attrgetter(
+    *("pci", "vendor", "partition", "minor", "nvml_index", "cuda_index", "model", "memory_mib"),
+    *("numa_node", "local_cpus", "links", "switch_lanes", "mig_mode"),
+)
+_order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
+
+# The type, whether the GPU is withheld, and its wanted compute mode.
+_Choices = tuple[str | None, bool, ComputeMode | None]
+
+
+def normalize(fleet: Iterable[Facts], site: Site | None = None) -> Fleet:
+    site = site or Site()
+    nodes = {}
+    classes: dict[Hardware, list[str]] = {}
+    known: dict[object, Hardware] = {}
+    for facts in sorted(fleet, key=operator.attrgetter("node")):
+        settings = site.for_node(facts.node)
+        cards = in_order(facts.gpus)
+        topology = cores.topology_of(facts.cpu) if facts.cpu else None
+        choices = _choose(cards, settings)
+        instances = [_instances(card.mig_devices) if card.mig_devices else () for card in cards]
+        key = (id(settings), topology, facts.slurm_version, *map(_SHAPE, cards), *choices, *instances)
+        hardware = known.get(key)
+        if hardware is None:
+            gpus = _gpus(cards, topology, choices, instances)
+            hardware = known[key] = Hardware(gpus, topology, facts.slurm_version, settings)
+            classes[hardware] = []
+        classes[hardware].append(facts.node)
+        nodes[facts.node] = Node(facts.node, hardware, facts, cards)
+    return Fleet(nodes, classes, site)
+
+
+def in_order(cards: Iterable[GpuFacts]) -> tuple[GpuFacts, ...]:
+    return tuple(sorted(cards, key=lambda card: _order_key(card.vendor, card.pci, card.kfd_node, card.partition)))
+
+
+def _choose(cards: tuple[GpuFacts, ...], settings: NodeSettings) -> list[_Choices]:
+    modes = {"*": settings.compute_mode} if isinstance(settings.compute_mode, str) else settings.compute_mode or {}
+    if not (settings.types or settings.withhold or modes):
+        return [(names.short_type(card.model), False, None) for card in cards]
+    choices: list[_Choices] = []
+    for card in cards:
+        pinned, withheld, moded = (
+            names.first_match(patterns, model=card.model, pci=card.pci, uuid=card.uuid) if patterns else None
+            for patterns in (settings.types, settings.withhold, modes)
+        )
+        # Prohibited mode also closes a withheld card to whole-node jobs and to logins.
+        mode = "prohibited" if withheld else moded and plain_mode(modes[moded])
+        wanted = cast(ComputeMode, mode) if mode and card.vendor == "nvidia" and not card.mig_mode else None
+        choices.append((settings.types[pinned] if pinned else names.short_type(card.model), bool(withheld), wanted))
+    return choices
+
+
+def _instances(devices: tuple[MigDevice, ...]) -> tuple[MigInstance, ...]:
+    return tuple(
+        MigInstance(
+            device.gpu_instance,
+            device.compute_instance,
+            device.profile,
+            device.memory_mib,
+            tuple(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in device.capability_minors),
+        )
+        for device in sorted(devices, key=operator.attrgetter("gpu_instance", "compute_instance"))
+    )
+
+
+def _gpus(
+    cards: tuple[GpuFacts, ...],
+    topology: Topology | None,
+    choices: list[_Choices],
+    instances: list[tuple[MigInstance, ...]],
+) -> tuple[Gpu, ...]:
+    addresses = [card.pci for card in cards]
+    vendors = [card.vendor for card in cards]
+    gpus = []
+    for index, (card, (type_name, withheld, mode)) in enumerate(zip(cards, choices, strict=True)):
+        cpus, socket = cores.locality(topology, card.local_cpus, card.numa_node)
+        links = None
+        if card.links is not None:
+            lanes = {link.peer: link.lanes for link in card.links}
+            row = [lanes.get(address, 0) for address in addresses]
+            row[index] = -1
+            links = tuple(row)
+        gpus.append(
+            Gpu(
+                index=index,
+                ordinal=index - vendors.index(card.vendor),
+                vendor=card.vendor,
+                pci=card.pci,
+                partition=card.partition,
+                minor=card.minor,
+                nvml_index=card.nvml_index,
+                cuda_index=card.cuda_index,
+                model=card.model,
+                type=type_name,
+                memory_mib=card.memory_mib,
+                numa_node=card.numa_node,
+                socket=socket,
+                cpus=cpus,
+                links=links,
+                switch_lanes=card.switch_lanes,
+                mig_mode=bool(card.mig_mode),
+                mig=instances[index],
+                withheld=withheld,
+                wanted_mode=mode,
+            )
+        )
+    return tuple(gpus)

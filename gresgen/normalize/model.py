@@ -1,0 +1,120 @@
+"""The typed, immutable model that targets, lint, drift and show read. Nothing after it sorts devices again."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Vendor
+from gresgen.settings.schema import NodeSettings
+from gresgen.settings.site import Site
+
+SocketKind = Literal["package", "numa", "l3"]
+STABLE_FOLDER = "/dev/gresgen"
+
+
+class Core(Struct, frozen=True):
+    """`cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
+
+    cpus: tuple[int, ...]
+    package: int
+    numa_node: int | None
+    l3: int | None
+    efficiency: bool
+
+
+class Topology(Struct, frozen=True, eq=False):
+    """Cores in hwloc's logical order. Equal topologies share one object."""
+
+    cores: tuple[Core, ...]
+
+
+class SlurmCores(Struct, frozen=True, eq=False):
+    """A topology as slurmd counts it. A core's position in `cores` is its number in Cores=."""
+
+    cores: tuple[Core, ...]
+    sockets: int
+    cores_per_socket: int
+    threads_per_core: int
+    # False where offline CPUs leave sockets of different sizes, which Slurm cannot express.
+    even: bool
+
+    def socket_cores(self, socket: int) -> range:
+        return range(socket * self.cores_per_socket, (socket + 1) * self.cores_per_socket)
+
+
+class MigInstance(Struct, frozen=True):
+    gpu_instance: int
+    compute_instance: int
+    profile: str | None
+    memory_mib: int | None
+    # The capability files, which a job needs beside the GPU's own device file.
+    files: tuple[str, ...]
+
+
+class Gpu(Struct, frozen=True):
+    """A GPU's place in its node. What only tells one card from its twin, such as the UUID, is on the Node."""
+
+    # The position among the node's GPUs.
+    index: int
+    # The number that CUDA gives it under CUDA_DEVICE_ORDER=PCI_BUS_ID, or that ROCm gives it.
+    ordinal: int
+    vendor: Vendor
+    pci: str
+    partition: int | None
+    minor: int | None
+    nvml_index: int | None
+    cuda_index: int | None
+    model: str | None
+    type: str | None
+    memory_mib: int | None
+    numa_node: int | None
+    # The package that holds all of its local CPUs, if one does.
+    socket: int | None
+    # Linux's numbers of its local CPUs, as a CPU list; None if unknown.
+    cpus: str | None
+    # Lanes to each GPU of the node by index, with -1 for itself; None if unknown.
+    links: tuple[int, ...] | None
+    switch_lanes: int
+    mig_mode: bool
+    mig: tuple[MigInstance, ...]
+    withheld: bool
+    wanted_mode: ComputeMode | None
+
+    @property
+    def kernel_path(self) -> str | None:
+        if self.minor is None:
+            return None
+        return f"/dev/nvidia{self.minor}" if self.vendor == "nvidia" else f"/dev/dri/renderD{self.minor}"
+
+    @property
+    def stable_path(self) -> str:
+        return f"{STABLE_FOLDER}/gpu{self.index}"
+
+
+class Hardware(Struct, frozen=True, eq=False):
+    """All that shapes a node's configuration. Equal nodes share one object, so work is done once for each."""
+
+    gpus: tuple[Gpu, ...]
+    topology: Topology | None
+    slurm_version: str | None
+    settings: NodeSettings
+
+    @property
+    def nvidia_gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.gpus if gpu.vendor == "nvidia")
+
+
+class Node(Struct, frozen=True, eq=False):
+    name: str
+    hardware: Hardware
+    facts: Facts
+    # The facts of hardware.gpus, in the same order.
+    cards: tuple[GpuFacts, ...]
+
+
+class Fleet(Struct, frozen=True, eq=False):
+    """`nodes` and `classes` are in the order of node names, whatever the order of input."""
+
+    nodes: dict[str, Node]
+    classes: dict[Hardware, list[str]]
+    site: Site

@@ -1,0 +1,47 @@
+"""Type names, and the patterns by which settings pick GPUs."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Iterable
+
+from gresgen.node.notation import canonical_pci
+
+# Drivers add and drop these from one release to the next.
+_BRANDS = re.compile(r"^(?:(?:nvidia|tesla|geforce|amd|instinct) +)+")
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def short_type(model: str | None) -> str | None:
+    """'NVIDIA A100-SXM4-40GB' gives a100-sxm4-40gb: a part of the name that Slurm detects, which AutoDetect needs."""
+    words = re.sub(r"[^a-z0-9-]+", "_", _BRANDS.sub("", (model or "").lower().strip()))
+    return words[:64].strip("_-") or None
+
+
+def detected_type(model: str) -> str:
+    """The name that Slurm's AutoDetect gives a model."""
+    return model.lower().replace(" ", "_")
+
+
+def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_size: bool) -> str:
+    """With `from_size`, as old releases name it: by slices and memory, so that 7g.80gb can become 7g.79gb."""
+    if from_size and memory_mib:
+        profile = f"{profile.partition('g.')[0]}g.{-(-memory_mib // 1024)}gb"
+    return f"{detected_type(model).partition('-')[0]}_{profile}"
+
+
+def first_match(patterns: Iterable[str], *, model: str | None, pci: str, uuid: str | None) -> str | None:
+    return next((pattern for pattern in patterns if _matches(pattern, model, pci) or _is(pattern, uuid)), None)
+
+
+def _is(pattern: str, uuid: str | None) -> bool:
+    return uuid is not None and pattern.lower() == uuid.lower()
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _matches(pattern: str, model: str | None, pci: str) -> bool:
+    """A pattern is a PCI address, or a glob on the model, with or without its brand words."""
+    if re.fullmatch(r"(?:[0-9a-f]+:){1,2}[0-9a-f]+\.[0-7]", pattern, re.IGNORECASE):
+        return canonical_pci(pattern) == pci
+    name, glob = (model or "").lower(), pattern.lower()
+    return fnmatch.fnmatchcase(name, glob) or fnmatch.fnmatchcase(_BRANDS.sub("", name), _BRANDS.sub("", glob))

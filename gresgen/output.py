@@ -1,0 +1,120 @@
+"""Bring an output folder in step with a rendering."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gresgen.errors import GresgenError
+from gresgen.files import StrPath
+from gresgen.node import atomic
+from gresgen.node.ownership import backup_name, is_ours
+from gresgen.render import SCHEDULERS
+from gresgen.targets.rendering import File, Rendering
+
+# Copies of a larger file, such as the boot program, are hard links.
+LINK_FROM_BYTES = 16_384
+MAX_LINKS = 10_000
+
+
+class Change(Struct, frozen=True):
+    """`path` is relative to OUT. `before` is None for a new file, and `after` for one that goes."""
+
+    path: str
+    before: bytes | None
+    after: File | None
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.before is not None and not is_ours(self.before)
+
+
+def all_files(rendering: Rendering) -> Iterator[tuple[str, File]]:
+    """Each file with its path under OUT."""
+    for file in rendering.files:
+        yield file.path, file
+    for node, files in rendering.node_files.items():
+        for file in files:
+            yield f"nodes/{node}{file.path}", file
+
+
+def compare(rendering: Rendering, out: StrPath, only: str | None = None) -> list[Change]:
+    """With `only`, files of other targets are not looked at."""
+    prefix = os.path.join(out, "")
+    folders = [*SCHEDULERS, "nodes"] if only is None else [only] if only in SCHEDULERS else []
+    existing = {
+        os.path.join(folder, name).removeprefix(prefix)
+        for top in folders
+        for folder, _, names in os.walk(prefix + top)
+        for name in names
+    }
+    changes = []
+    for path, file in all_files(rendering):
+        if only is None or path.startswith(f"{only}/") or only not in SCHEDULERS:
+            existing.discard(path)
+            before = _read(prefix + path)
+            if before != file.text.encode():
+                changes.append(Change(path, before, file))
+    leftovers = (Change(path, _read(prefix + path), None) for path in sorted(existing))
+    return changes + [change for change in leftovers if change.before is not None and not change.is_foreign]
+
+
+def check_replaceable(changes: list[Change], out: StrPath, how: str) -> None:
+    for change in changes:
+        if change.is_foreign:
+            path = os.path.join(out, change.path)
+            raise GresgenError(f"{path}: gresgen did not write this file; to replace it and keep a backup, use {how}")
+
+
+def apply(changes: list[Change], out: StrPath) -> None:
+    """Every file is written in full before the first one takes its place."""
+    prefix = os.path.join(out, "")
+    staged: list[tuple[str, str]] = []
+    copies: dict[int, list[str]] = {}
+    try:
+        for change in changes:
+            if change.after:
+                path = prefix + change.path
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                staged.append((_stage(path, change.after, copies), path))
+                if change.before is not None and change.is_foreign:
+                    atomic.write(backup_name(path), change.before, os.stat(path).st_mode & 0o777)
+        for source, path in staged:
+            os.replace(source, path)
+    except BaseException:
+        for source, _ in staged:
+            atomic.discard(source)
+        raise
+    for change in changes:
+        if not change.after:
+            os.unlink(prefix + change.path)
+            _prune(prefix, os.path.dirname(change.path))
+
+
+def _stage(path: str, file: File, copies: dict[int, list[str]]) -> str:
+    earlier = copies.setdefault(id(file.text), []) if len(file.text) >= LINK_FROM_BYTES else []
+    if len(earlier) % MAX_LINKS:
+        staged = atomic.staged_name(path)
+        # Some file systems have no hard links.
+        with contextlib.suppress(OSError):
+            os.link(earlier[-1], staged)
+            earlier.append(staged)
+            return staged
+    # OUT can be made again, so it is not worth a flush to disk for each file.
+    earlier.append(atomic.stage(path, file.text.encode(), file.mode, sync=False))
+    return earlier[-1]
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def _prune(prefix: str, folder: str) -> None:
+    while folder and not os.listdir(prefix + folder):
+        os.rmdir(prefix + folder)
+        folder = os.path.dirname(folder)

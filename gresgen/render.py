@@ -1,0 +1,38 @@
+"""Facts and settings in, every target's files out. Nothing is written here."""
+
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+
+from gresgen.errors import GresgenError, printable
+from gresgen.facts.schema import Facts
+from gresgen.normalize.fleet import normalize
+from gresgen.settings.site import Site
+from gresgen.targets import slurm
+from gresgen.targets.rendering import Rendering
+
+SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm}
+# These write into OUT/nodes, for every node whose settings call for them.
+NODE_TARGETS: Mapping[str, ModuleType] = {}
+TARGETS = {**SCHEDULERS, **NODE_TARGETS}
+
+
+def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
+    fleet = normalize(fleet_facts, site)
+    for node in fleet.nodes.values():
+        if node.facts.faults:
+            raise GresgenError(
+                printable(
+                    f"{node.name}.json: faults: collected while the node was faulty ({node.facts.faults[0].detail}); "
+                    "collect again with -o, and with --accept if the change is meant"
+                )
+            )
+    rendering = Rendering(fleet)
+    for message in fleet.site.unused_overrides(set(fleet.nodes)):
+        rendering.warn([], message)
+    enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
+    if only in SCHEDULERS and only not in enabled:
+        raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")
+    for name, target in TARGETS.items():
+        if only in (None, name) and (name in enabled or name in NODE_TARGETS):
+            target.render(rendering)
+    return rendering

@@ -1,0 +1,77 @@
+"""Read a YAML file within limits, and remember the line of each field."""
+
+import re
+from typing import Any
+
+import yaml
+
+from gresgen.errors import GresgenError
+from gresgen.files import MIB, StrPath, read_text
+from gresgen.validation import FieldPath
+
+MAX_BYTES = 4 * MIB
+MAX_DEPTH = 20
+MAX_VALUES = 500_000
+
+
+class _Loader(yaml.CSafeLoader):
+    """No setting is a fraction, an octal number or a time, so 23.10, 0660 and 1:30 stay as they were typed."""
+
+
+def _integer_or_text(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    return int(node.value) if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", node.value) else str(node.value)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer_or_text)
+for _tag in ("float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _integer_or_text)
+
+
+def read_yaml(path: StrPath) -> tuple[Any, dict[FieldPath, int]]:
+    text = read_text(path, MAX_BYTES)
+    loader = _Loader(text)
+    try:
+        _check_depth(text, path)
+        root = loader.get_single_node()
+        if root is None:
+            return None, {}
+        lines = _lines(root, path)
+        return loader.construct_document(root), lines
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        tabbed = "\t" in "".join(text.split("\n")[line - 1 : line])
+        cause = "YAML allows no tab here; indent with spaces" if tabbed else f"not YAML: {error.problem}"
+        raise GresgenError(f"{path}:{line}: {cause}") from error
+    except (yaml.YAMLError, ValueError, KeyError) as error:
+        raise GresgenError(f"{path}: not YAML: {str(error).splitlines()[0]}") from error
+
+
+def _check_depth(text: str, path: StrPath) -> None:
+    """Before composing, which recurses in C."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH and event.start_mark:
+            raise GresgenError(f"{path}:{event.start_mark.line + 1}: nested deeper than the limit of {MAX_DEPTH}")
+
+
+def _lines(root: yaml.Node, path: StrPath) -> dict[FieldPath, int]:
+    """Walks aliases as if they were written out, so that it also bounds what they expand to."""
+    lines: dict[FieldPath, int] = {}
+    pending: list[tuple[FieldPath, yaml.Node, yaml.Node]] = [((), root, root)]
+    while pending:
+        field, start, node = pending.pop()
+        line = start.start_mark.line + 1
+        if field in lines:
+            raise GresgenError(f"{path}:{lines[field]}: the key {field[-1]!r} is already set on line {line}")
+        if len(lines) + len(pending) > MAX_VALUES or len(field) > MAX_DEPTH:
+            raise GresgenError(f"{path}:{line}: expands past the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        lines[field] = line
+        if isinstance(node, yaml.SequenceNode):
+            pending.extend(((*field, index), item, item) for index, item in enumerate(node.value))
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise GresgenError(f"{path}:{key.start_mark.line + 1}: a key must be plain text; put it in quotes")
+                pending.append(((*field, key.value), key, value))
+    return lines

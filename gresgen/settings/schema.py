@@ -1,0 +1,107 @@
+"""The settings. schemas/settings.schema.json is made from these types, and docs/settings.md explains them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from gresgen.validation import text_like
+
+TargetName = Literal["slurm", "torque", "lsf", "openpbs"]
+TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
+Word = Annotated[str, text_like(r"[A-Za-z][A-Za-z0-9._-]*", "a word of letters, digits and . _ -", 64)]
+# No white space, quote, backslash or #, which would end the value or the line in a configuration file.
+Value = Annotated[str, text_like(r"[A-Za-z0-9_.,:;=/+*@%\[\]-]+", "a value without spaces, quotes or #", 4096)]
+SlurmVersion = Annotated[str, text_like(r"[0-9]{2}\.[0-9]{2}(?:\.[0-9]{1,3})?", "a Slurm version such as 24.11")]
+TorqueVersion = Annotated[str, text_like(r"[0-9]{1,2}(?:\.[0-9]{1,2}){2,3}", "a full Torque version such as 6.1.3")]
+Count = Annotated[int, Meta(ge=1, le=1 << 40)]
+ComputeModeName = Literal["default", "shared", "exclusive_process", "prohibited"]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Sharing(Section, frozen=True):
+    """How many shares each GPU has: a fixed count, or one for each so many MiB of its memory."""
+
+    per_gpu: Count | None = None
+    memory_mib: Count | None = None
+
+
+class OtherGres(Section, frozen=True):
+    """A GRES that is not a GPU. With `file`, the count is the number of files."""
+
+    name: Word
+    type: TypeName | None = None
+    count: Count | Annotated[str, text_like(r"[0-9]{1,12}[kKmMgGtT]?", "a count such as 4 or 10G")] | None = None
+    file: Annotated[str, text_like(r"/[A-Za-z0-9_.,/\[\]-]+", "a path such as /dev/ib[0-1]", 1024)] | None = None
+    no_consume: bool = False
+
+
+class SlurmSettings(Section, frozen=True):
+    version: SlurmVersion | None = None
+    sockets: Literal["package", "numa", "l3"] = "package"
+    device_paths: Literal["auto", "kernel", "stable"] = "auto"
+    interleaved_types: Literal["untyped", "autodetect", "constrained"] = "untyped"
+    cores: bool = True
+    allow_ecores: bool = False
+    cross_check: bool = False
+    mig: Literal["autodetect", "static"] = "autodetect"
+    constrain_devices: bool = False
+    shards: Sharing | None = None
+    mps: Sharing | None = None
+    node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)
+    gres: tuple[OtherGres, ...] = ()
+
+
+class TorqueSettings(Section, frozen=True):
+    version: TorqueVersion = "6.1.3"
+    cgroups: bool = False
+    visible_devices: Literal["index", "uuid"] = "index"
+    default_gpu_mode: Literal["shared", "exclusive_process"] | None = None
+    properties: tuple[Word, ...] = ()
+
+
+class LsfSettings(Section, frozen=True):
+    elim: bool = False
+    gpu_req: Value | None = None
+
+
+class NodeSettings(Section, frozen=True):
+    """What an override can change."""
+
+    targets: tuple[TargetName, ...] = ("slurm",)
+    types: dict[str, TypeName] = field(default_factory=dict)
+    withhold: tuple[str, ...] = ()
+    compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None
+    persistence_mode: bool | None = None
+    mps_daemon: bool = False
+    boot_unit: bool = True
+    nvlink: Literal["enabled", "disabled"] | None = None
+    nvlink_bandwidth: Literal["off", "min", "half", "3quarter", "full"] | None = None
+    nvlink_link_count: Annotated[int, Meta(ge=1, le=64)] | None = None
+    profiling: Literal["admins", "everyone"] | None = None
+    driver_options: dict[
+        Annotated[str, text_like(r"NVreg_[A-Za-z0-9_]+", "a driver option such as NVreg_EnableMSI")], Value | int | None
+    ] = field(default_factory=dict)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    torque: TorqueSettings = field(default_factory=TorqueSettings)
+    lsf: LsfSettings = field(default_factory=LsfSettings)
+
+
+class Override(NodeSettings, frozen=True, kw_only=True):
+    """Settings for the nodes of a host list. Later overrides win, and mappings merge key by key."""
+
+    nodes: str | tuple[str, ...]
+
+
+class LintSettings(Section, frozen=True):
+    ignore: tuple[Word, ...] = ()
+
+
+class Settings(NodeSettings, frozen=True):
+    """gresgen's settings."""
+
+    templates: str | None = None
+    lint: LintSettings = field(default_factory=LintSettings)
+    overrides: tuple[Override, ...] = ()

@@ -1,0 +1,147 @@
+"""Checked settings, and what they come to for each node."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from gresgen import hostlist
+from gresgen.errors import GresgenError
+from gresgen.files import StrPath
+from gresgen.node.modes import THREAD_EXCLUSIVE, is_thread_exclusive
+from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
+from gresgen.validation import FieldPath, InvalidField, explain
+
+OLDEST_SLURM = "20.11"
+# Cores= and Gres= are worked out for these, so another value would bind wrongly.
+OUR_NODE_PARAMETERS = {"nodename", "gres", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
+GPU_GRES = {"gpu", "shard", "mps"}
+
+
+class Site:
+    """`data` is the settings mapping. `source` and `lines` say where it came from, for messages."""
+
+    def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
+        self.source, self._lines = source, lines or {}
+        self._data = {} if data is None else data
+        self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
+        self._resolved: dict[tuple[int, ...], NodeSettings] = {}
+        try:
+            self.settings = _convert(self._data)
+            self._index_overrides()
+        except InvalidField as error:
+            raise self.error(error) from error
+        folder = os.path.dirname(source) if lines else ""
+        self.templates = self.settings.templates and os.path.join(folder, self.settings.templates)
+        if self.templates and not os.path.isdir(self.templates):
+            raise self.error(InvalidField(["templates"], f"{self.templates} is not a folder"))
+
+    @classmethod
+    def read(cls, path: StrPath | None) -> "Site":
+        if path is None:
+            return cls()
+        from gresgen.settings.document import read_yaml
+
+        data, lines = read_yaml(path)
+        return cls(data, os.fspath(path), lines)
+
+    def error(self, invalid: InvalidField) -> GresgenError:
+        known = (invalid.path[:length] for length in range(len(invalid.path), -1, -1))
+        line = next((f":{self._lines[path]}" for path in known if path in self._lines), "")
+        return GresgenError(f"{self.source}{line}: {invalid}")
+
+    def for_node(self, name: str) -> NodeSettings:
+        """Nodes under the same overrides get the same object."""
+        chain = tuple(self._overrides_of.get(name, ()))
+        if chain not in self._resolved:
+            merged = self._data
+            for index in chain:
+                merged = _merge(merged, self._data["overrides"][index])
+            own = {key: merged[key] for key in NodeSettings.__struct_fields__ if key in merged}
+            self._resolved[chain] = msgspec.convert(own, NodeSettings)
+        return self._resolved[chain]
+
+    def unused_overrides(self, names: set[str]) -> list[str]:
+        """A message for each override that applies to none of the nodes, which is most often a slip."""
+        used = {index for name in names for index in self._overrides_of.get(name, ())}
+        unused = (index for index in range(len(self.settings.overrides)) if index not in used)
+        return [
+            str(self.error(InvalidField(["overrides", i, "nodes"], "names no node that has facts"))) for i in unused
+        ]
+
+    def _index_overrides(self) -> None:
+        budget = hostlist.MAX_NAMES
+        for index, override in enumerate(self.settings.overrides):
+            listed = override.nodes if isinstance(override.nodes, str) else ",".join(override.nodes)
+            try:
+                names = hostlist.expand(listed, budget)
+            except hostlist.HostlistError as error:
+                raise InvalidField(["overrides", index, "nodes"], str(error)) from error
+            budget -= len(names)
+            for name in names:
+                self._overrides_of[name].append(index)
+
+
+def _convert(data: Any) -> Settings:
+    if isinstance(data, dict):
+        _prepare((), data)
+        overrides = data.get("overrides")
+        for index, override in enumerate(overrides if isinstance(overrides, list) else ()):
+            if isinstance(override, dict):
+                _prepare(("overrides", index), override)
+    try:
+        settings = msgspec.convert(data, Settings)
+    except msgspec.ValidationError as failure:
+        raise explain(data, Settings, failure) from failure
+    _check_slurm(("slurm",), settings.slurm)
+    for index, override in enumerate(settings.overrides):
+        _check_slurm(("overrides", index, "slurm"), override.slurm)
+    return settings
+
+
+def _prepare(path: FieldPath, section: dict[str, Any]) -> None:
+    """Undo YAML's guesses, which Ansible has made before we see the values."""
+    for key in ("slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"):
+        # A heading with all its lines commented out.
+        if key in section and section[key] is None:
+            del section[key]
+    slurm = section.get("slurm")
+    if isinstance(slurm, dict) and isinstance(slurm.get("version"), float):
+        slurm["version"] = f"{slurm['version']:.2f}"
+    if section.get("nvlink_bandwidth") is False:
+        section["nvlink_bandwidth"] = "off"
+    modes = section.get("compute_mode")
+    if any(map(is_thread_exclusive, modes.values() if isinstance(modes, dict) else [modes])):
+        raise InvalidField([*path, "compute_mode"], THREAD_EXCLUSIVE)
+
+
+def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
+    if slurm.version and slurm.version < OLDEST_SLURM:
+        raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_SLURM}")
+    for key in slurm.node_parameters:
+        if key.lower() in OUR_NODE_PARAMETERS:
+            cause = "gresgen writes this from the facts; see slurm.sockets and slurm.gres"
+            raise InvalidField([*path, "node_parameters", key], cause)
+    for key, sharing in (("shards", slurm.shards), ("mps", slurm.mps)):
+        if sharing and (sharing.per_gpu is None) == (sharing.memory_mib is None):
+            raise InvalidField([*path, key], "give one of per_gpu and memory_mib")
+    for index, gres in enumerate(slurm.gres):
+        if gres.name.lower() in GPU_GRES:
+            raise InvalidField([*path, "gres", index, "name"], f"gresgen writes {gres.name} from the facts")
+        if (gres.count is None) == (gres.file is None):
+            raise InvalidField([*path, "gres", index], "give one of count and file")
+        try:
+            hostlist.expand(gres.file or "", limit=1024)
+        except hostlist.HostlistError as error:
+            raise InvalidField([*path, "gres", index, "file"], str(error)) from error
+
+
+def _merge(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+    """The override's keys come first, so that its patterns are tried first."""
+    merged = override | {key: value for key, value in base.items() if key not in override}
+    for key, value in override.items():
+        # The two ways to count shares exclude each other, so such a mapping is replaced whole.
+        if isinstance(value, dict) and isinstance(base.get(key), dict) and key not in ("shards", "mps"):
+            merged[key] = _merge(base[key], value)
+    return merged

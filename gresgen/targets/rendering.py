@@ -1,0 +1,97 @@
+"""What a target is given to write with, and what it leaves behind."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import jinja2
+from msgspec import Struct
+
+import gresgen
+from gresgen.errors import GresgenError, printable
+from gresgen.hostlist import fold
+from gresgen.node.ownership import MARK, is_ours
+from gresgen.normalize.model import Fleet, Hardware
+
+TEMPLATES = os.path.join(os.path.dirname(gresgen.__file__), "templates")
+HEADER = f"# {MARK}. Change its facts or settings and render again; edits here are lost."
+
+
+class Unrenderable(Exception):
+    """No right configuration exists for these nodes under these settings."""
+
+
+class Place(Struct, frozen=True):
+    """Where the role puts a file: `name` under one of the host's folders (see gresgen.deploy.places).
+
+    With `merge`, the file there is the site's: merge(theirs, ours) gives its new text, and it is never created.
+    """
+
+    folder: str
+    name: str
+    merge: Callable[[str, str], str] | None = None
+
+
+class File(Struct, frozen=True):
+    """`path` is relative to OUT. `nodes` are the hosts that get it; None is every host."""
+
+    path: str
+    text: str
+    place: Place | None = None
+    nodes: Collection[str] | None = None
+    mode: int = 0o644
+
+
+class Rendering:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        # The fleet's files, and each node's own by its real path.
+        self.files: list[File] = []
+        self.node_files: defaultdict[str, list[File]] = defaultdict(list)
+        self._warned: defaultdict[str, list[str]] = defaultdict(list)
+        self._environment = _environment(fleet.site.templates)
+
+    def classes_for(self, target: str) -> dict[Hardware, list[str]]:
+        """The GPU nodes that the target is on for."""
+        classes = self.fleet.classes.items()
+        return {hardware: names for hardware, names in classes if hardware.gpus and target in hardware.settings.targets}
+
+    def text(self, template: str, **values: Any) -> str:
+        try:
+            text = self._environment.get_template(f"{template}.j2").render(header=HEADER, **values)
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+            raise GresgenError(f"template {template}.j2{line}: {error}") from error
+        if not is_ours(text[:1024].encode()):
+            raise GresgenError(f"template {template}.j2: put {{{{ header }}}} on its first or second line")
+        return text
+
+    def add_to_nodes(self, nodes: Iterable[str], path: str, text: str, mode: int = 0o644) -> None:
+        file = File(path, text, mode=mode)
+        for node in nodes:
+            self.node_files[node].append(file)
+
+    def warn(self, nodes: Iterable[str], message: str) -> None:
+        self._warned[message].extend(nodes)
+
+    def warnings(self) -> list[str]:
+        """Each stands once, for a folded list of nodes."""
+        return [printable(f"{fold(nodes)}: {text}" if nodes else text) for text, nodes in self._warned.items()]
+
+
+def refusal(nodes: Iterable[str], cause: object) -> GresgenError:
+    return GresgenError(printable(f"{fold(nodes)}: {cause}"))
+
+
+@functools.cache
+def _environment(site_templates: str | None) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader([site_templates, TEMPLATES] if site_templates else TEMPLATES, "utf-8-sig"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=bool(site_templates),
+    )

@@ -1,0 +1,39 @@
+"""Slurm: one gres.conf for the fleet, and nodes.conf for slurm.conf to include."""
+
+from collections import defaultdict
+
+from gresgen.hostlist import fold
+from gresgen.targets.rendering import File, Place, Rendering
+from gresgen.targets.slurm.layout import Layout, lay_out_fleet
+
+GRES_CONF = Place("slurm", "gres.conf")
+NODES_CONF = Place("slurm_nodes", "")
+PLACES = (GRES_CONF, NODES_CONF)
+
+
+def render(rendering: Rendering) -> None:
+    blocks: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
+    node_lines: defaultdict[str, list[str]] = defaultdict(list)
+    layouts: list[Layout] = []
+    for hardware, layout in lay_out_fleet(rendering.fleet).items():
+        names = rendering.fleet.classes[hardware]
+        blocks[layout.notes, layout.gres_lines].extend(names)
+        node_lines[layout.node_line].extend(names)
+        layouts.append(layout)
+        for warning in layout.warnings:
+            rendering.warn(names, warning)
+    gres_conf = rendering.text(
+        "slurm/gres.conf",
+        blocks=[(fold(names), notes, lines) for (notes, lines), names in blocks.items()],
+    )
+    nodes_conf = rendering.text(
+        "slurm/nodes.conf",
+        gres_types=list(dict.fromkeys(["gpu", *(name for layout in layouts for name in layout.gres_types)])),
+        requirements=sorted({requirement for layout in layouts for requirement in layout.requirements}),
+        lines=[(fold(names), line) for line, names in node_lines.items()],
+    )
+    # Controllers and login hosts need them too; a host that is under another scheduler does not.
+    fleet = rendering.fleet
+    hosts = {name for name, node in fleet.nodes.items() if "slurm" in node.hardware.settings.targets}
+    rendering.files.append(File("slurm/gres.conf", gres_conf, GRES_CONF, hosts))
+    rendering.files.append(File("slurm/nodes.conf", nodes_conf, NODES_CONF, hosts))

@@ -1,0 +1,51 @@
+"""Cores=: as exact as the Slurm release lets it be without draining the node."""
+
+import functools
+from collections import Counter
+
+from gresgen.node.notation import format_list
+from gresgen.normalize.cores import local_cores
+from gresgen.normalize.model import SlurmCores
+from gresgen.targets.slurm.releases import Releases
+
+WIDENED = (
+    "Cores= is widened from the GPUs' NUMA nodes to whole sockets, because Slurm 24.11 and later drain a node "
+    "otherwise. For exact binding, put SlurmdParameters=numa_node_as_socket in slurm.conf and set slurm.sockets: numa"
+)
+NARROWED = (
+    "a GPU is local to several of Slurm's sockets, and Cores= names one of them, because Slurm 25.11 and later take "
+    "one socket or all. For the full set, choose a larger socket in slurm.sockets and SlurmdParameters"
+)
+UNEVEN = (
+    "offline CPUs leave its sockets with different numbers of cores, which Slurm cannot express, so cores at a "
+    "socket's edge may be counted with its neighbour. Bring the CPUs online, or take the same number from each socket"
+)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def cores_for(
+    counted: SlurmCores, local_cpus: tuple[str | None, ...], releases: Releases
+) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
+    """Cores= for each GPU, and warnings. Slurm wants it on all of a node's lines or on none."""
+    if not any(local_cpus):
+        return (None,) * len(local_cpus), ()
+    everything = range(counted.sockets * counted.cores_per_socket)
+    warnings = [] if counted.even else [UNEVEN]
+    values = []
+    given: Counter[int] = Counter()
+    for cpus in local_cpus:
+        exact = local_cores(counted, cpus or "") or tuple(everything)
+        share = Counter(core // counted.cores_per_socket for core in exact)
+        # With uneven sockets, a few cores spill into the next one of Slurm's.
+        sockets = [socket for socket, count in share.items() if counted.even or 2 * count > max(share.values())]
+        if releases.needs_one_socket_or_all and 1 < len(sockets) < counted.sockets:
+            sockets = [min(sockets, key=given.__getitem__)]
+            given.update(sockets)
+            warnings.append(NARROWED)
+        cores = exact
+        if releases.needs_whole_sockets:
+            cores = tuple(core for socket in sockets for core in counted.socket_cores(socket))
+            if len(cores) > len(exact) and counted.even:
+                warnings.append(WIDENED)
+        values.append(format_list(cores))
+    return tuple(values), tuple(dict.fromkeys(warnings))

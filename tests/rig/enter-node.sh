@@ -1,0 +1,35 @@
+#!/bin/sh
+# Turn a fresh set of namespaces into the simulated node, and hold them until standard input closes.
+# Usage: enter-node.sh WORK_DIR NODE_NAME [SLURM_CHROOT]
+set -eu
+work=$1 name=$2 chroot=${3:-}
+
+hostname "$name"
+ip link set lo up
+# getaddrinfo finds no IPv4 address while 127.0.0.1 is the only one.
+ip address add 127.0.0.2/8 dev lo
+
+mount -t tmpfs -o mode=755 dev "$work/dev"
+mknod -m 666 "$work/dev/null" c 1 3
+mknod -m 666 "$work/dev/zero" c 1 5
+mknod -m 666 "$work/dev/random" c 1 8
+mknod -m 666 "$work/dev/urandom" c 1 9
+ln -s /proc/self/fd "$work/dev/fd"
+mkdir "$work/dev/shm"
+
+if [ -n "$chroot" ]; then
+    mount -t proc proc "$chroot/proc"
+    for folder in run tmp var/log var/spool; do mount -t tmpfs scratch "$chroot/$folder"; done
+    mkdir -p "$chroot/run/munge" "$chroot/var/log/munge" "$chroot/var/spool/slurmctld" "$chroot/var/spool/slurmd"
+    mount --bind "$work" "$chroot/mnt"
+    mount --bind "$work/etc/slurm" "$chroot/etc/slurm"
+    mount --bind "$work/hosts" "$chroot/etc/hosts"
+fi
+for root in "$chroot" ""; do
+    mount --bind "$work/sys" "$root/sys"
+    mount --bind "$work/proc/driver" "$root/proc/driver"
+    mount --bind "$work/dev" "$root/dev"
+done
+
+echo ready
+read -r _ || true

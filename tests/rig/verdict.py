@@ -1,0 +1,35 @@
+"""Judge a running Slurm against the machine's ground truth."""
+
+from tests.rig.node import device_files
+
+
+def runtime_order(machine):
+    """(GPU, its device numbers) for each ordinal of CUDA under PCI_BUS_ID, or of ROCm."""
+    return [(gpu, numbers) for gpu in machine.usable() for numbers in device_files(gpu).values()]
+
+
+def wrong_bindings(slurm, within="socket", variable="CUDA_VISIBLE_DEVICES"):
+    """Hold one job for each GPU, and list what is wrong. `within` is 'socket' or 'numa'."""
+    machine = slurm.node.machine
+    order, cores = runtime_order(machine), machine.cpus.cores()
+    threads = sum(len(core.cpus) for core in cores) // len(cores)
+    problems = []
+    if slurm.devices() != [numbers for _, numbers in order]:
+        problems.append(f"confines in the order {slurm.devices()}")
+    given = []
+    for _ in order:
+        job = slurm.hold("--gres=gpu:1", "--gres-flags=enforce-binding")
+        if job is None:
+            return [*problems, f"job {len(given) + 1} of {len(order)} does not run: {slurm.reason}"]
+        ordinal = int(job.environment[variable])
+        given.append(ordinal)
+        if ordinal >= len(order):
+            problems.append(f"{variable}={ordinal} names no GPU")
+            continue
+        gpu = order[ordinal][0]
+        near = {getattr(core, within) for core in cores if gpu.numa in (-1, core.numa)}
+        if not {getattr(cores[cpu // threads], within) for cpu in job.cpu_ids} <= near:
+            problems.append(f"a job on abstract CPUs {job.cpu_ids} got the far GPU {gpu.pci}")
+    if len(set(given)) < len(given):
+        problems.append(f"two jobs share a GPU: {given}")
+    return problems

@@ -1,0 +1,206 @@
+"""Write a machine's /sys, /proc/driver and NVML answers under a folder."""
+
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BUILD = HERE.parents[1] / "build"
+NVML_STATES = {"hang": "!hang", "crash": "!crash", "mismatch": "!18"}
+HANDLE_ERRORS = {"lost": "!15", "lost_unknown": "!999", "hidden": "!4"}
+DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
+
+
+@functools.cache
+def nvml_library_folder():
+    source = HERE / "nvml.c"
+    folder = BUILD / f"nvml-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}"
+    if not (folder / "libnvidia-ml.so.1").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        # The Makefile installs ziglang where there is no C compiler.
+        compiler = ["cc"] if shutil.which("cc") else [sys.executable, "-m", "ziglang", "cc"]
+        built = folder / f"{os.getpid()}.so"
+        subprocess.run([*compiler, "-std=gnu99", "-O1", "-shared", "-fPIC", "-o", built, source], check=True)
+        built.replace(folder / "libnvidia-ml.so.1")
+    return folder
+
+
+def environment(machine, root):
+    """What makes pynvml talk to the simulated machine."""
+    if machine.nvml == "missing":
+        return {"SIM_NVML": "", "LD_LIBRARY_PATH": ""}
+    return {"SIM_NVML": str(Path(root) / "nvml"), "LD_LIBRARY_PATH": str(nvml_library_folder())}
+
+
+def write_tree(machine, root):
+    """Replaces an earlier state of the machine, and leaves what else is under root."""
+    root = Path(root)
+    for folder in ("sys", "proc", "nvml"):
+        shutil.rmtree(root / folder, ignore_errors=True)
+    (root / "proc/driver").mkdir(parents=True)
+    _write_cpus(machine.cpus, root / "sys/devices")
+    _write_pci(machine, root / "sys")
+    _write_nvidia_procfs(machine, root / "proc/driver")
+    _write_nvml(machine, root / "nvml")
+    _write_kfd(machine, root / "sys/devices/virtual/kfd/kfd/topology/nodes")
+    return root
+
+
+def _put(folder, end="\n", **values):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, value in values.items():
+        (folder / name).write_text(f"{value}{end}")
+
+
+def _listed(cpus):
+    return ",".join(map(str, sorted(cpus)))
+
+
+def _mask(cpus):
+    bits = sum(1 << cpu for cpu in cpus)
+    return ",".join(f"{bits >> shift & 0xFFFFFFFF:08x}" for shift in range(992, -1, -32))
+
+
+def _write_cpus(cpus, devices):
+    cores = cpus.cores()
+
+    def sharing(core, part):
+        return [cpu for other in cores if getattr(other, part) == getattr(core, part) for cpu in other.cpus]
+
+    online = cpus.of_numa(-1)
+    everything = _listed([*online, *cpus.offline])
+    _put(devices / "system/cpu", online=_listed(online), possible=everything, present=everything)
+    for cpu in cpus.offline:
+        _put(devices / f"system/cpu/cpu{cpu}", online=0)
+    for core in cores:
+        package, l3 = _mask(sharing(core, "socket")), sharing(core, "l3")
+        for cpu in core.cpus:
+            folder = devices / f"system/cpu/cpu{cpu}"
+            _put(folder, online=1)
+            _put(
+                folder / "topology",
+                physical_package_id=core.socket,
+                core_id=core.core_id,
+                thread_siblings_list=_listed(core.cpus),
+                thread_siblings=_mask(core.cpus),
+                core_siblings=package,
+            )
+            cache = {"shared_cpu_list": _listed(l3), "shared_cpu_map": _mask(l3)}
+            _put(folder / "cache/index3", level=3, type="Unified", size="32768K", **cache)
+    nodes = range(cpus.numa_count + cpus.memory_only_nodes)
+    _put(devices / "system/node", online=_listed(nodes))
+    for node in nodes:
+        local = cpus.of_numa(node)
+        meminfo = f"Node {node} MemTotal: 8388608 kB\nNode {node} MemFree: 8388608 kB"
+        _put(devices / f"system/node/node{node}", cpulist=_listed(local), cpumap=_mask(local), meminfo=meminfo)
+    if cpus.efficiency:
+        _put(devices / "cpu_atom", cpus=_listed(cpus.efficiency))
+
+
+def _write_pci(machine, sysfs):
+    devices = sysfs / "bus/pci/devices"
+    devices.mkdir(parents=True)
+    for address, vendor, kind in machine.other_devices:
+        _put(devices / address, vendor=f"{vendor:#06x}", **{"class": f"{kind:#08x}"})
+    for gpu in machine.gpus:
+        vendor, kind, driver = ("0x10de", "0x030200", "nvidia")
+        if gpu.vendor == "amd":
+            vendor, kind, driver = ("0x1002", "0x038000", "amdgpu")
+            _put(devices / gpu.pci, product_name=gpu.model)
+        local = machine.cpus.of_numa(gpu.numa)
+        locality = {"numa_node": gpu.numa, "local_cpulist": _listed(local), "local_cpus": _mask(local)}
+        _put(devices / gpu.pci, vendor=vendor, **locality, **{"class": kind})
+        if driver := DRIVERS.get(gpu.state, driver):
+            (devices / gpu.pci / "driver").symlink_to(f"../../drivers/{driver}")
+
+
+def _nvidia_gpus(machine):
+    return sorted((gpu for gpu in machine.gpus if gpu.vendor == "nvidia" and gpu.is_probed), key=lambda gpu: gpu.rank)
+
+
+def _write_nvidia_procfs(machine, driver):
+    gpus = _nvidia_gpus(machine)
+    if not gpus:
+        return
+    params = {"ModifyDeviceFiles": 1, "DeviceFileUID": 0, "DeviceFileGID": 0, "DeviceFileMode": 438}
+    params |= {"NvLinkDisable": 0, "RmProfilingAdminOnly": 1, "RegistryDwords": '""', **machine.params}
+    _put(
+        driver / "nvidia",
+        version=f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {machine.driver}  Tue Oct  8 03:22:07 UTC 2024",
+        params="\n".join(f"{key}: {value}" for key, value in params.items()),
+    )
+    capabilities = ["config 1", "monitor 2"]
+    for gpu in gpus:
+        fields = {"Model": gpu.model, "GPU UUID": gpu.uuid, "Bus Location": gpu.pci, "Device Minor": gpu.minor}
+        fields["GPU Excluded"] = "Yes" if gpu.state == "excluded" else "No"
+        _put(driver / "nvidia/gpus" / gpu.pci, information="\n".join(f"{k}: \t {v}" for k, v in fields.items()))
+        for instance in range(15):
+            key, minors = f"gpu{gpu.minor}/gi{instance}", gpu.capability_minors(instance)
+            capabilities += [f"{key}/access {minors[0]}", f"{key}/ci0/access {minors[1]}"]
+    _put(driver / "nvidia-caps", **{"mig-minors": "\n".join(capabilities)})
+
+
+def _write_nvml(machine, folder):
+    gpus = [gpu for gpu in _nvidia_gpus(machine) if gpu.state != "excluded"]
+    _put(folder, "", count=len(gpus), driver=machine.driver, init=NVML_STATES.get(machine.nvml, 0 if gpus else "!9"))
+    for index, gpu in enumerate(gpus):
+        values = {key: getattr(gpu, key) for key in ("pci", "minor", "uuid", "memory_mib", "compute_mode")}
+        values |= {"name": gpu.model, "persistence_mode": gpu.persistence_mode, "may_set": "!3" if gpu.mig else 1}
+        values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None), "mig_slots": 7}
+        values["cpus"] = " ".join(map(str, machine.cpus.of_numa(gpu.numa)))
+        ends = [peer for peer, lanes in gpu.links.items() for _ in range(lanes)]
+        if ends:
+            values["lanes"] = len(ends)
+        for lane, end in enumerate(ends):
+            values[f"lane{lane}_up"] = int(lane >= gpu.lanes_down and not machine.params.get("NvLinkDisable"))
+            values[f"lane{lane}_pci"] = "ffffffff:ff:ff.0" if end == "switch" else end
+            values[f"lane{lane}_type"] = 2 if end == "switch" else 0
+        _put(folder / str(index), "", **values)
+        for slot, (profile, instance) in enumerate(gpu.mig or []):
+            _put(
+                folder / f"{index}/mig{slot}",
+                "",
+                name=f"{gpu.model} MIG {profile}",
+                uuid=mig_uuid(gpu, instance),
+                gpu_instance=instance,
+                compute_instance=0,
+                slices=profile[0],
+                # As on real cards, a little is kept back, so that a 7g.80gb has under 79 GiB.
+                memory_mib=int(profile.split(".")[1].partition("gb")[0]) * 1005,
+            )
+
+
+def mig_uuid(gpu, instance):
+    return f"MIG-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{gpu.uuid}{instance}')}"
+
+
+def _write_kfd(machine, nodes):
+    def properties(folder, **values):
+        _put(folder, properties="\n".join(f"{key} {value}" for key, value in values.items()))
+
+    parts = [(gpu, part) for gpu in machine.usable() if gpu.vendor == "amd" for part in range(gpu.partitions)]
+    first = machine.cpus.numa_count
+    for node in range(first if parts else 0):
+        properties(nodes / str(node), cpu_cores_count=len(machine.cpus.of_numa(node)), simd_count=0)
+    for node, (gpu, part) in enumerate(parts, first):
+        domain, bus, device, _ = gpu.rank
+        properties(
+            nodes / str(node),
+            cpu_cores_count=0,
+            simd_count=416,
+            gfx_target_version=90010,
+            device_id=0x740F,
+            domain=domain,
+            location_id=bus << 8 | device << 3 | part,
+            drm_render_minor=gpu.minor + part,
+            unique_id=uuid.UUID(gpu.uuid[4:]).int >> 64,
+        )
+        properties(nodes / f"{node}/mem_banks/0", size_in_bytes=(gpu.memory_mib << 20) // gpu.partitions)
+        peers = [(11, other) for other, (peer, _) in enumerate(parts, first) if peer.pci in gpu.links]
+        for link, (kind, to) in enumerate([(2, max(gpu.numa, 0)), *peers]):
+            properties(nodes / f"{node}/io_links/{link}", type=kind, node_from=node, node_to=to)

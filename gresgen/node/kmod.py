@@ -1,0 +1,57 @@
+"""What modprobe.d and the kernel command line pass to NVIDIA's module."""
+
+import os
+import re
+from typing import Any, Dict, Iterator, List, Tuple
+
+from gresgen.node.sysroot import Sysroot
+
+# A file hides one of the same name in a later folder.
+FOLDERS = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
+_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+
+
+def module_name(name: str) -> str:
+    """kmod takes - and _ for the same."""
+    return name.replace("_", "-")
+
+
+def _commands(text: str) -> Iterator[Tuple[int, List[str]]]:
+    start, pending = 1, []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        pending.append(line[:-1] if line.endswith("\\") else line)
+        if not line.endswith("\\"):
+            yield start, _WORD.findall("".join(pending))
+            start, pending = number + 1, []
+
+
+def parse_options(text: str) -> List[Tuple[int, str, str, str]]:
+    """(line, module, key, value) of each option. As in kmod, a trailing '# comment' is more options."""
+    options = []
+    for number, words in _commands(text):
+        for word in words[2:] if words[:1] == ["options"] else ():
+            key, _, value = word.partition("=")
+            options.append((number, module_name(words[1]), key, value.strip('"')))
+    return options
+
+
+def survey(files: Sysroot, kernel: Sysroot) -> Dict[str, Any]:
+    """The NVreg options as [source, module, key, value], in the order that the module gets them, and its other names."""
+    paths: Dict[str, str] = {}
+    for folder in FOLDERS:
+        for name in files.names(f"{folder}/modprobe.d"):
+            if name.endswith(".conf") and not name.startswith("."):
+                paths.setdefault(name, os.path.join(folder, "modprobe.d", name))
+    options, names = [], []
+    for _, path in sorted(paths.items()):
+        text = files.text(path) or ""
+        options += [[f"{path}:{line}", module, key, value] for line, module, key, value in parse_options(text)]
+        # Debian reaches a renamed module through 'install nvidia modprobe -i nvidia-current'.
+        for _, words in _commands(text):
+            if words[:2] == ["install", "nvidia"]:
+                names += [module_name(word) for flag, word in zip(words, words[1:]) if flag in ("-i", "--ignore-install")]
+    for word in _WORD.findall(kernel.text("/proc/cmdline") or ""):
+        name, _, value = word.partition("=")
+        module, _, key = name.partition(".")
+        options.append(["the kernel command line", module_name(module), key, value.strip('"')])
+    return {"options": [option for option in options if option[2].startswith("NVreg_")], "module_names": names}

@@ -1,0 +1,36 @@
+"""The options of NVIDIA's kernel module that gresgen knows more about than their names."""
+
+from typing import NamedTuple
+
+
+class DriverKey(NamedTuple):
+    # The oldest driver in whose source the key was seen.
+    since: str | None
+    # Its name in /proc/driver/nvidia/params; None if it is not shown there.
+    loaded_as: str | None
+
+
+KEYS = {
+    "NVreg_NvLinkDisable": DriverKey("515", "NvLinkDisable"),
+    "NVreg_RmNvlinkBandwidth": DriverKey("535", None),
+    "NVreg_RmNvlinkBandwidthLinkCount": DriverKey("565", "RmNvlinkBandwidthLinkCount"),
+    "NVreg_ImexChannelCount": DriverKey("550", "ImexChannelCount"),
+    "NVreg_CreateImexChannel0": DriverKey("555", "CreateImexChannel0"),
+    "NVreg_CoherentGPUMemoryMode": DriverKey("580", "CoherentGPUMemoryMode"),
+    "NVreg_RestrictProfilingToAdminUsers": DriverKey(None, "RmProfilingAdminOnly"),
+    **{
+        f"NVreg_{name}": DriverKey(None, name)
+        for name in (
+            *("DeviceFileUID", "DeviceFileGID", "DeviceFileMode", "ModifyDeviceFiles"),
+            *("RegistryDwords", "RegistryDwordsPerDevice", "ExcludedGpus"),
+        )
+    },
+}
+
+
+def loaded_name(key: str) -> str | None:
+    return KEYS[key].loaded_as if key in KEYS else key.removeprefix("NVreg_")
+
+
+def is_older(version: str, than: str) -> bool:
+    return [int(part) for part in version.split(".")] < [int(part) for part in than.split(".")]

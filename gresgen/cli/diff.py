@@ -1,0 +1,60 @@
+import os
+import sys
+
+import click
+
+from gresgen.cli import shared
+from gresgen.drift.compare import compare
+from gresgen.drift.formats import FORMATS, coloured_text
+from gresgen.errors import GresgenError
+from gresgen.facts.schema import Facts
+from gresgen.settings.site import Site
+from gresgen.show.output import html_option, print_coloured, write_page
+
+GIT = "git:"
+
+
+@click.command("diff")
+@click.argument("old")
+@click.argument("new")
+@shared.settings_option
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="text", show_default=True)
+@click.option("-p", "--file-diffs", is_flag=True, help="Show how the rendered files change.")
+@html_option
+def command(old: str, new: str, settings: str | None, form: str, file_diffs: bool, html_file: str | None) -> None:
+    """Say what changed between two sets of facts, what it does to jobs, and what to do.
+
+    OLD and NEW are facts directories or files. git:REV is the other one as it was at a git revision, and
+    git:REV:PATH names the path itself. Exits with 1 on drift that matters.
+    """
+    site = Site.read(settings)
+    (old_revision, old_path), (new_revision, new_path) = _split(old), _split(new)
+    old_path, new_path = old_path or new_path, new_path or old_path
+    if not old_path:
+        raise GresgenError(f"{old} {new}: name the facts in one of them, as in {GIT}HEAD:FACTS_DIR")
+    before, after = _read(old_revision, old_path), _read(new_revision, new_path)
+    # One node's file against a directory says nothing about the other nodes.
+    if os.path.isdir(old_path) and not os.path.isdir(new_path):
+        before = {name: before[name] for name in after if name in before}
+    elif os.path.isdir(new_path) and not os.path.isdir(old_path):
+        after = {name: after[name] for name in before if name in after}
+    report = compare(before, after, site, file_diffs=file_diffs)
+    if html_file:
+        write_page(html_file, FORMATS["html"](report))
+    print_coloured(coloured_text(report) if form == "text" else FORMATS[form](report))
+    sys.exit(report.matters)
+
+
+def _split(argument: str) -> tuple[str | None, str]:
+    if not argument.startswith(GIT):
+        return None, argument or os.curdir
+    revision, _, path = argument.removeprefix(GIT).partition(":")
+    return revision or "HEAD", path
+
+
+def _read(revision: str | None, path: str) -> dict[str, Facts]:
+    if revision is None:
+        return shared.read_fleet(path)
+    from gresgen.drift.revision import read_revision
+
+    return read_revision(revision, path, shared.progress)

@@ -1,0 +1,117 @@
+"""Judge one node: its changes, the files that each of them alters, and the action that follows."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gresgen.drift.faults import faults_of
+from gresgen.drift.files import Files, changed_files, files_of, is_nodes_own
+from gresgen.drift.meanings import MEANINGS
+from gresgen.drift.phrases import shown, tally
+from gresgen.drift.report import ACTIONS, Action, FileChange, Kind
+from gresgen.drift.steps import Change, Step, driver_change, steps_between
+from gresgen.errors import GresgenError
+from gresgen.facts import baseline
+from gresgen.facts.schema import Facts
+from gresgen.normalize.fleet import normalize
+from gresgen.settings.site import Site
+
+
+class Outcome(Struct, frozen=True):
+    kind: Kind
+    detail: str
+    action: Action
+    matters: bool
+    files: tuple[FileChange, ...] = ()
+    files_if_accepted: tuple[FileChange, ...] = ()
+
+
+class Judge(Struct, frozen=True):
+    site: Site
+    # The newest Slurm in the fleet, before and now.
+    old_slurm: str | None
+    new_slurm: str | None
+    file_diffs: bool
+
+    def outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
+        # Old facts with faults never were a baseline, so they cannot make the same fault an accepted one.
+        stored = None if old and new and old.faults and new.faults else old
+        old = old and replace(old, faults=())
+        if new is None:
+            return self._membership("node-gone", old, None) if old else []
+        verdict = baseline.judge(stored, new)
+        if verdict.faults:
+            return self._faults(old, new, verdict)
+        new = replace(new, faults=())
+        if old is None:
+            return self._membership("node-added", None, new)
+        return self._steps(old, steps_between(*(normalize([facts], self.site).nodes[new.node] for facts in (old, new))))
+
+    def _faults(self, old: Facts | None, new: Facts, verdict: baseline.Verdict) -> list[Outcome]:
+        if_accepted: tuple[FileChange, ...] = ()
+        driver = []
+        if old and verdict.acceptable:
+            if_accepted = self._changed(*(self._files(facts) for facts in (old, replace(new, faults=()))))
+            driver = [self._weigh(change, (), new.node) for change in driver_change(old, new)]
+        faults = faults_of(verdict, new).items()
+        return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + driver
+
+    def _steps(self, old: Facts, steps: list[Step]) -> list[Outcome]:
+        outcomes = []
+        before = self._files(old, old_fleet=True)
+        # The first step can leave the facts as they are, and rendering is the costly part.
+        unchanged = self.old_slurm == self.new_slurm and not steps[0].changes[0].detail
+        after = before
+        for step in steps[unchanged:]:
+            after = self._files(step.facts)
+            files = self._changed(before, after)
+            for change in step.changes:
+                if change.detail or files:
+                    detail = change.detail or self._indirect_cause(change.kind)
+                    outcomes.append(self._weigh(replace(change, detail=detail), files, old.node))
+            before = before if isinstance(after, str) else after
+        return outcomes + (_refusal(after) if outcomes or after != before else [])
+
+    def _membership(self, kind: Kind, old: Facts | None, new: Facts | None) -> list[Outcome]:
+        (facts,) = filter(None, (old, new))
+        change = Change(kind, tally(gpu.model or "unknown model" for gpu in facts.gpus) or "no GPUs")
+        after = self._files(new)
+        return [self._weigh(change, self._changed(self._files(old), after), facts.node), *_refusal(after)]
+
+    def _indirect_cause(self, kind: Kind) -> str:
+        if kind == "slurm":
+            return f"the newest in the fleet: {shown(self.old_slurm)} -> {shown(self.new_slurm)}"
+        return "values that only the files show"
+
+    def _files(self, facts: Facts | None, old_fleet: bool = False) -> Files | str:
+        """The files, or why there are none. A failure that no node causes, such as a broken template, is raised."""
+        newest = self.old_slurm if old_fleet else self.new_slurm
+        try:
+            return files_of(facts, self.site, newest)
+        except GresgenError as error:
+            if facts is None or not str(error).startswith(f"{facts.node}: "):
+                raise
+            return str(error).removeprefix(f"{facts.node}: ")
+
+    def _changed(self, before: Files | str, after: Files | str) -> tuple[FileChange, ...]:
+        if isinstance(after, str):
+            return ()
+        if isinstance(before, str):
+            before = files_of(None, self.site, self.new_slurm)
+        return changed_files(before, after, self.file_diffs)
+
+    def _weigh(self, change: Change, files: tuple[FileChange, ...], node: str) -> Outcome:
+        meaning = MEANINGS[change.kind]
+        needs = [meaning.least, change.least]
+        if not all(is_nodes_own(file.path) for file in files):
+            needs.append(meaning.with_scheduler_files)
+        elif files and set(self.site.for_node(node).targets) - {"slurm"}:
+            # Slurm reads none of a node's own files; the hooks of other schedulers do.
+            needs.append("render")
+        action = min(needs, key=ACTIONS.index)
+        if action == "none":
+            return Outcome(change.kind, change.detail, "render" if files else "none", False, files)
+        return Outcome(change.kind, change.detail, action, True, files)
+
+
+def _refusal(files: Files | str) -> list[Outcome]:
+    return [Outcome("refused", files, "repair", True)] if isinstance(files, str) else []

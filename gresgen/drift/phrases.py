@@ -1,0 +1,70 @@
+"""Short descriptions of a node's parts, which drift and show both print."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from gresgen.facts.codec import cpu_set
+from gresgen.facts.schema import Cpu, GpuFacts
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unknown" if value is None else str(value)
+
+
+def listed(values: Iterable[object]) -> str:
+    return ",".join(["?" if value is None else str(value) for value in values])
+
+
+def tally(names: Iterable[str]) -> str:
+    return " + ".join(f"{count} x {name}" for name, count in Counter(names).items())
+
+
+def for_gpus(statements: Iterable[tuple[GpuFacts, str]], among: Iterable[GpuFacts]) -> str:
+    """What holds for several GPUs is said once."""
+    addresses: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for gpu, statement in statements:
+        addresses[statement][gpu.pci] = None
+    total = len({gpu.pci for gpu in among})
+    return "; ".join(
+        f"all GPUs: {statement}" if len(named) == total > 1 else f"GPU {', '.join(named)}: {statement}"
+        for statement, named in addresses.items()
+    )
+
+
+def cpus(cpu: Cpu | None) -> str:
+    if cpu is None:
+        return "unknown CPUs"
+    cores = [core for package in cpu.packages for core in package.cores]
+    counts = {
+        "socket": len(cpu.packages),
+        "NUMA node": sum(bool(node.cpus) for node in cpu.numa_nodes),
+        "core": len(cores),
+        "CPU": sum(len(cpu_set(core)) for core in cores),
+    }
+    return ", ".join(counted(number, noun) for noun, number in counts.items() if number)
+
+
+def locality(gpu: GpuFacts) -> str:
+    place = "no NUMA node" if gpu.numa_node is None else f"NUMA node {gpu.numa_node}"
+    return f"{place} (CPUs {gpu.local_cpus})" if gpu.local_cpus else place
+
+
+def links(gpu: GpuFacts) -> str:
+    if gpu.links is None:
+        return "unknown links"
+    ends = {link.peer: link.lanes for link in gpu.links} | {"switches": gpu.switch_lanes, "the CPU": gpu.cpu_lanes}
+    return (
+        " + ".join(f"{counted(lanes, 'link')} to {end}" for end, lanes in sorted(ends.items()) if lanes) or "no links"
+    )
+
+
+def mig(gpu: GpuFacts) -> str:
+    if not gpu.mig_mode:
+        return "no MIG"
+    return tally(sorted(device.profile or "unknown profile" for device in gpu.mig_devices)) or "no MIG instances"

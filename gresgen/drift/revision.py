@@ -1,0 +1,55 @@
+"""Read facts as they were at a git revision, without touching the working tree."""
+
+import os
+import subprocess
+import tempfile
+
+from gresgen.errors import GresgenError, printable
+from gresgen.facts import codec, store
+from gresgen.facts.schema import Facts
+
+
+def read_revision(revision: str, path: str, progress: store.Progress = iter) -> dict[str, Facts]:
+    """`path` is a facts directory or file in a working tree."""
+    folder, only = (path, "") if os.path.isdir(path) else os.path.split(path)
+    git = ["git", "--literal-pathspecs", "-C", folder or "."]
+    listing = subprocess.run([*git, "ls-tree", "-zl", "--end-of-options", revision, only or "."], capture_output=True)
+    if listing.returncode:
+        cause = os.fsdecode(listing.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+        raise GresgenError(printable(f"{path} at {revision}: git: {cause}"))
+    blobs = {}
+    for entry in os.fsdecode(listing.stdout).split("\0")[:-1]:
+        fields, _, name = entry.partition("\t")
+        _, kind, blob, size = fields.split()
+        if kind == "blob" and (only or store.is_facts_name(name)):
+            source = printable(f"{revision}:{os.path.join(folder or '.', name)}")
+            if int(size) > store.MAX_FACTS_BYTES:
+                raise GresgenError(f"{source}: larger than a facts file can be")
+            blobs[source] = blob
+    if not blobs:
+        raise GresgenError(printable(f"{path}: git has no facts there at {revision}"))
+    fleet = {}
+    # The requests come from a file, so that neither side waits on a full pipe.
+    with tempfile.TemporaryFile("w+") as requests:
+        requests.writelines(f"{blob}\n" for blob in blobs.values())
+        requests.seek(0)
+        with subprocess.Popen([*git, "cat-file", "--batch"], stdin=requests, stdout=subprocess.PIPE) as reader:
+            assert reader.stdout
+            for source in progress(list(blobs)):
+                facts = _decode(reader.stdout.read(_size(reader.stdout.readline(), source) + 1), source)
+                fleet[facts.node] = facts if only else store.named_rightly(facts, source)
+    return fleet
+
+
+def _size(header: bytes, source: str) -> int:
+    size = header.strip().rpartition(b" ")[2]
+    if not size.isdigit():
+        raise GresgenError(f"{source}: git cannot read it")
+    return int(size)
+
+
+def _decode(content: bytes, source: str) -> Facts:
+    try:
+        return codec.decode(content.decode("utf-8-sig"), source)
+    except UnicodeDecodeError as error:
+        raise GresgenError(f"{source}: not UTF-8 text") from error

@@ -9,6 +9,7 @@ from gresgen.drift.meanings import ADVICE, MEANINGS, NO_EFFECT
 from gresgen.drift.outcomes import Judge, Outcome
 from gresgen.drift.report import ACTIONS, KINDS, Counts, Detail, FileChange, Finding, Report
 from gresgen.drift.steps import minors_detail
+from gresgen.errors import printable
 from gresgen.facts.schema import Facts
 from gresgen.hostlist import fold
 from gresgen.normalize.fleet import in_order
@@ -33,7 +34,7 @@ class _Group:
             matters=first.matters,
             hostlist=fold(self.nodes),
             nodes=tuple(self.nodes),
-            details=tuple(Detail(text, tuple(nodes)) for text, nodes in commonest_first),
+            details=tuple(Detail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
             effect=meaning.effect if first.matters else NO_EFFECT,
             advice=(first.matters and meaning.advice) or ADVICE[first.action],
             files=first.files,
@@ -81,10 +82,13 @@ def _drift(
         if before == after and not (after and after.faults) and judge.old_slurm == judge.new_slurm:
             continue
         old_gpus, new_gpus = in_order(before.gpus if before else ()), in_order(after.gpus if after else ())
-        key = likeness(before, after, old_gpus, new_gpus, judge.site.for_node(name))
-        outcomes = judged.get(key)
-        if outcomes is None:
-            outcomes = judged[key] = judge.outcomes(before, after)
+        for with_addresses in (False, True):
+            key = likeness(before, after, old_gpus, new_gpus, judge.site.for_node(name), with_addresses)
+            known = judged.get(key)
+            outcomes = judged.setdefault(key, judge.outcomes(before, after)) if known is None else known
+            # A refusal stands last, and can name a GPU that did not change.
+            if not outcomes or outcomes[-1].kind != "refused":
+                break
         for outcome in outcomes:
             yield name, outcome, minors_detail(old_gpus, new_gpus) if outcome.kind == "minors" else outcome.detail
 

@@ -17,12 +17,15 @@ def files_of(facts: Facts | None, site: Site, newest_slurm: str | None) -> Files
     from gresgen.render import render
 
     controller = Facts(format=1, node=_CONTROLLER, gpus=(), slurm_version=newest_slurm)
-    own = f"nodes/{facts.node}" if facts else ""
-    return {
-        path.removeprefix(own) if path.startswith("nodes/") else path: file.text
-        for path, file in all_files(render([controller, facts] if facts else [controller], site))
-        if not path.startswith(f"nodes/{_CONTROLLER}/")
-    }
+    files = all_files(render([controller, facts] if facts else [controller], site))
+    return {_for_any_node(path, facts.node if facts else ""): file.text for path, file in files}
+
+
+def _for_any_node(path: str, node: str) -> str:
+    if path.startswith("nodes/"):
+        return path.removeprefix(f"nodes/{node}")
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/NODE" if name == node and "/" in folder else path
 
 
 def changed_files(before: Files, after: Files, with_diffs: bool) -> tuple[FileChange, ...]:

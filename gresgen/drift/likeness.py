@@ -8,7 +8,9 @@ from gresgen.settings.schema import NodeSettings
 
 # These differ from node to node, and only how they change counts.
 _OWN = ("uuid", "minor", "mig_devices")
-_SHARED = operator.attrgetter(*(field for field in GpuFacts.__struct_fields__ if field not in _OWN))
+_FIELDS = [field for field in GpuFacts.__struct_fields__ if field not in _OWN]
+_SHARED = operator.attrgetter(*_FIELDS)
+_WITHOUT_ADDRESSES = operator.attrgetter(*(field for field in _FIELDS if field not in ("pci", "links")))
 _INSTANCE = operator.attrgetter("gpu_instance", "compute_instance", "profile", "memory_mib")
 
 
@@ -18,20 +20,21 @@ def likeness(
     old_gpus: Sequence[GpuFacts],
     new_gpus: Sequence[GpuFacts],
     settings: NodeSettings,
+    with_addresses: bool,
 ) -> Hashable:
-    """The GPUs are those of the facts, in their order."""
+    """The GPUs are those of the facts, in their order.
+
+    Some clouds give each machine other PCI addresses. They are left out, unless asked for, where no GPU has changed.
+    """
     gpus = (*old_gpus, *new_gpus)
     uuids = [gpu.uuid for gpu in gpus]
-    return (
-        id(settings),
-        _node(old),
-        _node(new),
-        *map(_SHARED, gpus),
-        _pattern(uuids),
-        _named(uuids, settings),
-        _minors(old_gpus, new_gpus),
-        _mig(old_gpus, new_gpus) if any(gpu.mig_devices for gpu in gpus) else None,
-    )
+    shared, count = list(map(_SHARED, gpus)), len(old_gpus)
+    named = _named(uuids, settings)
+    mig = _mig(old_gpus, new_gpus) if any(gpu.mig_devices for gpu in gpus) else None
+    untouched = shared[:count] == shared[count:] and uuids[:count] == uuids[count:]
+    if untouched and not (with_addresses or named or mig or (new and new.unavailable) or (old and old.unavailable)):
+        shared = list(map(_WITHOUT_ADDRESSES, old_gpus))
+    return id(settings), _node(old), _node(new), *shared, _pattern(uuids), named, _minors(old_gpus, new_gpus), mig
 
 
 def _node(facts: Facts | None) -> Hashable:
@@ -47,7 +50,7 @@ def _pattern(values: list[str | None]) -> Hashable:
 
 
 def _named(uuids: list[str | None], settings: NodeSettings) -> Hashable:
-    """Settings can pick a card by its UUID."""
+    """Settings can pick a card by its UUID. None if they pick no cards at all."""
     modes = settings.compute_mode if isinstance(settings.compute_mode, dict) else ()
     patterns = {pattern.lower() for pattern in (*settings.types, *settings.withhold, *modes)}
     return tuple([uuid if uuid and uuid.lower() in patterns else None for uuid in uuids]) if patterns else None

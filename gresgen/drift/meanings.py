@@ -76,8 +76,10 @@ MEANINGS: dict[Kind, Meaning] = {
         "drain",
         advice="Check `withhold` in the settings first. Then drain, render and install, restart, resume.",
     ),
-    "cpus": Meaning("CPU topology changed", "Core numbers are off: jobs bind far from their GPU, or the node drains."),
-    "locality": Meaning("Locality changed", "Jobs are bound to cores far from their GPU."),
+    "cpus": Meaning(
+        "CPU topology changed", "Core numbers are off: jobs bind far from their GPU, or the node drains.", "render"
+    ),
+    "locality": Meaning("Locality changed", "Jobs are bound to cores far from their GPU.", "render"),
     "model": Meaning(
         "Model renamed",
         "The Type changes with it, and requests for the old one get no GPU. `types` in the settings pins it.",

@@ -12,6 +12,7 @@ from gresgen.drift.steps import Change, Step, driver_change, steps_between
 from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
+from gresgen.node import gpu_map
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
 
@@ -60,7 +61,7 @@ class Judge(Struct, frozen=True):
         before = self._files(old, old_fleet=True)
         # The first step can leave the facts as they are, and rendering is the costly part.
         unchanged = self.old_slurm == self.new_slurm and not steps[0].changes[0].detail
-        after = before
+        at_first = after = before
         for step in steps[unchanged:]:
             after = self._files(step.facts)
             files = self._changed(before, after)
@@ -69,7 +70,9 @@ class Judge(Struct, frozen=True):
                     detail = change.detail or self._indirect_cause(change.kind)
                     outcomes.append(self._weigh(replace(change, detail=detail), files, old.node))
             before = before if isinstance(after, str) else after
-        return outcomes + (_refusal(after) if outcomes or after != before else [])
+        # A node that was refused before is no news, unless the refusal hides what a change does to its files.
+        is_news = after != at_first or any(outcome.kind != "driver" for outcome in outcomes)
+        return outcomes + (_refusal(after) if is_news else [])
 
     def _membership(self, kind: Kind, old: Facts | None, new: Facts | None) -> list[Outcome]:
         (facts,) = filter(None, (old, new))
@@ -104,8 +107,8 @@ class Judge(Struct, frozen=True):
         needs = [meaning.least, change.least]
         if not all(is_nodes_own(file.path) for file in files):
             needs.append(meaning.with_scheduler_files)
-        elif files and set(self.site.for_node(node).targets) - {"slurm"}:
-            # Slurm reads none of a node's own files; the hooks of other schedulers do.
+        elif any(file.path != gpu_map.PATH or set(self.site.for_node(node).targets) - {"slurm"} for file in files):
+            # Slurm does not read the map; the hooks of other schedulers do.
             needs.append("render")
         action = min(needs, key=ACTIONS.index)
         if action == "none":

@@ -36,7 +36,7 @@ def read_revision(revision: str, path: str, progress: store.Progress = iter) -> 
         with subprocess.Popen([*git, "cat-file", "--batch"], stdin=requests, stdout=subprocess.PIPE) as reader:
             assert reader.stdout
             for source in progress(list(blobs)):
-                facts = _decode(reader.stdout.read(_size(reader.stdout.readline(), source) + 1), source)
+                facts = _decode(reader.stdout.read(_size(reader.stdout.readline(), source) + 1)[:-1], source)
                 fleet[facts.node] = facts if only else store.named_rightly(facts, source)
     return fleet
 

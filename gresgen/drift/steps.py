@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gresgen.drift import matching, phrases
-from gresgen.drift.options import option_changes
+from gresgen.drift.options import changed_options, unmet_options
 from gresgen.drift.report import Action, Kind
 from gresgen.facts.baseline import nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
@@ -137,11 +137,12 @@ class _Walk:
         old, new = self.old.facts, self.new.facts
         detail = _arrow(old.slurm_version, new.slurm_version) if old.slurm_version != new.slurm_version else ""
         self._take([Change("slurm", detail)], slurm_version=new.slurm_version)
-        detail, unwanted = option_changes(old, new, self.new.hardware.settings)
-        if detail:
+        if options := changed_options(old, new):
+            unmet = {name: f" (the settings give {value})" for name, value in unmet_options(self.new).items()}
+            detail = "; ".join(f"{name} {_arrow(*values)}{unmet.get(name, '')}" for name, values in options.items())
             links = LINKS if nvlink_is_disabled(old) != nvlink_is_disabled(new) and self.same_slots else ()
             driver = replace(old.driver or Driver(), params=(new.driver or Driver()).params)
-            change = Change("module-option", detail, "reboot" if unwanted else "none")
+            change = Change("module-option", detail, "reboot" if unmet.keys() & options.keys() else "none")
             self._take([change], self.same_slot, links, driver=driver)
         self._take(driver_change(old, new), driver=new.driver)
 
@@ -161,6 +162,8 @@ class _Walk:
         if not self.same_slots:
             return
         if self._differing(self.same_slot, ["minor"], "minor"):
+            # Capability files are numbered by the GPU's minor.
+            self._copy([(at, gpu) for at, gpu in self.same_slot if not _mig_change(self.old.cards[at], gpu)], MIG)
             self._take([Change("minors", minors_detail(self.old.cards, self.new.cards))], self.same_slot, ["minor"])
         if self._differing(self.same_slot, ["cuda_index"], "cuda_index"):
             orders = (phrases.listed(gpu.cuda_index for gpu in node.cards) for node in (self.old, self.new))

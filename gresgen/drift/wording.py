@@ -50,7 +50,7 @@ def sections(report: Report, most_details: int | None = MOST_DETAILS) -> list[Se
 
 def _section(finding: Finding, most_details: int | None) -> Section:
     alone = len(finding.details) == 1
-    details = [("" if alone else fold(each.nodes), printable(each.text)) for each in finding.details[:most_details]]
+    details = [("" if alone else fold(each.nodes), each.text) for each in finding.details[:most_details]]
     left_out = len(finding.details) - len(details)
     files = ", ".join(file.path for file in finding.files) or "none change"
     if finding.files_if_accepted:

@@ -1,0 +1,99 @@
+"""Values to paste into a job that has the whole node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gresgen.facts.codec import cpu_set
+from gresgen.normalize.model import Gpu, Node, Topology
+
+VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
+PCI_ORDER = "CUDA_DEVICE_ORDER=PCI_BUS_ID"
+
+
+class _Device(Struct, frozen=True):
+    gpu: Gpu
+    # What the variable calls it; None if the facts do not tell.
+    name: str | None
+
+
+def cpu_maps(node: Node) -> list[tuple[str, str]]:
+    """(purpose, value). These hold for every node of a class."""
+    found = []
+    for devices in _devices(node).values():
+        if _are_placed(devices):
+            cpus = ",".join(map(str, _own_cpus(devices, node.hardware.topology)))
+            found.append((f"One task for each {_noun(node, devices)}", f"--cpu-bind=map_cpu:{cpus}"))
+    return found
+
+
+def bindings(node: Node) -> list[tuple[str, str]]:
+    """(purpose, value)"""
+    return cpu_maps(node) + [each for devices in _devices(node).values() for each in _variables(node, devices)]
+
+
+def _devices(node: Node) -> dict[str, list[_Device]]:
+    by_vendor: defaultdict[str, list[_Device]] = defaultdict(list)
+    # MIG instances have no ordinal, and change the ordinals of whole GPUs.
+    by_uuid = any(gpu.mig_mode for gpu in node.hardware.gpus)
+    for gpu, card in zip(node.hardware.gpus, node.cards, strict=True):
+        if gpu.withheld:
+            continue
+        names = [card.uuid if by_uuid and gpu.vendor == "nvidia" else str(gpu.ordinal)]
+        if gpu.mig_mode:
+            uuids = {(each.gpu_instance, each.compute_instance): each.uuid for each in card.mig_devices}
+            names = [uuids[instance.gpu_instance, instance.compute_instance] for instance in gpu.mig]
+        for name in names:
+            by_vendor[gpu.vendor].append(_Device(gpu, name))
+    return by_vendor
+
+
+def _are_placed(devices: list[_Device]) -> bool:
+    return all(cpu_set(device.gpu.cpus or "") for device in devices)
+
+
+def _noun(node: Node, devices: list[_Device]) -> str:
+    vendor = f"{devices[0].gpu.vendor.upper()} " if len({gpu.vendor for gpu in node.hardware.gpus}) > 1 else ""
+    return vendor + ("GPU or MIG instance" if any(device.gpu.mig_mode for device in devices) else "GPU")
+
+
+def _own_cpus(devices: list[_Device], topology: Topology | None) -> Iterator[int]:
+    """The first CPU of a core near each device. Devices that share their cores get one each."""
+    taken: Counter[int] = Counter()
+    for device in devices:
+        local = cpu_set(device.gpu.cpus or "")
+        cores = sorted(topology.cores, key=lambda core: (core.efficiency, core.cpus)) if topology else []
+        cpu = min([core.cpus[0] for core in cores if core.cpus[0] in local] or sorted(local), key=taken.__getitem__)
+        taken[cpu] += 1
+        yield cpu
+
+
+def _variables(node: Node, devices: list[_Device]) -> Iterator[tuple[str, str]]:
+    variable = VARIABLES[devices[0].gpu.vendor]
+    if not all(device.name for device in devices):
+        return
+    if any(device.gpu.mig_mode for device in devices):
+        # Most drivers show a process one instance only.
+        for task, device in enumerate(devices):
+            yield f"Task {task}, on GPU {device.gpu.index}", f"{variable}={device.name}"
+        return
+    by_ordinal = devices[0].gpu.vendor == "nvidia" and str(devices[0].name).isdigit()
+
+    def value(chosen: list[_Device]) -> str:
+        return f"{PCI_ORDER + ' ' if by_ordinal else ''}{variable}={','.join(str(device.name) for device in chosen)}"
+
+    yield f"Each {_noun(node, devices)}, in that order", value(devices)
+    default_order = [device.gpu.cuda_index for device in devices]
+    if by_ordinal and None not in default_order and default_order != [device.gpu.ordinal for device in devices]:
+        yield "The same, in CUDA's default order", f"{variable}={','.join(map(str, default_order))}"
+    near: defaultdict[str, list[_Device]] = defaultdict(list)
+    for device in devices:
+        near[device.gpu.cpus or ""].append(device)
+    if len(near) > 1 and _are_placed(devices):
+        places = sorted(near, key=lambda cpus: min(cpu_set(cpus)))
+        in_cpu_order = [device for cpus in places for device in near[cpus]]
+        if in_cpu_order != devices:
+            yield "For tasks placed in CPU order", value(in_cpu_order)
+        for cpus in places:
+            yield f"Near CPUs {cpus}", value(near[cpus])

@@ -7,12 +7,12 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
-from gresgen.targets import slurm
+from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
 from gresgen.targets.rendering import Rendering
 
-SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm}
+SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm, "torque": torque, "lsf": lsf, "openpbs": openpbs}
 # These write into OUT/nodes, for every node whose settings call for them.
-NODE_TARGETS: Mapping[str, ModuleType] = {}
+NODE_TARGETS: Mapping[str, ModuleType] = {"map": gpu_map, "modprobe": modprobe, "boot": boot}
 TARGETS = {**SCHEDULERS, **NODE_TARGETS}
 
 

@@ -36,7 +36,7 @@ def parse_options(text: str) -> List[Tuple[int, str, str, str]]:
 
 
 def survey(files: Sysroot, kernel: Sysroot) -> Dict[str, Any]:
-    """The NVreg options as [source, module, key, value], in the order that the module gets them, and its other names."""
+    """The NVreg options as [source, module, key, value], in the order that the module gets them; and its names."""
     paths: Dict[str, str] = {}
     for folder in FOLDERS:
         for name in files.names(f"{folder}/modprobe.d"):
@@ -49,7 +49,9 @@ def survey(files: Sysroot, kernel: Sysroot) -> Dict[str, Any]:
         # Debian reaches a renamed module through 'install nvidia modprobe -i nvidia-current'.
         for _, words in _commands(text):
             if words[:2] == ["install", "nvidia"]:
-                names += [module_name(word) for flag, word in zip(words, words[1:]) if flag in ("-i", "--ignore-install")]
+                names += [
+                    module_name(word) for flag, word in zip(words, words[1:]) if flag in ("-i", "--ignore-install")
+                ]
     for word in _WORD.findall(kernel.text("/proc/cmdline") or ""):
         name, _, value = word.partition("=")
         module, _, key = name.partition(".")

@@ -1,14 +1,17 @@
 """Tell the files that gresgen wrote from a site's own."""
 
 import os
+import re
 
 MARK = "Written by gresgen"
+# OpenPBS allows no comment in a vnode file, so ours is known by its whole shape.
+_VNODE_FILE = rb"\$configversion 2\n\S+: resources_available\.ngpus = \d+\n"
 
 
 def is_ours(content: bytes) -> bool:
     """The mark is on the second line where the first is fixed, as in a script."""
     lines = content[:1024].lstrip(b"\xef\xbb\xbf").split(b"\n")[:2]
-    return any(line.startswith(b"# " + MARK.encode()) for line in lines)
+    return any(line.startswith(b"# " + MARK.encode()) for line in lines) or bool(re.fullmatch(_VNODE_FILE, content))
 
 
 def backup_name(path: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
+from gresgen.node.devices import capability_path
 from gresgen.node.modes import plain_mode
 from gresgen.node.order import order_key
 from gresgen.normalize import cores, names
@@ -73,7 +74,7 @@ def _instances(devices: tuple[MigDevice, ...]) -> tuple[MigInstance, ...]:
             device.compute_instance,
             device.profile,
             device.memory_mib,
-            tuple(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in device.capability_minors),
+            tuple(map(capability_path, device.capability_minors)),
         )
         for device in sorted(devices, key=operator.attrgetter("gpu_instance", "compute_instance"))
     )

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Vendor
+from gresgen.node import devices
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 
 SocketKind = Literal["package", "numa", "l3"]
-STABLE_FOLDER = "/dev/gresgen"
 
 
 class Core(Struct, frozen=True):
@@ -82,13 +82,11 @@ class Gpu(Struct, frozen=True):
 
     @property
     def kernel_path(self) -> str | None:
-        if self.minor is None:
-            return None
-        return f"/dev/nvidia{self.minor}" if self.vendor == "nvidia" else f"/dev/dri/renderD{self.minor}"
+        return None if self.minor is None else devices.kernel_path(self.vendor, self.minor)
 
     @property
     def stable_path(self) -> str:
-        return f"{STABLE_FOLDER}/gpu{self.index}"
+        return devices.stable_path(self.index)
 
 
 class Hardware(Struct, frozen=True, eq=False):

@@ -55,8 +55,8 @@ class SlurmSettings(Section, frozen=True):
 
 
 class TorqueSettings(Section, frozen=True):
-    version: TorqueVersion = "6.1.3"
-    cgroups: bool = False
+    version: TorqueVersion | None = None
+    cgroups: bool | None = None
     visible_devices: Literal["index", "uuid"] = "index"
     default_gpu_mode: Literal["shared", "exclusive_process"] | None = None
     properties: tuple[Word, ...] = ()
@@ -84,6 +84,7 @@ class NodeSettings(Section, frozen=True):
     driver_options: dict[
         Annotated[str, text_like(r"NVreg_[A-Za-z0-9_]+", "a driver option such as NVreg_EnableMSI")], Value | int | None
     ] = field(default_factory=dict)
+    driver_modules: tuple[Word, ...] = ()
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     torque: TorqueSettings = field(default_factory=TorqueSettings)
     lsf: LsfSettings = field(default_factory=LsfSettings)

@@ -16,6 +16,7 @@ from gresgen.validation import FieldPath, InvalidField, explain
 OLDEST_SLURM = "20.11"
 # Cores= and Gres= are worked out for these, so another value would bind wrongly.
 OUR_NODE_PARAMETERS = {"nodename", "gres", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
+HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"}
 GPU_GRES = {"gpu", "shard", "mps"}
 
 
@@ -24,10 +25,10 @@ class Site:
 
     def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
         self.source, self._lines = source, lines or {}
-        self._data = {} if data is None else data
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
+            self._data = _prepared((), {} if data is None else data)
             self.settings = _convert(self._data)
             self._index_overrides()
         except InvalidField as error:
@@ -84,12 +85,6 @@ class Site:
 
 
 def _convert(data: Any) -> Settings:
-    if isinstance(data, dict):
-        _prepare((), data)
-        overrides = data.get("overrides")
-        for index, override in enumerate(overrides if isinstance(overrides, list) else ()):
-            if isinstance(override, dict):
-                _prepare(("overrides", index), override)
     try:
         settings = msgspec.convert(data, Settings)
     except msgspec.ValidationError as failure:
@@ -100,20 +95,23 @@ def _convert(data: Any) -> Settings:
     return settings
 
 
-def _prepare(path: FieldPath, section: dict[str, Any]) -> None:
-    """Undo YAML's guesses, which Ansible has made before we see the values."""
-    for key in ("slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"):
-        # A heading with all its lines commented out.
-        if key in section and section[key] is None:
-            del section[key]
+def _prepared(path: FieldPath, section: Any) -> Any:
+    """A copy with YAML's guesses undone, since Ansible has made them before we see the values."""
+    if not isinstance(section, dict):
+        return section
+    # A heading with all its lines commented out is null.
+    section = {key: value for key, value in section.items() if value is not None or key not in HEADINGS}
     slurm = section.get("slurm")
     if isinstance(slurm, dict) and isinstance(slurm.get("version"), float):
-        slurm["version"] = f"{slurm['version']:.2f}"
+        section["slurm"] = slurm | {"version": f"{slurm['version']:.2f}"}
     if section.get("nvlink_bandwidth") is False:
         section["nvlink_bandwidth"] = "off"
     modes = section.get("compute_mode")
     if any(map(is_thread_exclusive, modes.values() if isinstance(modes, dict) else [modes])):
         raise InvalidField([*path, "compute_mode"], THREAD_EXCLUSIVE)
+    if not path and isinstance(section.get("overrides"), list):
+        section["overrides"] = [_prepared(("overrides", i), entry) for i, entry in enumerate(section["overrides"])]
+    return section
 
 
 def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:

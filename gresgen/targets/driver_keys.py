@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 
 class DriverKey(NamedTuple):
-    # The oldest driver in whose source the key was seen.
+    # The oldest driver that the key was seen in.
     since: str | None
     # Its name in /proc/driver/nvidia/params; None if it is not shown there.
     loaded_as: str | None
 
 
 KEYS = {
-    "NVreg_NvLinkDisable": DriverKey("515", "NvLinkDisable"),
+    "NVreg_NvLinkDisable": DriverKey("418", "NvLinkDisable"),
     "NVreg_RmNvlinkBandwidth": DriverKey("535", None),
     "NVreg_RmNvlinkBandwidthLinkCount": DriverKey("565", "RmNvlinkBandwidthLinkCount"),
     "NVreg_ImexChannelCount": DriverKey("550", "ImexChannelCount"),

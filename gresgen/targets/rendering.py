@@ -26,21 +26,23 @@ class Unrenderable(Exception):
 class Place(Struct, frozen=True):
     """Where the role puts a file: `name` under one of the host's folders (see gresgen.deploy.places).
 
-    With `merge`, the file there is the site's: merge(theirs, ours) gives its new text, and it is never created.
+    With `merge`, the file there is the site's, and merge(theirs, ours) gives its new text. Such a file is left out
+    where it does not exist, unless `create` is set and its folder does.
     """
 
     folder: str
     name: str
     merge: Callable[[str, str], str] | None = None
+    create: bool = False
 
 
 class File(Struct, frozen=True):
-    """`path` is relative to OUT. `nodes` are the hosts that get it; None is every host."""
+    """`path` is relative to OUT. `nodes` are the hosts that get it at `place`."""
 
     path: str
     text: str
     place: Place | None = None
-    nodes: Collection[str] | None = None
+    nodes: Collection[str] = ()
     mode: int = 0o644
 
 
@@ -57,6 +59,11 @@ class Rendering:
         """The GPU nodes that the target is on for."""
         classes = self.fleet.classes.items()
         return {hardware: names for hardware, names in classes if hardware.gpus and target in hardware.settings.targets}
+
+    def hosts_for(self, target: str) -> set[str]:
+        """With those that have no GPU, such as the scheduler's server."""
+        classes = self.fleet.classes.items()
+        return {name for hardware, names in classes if target in hardware.settings.targets for name in names}
 
     def text(self, template: str, **values: Any) -> str:
         try:

@@ -17,6 +17,18 @@ mknod -m 666 "$work/dev/urandom" c 1 9
 ln -s /proc/self/fd "$work/dev/fd"
 mkdir "$work/dev/shm"
 
+# What the role installs on this node lands in the work folder, and never reaches the machine's own files.
+mount -t tmpfs layers "$work/layers"
+for folder in etc usr/local; do
+    mkdir -p "$work/layers/$folder/upper" "$work/layers/$folder/work"
+    mount -t overlay -o "lowerdir=/$folder,upperdir=$work/layers/$folder/upper,workdir=$work/layers/$folder/work" \
+        overlay "/$folder"
+done
+mkdir -p /etc/slurm
+mount --bind "$work/etc/slurm" /etc/slurm
+mount -t tmpfs run /run
+mount -t tmpfs spool /var/spool
+
 if [ -n "$chroot" ]; then
     mount -t proc proc "$chroot/proc"
     for folder in run tmp var/log var/spool; do mount -t tmpfs scratch "$chroot/$folder"; done

@@ -34,7 +34,7 @@ class SimulatedNode:
         self.work = Path(tempfile.mkdtemp(prefix="gresgen-node-"))
         self.work.chmod(0o755)
         tree.write_tree(self.machine, self.work)
-        for folder in ("dev", "etc/slurm", "bin"):
+        for folder in ("dev", "etc/slurm", "bin", "layers"):
             (self.work / folder).mkdir(parents=True)
         (self.work / "hosts").write_text(f"127.0.0.1 localhost {self.machine.name}\n")
         shutil.copytree(tree.nvml_library_folder(), self.work / "lib")
@@ -49,10 +49,27 @@ class SimulatedNode:
         self.holder = subprocess.Popen([*unshare, *script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert self.holder.stdout.readline() == "ready\n"
         self.pid = Path(f"/proc/{self.holder.pid}/task/{self.holder.pid}/children").read_text().split()[0]
+        self._make_devices()
+        return self
+
+    def _make_devices(self):
         for gpu in self.machine.gpus if self.make_devices else ():
             for path, numbers in device_files(gpu).items() if gpu.is_probed else ():
                 self.make_device(path, *numbers)
-        return self
+
+    def reboot_as(self, machine):
+        """Change the hardware, and empty /dev of GPUs. Installed files stay."""
+        self.machine = machine
+        # Nothing can be mounted over a folder that was deleted.
+        past = Path(tempfile.mkdtemp(dir=self.work))
+        for folder in ("sys", "proc"):
+            (self.work / folder).rename(past / folder)
+        tree.write_tree(machine, self.work)
+        self.run("sh", "-c", "rm -rf /dev/nvidia* /dev/dri /dev/gresgen")
+        for root in ["", self.chroot] if self.chroot else [""]:
+            for folder in ("sys", "proc/driver"):
+                self.run("mount", "--bind", self.work / folder, f"{root}/{folder}")
+        self._make_devices()
 
     def __exit__(self, *error):
         self.holder.communicate()

@@ -65,6 +65,7 @@ class Slurm:
         self.etc = node.work / "etc/slurm"
         self.version = version_of(node.chroot.name)
         self.daemons = {}
+        self.pin = []
         (node.work / "munge.key").write_bytes(os.urandom(128))
         munged = self.run("munged", "--force", "--key-file=/mnt/munge.key", "--seed-file=/tmp/seed")
         assert munged.returncode == 0, munged.stderr
@@ -80,7 +81,7 @@ class Slurm:
             (self.etc / name).write_bytes(text.encode())
 
     def command(self, *command):
-        return [*self.node.enter(), "chroot", str(self.node.chroot), *command]
+        return [*self.pin, *self.node.enter(), "chroot", str(self.node.chroot), *command]
 
     def run(self, *command, timeout=60):
         return subprocess.run(self.command(*command), env=ENVIRONMENT, capture_output=True, text=True, timeout=timeout)

@@ -9,6 +9,7 @@ from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 GRES_CONF = Place("slurm", "gres.conf")
 NODES_CONF = Place("slurm_nodes", "")
 PLACES = (GRES_CONF, NODES_CONF)
+NODE_PATHS = ()
 
 
 def render(rendering: Rendering) -> None:
@@ -32,8 +33,6 @@ def render(rendering: Rendering) -> None:
         requirements=sorted({requirement for layout in layouts for requirement in layout.requirements}),
         lines=[(fold(names), line) for line, names in node_lines.items()],
     )
-    # Controllers and login hosts need them too; a host that is under another scheduler does not.
-    fleet = rendering.fleet
-    hosts = {name for name, node in fleet.nodes.items() if "slurm" in node.hardware.settings.targets}
+    hosts = rendering.hosts_for("slurm")
     rendering.files.append(File("slurm/gres.conf", gres_conf, GRES_CONF, hosts))
     rendering.files.append(File("slurm/nodes.conf", nodes_conf, NODES_CONF, hosts))

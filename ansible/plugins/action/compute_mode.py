@@ -1,0 +1,20 @@
+# Copyright (c) The gresgen maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
+
+
+class ActionModule(GresgenAction):
+    ARGUMENTS = {
+        "mode": {"type": "str"},
+        "gpus": {"type": "list", "elements": "str"},
+        "persistence_mode": {"type": "bool"},
+        "timeout": {"type": "float", "default": 60},
+    }
+
+    def perform(self, library: Any, options: dict[str, Any]) -> Any:
+        return library.visit.set_modes(self.transport, options, self._task.check_mode)

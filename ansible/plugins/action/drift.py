@@ -1,0 +1,24 @@
+# Copyright (c) The gresgen maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.utils.display import Display
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
+
+
+class ActionModule(GresgenAction):
+    ARGUMENTS = {
+        "facts_dir": {"type": "path", "required": True},
+        "settings": {"type": "raw"},
+        "report": {"type": "path"},
+    }
+    _requires_connection = False
+
+    def perform(self, library: Any, options: dict[str, Any]) -> Any:
+        result = library.drift.check(self.spool, options)
+        # As a task's message it would be one line of JSON.
+        Display().display(result["summary"].rstrip())
+        return result

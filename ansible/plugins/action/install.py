@@ -1,0 +1,16 @@
+# Copyright (c) The gresgen maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
+
+
+class ActionModule(GresgenAction):
+    ARGUMENTS = {"host": {"type": "str"}}
+
+    def perform(self, library: Any, options: dict[str, Any]) -> Any:
+        host = options["host"] or str(self.variables["inventory_hostname"])
+        return library.visit.install(self.transport, self.spool, host, self._task.check_mode, self._task.diff)

@@ -1,0 +1,84 @@
+# Copyright (c) The gresgen maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""What gresgen's actions share: arguments, errors, and a way to run a program on the host."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.errors import AnsibleActionFail
+from ansible.utils.display import Display
+
+from ansible import constants
+from ansible.plugins.action import ActionBase
+
+VERSION = "0.1.0"
+
+# Imported here, in Ansible's main process, so that no host's worker pays for it.
+try:
+    import gresgen
+    from gresgen import deploy
+    from gresgen.deploy import drift, settle, visit  # noqa: F401  # pylint: disable=unused-import
+    from gresgen.deploy.spool import Spool
+    from gresgen.errors import GresgenError
+except ImportError as import_error:
+    LIBRARY_PROBLEM = f"it cannot be imported ({import_error})"
+else:
+    LIBRARY_PROBLEM = "" if gresgen.__version__ == VERSION else f"version {gresgen.__version__} is installed"
+
+# RHEL 8 may have only platform-python.
+ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'
+
+
+class GresgenAction(ActionBase):
+    ARGUMENTS: Mapping[str, Any] = {}
+    _supports_check_mode = True
+
+    def perform(self, library: Any, options: dict[str, Any]) -> dict[str, Any]:
+        """`library` is the package gresgen.deploy."""
+        raise NotImplementedError
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        if LIBRARY_PROBLEM:
+            raise AnsibleActionFail(
+                f"This collection needs the Python package gresgen {VERSION} on the controller, and {LIBRARY_PROBLEM}. "
+                "Install it where ansible-core is, from a clone of gresgen or its wheel: `pip install PATH`, or "
+                "`pipx inject ansible-core PATH`."
+            )
+        self.variables = task_vars or {}
+        self.spool = Spool(constants.DEFAULT_LOCAL_TMP)
+        # Ansible passes its own subclasses of dict, list and str.
+        options = json.loads(json.dumps(self.validate_argument_spec(self.ARGUMENTS)[1], default=str))
+        try:
+            result = self.perform(deploy, options)
+        except (GresgenError, OSError) as error:
+            return {"failed": True, "msg": str(error)}
+        for warning in result.pop("warnings", ()):
+            Display().warning(warning)
+        if not self._task.diff:
+            result.pop("diff", None)
+        return result
+
+    def transport(self, program: bytes) -> tuple[str, str]:
+        """A module would cost five times as much, and new Ansible's module wrapper does not run on Python 3.6."""
+        delegated = self.variables.get("ansible_delegated_vars", {}).get(self._task.delegate_to)
+        variables = delegated or self.variables
+        chosen = str(self._templar.template(variables.get("ansible_python_interpreter") or "auto"))
+        python = ANY_PYTHON if chosen.startswith("auto") else chosen
+        command = f"{self._compute_environment_string()} {python} -I -S"
+        if self._is_pipelining_enabled("new"):
+            done = self._low_level_execute_command(f"{command} -", in_data=program)
+            return done["stdout"], done["stderr"]
+        # Without pipelining, become may need the terminal that standard input would take.
+        folder = self._make_tmp_path()
+        try:
+            path = self._transfer_data(self._connection._shell.join_path(folder, "gresgen.py"), program)
+            self._fixup_perms2((folder, path), execute=False)
+            done = self._low_level_execute_command(f"{command} {shlex.quote(path)}")
+        finally:
+            self._remove_tmp_path(folder)
+        return done["stdout"], done["stderr"]

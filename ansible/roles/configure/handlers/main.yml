@@ -1,0 +1,6 @@
+---
+- name: Rebuild the initramfs
+  ansible.builtin.script: rebuild-initramfs.sh
+  when: gresgen_result.rebuild_initramfs and gresgen_rebuild_initramfs | bool
+  register: gresgen_initramfs
+  changed_when: "'gresgen: rebuilt' in gresgen_initramfs.stdout"

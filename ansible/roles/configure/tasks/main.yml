@@ -1,0 +1,26 @@
+---
+- name: Collect
+  ansible.builtin.import_tasks: collect.yml
+
+- name: Store the facts and render the fleet  # noqa: run-once[task]
+  gresgen.gpu.render:
+    facts_dir: "{{ gresgen_facts_dir }}"
+    settings: "{{ gresgen_settings }}"
+    dest: "{{ gresgen_output_dir }}"
+    accept: "{{ gresgen_accept }}"
+    replace_foreign: "{{ gresgen_replace_foreign }}"
+  run_once: true
+  register: gresgen_fleet
+
+- name: Bring the hosts of earlier batches up to date  # noqa: run-once[task]
+  gresgen.gpu.install:
+    host: "{{ item }}"
+  delegate_to: "{{ item }}"
+  loop: "{{ gresgen_fleet.catch_up }}"
+  run_once: true
+  ignore_unreachable: true
+
+- name: Install the files that differ
+  gresgen.gpu.install:
+  register: gresgen_result
+  notify: Rebuild the initramfs

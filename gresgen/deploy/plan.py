@@ -1,0 +1,139 @@
+"""Compare what a host has with what was rendered for it."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from gresgen import hostlist
+from gresgen.deploy import module_options
+from gresgen.deploy.places import NODE_PATHS, Places
+from gresgen.deploy.spool import Edit, Plan, Spool
+from gresgen.errors import GresgenError, printable
+from gresgen.node import boot_conf, installed
+from gresgen.normalize.model import Node
+from gresgen.targets import boot, modprobe, slurm
+from gresgen.targets.merging import MergeError
+from gresgen.targets.rendering import File, Place, Rendering
+
+_digest = functools.lru_cache(maxsize=64)(lambda text: installed.digest(installed.to_bytes(text)))
+
+
+class Planner:
+    """`retired` are the nodes whose lines may go from an installed file."""
+
+    def __init__(self, rendering: Rendering, spool: Spool, retired: Collection[str], replace_foreign: bool) -> None:
+        self.rendering, self.spool, self.retired, self.replace_foreign = rendering, spool, retired, replace_foreign
+        self._fleet_files: defaultdict[str, list[File]] = defaultdict(list)
+        for file in rendering.files:
+            for node in file.nodes if file.place else ():
+                self._fleet_files[node].append(file)
+        # Most hosts have the same files, so each comparison is made once.
+        self._merged = functools.cache(lambda place, theirs, ours: place.merge(theirs, ours))
+        self._changed_lines: dict[tuple[str, str], set[str]] = {}
+        # Nodes that some host has other gres.conf lines for.
+        self.to_drain: set[str] = set()
+
+    def plan(self, name: str, places: Places, survey: dict[str, Any]) -> Plan:
+        node = self.rendering.fleet.nodes[name]
+        try:
+            edits = list(self._edits(node, places, survey))
+            module_options.check_conflicts(node, survey["modprobe"], self.rendering)
+        except GresgenError as error:
+            return Plan(error=printable(f"{name}: {error}"))
+        paths = {edit.path for edit in edits}
+        live = not places.prefix
+        plan = Plan(edits=edits, rebuild_initramfs=live and modprobe.PATH in paths)
+        plan.reload_units = live and any(path.startswith(boot.UNITS) for path in paths)
+        if live and node.hardware.gpus and node.hardware.settings.boot_unit:
+            plan.force_modes = boot_conf.PATH in paths
+            plan.run_boot = bool(paths.intersection(NODE_PATHS)) or _gpus_need_preparing(node, survey["links"])
+        if any(edit.late for edit in edits):
+            plan.needs += ["drain", "restart"] if name in self.to_drain else ["restart"]
+        if module_options.needs_reboot(node, survey["own"].get(modprobe.PATH), modprobe.PATH in paths):
+            plan.needs.append("reboot")
+        return plan
+
+    def _edits(self, node: Node, places: Places, survey: dict[str, Any]) -> Iterator[Edit]:
+        own = {file.path: file for file in self.rendering.node_files.get(node.name, ())}
+        for path, file in own.items():
+            yield from self._own(path, file, survey["own"].get(path))
+        for path, state in survey["own"].items():
+            if path in NODE_PATHS and path not in own and state["ours"]:
+                yield Edit(path, None, state["digest"])
+        for file in self._fleet_files[node.name]:
+            if file.place and (where := places.path(file.place)):
+                if file.place.merge:
+                    yield from self._shared(where, file.place, file.text, survey["shared"][where])
+                else:
+                    yield from self._own(where, file, survey["own"].get(where))
+
+    def _own(self, path: str, file: File, state: dict[str, Any] | None) -> Iterator[Edit]:
+        edit = Edit(path, None, state["digest"] if state else None, file.mode, late=bool(file.place))
+        if state and state["digest"] == _digest(file.text):
+            # A site may tighten the mode, but a program must run.
+            if state["mode"] & 0o100 or not file.mode & 0o100:
+                return
+        elif state and not state["ours"]:
+            if not self.replace_foreign:
+                raise GresgenError(
+                    f"{path}: gresgen did not write this file, so nothing was installed; to replace it and keep a "
+                    "backup, set gresgen_replace_foreign=true"
+                )
+            edit.backup = True
+            if file.place == slurm.GRES_CONF:
+                self.to_drain.update(self._lines_by_node(installed.node_line_digests(file.text.encode())))
+        elif state and file.place in slurm.PLACES:
+            changed = self._nodes_with_other_lines(path, state, file)
+            if file.place == slurm.GRES_CONF:
+                self.to_drain |= changed
+        edit.text = self.spool.keep_text(file.text)
+        yield edit
+
+    def _nodes_with_other_lines(self, path: str, state: dict[str, Any], file: File) -> set[str]:
+        key = state["digest"], file.path
+        if key not in self._changed_lines:
+            before = self._lines_by_node(state["node_lines"])
+            if unknown := before.keys() - self.rendering.fleet.nodes.keys() - set(self.retired):
+                raise GresgenError(
+                    f"{path} has lines for {hostlist.fold(unknown)}, which the facts directory knows nothing of, so "
+                    "nothing was installed. Use the directory of the earlier runs, or collect those nodes too, or, "
+                    "if they are gone, run: gresgen retire --force FACTS_DIR NODES"
+                )
+            after = self._lines_by_node(installed.node_line_digests(file.text.encode()))
+            self._changed_lines[key] = {node for node in before.keys() & after.keys() if before[node] != after[node]}
+        return self._changed_lines[key]
+
+    @staticmethod
+    def _lines_by_node(digests: dict[str, str]) -> dict[str, str]:
+        try:
+            return {node: lines for listed, lines in digests.items() for node in hostlist.expand(listed)}
+        except hostlist.HostlistError as error:
+            raise GresgenError(f"a NodeName= in the installed Slurm files is not a host list: {error}") from error
+
+    def _shared(self, pattern: str, place: Place, ours: str, found: dict[str, str | None]) -> Iterator[Edit]:
+        if len(found) > 1:
+            raise GresgenError(f"{pattern} could be {' or '.join(sorted(found))}; set gresgen_lsf_cluster")
+        for path, theirs in found.items():
+            if theirs is None and not place.create:
+                continue
+            try:
+                merged = self._merged(place, theirs or "", ours)
+            except MergeError as error:
+                raise GresgenError(f"{path}: {error}; nothing was installed") from error
+            if merged != (theirs or ""):
+                yield Edit(path, self.spool.keep_text(merged), None if theirs is None else _digest(theirs), late=True)
+
+
+def _gpus_need_preparing(node: Node, links: dict[str, str]) -> bool:
+    gpus, settings = node.hardware.gpus, node.hardware.settings
+    if links != {gpu.stable_path: gpu.kernel_path for gpu in gpus if gpu.kernel_path}:
+        return True
+    if boot.PER_JOB_MODES.intersection(settings.targets):
+        # The modes that they have now are their jobs'.
+        return False
+    return any(
+        gpu.wanted_mode not in (None, card.compute_mode)
+        or settings.persistence_mode not in (None, card.persistence_mode)
+        for gpu, card in zip(node.hardware.nvidia_gpus, node.cards, strict=False)
+    )

@@ -1,0 +1,85 @@
+"""Options for NVIDIA's kernel module."""
+
+from gresgen.facts.schema import Driver
+from gresgen.normalize.model import Hardware
+from gresgen.settings.schema import NodeSettings
+from gresgen.targets.driver_keys import KEYS, is_older, loaded_name
+from gresgen.targets.rendering import Rendering, refusal
+
+PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
+PLACES = ()
+NODE_PATHS = (PATH,)
+# Debian renames the module, and udev then loads it without the options of "nvidia".
+MODULES = ("nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla")
+
+
+def module_names(settings: NodeSettings) -> list[str]:
+    return list(dict.fromkeys([*MODULES, *settings.driver_modules]))
+
+
+def wanted_options(hardware: Hardware) -> dict[str, str]:
+    if not hardware.nvidia_gpus:
+        return {}
+    free = {key: str(value) for key, value in hardware.settings.driver_options.items() if value is not None}
+    return dict(sorted((free | _named_options(hardware.settings)).items()))
+
+
+def _named_options(settings: NodeSettings) -> dict[str, str]:
+    options = {
+        "NVreg_NvLinkDisable": settings.nvlink and int(settings.nvlink == "disabled"),
+        "NVreg_RmNvlinkBandwidth": settings.nvlink_bandwidth and settings.nvlink_bandwidth.upper(),
+        "NVreg_RmNvlinkBandwidthLinkCount": settings.nvlink_link_count,
+        "NVreg_RestrictProfilingToAdminUsers": settings.profiling and int(settings.profiling == "admins"),
+    }
+    return {key: str(value) for key, value in options.items() if value is not None}
+
+
+def same_value(first: str, second: str) -> bool:
+    """The kernel reads 0660 as octal and 0x10 as hexadecimal, and shows both in decimal."""
+    return _number_or_text(first) == _number_or_text(second)
+
+
+def _number_or_text(value: str) -> int | str:
+    try:
+        return int(value, 8 if value.isdigit() and value[0] == "0" else 0)
+    except ValueError:
+        return value
+
+
+def not_loaded(options: dict[str, str], driver: Driver | None) -> list[str]:
+    """The keys that the running module is known to have other values for."""
+    shown = {key: driver.params.get(loaded_name(key) or "") for key in options} if driver else {}
+    return [key for key, value in shown.items() if value is not None and not same_value(value, options[key])]
+
+
+def render(rendering: Rendering) -> None:
+    for hardware, names in rendering.fleet.classes.items():
+        options = wanted_options(hardware)
+        if not options:
+            continue
+        for key, value in hardware.settings.driver_options.items():
+            if value is not None and not same_value(str(value), options[key]):
+                raise refusal(names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}")
+        if options.get("NVreg_NvLinkDisable") == "1" and any(gpu.switch_lanes for gpu in hardware.gpus):
+            rendering.warn(
+                names,
+                "it has NVSwitches. Disabling NVLink moves all traffic between its GPUs to PCIe, and the fabric "
+                "manager may not start. If that is not meant, set nvlink in an override for the other nodes only",
+            )
+        _check_drivers(rendering, names, options)
+        text = rendering.text("modprobe/nvidia.conf", modules=module_names(hardware.settings), options=options)
+        rendering.add_to_nodes(names, PATH, text)
+
+
+def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, str]) -> None:
+    """The kernel ignores an unknown option, so the setting would do nothing and say nothing."""
+    drivers = {name: driver for name in names if (driver := rendering.fleet.nodes[name].facts.driver)}
+    for key in options:
+        unlisted = {name: driver for name, driver in drivers.items() if loaded_name(key) not in driver.params}
+        if key not in KEYS:
+            if doubtful := [name for name, driver in unlisted.items() if driver.params]:
+                rendering.warn(doubtful, f"its driver does not list {key}; check the spelling")
+            continue
+        since = KEYS[key].since or "0"
+        if old := [name for name, driver in unlisted.items() if driver.version and is_older(driver.version, since)]:
+            raise refusal(old, f"{key} needs driver {since} or later; set it in an override for the other nodes")

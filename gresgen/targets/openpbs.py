@@ -1,0 +1,34 @@
+"""OpenPBS: the ngpus resource, and a vnode file for each node."""
+
+from gresgen.targets.merging import MergeError, merge_keys
+from gresgen.targets.rendering import File, Place, Rendering
+
+
+def merge_sched_config(theirs: str, ours: str) -> str:
+    merged = merge_keys(theirs, ours, r'[ \t]*(?P<key>resources)[ \t]*:[ \t]*"(?P<value>[^"\n]*)"', _with_resource)
+    if merged.count("resources") > theirs.count("resources"):
+        # A list of ngpus alone would stop the scheduler from counting CPUs and memory.
+        raise MergeError('it has no line like resources: "ncpus, mem" to add ngpus to')
+    return merged
+
+
+def _with_resource(key: str, theirs: str, ours: str) -> str:
+    return theirs if ours in map(str.strip, theirs.split(",")) else ", ".join(filter(None, [theirs, ours]))
+
+
+SCHED_CONFIG = Place("openpbs", "sched_priv/sched_config", merge_sched_config)
+# Where `pbs_mom -s insert gresgen FILE` would put it.
+VNODES = Place("openpbs", "mom_priv/config.d/gresgen")
+PLACES = (SCHED_CONFIG, VNODES)
+NODE_PATHS = ()
+
+
+def render(rendering: Rendering) -> None:
+    hosts = rendering.hosts_for("openpbs")
+    rendering.files.append(File("openpbs/qmgr.txt", rendering.text("openpbs/qmgr.txt")))
+    rendering.files.append(File("openpbs/sched_config", rendering.text("openpbs/sched_config"), SCHED_CONFIG, hosts))
+    for hardware, names in rendering.classes_for("openpbs").items():
+        count = sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld)
+        for name in names:
+            text = rendering.text("openpbs/vnodes", node=name, count=count)
+            rendering.files.append(File(f"openpbs/vnodes/{name}", text, VNODES, (name,)))

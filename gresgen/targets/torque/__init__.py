@@ -1,0 +1,81 @@
+"""Torque: counts for the server, and a job hook that turns its GPU numbers into CUDA's."""
+
+import functools
+
+from gresgen.normalize.model import Hardware, Node
+from gresgen.settings.schema import NodeSettings
+from gresgen.targets.merging import merge_keys
+from gresgen.targets.rendering import File, Place, Rendering, refusal
+from gresgen.targets.torque.nodes_file import merge_nodes
+
+_merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<value>[^\r\n]*)")
+_merge_config = functools.partial(merge_keys, pattern=r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)", any_case=True)
+
+NODES = Place("torque", "server_priv/nodes", merge_nodes, create=True)
+ENVIRONMENT = Place("torque", "pbs_environment", _merge_environment, create=True)
+MOM_CONFIG = Place("torque", "mom_priv/config", _merge_config, create=True)
+PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)
+HOOK = "/etc/profile.d/gresgen-torque.sh"
+NODE_PATHS = (HOOK,)
+
+
+def render(rendering: Rendering) -> None:
+    # Torque manages NVIDIA's GPUs only.
+    classes = {hardware: names for hardware, names in rendering.classes_for("torque").items() if hardware.nvidia_gpus}
+    nodes = [node for node in rendering.fleet.nodes.values() if node.hardware in classes]
+    if misnamed := [node.name for node in nodes if not node.name[0].isalpha()]:
+        raise refusal(misnamed, "Torque's server exits on a node name that does not start with a letter")
+    attributes = {hardware: _attributes(hardware) for hardware in classes}
+    lines = [f"{node.name} {attributes[node.hardware]}" for node in nodes]
+    fleet_settings = rendering.fleet.site.settings
+
+    def add(name: str, place: Place | None, hosts: set[str], variant: str = "", **values: object) -> None:
+        text = rendering.text(f"torque/{name.rpartition('/')[2]}", **values)
+        rendering.files.append(File(f"torque/{name}{variant}", text, place, hosts))
+
+    add(NODES.name, NODES, rendering.hosts_for("torque"), lines=lines)
+    add(ENVIRONMENT.name, ENVIRONMENT, {node.name for node in nodes})
+    add("qmgr.txt", None, set(), mode=_default_gpu_mode(fleet_settings))
+    for cgroups, variant in ((None, ".any-build"), (False, ".no-cgroups"), (True, ".cgroups")):
+        hosts = {node.name for node in nodes if node.hardware.settings.torque.cgroups is cgroups}
+        is_default = cgroups is fleet_settings.torque.cgroups
+        if hosts or is_default:
+            add(MOM_CONFIG.name, MOM_CONFIG, hosts, "" if is_default else variant, cgroups=cgroups)
+    for hardware, names in classes.items():
+        if hardware.settings.torque.cgroups is not False and _has_minor_gaps(hardware):
+            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
+    for node in nodes:
+        if not node.hardware.settings.torque.cgroups:
+            rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
+
+
+def _attributes(hardware: Hardware) -> str:
+    cores = [f"np={len(hardware.topology.cores)}"] if hardware.topology else []
+    types = (gpu.type.replace("+", "_") for gpu in hardware.nvidia_gpus if gpu.type and not gpu.withheld)
+    properties = dict.fromkeys(name if name[0].isalpha() else f"gpu_{name}" for name in types)
+    return " ".join([*cores, f"gpus={len(hardware.nvidia_gpus)}", *properties, *hardware.settings.torque.properties])
+
+
+def _has_minor_gaps(hardware: Hardware) -> bool:
+    return any((gpu.minor or 0) >= len(hardware.nvidia_gpus) for gpu in hardware.nvidia_gpus)
+
+
+def _default_gpu_mode(settings: NodeSettings) -> str | None:
+    """The MOM sets a mode at each job's start, so this is what makes compute_mode last. It came with Torque 6."""
+    if int((settings.torque.version or "6").partition(".")[0]) < 6:
+        return None
+    modes = {"default": "shared", "shared": "shared", "exclusive_process": "exclusive_process"}
+    return settings.torque.default_gpu_mode or modes.get(str(settings.compute_mode))
+
+
+def _hook(rendering: Rendering, node: Node) -> str:
+    torque = node.hardware.settings.torque
+    rows = []
+    for gpu, card in zip(node.hardware.nvidia_gpus, node.cards, strict=False):
+        if torque.visible_devices == "uuid" and not card.uuid:
+            raise refusal([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
+        # Where NVML was not asked, it is taken to count in PCI order, as it does on every known machine.
+        nvml_index = gpu.ordinal if gpu.nvml_index is None else gpu.nvml_index
+        value = card.uuid if torque.visible_devices == "uuid" else gpu.ordinal
+        rows.append(f"{'-' if gpu.minor is None else gpu.minor}:{nvml_index}:{value}")
+    return rendering.text("torque/hook.sh", node=node.name, rows=rows, version=torque.version, cgroups=torque.cgroups)

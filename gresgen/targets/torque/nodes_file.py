@@ -1,0 +1,53 @@
+"""Merge our lines into server_priv/nodes. The server rewrites that file, so lines are found by name and not marked."""
+
+import re
+
+from gresgen import hostlist
+from gresgen.targets.merging import MergeError, append, content_lines, line_end, split_lines
+
+_LINE = re.compile(r"(\ufeff?[ \t]*)([^\s#]+)(.*?)(\s*)", re.DOTALL)
+_GPUS = re.compile(r"(?<=\sgpus=)\S*", re.IGNORECASE)
+
+
+def merge_nodes(theirs: str, ours: str) -> str:
+    """gpus= is ours, and our properties are added. np= and all else on a line that exists stay the site's."""
+    wanted = {words[0]: words[1:] for words in map(str.split, content_lines(ours))}
+    by_short_name = {name.partition(".")[0].lower(): name for name in wanted}
+    present = set()
+    merged = []
+    for number, line in enumerate(split_lines(theirs), 1):
+        match = _LINE.fullmatch(line.rstrip())
+        if not match:
+            merged.append(line)
+            continue
+        indent, listed, rest, _ = match.groups()
+        try:
+            names = hostlist.expand(listed)
+        except hostlist.HostlistError as error:
+            raise MergeError(f"line {number}: {error}") from error
+        owners = [name if name in wanted else _same_host(name, by_short_name) for name in names]
+        present.update(owners)
+        rests = [_with_ours(rest, wanted[owner]) if owner else rest for owner in owners]
+        trail = line[len(line.rstrip()) :]
+        if len(set(rests)) == 1:
+            merged.append(f"{indent}{listed}{rests[0]}{trail}")
+        else:
+            # A second line for a node makes the server exit, so its range is written out.
+            rows = (f"{name}{own}" for name, own in zip(names, rests, strict=True))
+            merged.append(indent + line_end(theirs).join(rows) + trail)
+    return append("".join(merged), [" ".join([name, *words]) for name, words in wanted.items() if name not in present])
+
+
+def _same_host(name: str, by_short_name: dict[str, str]) -> str | None:
+    """g01 and g01.example.org are one node; g01.a and g01.b are not."""
+    ours = by_short_name.get(name.partition(".")[0].lower())
+    return ours if ours and ("." not in name or "." not in ours or name.lower() == ours.lower()) else None
+
+
+def _with_ours(rest: str, words: list[str]) -> str:
+    for word in words:
+        if word.startswith("gpus=") and _GPUS.search(rest):
+            rest = _GPUS.sub(word.removeprefix("gpus="), rest)
+        elif not word.startswith("np=") and word not in rest.split():
+            rest += f" {word}"
+    return rest

@@ -1,0 +1,81 @@
+"""The role on a live node, then the real boot program, then real Slurm."""
+
+import copy
+import re
+
+import pytest
+
+from tests.plays.harness import Cluster
+from tests.rig.scenario import slurm_on
+from tests.rig.verdict import wrong_bindings
+from tests.sim import catalog
+from tests.support import RELEASES
+
+BOOT = "/usr/local/sbin/gresgen-boot"
+
+
+def shuffled(machine, minors=(1, 3, 0, 2)):
+    machine = copy.deepcopy(machine)
+    for gpu, minor in zip(machine.gpus, minors, strict=True):
+        gpu.minor = minor
+    return machine
+
+
+def install(slurm, folder, settings):
+    cluster = Cluster(folder)
+    cluster.put_live(slurm.node)
+    cluster.play(settings=settings)
+    return (slurm.etc / "gres.conf").read_text()
+
+
+@pytest.mark.parametrize("paths", ["as rendered", "kernel"])
+def test_slurm_20_11_binds_reversed_minors_rightly_only_through_the_links(paths, tmp_path):
+    with slurm_on(catalog.reversed_minors(), "20.11", make_devices=False) as slurm:
+        gres_conf = install(slurm, tmp_path, {})
+        slurm.node.reboot_as(slurm.node.machine)
+        slurm.node.run(BOOT)
+        if paths == "kernel":
+            gres_conf = re.sub(r"/dev/gresgen/gpu(\d)", lambda link: f"/dev/nvidia{3 - int(link[1])}", gres_conf)
+        # Slurm places jobs by socket, and 20.11 has no numa_node_as_socket, so the node line stands in for it.
+        nodes_conf = (slurm.etc / "nodes.conf").read_text()
+        nodes_conf = nodes_conf.replace("SocketsPerBoard=1 CoresPerSocket=64", "SocketsPerBoard=4 CoresPerSocket=16")
+        slurm.configure({"gres.conf": gres_conf, "nodes.conf": nodes_conf}, "SlurmdParameters=config_overrides")
+        assert slurm.start() == "idle"
+        assert len(wrong_bindings(slurm, "numa")) == (4 if paths == "kernel" else 0)
+
+
+def test_slurm_20_11_gives_a_task_on_the_first_cores_the_last_gpu(tmp_path):
+    with slurm_on(catalog.reversed_minors(), "20.11") as slurm:
+        install(slurm, tmp_path, {})
+        slurm.configure({})
+        # --gpu-bind=closest goes by the CPUs that the task really has, and it inherits those of slurmd.
+        slurm.pin = ["taskset", "--cpu-list", "0"]
+        assert slurm.start() == "idle"
+        tasks = slurm.run("srun", "-n2", "--gres=gpu:4", "--gpu-bind=closest", "printenv", "CUDA_VISIBLE_DEVICES")
+        assert tasks.stdout.split() == ["3", "3"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_stable_paths_survive_a_shuffle_of_minors(release, tmp_path):
+    machine = catalog.lsf_exclusive()
+    with slurm_on(machine, release, make_devices=False) as slurm:
+        gres_conf = install(slurm, tmp_path, {"slurm": {"device_paths": "stable"}})
+        slurm.node.reboot_as(shuffled(machine))
+        slurm.node.run(BOOT)
+        slurm.configure({})
+        assert slurm.start() == "idle"
+        assert wrong_bindings(slurm) == []
+        assert (slurm.etc / "gres.conf").read_text() == gres_conf
+
+
+def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_so(tmp_path):
+    machine = catalog.lsf_exclusive()
+    with slurm_on(machine, "24.11") as slurm:
+        install(slurm, tmp_path, {})
+        slurm.node.reboot_as(shuffled(machine))
+        refused = slurm.node.run(BOOT, check=False)
+        assert refused.returncode == 1
+        assert "GPU 0 at 0000:02:00.0 has the minor 1, and the map says 0" in refused.stderr
+        slurm.configure({})
+        assert slurm.start() == "idle"
+        assert wrong_bindings(slurm) != []

@@ -2,7 +2,7 @@
 
 from typing import Any, Dict, List, Optional, Set
 
-from gresgen.node.notation import format_list, parse_list
+from gresgen.node.notation import format_list
 from gresgen.node.sysroot import Sysroot
 
 CPUS = "/sys/devices/system/cpu"
@@ -10,9 +10,9 @@ NODES = "/sys/devices/system/node"
 
 
 def online_cpus(sysroot: Sysroot) -> Set[int]:
-    listed = sysroot.text(f"{CPUS}/online")
+    listed = sysroot.cpus(f"{CPUS}/online")
     if listed:
-        return set(parse_list(listed))
+        return set(listed)
     return {cpu for cpu in sysroot.numbered(CPUS, "cpu") if sysroot.text(f"{CPUS}/cpu{cpu}/online") != "0"}
 
 
@@ -23,7 +23,8 @@ def hidden_cpus(sysroot: Sysroot, online: Set[int]) -> List[int]:
 
 
 def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]]:
-    packages: Dict[int, List[str]] = {}
+    packages: Dict[int, List[Set[int]]] = {}
+    unnumbered: List[Optional[str]] = []
     caches = []
     in_a_core: Set[int] = set()
     in_a_cache: Set[int] = set()
@@ -36,26 +37,55 @@ def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]
         package = sysroot.number(f"{topology}/physical_package_id")
         if not siblings or package is None:
             return None
+        if package < 0:
+            # Some hypervisors give packages no number, and still tell their members.
+            members = sysroot.text(f"{topology}/core_siblings")
+            unnumbered += [] if members in unnumbered else [members]
+            package = unnumbered.index(members)
         in_a_core.update(siblings)
-        packages.setdefault(max(package, 0), []).append(format_list(online.intersection(siblings)))
+        packages.setdefault(package, []).append(online.intersection(siblings))
         if cpu not in in_a_cache:
-            shared = online.intersection(_l3_cpus(sysroot, cpu))
-            in_a_cache.update(shared)
-            if shared:
-                caches.append(format_list(shared))
+            caches.append(set(_l3_cpus(sysroot, cpu)))
+            in_a_cache.update(caches[-1])
     if not packages:
         return None
-    numa_nodes = []
-    for node in sysroot.numbered(NODES, "node"):
-        cpus = sysroot.cpus(f"{NODES}/node{node}/cpulist", f"{NODES}/node{node}/cpumap") or []
-        numa_nodes.append({"id": node, "cpus": format_list(online.intersection(cpus))})
-    efficiency = online.intersection(parse_list(sysroot.text("/sys/devices/cpu_atom/cpus") or ""))
-    return {
-        "packages": [{"id": package, "cores": cores} for package, cores in sorted(packages.items())],
-        "numa_nodes": numa_nodes,
-        "l3_caches": caches,
-        "efficiency_cpus": format_list(efficiency) or None,
+    numa_nodes = {
+        node: set(sysroot.cpus(f"{NODES}/node{node}/cpulist", f"{NODES}/node{node}/cpumap") or [])
+        for node in sysroot.numbered(NODES, "node")
     }
+    return describe_topology(packages, numa_nodes, caches, set(sysroot.cpus("/sys/devices/cpu_atom/cpus") or []))
+
+
+def describe_topology(
+    packages: Dict[int, List[Set[int]]], numa_nodes: Dict[int, Set[int]], caches: List[Set[int]], efficiency: Set[int]
+) -> Dict[str, Any]:
+    """The `cpu` of the facts, in one form whatever the source. `packages` holds each core's online CPUs."""
+    online = {cpu for cores in packages.values() for core in cores for cpu in core}
+    own_caches = share_out(dict(enumerate(cache & online for cache in caches))).values()
+    return {
+        "packages": [
+            {"id": package, "cores": [format_list(core) for core in sorted(packages[package], key=sorted)]}
+            for package in sorted(packages)
+        ],
+        "numa_nodes": [
+            {"id": node, "cpus": format_list(cpus & online)} for node, cpus in share_out(numa_nodes).items()
+        ],
+        "l3_caches": [format_list(cache) for cache in sorted(filter(None, own_caches), key=min)],
+        "efficiency_cpus": format_list(efficiency & online) or None,
+    }
+
+
+def share_out(groups: Dict[int, Set[int]]) -> Dict[int, Set[int]]:
+    """Give each CPU to the smallest group that claims it, then the first.
+
+    hwloc gives a memory-only NUMA node the CPUs near it, and numa=fake gives several nodes the same ones.
+    """
+    taken: Set[int] = set()
+    own = {}
+    for number in sorted(groups, key=lambda number: (len(groups[number]), number)):
+        own[number] = groups[number] - taken
+        taken |= groups[number]
+    return dict(sorted(own.items()))
 
 
 def _l3_cpus(sysroot: Sysroot, cpu: int) -> List[int]:

@@ -1,9 +1,18 @@
 """The one door to /sys and /proc, under a replaceable root."""
 
 import os
-from typing import Dict, List, Optional
+from typing import Callable, Dict, List, Optional, TypeVar
 
-from gresgen.node.notation import parse_list, parse_mask
+from gresgen.node.notation import parse_list, parse_mask, pci_key
+
+T = TypeVar("T")
+
+
+def parsed(path: str, text: str, parse: Callable[[str], T], expected: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f"{path}: {text[:40]!r} is not {expected}") from error
 
 
 class Sysroot:
@@ -24,15 +33,15 @@ class Sysroot:
 
     def number(self, path: str) -> Optional[int]:
         text = self.text(path)
-        return int(text, 0) if text else None
+        return parsed(path, text, lambda digits: int(digits, 0), "a number") if text else None
 
-    def cpus(self, list_path: str, mask_path: str) -> Optional[List[int]]:
+    def cpus(self, list_path: str, mask_path: Optional[str] = None) -> Optional[List[int]]:
         """Old kernels and captures of sysfs have only the mask."""
         listed = self.text(list_path)
         if listed is not None:
-            return parse_list(listed)
-        mask = self.text(mask_path)
-        return None if mask is None else parse_mask(mask)
+            return parsed(list_path, listed, parse_list, "a CPU list")
+        mask = self.text(mask_path) if mask_path else None
+        return parsed(mask_path, mask, parse_mask, "a CPU mask") if mask_path and mask is not None else None
 
     def fields(self, path: str, separator: str) -> Dict[str, str]:
         pairs = (line.partition(separator) for line in (self.text(path) or "").splitlines())
@@ -44,10 +53,14 @@ class Sysroot:
         except OSError:
             return []
 
+    def addresses(self, path: str) -> List[str]:
+        """The entries of a folder that has one for each PCI device, in PCI order."""
+        return sorted(self.names(path), key=lambda name: parsed(path, name, pci_key, "a PCI address"))
+
     def numbered(self, path: str, stem: str) -> List[int]:
         """The N of each entry <stem>N."""
         tails = (name[len(stem) :] for name in self.names(path) if name.startswith(stem))
-        return sorted(int(tail) for tail in tails if tail.isdigit())
+        return sorted(int(tail) for tail in tails if tail.isdecimal())
 
     def link_name(self, path: str) -> Optional[str]:
         try:

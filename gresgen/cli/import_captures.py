@@ -1,0 +1,22 @@
+import click
+
+from gresgen.cli import shared
+from gresgen.facts import codec
+from gresgen.facts.captures import import_captures
+
+
+@click.command("import")
+@click.option("--name", required=True, metavar="NODE", help="The node's name.")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@shared.facts_output_option
+@shared.accept_option
+def command(name: str, files: tuple[str, ...], facts_dir: str | None, accept: bool) -> None:
+    """Make one node's facts from saved output of nvidia-smi and lstopo.
+
+    Each FILE holds the output of `nvidia-smi -q -x`, `nvidia-smi -q`, `lstopo --of xml` or, for the names of MIG
+    devices, `nvidia-smi -L`. They are told apart by content and joined by PCI address.
+    """
+    facts, warnings = import_captures(codec.check_node_name(name), files, accept)
+    for warning in warnings:
+        shared.say(f"warning: {warning}")
+    shared.deliver(facts, facts_dir, accept)

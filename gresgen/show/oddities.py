@@ -18,7 +18,8 @@ def driver(member: Member) -> str:
 
 
 def minors(member: Member) -> str:
-    return phrases.listed([gpu.minor for gpu in member.gpus])
+    numbers = [gpu.minor for gpu in member.gpus]
+    return "unknown" if set(numbers) == {None} else phrases.listed(numbers)
 
 
 def _each_gpu(field: str) -> Describe:

@@ -84,6 +84,7 @@ def test_unknown_locality_gives_no_cpu_map():
         replace(facts(catalog.odd_numa), cpu=None), numa_node=None, local_cpus=None, links=None, minor=None
     )
     assert view(bare).bindings == [("Each GPU, in that order", f"{PREFIX}0,1,2,3")]
+    assert dict(view(bare).summary.lines)["Minors"] == "unknown"
     assert "CPU topology unknown" in pages.node_page(view(bare))
 
 

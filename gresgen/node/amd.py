@@ -4,7 +4,7 @@ from typing import Any, Dict, List
 
 from gresgen.node.findings import Findings
 from gresgen.node.notation import pci_address, pci_key
-from gresgen.node.pci import DEVICES
+from gresgen.node.pci import DEVICES, GPU_CLASSES, VGA, read_class
 from gresgen.node.sysroot import Sysroot
 
 NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
@@ -15,16 +15,17 @@ def probe(sysroot: Sysroot, found: Findings) -> None:
     nodes = {node: _properties(sysroot, f"{NODES}/{node}") for node in sysroot.numbered(NODES, "")}
     if not all(nodes.values()):
         # KFD refuses to read the node of a GPU that the device cgroup denies.
+        found.amd_is_confined = True
         found.fault("confined", "a job or container hides AMD GPUs; collect on the host, outside any job")
-    addresses = {node: _address(values) for node, values in nodes.items() if values.get("simd_count")}
+    addresses = {node: _address(sysroot, node, values) for node, values in nodes.items() if values.get("simd_count")}
     for node, address in addresses.items():
         values = nodes[node]
         siblings = [other for other in addresses if addresses[other] == address]
-        links = _tables(sysroot, f"{NODES}/{node}/io_links")
+        links = _tables(sysroot, f"{NODES}/{node}/io_links", "type", "node_to")
         peers = {addresses.get(link["node_to"], address) for link in links if link["type"] == XGMI} - {address}
         # KFD makes one CPU node for each NUMA node, in order.
         hosts = [link["node_to"] for link in links if nodes.get(link["node_to"], {}).get("cpu_cores_count")]
-        memory = sum(bank["size_in_bytes"] for bank in _tables(sysroot, f"{NODES}/{node}/mem_banks"))
+        memory = sum(bank["size_in_bytes"] for bank in _tables(sysroot, f"{NODES}/{node}/mem_banks", "size_in_bytes"))
         found.gpus.append(
             {
                 "vendor": "amd",
@@ -42,18 +43,24 @@ def probe(sysroot: Sysroot, found: Findings) -> None:
 
 
 def _properties(sysroot: Sysroot, folder: str) -> Dict[str, int]:
-    return {key: int(value) for key, value in sysroot.fields(f"{folder}/properties", " ").items() if value.isdigit()}
+    return {key: int(value) for key, value in sysroot.fields(f"{folder}/properties", " ").items() if value.isdecimal()}
 
 
-def _tables(sysroot: Sysroot, folder: str) -> List[Dict[str, int]]:
+def _tables(sysroot: Sysroot, folder: str, *keys: str) -> List[Dict[str, int]]:
+    """Those that have these keys. KFD refuses to read a link to a denied GPU."""
     tables = (_properties(sysroot, f"{folder}/{entry}") for entry in sysroot.numbered(folder, ""))
-    return [table for table in tables if table]
+    return [table for table in tables if all(key in table for key in keys)]
 
 
-def _address(values: Dict[str, int]) -> str:
-    """A partition's number stands in the function bits or the top bits, so neither is part of the address."""
+def _address(sysroot: Sysroot, node: int, values: Dict[str, int]) -> str:
+    """A partition's number stands in the top bits, or in the function bits where no GPU has that function."""
+    if "location_id" not in values:
+        raise ValueError(f"{NODES}/{node}/properties: has no location_id")
     location = values["location_id"]
-    return pci_address(values.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F, 0)
+    slot = values.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F
+    address = pci_address(*slot, location & 7)
+    is_a_function = location & 7 and read_class(sysroot, address) in (VGA, *GPU_CLASSES["amd"])
+    return address if is_a_function else pci_address(*slot, 0)
 
 
 def _architecture(values: Dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ class Findings:
         self.gpus: List[Dict[str, Any]] = []
         self.unavailable: List[Dict[str, Any]] = []
         self.faults: List[Dict[str, Any]] = []
+        self.amd_is_confined = False
 
     def fault(self, kind: str, detail: str, address: Optional[str] = None) -> None:
         self.faults.append({"kind": kind, "detail": detail, "pci": address})

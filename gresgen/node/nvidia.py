@@ -15,9 +15,11 @@ def probe(sysroot: Sysroot, cards: Dict[str, Card], timeout: float, found: Findi
     if not ours and not sysroot.names(procfs.DRIVER):
         return
     # NVML goes first: its start loads the module and initialises the GPUs, which fills in procfs.
-    addresses = sorted({*ours, *sysroot.names(f"{procfs.DRIVER}/gpus")})
+    addresses = sorted({*ours, *sysroot.addresses(f"{procfs.DRIVER}/gpus")})
     answer = _ask(found, "NVML", timeout, lambda: _read_nvml(addresses)) or {}
-    driver = _ask(found, procfs.DRIVER, timeout, lambda: procfs.read_driver(sysroot))
+    driver = _ask(found, procfs.DRIVER, timeout, lambda: _read_procfs(sysroot))
+    if isinstance(driver, str):
+        raise ValueError(driver)
     listed = driver["gpus"] if driver else {}
     if not sysroot.is_live and not _same_machine(answer, listed):
         answer = {}
@@ -33,12 +35,14 @@ def probe(sysroot: Sysroot, cards: Dict[str, Card], timeout: float, found: Findi
             found.set_aside(address, "nvidia", "excluded")
         elif failure == "lost":
             found.lose(address, "nvidia", "lost", "the driver lists it, but NVML cannot reach it")
-        elif failure == "hidden":
+        elif failure == "hidden" or _hides_instances(seen.get(address), gpu):
             found.hide(address, "nvidia")
         else:
             gpu.update((key, value) for key, value in seen.get(address, {}).items() if value is not None)
             if "lanes" in gpu:
-                gpu.update(_count_lanes(gpu.pop("lanes"), [*listed, *seen]))
+                gpu.update(_count_lanes(gpu.pop("lanes"), [*listed, *seen, *cards]))
+            if gpu.get("mig_devices"):
+                gpu["mig_mode"] = True
             found.gpus.append(gpu)
     _add_capability_minors(sysroot, found.gpus)
 
@@ -47,6 +51,14 @@ def _read_nvml(addresses: List[str]) -> Dict[str, Any]:
     from gresgen.node import nvml
 
     return nvml.read_gpus(addresses)
+
+
+def _read_procfs(sysroot: Sysroot) -> Any:
+    """Text in place of the driver says what is malformed, which is bad input and not a fault of the node."""
+    try:
+        return procfs.read_driver(sysroot)
+    except ValueError as error:
+        return str(error)
 
 
 def _ask(found: Findings, source: str, timeout: float, question: Any) -> Any:
@@ -63,6 +75,11 @@ def _same_machine(answer: Dict[str, Any], listed: Dict[str, Any]) -> bool:
         address in listed and (not gpu["uuid"] or listed[address]["uuid"] in (None, gpu["uuid"]))
         for address, gpu in answer.get("gpus", {}).items()
     ) and (bool(answer.get("gpus")) or set(answer.get("failures", {}).values()) != {"hidden"})
+
+
+def _hides_instances(seen: Optional[Dict[str, Any]], listed: Dict[str, Any]) -> bool:
+    """A job that has one MIG device can open its GPU, and NVML shows it none of the others."""
+    return seen is not None and len(seen["mig_devices"]) < len(listed.get("mig_devices", []))
 
 
 def _count_lanes(ends: List[Optional[str]], gpu_addresses: List[str]) -> Dict[str, Any]:

@@ -63,7 +63,7 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
     mig = optional(pynvml.nvmlDeviceGetMigMode, handle)
     return {
         "minor": optional(pynvml.nvmlDeviceGetMinorNumber, handle),
-        "uuid": optional(pynvml.nvmlDeviceGetUUID, handle),
+        "uuid": _read_uuid(handle),
         "model": optional(pynvml.nvmlDeviceGetName, handle),
         "memory_mib": memory.total >> 20 if memory else None,
         "compute_mode": COMPUTE_MODES.get(optional(pynvml.nvmlDeviceGetComputeMode, handle)),
@@ -72,6 +72,16 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
         "mig_devices": _read_mig_devices(handle) if mig and mig[0] else [],
         "lanes": _read_lanes(handle),
     }
+
+
+def _read_uuid(handle: Any) -> Any:
+    """A lost GPU can still give a handle. Every GPU that works knows its UUID, so here 'unknown error' means lost."""
+    try:
+        return pynvml.nvmlDeviceGetUUID(handle)
+    except pynvml.NVMLError as error:
+        if error.value in LOST:
+            raise
+    return None
 
 
 def _read_lanes(handle: Any) -> List[Optional[str]]:
@@ -106,7 +116,8 @@ def _read_mig_devices(handle: Any) -> List[Dict[str, Any]]:
                 "memory_mib": memory.total >> 20 if memory else None,
             }
         )
-    return devices
+    # Slots follow the order in which the instances were made.
+    return sorted(devices, key=lambda device: (device["gpu_instance"], device["compute_instance"]))
 
 
 def _profile_from_slices(device: Any) -> Optional[str]:

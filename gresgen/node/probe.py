@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Dict, Optional
 
-from gresgen.node import amd, cpu, nvidia, pci
+from gresgen.node import amd, cpu, nvidia, pci, procfs
 from gresgen.node.deadline import DEFAULT_SECONDS
 from gresgen.node.findings import Findings
 from gresgen.node.notation import format_list, pci_key
@@ -47,7 +47,7 @@ def probe_gpus(sysroot: Sysroot, timeout: float) -> Findings:
         # Read again, since NVML's start may have loaded the module.
         for address, card in pci.read_cards(sysroot).items():
             if address not in accounted:
-                _explain_absence(address, card, found)
+                _explain_absence(sysroot, address, card, found)
     # The same hardware gives the same bytes. The normalizer decides the order that counts.
     found.gpus.sort(key=lambda gpu: (pci_key(gpu["pci"]), gpu.get("partition") or 0))
     found.unavailable.sort(key=lambda card: pci_key(card["pci"]))
@@ -55,10 +55,13 @@ def probe_gpus(sysroot: Sysroot, timeout: float) -> Findings:
     return found
 
 
-def _explain_absence(address: str, card: pci.Card, found: Findings) -> None:
+def _explain_absence(sysroot: Sysroot, address: str, card: pci.Card, found: Findings) -> None:
     """Say why a card on the bus is not among the driver's GPUs."""
     vendor, driver = card
-    if driver == "nvidia":
+    if driver == "nvidia" and not sysroot.is_live and not sysroot.names(procfs.DRIVER):
+        # A snapshot of sysfs alone: the GPU is there, and the rest is unknown.
+        found.gpus.append({"vendor": vendor, "pci": address})
+    elif driver == "nvidia" or (driver == "amdgpu" and found.amd_is_confined):
         found.hide(address, vendor)
     elif driver is None:
         found.lose(address, vendor, "no-driver", "it is on the bus, but no driver is bound to it")

@@ -63,6 +63,5 @@ def locality(topology: Topology | None, cpus: str | None, numa_node: int | None)
     else:
         near = [core for core in topology.cores if numa_node is not None and core.numa_node == numa_node]
     packages = {core.package for core in near}
-    return format_list(cpu for core in near for cpu in core.cpus) or None, packages.pop() if len(
-        packages
-    ) == 1 else None
+    package = packages.pop() if len(packages) == 1 else None
+    return format_list(cpu for core in near for cpu in core.cpus) or None, package

@@ -17,15 +17,17 @@ DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
 
 
 @functools.cache
-def nvml_library_folder():
+def nvml_library_folder(*lacking):
+    """`lacking` names functions that the library is built without, as an old driver's is."""
     source = HERE / "nvml.c"
-    folder = BUILD / f"nvml-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}"
+    renames = [f"-D{name}=lacking_{name}" for name in lacking]
+    folder = BUILD / f"nvml-{hashlib.sha256(source.read_bytes() + ''.join(lacking).encode()).hexdigest()[:12]}"
     if not (folder / "libnvidia-ml.so.1").exists():
         folder.mkdir(parents=True, exist_ok=True)
         # The Makefile installs ziglang where there is no C compiler.
         compiler = ["cc"] if shutil.which("cc") else [sys.executable, "-m", "ziglang", "cc"]
         built = folder / f"{os.getpid()}.so"
-        subprocess.run([*compiler, "-std=gnu99", "-O1", "-shared", "-fPIC", "-o", built, source], check=True)
+        subprocess.run([*compiler, *renames, "-std=gnu99", "-O1", "-shared", "-fPIC", "-o", built, source], check=True)
         built.replace(folder / "libnvidia-ml.so.1")
     return folder
 

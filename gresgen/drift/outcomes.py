@@ -3,7 +3,6 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gresgen.drift.faults import faults_of
 from gresgen.drift.files import Files, changed_files, files_of, is_nodes_own
 from gresgen.drift.meanings import MEANINGS
 from gresgen.drift.phrases import shown, tally
@@ -53,7 +52,7 @@ class Judge(Struct, frozen=True):
         if old and verdict.acceptable:
             if_accepted = self._changed(*(self._files(facts) for facts in (old, replace(new, faults=()))))
             driver = [self._weigh(change, (), new.node) for change in driver_change(old, new)]
-        faults = faults_of(verdict, new).items()
+        faults = verdict.faults.items()
         return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + driver
 
     def _steps(self, old: Facts, steps: list[Step]) -> list[Outcome]:

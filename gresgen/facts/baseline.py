@@ -1,6 +1,8 @@
 """Decide whether fresh facts may replace the stored ones. A fault never becomes the baseline by itself."""
 
-from msgspec import Struct
+from typing import Literal
+
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gresgen.errors import printable
@@ -8,19 +10,22 @@ from gresgen.facts import store
 from gresgen.facts.schema import Facts, GpuFacts
 from gresgen.files import StrPath
 
+FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "driver-fault", "facts-incomplete"]
+
 
 class Verdict(Struct, frozen=True):
     """`facts` is the node's baseline from now on; it is the stored one where there are faults."""
 
     facts: Facts | None
     changed: bool
-    faults: tuple[str, ...] = ()
+    # One text for each kind, so that a link with two ends, or a driver with eight GPUs, is one fault.
+    faults: dict[FaultKind, str] = field(default_factory=dict)
     acceptable: bool = True
 
     def report(self, node: str, accept_with: str) -> str:
         kept = "its stored facts stay as they were" if self.facts else "no facts were stored"
         advice = f"Repair it, or accept the change with {accept_with}" if self.acceptable else "Mend that and run again"
-        return printable(f"{node}: {'; '.join(self.faults)}. So {kept}. {advice}.")
+        return printable(f"{node}: {'; '.join(self.faults.values())}. So {kept}. {advice}.")
 
 
 def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
@@ -28,8 +33,10 @@ def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
     blinding = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
     if blinding:
         details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in blinding)
-        return Verdict(stored, False, tuple(details), acceptable=False)
-    losses = () if accept else _losses(stored, fresh)
+        broken = any(fault.kind.startswith("driver") for fault in blinding)
+        kind: FaultKind = "driver-fault" if broken else "facts-incomplete"
+        return Verdict(stored, False, {kind: "; ".join(details)}, acceptable=False)
+    losses = {} if accept else _losses(stored, fresh)
     if losses:
         return Verdict(stored, False, losses)
     facts = replace(fresh, faults=())
@@ -53,11 +60,11 @@ def nvlink_is_disabled(facts: Facts) -> bool:
     return facts.driver is not None and facts.driver.params.get("NvLinkDisable") == "1"
 
 
-def _losses(stored: Facts | None, fresh: Facts) -> tuple[str, ...]:
+def _losses(stored: Facts | None, fresh: Facts) -> dict[FaultKind, str]:
     accepted = {card.pci for card in stored.unavailable if card.reason in ("lost", "no-driver")} if stored else ()
     lost = {f.pci: f"GPU {f.pci} is lost: {f.detail}" for f in fresh.faults if f.pci not in accepted}
     if stored is None:
-        return tuple(lost.values())
+        return {"gpu-lost": "; ".join(lost.values())} if lost else {}
     by_address = {gpu.pci: gpu for gpu in fresh.gpus}
     by_uuid = {gpu.uuid: gpu for gpu in fresh.gpus if gpu.uuid}
     reasons = {card.pci: card.reason for card in fresh.unavailable}
@@ -68,22 +75,22 @@ def _losses(stored: Facts | None, fresh: Facts) -> tuple[str, ...]:
             lost.setdefault(old.pci, f"GPU {old.pci} {where}")
     if lost:
         # Its peers' links went with it; that is the same fault.
-        return tuple(lost.values())
+        return {"gpu-lost": "; ".join(lost.values())}
     before, now = (len({gpu.pci for gpu in facts.gpus}) for facts in (stored, fresh))
     if now < before:
         # A GPU fell off the bus and the others took over the addresses.
-        return (f"it has {now} GPUs and had {before}",)
+        return {"gpu-lost": f"it has {now} GPUs and had {before}"}
     if any(new and new.nvml_index is None and old.nvml_index is not None for old, new in pairs):
-        return ("NVML answered before, and now its library is not found",)
+        return {"facts-incomplete": "NVML answered before, and now its library is not found"}
     if stored.cpu and not fresh.cpu:
-        return ("its CPU topology is no longer known",)
-    losses = []
+        return {"facts-incomplete": "its CPU topology is no longer known"}
+    losses: dict[FaultKind, list[str]] = {"link-lost": [], "mig-lost": []}
     for old, new in pairs:
         if new and new.links is not None and lanes_up(new) < lanes_up(old) and not _links_cut_on_purpose(fresh, new):
-            losses.append(f"GPU {new.pci} has {lanes_up(new)} of its {lanes_up(old)} links up")
+            losses["link-lost"].append(f"GPU {new.pci} has {lanes_up(new)} of its {lanes_up(old)} links up")
         if new and old.mig_devices and new.mig_mode and not new.mig_devices:
-            losses.append(f"GPU {new.pci} is in MIG mode and has lost its instances")
-    return tuple(dict.fromkeys(losses))
+            losses["mig-lost"].append(f"GPU {new.pci} is in MIG mode and has lost its instances")
+    return {kind: "; ".join(dict.fromkeys(texts)) for kind, texts in losses.items() if texts}
 
 
 def _links_cut_on_purpose(facts: Facts, gpu: GpuFacts) -> bool:

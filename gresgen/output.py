@@ -57,12 +57,17 @@ def compare(rendering: Rendering, out: StrPath, only: str | None = None) -> list
             if before != file.text.encode():
                 changes.append(Change(path, before, file))
     leftovers = (Change(path, _read(prefix + path), None) for path in sorted(existing))
-    return changes + [change for change in leftovers if change.before is not None and not change.is_foreign]
+    # A staged file is what a killed run left.
+    return changes + [
+        change
+        for change in leftovers
+        if change.before is not None and (not change.is_foreign or change.path.endswith(atomic.STAGED))
+    ]
 
 
 def check_replaceable(changes: list[Change], out: StrPath, how: str) -> None:
     for change in changes:
-        if change.is_foreign:
+        if change.after and change.is_foreign:
             path = os.path.join(out, change.path)
             raise GresgenError(f"{path}: gresgen did not write this file; to replace it and keep a backup, use {how}")
 

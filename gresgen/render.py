@@ -6,6 +6,7 @@ from types import ModuleType
 from gresgen.errors import GresgenError, printable
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
+from gresgen.normalize.names import first_match
 from gresgen.settings.site import Site
 from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
 from gresgen.targets.rendering import Rendering
@@ -29,6 +30,7 @@ def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | N
     rendering = Rendering(fleet)
     for message in fleet.site.unused_overrides(set(fleet.nodes)):
         rendering.warn([], message)
+    _check_withheld(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:
         raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")
@@ -36,3 +38,14 @@ def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | N
         if only in (None, name) and (name in enabled or name in NODE_TARGETS):
             target.render(rendering)
     return rendering
+
+
+def _check_withheld(rendering: Rendering) -> None:
+    """A slip here would leave a bad card open to jobs."""
+    unmatched = {pattern for hardware in rendering.fleet.classes for pattern in hardware.settings.withhold}
+    for node in rendering.fleet.nodes.values() if unmatched else ():
+        for pattern in unmatched.intersection(node.hardware.settings.withhold):
+            if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in node.cards):
+                unmatched.remove(pattern)
+    for pattern in sorted(unmatched):
+        rendering.warn([], f"{rendering.fleet.site.source}: withhold: {pattern} matches no GPU of its nodes")

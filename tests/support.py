@@ -88,3 +88,10 @@ def assert_expected(path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert path.read_text() == text
+
+
+def python36():
+    """The oldest Python that a node may have."""
+    found = REPOSITORY / "build/python3.6/bin/python"
+    require(found.exists(), "Python 3.6, which `make build/python3.6` installs")
+    return found

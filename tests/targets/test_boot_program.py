@@ -1,0 +1,122 @@
+"""The installed gresgen-boot, on a simulated node."""
+
+import contextlib
+import copy
+import os
+
+import pytest
+
+from tests.plays.harness import Cluster
+from tests.rig.node import SimulatedNode
+from tests.rig.scenario import collect_and_render
+from tests.sim import catalog
+from tests.sim.machine import Gpu
+from tests.support import python36, require_root
+
+BOOT = "/usr/local/sbin/gresgen-boot"
+STABLE = {"slurm": {"device_paths": "stable"}}
+
+
+@contextlib.contextmanager
+def node_with(machine, settings):
+    require_root()
+    with SimulatedNode(machine, make_devices=machine.gpus[0].vendor == "amd") as node:
+        out = collect_and_render(node, settings)
+        for folder in ("etc", "usr/local"):
+            node.run("cp", "-r", f"{out}/nodes/{machine.name}/{folder}/.", f"/{folder}")
+        yield node
+
+
+def modes(node, value="compute_mode"):
+    return "".join(path.read_text() for path in sorted(node.work.glob(f"nvml/*/{value}")))
+
+
+def test_it_makes_devices_and_links_and_sets_modes_on_python_3_6():
+    settings = STABLE | {"compute_mode": "exclusive_process", "persistence_mode": False, "withhold": ["0000:81:00.0"]}
+    with node_with(catalog.reversed_minors(), settings) as node:
+        assert "/dev/nvidia3 does not exist" in node.run(BOOT, "--check", check=False).stderr
+        assert modes(node) == "0000"
+        node.run(python36(), BOOT)
+        assert [os.minor(node.path(f"/dev/gresgen/gpu{n}").stat().st_rdev) for n in range(4)] == [3, 2, 1, 0]
+        assert node.path("/dev/nvidiactl").stat().st_mode == 0o20666
+        assert (modes(node), modes(node, "persistence_mode")) == ("3323", "0000")
+        assert node.run(BOOT).stdout == node.run(BOOT, "--check").stdout == ""
+
+
+def change(position, **values):
+    return lambda machine: vars(machine.gpus[position]).update(values)
+
+
+@pytest.mark.parametrize(
+    ("edit", "settings", "cause"),
+    [
+        (lambda machine: machine.gpus.pop(1), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
+        (change(1, state="lost"), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "is not in the map"),
+        (change(0, minor=7), {}, "has the minor 7"),
+        (change(0, minor=7), STABLE, None),
+        (change(0, minor=7), {"targets": ["torque"]}, "has the minor 7"),
+        (change(0, minor=7), {"targets": ["lsf"]}, None),
+        (change(0, numa=1), {}, "has the NUMA node 1"),
+        (change(0, uuid="GPU-2"), {}, None),
+        (change(0, uuid="GPU-2"), {"mps_daemon": True, "compute_mode": "exclusive_process"}, "has the UUID GPU-2"),
+        (change(0, uuid="GPU-2", model="NVIDIA A10"), {}, "is now a NVIDIA_A10"),
+        (change(0, model="NVIDIA GeForce GTX 1080"), {}, None),
+        (change(0, mig=[("3g.20gb", 1)]), {}, "another MIG layout"),
+        (lambda machine: vars(machine).update(nvml="mismatch"), {}, "NVML does not start"),
+        (lambda machine: vars(machine).update(nvml="hang"), {}, "no answer within 2 s"),
+    ],
+)
+def test_it_fails_exactly_when_jobs_would_be_bound_wrongly(edit, settings, cause):
+    machine = catalog.lsf_exclusive()
+    with node_with(machine, settings) as node:
+        machine = copy.deepcopy(machine)
+        edit(machine)
+        node.reboot_as(machine)
+        for arguments in ([], ["--check"]):
+            done = node.run(BOOT, "--timeout=2", *arguments, check=False)
+            assert (done.returncode, (cause or "") in done.stderr) == (1 if cause else 0, True), done.stderr
+
+
+def test_amd_links_follow_rocms_order_and_a_new_order_is_caught():
+    machine = catalog.amd_four(partitions=2)
+    with node_with(machine, STABLE) as node:
+        node.run(BOOT)
+        assert os.readlink(node.path("/dev/gresgen/gpu3")) == "../dri/renderD129"
+        machine.gpus.reverse()
+        node.reboot_as(machine)
+        assert "ROCm counts the GPUs in another order" in node.run(BOOT, check=False).stderr
+
+
+def test_modes_that_a_scheduler_sets_for_each_job_are_set_once_a_boot():
+    with node_with(catalog.lsf_exclusive(), {"targets": ["lsf"], "compute_mode": "shared"}) as node:
+        node.run(BOOT)
+        (node.work / "nvml/1/compute_mode").write_text("3")
+        node.run(BOOT)
+        assert modes(node) == "0300"
+
+
+def test_the_role_sets_modes_and_mends_links_and_then_changes_nothing(tmp_path):
+    require_root()
+    with SimulatedNode(catalog.reversed_minors(), make_devices=False) as node:
+        cluster = Cluster(tmp_path)
+        cluster.put_live(node, python36())
+        settings = STABLE | {"compute_mode": "exclusive_process"}
+        cluster.play("--check", settings=settings)
+        assert modes(node) == "0000" and not node.path("/dev/gresgen").exists()
+        cluster.play(settings=settings)
+        assert modes(node) == "3333"
+        assert cluster.play(settings=settings).changed == set()
+        node.path("/dev/gresgen/gpu2").unlink()
+        assert cluster.play(settings=settings).changed == {"reversed01"}
+        node.run(BOOT, "--check")
+
+
+def test_gres_conf_is_not_installed_if_the_links_cannot_be_made(tmp_path):
+    require_root()
+    with SimulatedNode(catalog.reversed_minors()) as node:
+        node.path("/dev/gresgen").write_text("in the way")
+        cluster = Cluster(tmp_path)
+        cluster.put_live(node)
+        assert "/dev/gresgen" in cluster.play(settings=STABLE, status=2).text
+        assert list((node.work / "etc/slurm").iterdir()) == []

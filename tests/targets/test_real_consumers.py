@@ -1,0 +1,91 @@
+"""modprobe, systemd and shellcheck read what we write."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.sim import catalog
+from tests.support import REPOSITORY, facts_of, gresgen, require_program, write_facts
+
+SETTINGS = """\
+targets: [slurm, torque, openpbs]
+compute_mode: exclusive_process
+mps_daemon: true
+nvlink: disabled
+driver_options:
+  NVreg_RegistryDwords: A=1;B=0x2
+  NVreg_DeviceFileMode: 0660
+"""
+OPTIONS = ["NVreg_DeviceFileMode=0660", "NVreg_NvLinkDisable=1", "NVreg_RegistryDwords=A=1;B=0x2"]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node")
+    (folder / "settings.yml").write_text(SETTINGS)
+    write_facts(folder / "facts", [facts_of(catalog.reversed_minors())])
+    gresgen("render", folder / "facts", "-o", folder / "out", "-c", folder / "settings.yml")
+    return folder / "out/nodes/reversed01"
+
+
+def output(*command, **options):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.parametrize("module", ["nvidia", "nvidia-current", "nvidia-current-open"])
+def test_modprobe_would_pass_our_options_under_each_name(root, module, tmp_path):
+    modprobe, depmod, compiler = map(require_program, ["modprobe", "depmod", "cc"])
+    modules = tmp_path / "lib/modules/1.0"
+    modules.mkdir(parents=True)
+    source = '__attribute__((section(".modinfo"))) char alias[] = "alias=pci:v000010DEd*";'
+    output(compiler, "-xc", "-c", "-o", modules / f"{module}.ko", "-", input=source)
+    output(depmod, "-b", tmp_path, "1.0")
+    for name in (module, "pci:v000010DEd000020B0"):
+        # --show-depends only prints what it would load.
+        shown = output(modprobe, "-d", tmp_path, "-S", "1.0", "-C", root / "etc/modprobe.d", "--show-depends", name)
+        assert shown.split()[2:] == OPTIONS
+
+
+def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
+    analyze = require_program("systemd-analyze")
+    image = shutil.copytree(root, tmp_path / "image")
+    units = image / "etc/systemd/system"
+    for program in ("usr/bin/nvidia-cuda-mps-control", "bin/sh", "bin/daemon"):
+        (image / program).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy("/bin/true", image / program)
+    daemons = ["slurmd.service", "pbs_mom.service", "pbs.service"]
+    for daemon in daemons:
+        (units / daemon).write_text("[Service]\nExecStart=/bin/daemon\n")
+    for target in ("sysinit.target", "multi-user.target"):
+        (units / target).write_text("[Unit]\nDescription=A target\n")
+    verify = [analyze, "verify", "--man=no", f"--root={image}"]
+    assert output(*verify, "gresgen-boot.service", "gresgen-mps.service", "multi-user.target", *daemons) == ""
+    (units / "gresgen-boot.service").unlink()
+    for daemon in daemons:
+        refused = subprocess.run([*verify, daemon], capture_output=True, text=True)
+        assert "gresgen-boot.service not found" in refused.stderr
+
+
+def test_shellcheck_passes_the_scripts(root):
+    scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
+    assert output(require_program("shellcheck"), root / "etc/profile.d/gresgen-torque.sh", *scripts) == ""
+
+
+@pytest.mark.parametrize("tool", ["update-initramfs", "dracut"])
+@pytest.mark.parametrize(("content", "rebuilt"), [("nvidia-current.ko.xz", True), ("nvidiafb.ko", False)])
+def test_the_initramfs_is_rebuilt_only_if_it_holds_the_module(tool, content, rebuilt, tmp_path):
+    """With stand-ins for the distribution's tools, and none of this machine's on the path."""
+    script = (REPOSITORY / "ansible/roles/configure/files/rebuild-initramfs.sh").read_text()
+    script = script.replace("/lib/modules", str(tmp_path / "modules")).replace(":/usr/sbin:/sbin", "")
+    (tmp_path / "modules/6.1.0").mkdir(parents=True)
+    lister = "lsinitrd" if tool == "dracut" else "lsinitramfs"
+    for name, body in {lister: f"echo usr/lib/modules/6.1.0/{content}", tool: 'echo "ran $*"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    os.symlink(shutil.which("grep"), tmp_path / "grep")
+    said = output("/bin/sh", "-c", script, env={"PATH": str(tmp_path)})
+    assert ("6.1.0\ngresgen: rebuilt" in said) == rebuilt

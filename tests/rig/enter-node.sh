@@ -15,7 +15,10 @@ mknod -m 666 "$work/dev/zero" c 1 5
 mknod -m 666 "$work/dev/random" c 1 8
 mknod -m 666 "$work/dev/urandom" c 1 9
 ln -s /proc/self/fd "$work/dev/fd"
-mkdir "$work/dev/shm"
+mkdir "$work/dev/shm" "$work/dev/pts"
+mount -t devpts -o newinstance,ptmxmode=666 devpts "$work/dev/pts"
+ln -s pts/ptmx "$work/dev/ptmx"
+mknod -m 666 "$work/dev/tty" c 5 0
 
 # What the role installs on this node lands in the work folder, and never reaches the machine's own files.
 mount -t tmpfs layers "$work/layers"
@@ -40,7 +43,7 @@ fi
 for root in "$chroot" ""; do
     mount --bind "$work/sys" "$root/sys"
     mount --bind "$work/proc/driver" "$root/proc/driver"
-    mount --bind "$work/dev" "$root/dev"
+    mount --rbind "$work/dev" "$root/dev"
 done
 
 echo ready

@@ -1,0 +1,66 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/.ready
+OLDEST := build/ansible-oldest
+NEWEST := build/ansible-newest
+
+.PHONY: demo test check expected rig rig-newest versions dist bench
+
+demo: $(VENV)
+	$(BIN)/python -m examples.demo
+
+test: $(VENV)
+	$(BIN)/pytest -q -n auto $(TESTS)
+
+check: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Writes the schemas, the example facts and the expected trees anew. Read the diff.
+expected: $(VENV)
+	GRESGEN_WRITE_EXPECTED=1 $(BIN)/pytest -q -k 'expected or published or schema or documented'
+
+# As root on Debian: real Slurm in chroots, and the other programs that judge our output.
+rig:
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends debian-archive-keyring debootstrap \
+		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server shellcheck sudo systemd wget >/dev/null
+	tests/rig/install-slurm.sh 20.11 22.05 24.11
+
+rig-newest: rig
+	tests/rig/install-slurm.sh newest
+
+dist: $(VENV)
+	rm -rf dist
+	$(BIN)/python -m build --wheel --outdir dist
+	$(BIN)/ansible-galaxy collection build ansible --output-path dist </dev/null
+
+# The plays on the oldest and the newest ansible-core, then Ansible's own checks of the built collection.
+versions: dist build/python3.6 $(OLDEST) $(NEWEST)
+	for env in $(OLDEST) $(NEWEST); do \
+		$$env/bin/pip install -q --force-reinstall --no-deps dist/*.whl && \
+		$$env/bin/ansible --version </dev/null | sed -n 1p && \
+		$$env/bin/pytest -q -n auto tests/plays -k 'not each_kind' || exit 1; \
+	done
+	tests/plays/ansible-checks.sh $(NEWEST)/bin dist/gresgen-gpu-*.tar.gz
+
+bench: $(VENV)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+$(VENV): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[dev]'
+	command -v cc >/dev/null || $(BIN)/pip install -q ziglang
+	touch $@
+
+build/python%:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge python=$*
+
+$(OLDEST): | build/python3.10
+	build/python3.10/bin/python -m venv $@
+	$@/bin/pip install -q '.[dev]' 'ansible-core==2.16.*'
+
+$(NEWEST): | build/python3.13
+	build/python3.13/bin/python -m venv $@
+	$@/bin/pip install -q '.[dev]' ansible-lint

@@ -1,0 +1,19 @@
+"""`make bench`, or `make bench BENCH="plays --seed 7"`. Each figure is a ratio taken in this one run."""
+
+import argparse
+import random
+import tempfile
+from pathlib import Path
+
+from benchmarks import offline, plays
+
+GROUPS = {"plays": plays.plays, "commands": offline.commands, "scale": offline.scale, "start-up": offline.start_up}
+
+parser = argparse.ArgumentParser("benchmarks", description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
+parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="by default a new one, so new fleets")
+options = parser.parse_args()
+print(f"seed {options.seed}")
+for name in options.groups or GROUPS:
+    with tempfile.TemporaryDirectory(prefix="gresgen-bench-") as scratch:
+        GROUPS[name](Path(scratch), options.seed)

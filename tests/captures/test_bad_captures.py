@@ -33,6 +33,7 @@ def refusal(folder, *texts):
     ("text", "old", "new", "cause"),
     [
         (TEXT, "40960 MiB", "40 GiB", "'40 GiB' is not a size such as 40960 MiB"),
+        (TEXT, "SXM4-40GB", "SXM4-40GB\0", "is not a model's name"),
         (TEXT, "Default", "Shared", "'shared' is not a compute mode"),
         (TEXT, "00000000:02:00.0", "00000000:02:0", "is not a PCI address"),
         (TEXT, "00000000:02:00.0", "0000:01:00.0", "a second GPU at the address 0000:01:00.0"),

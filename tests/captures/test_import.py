@@ -181,6 +181,7 @@ RESAVED = {
     "tabs": lambda text: text.replace("    ", "\t"),
     "empty-lines": lambda text: "\n\n" + text.replace("\n", "\n\n"),
     "indented": lambda text: "  " + text.replace("\n", "  \n  "),
+    "colours": lambda text: text.replace("NVIDIA", "\x1b[01;31m\x1b[KNVIDIA\x1b[m").replace("Minor", "\x1b[1mMinor"),
     "prompt": lambda text: "admin@n1:~$ capture\n" + text,
 }
 

@@ -14,6 +14,8 @@ from gresgen.files import MIB, StrPath, read_text
 
 MAX_CAPTURE_BYTES = 16 * MIB
 KINDS = "nvidia-smi -q -x, nvidia-smi -q or lstopo --of xml"
+# A terminal log has these around what was highlighted.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def import_captures(node: str, paths: Sequence[StrPath], accept: bool = False) -> tuple[Facts, list[str]]:
@@ -26,7 +28,7 @@ def import_captures(node: str, paths: Sequence[StrPath], accept: bool = False) -
 
 def parse(text: str, source: str) -> list[Capture]:
     """Tell the tool by the content. One text file can hold several runs of nvidia-smi."""
-    lines = re.split(r"\r\n?|\n", text)
+    lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
     smi.refuse_lost_gpus(lines, source)
     if root := markup.parse(lines, source):
         return [lstopo.read(root) if root.tag == "topology" else smi.read(root)]

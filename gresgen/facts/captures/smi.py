@@ -72,6 +72,10 @@ def _stated(parent: Element, *paths: str) -> Element | None:
     return next((element for element in found if not _NO_VALUE.fullmatch(element.text)), None)
 
 
+def _model(element: Element) -> str:
+    return element.place.match(r"[^\x00-\x1f]{1,256}", " ".join(element.text.split()), "a model's name").group()
+
+
 def _number(element: Element) -> int:
     return element.place.number(element.text, f"a number, as {element.tag} must be")
 
@@ -90,7 +94,7 @@ def _compute_mode(element: Element) -> str:
 
 
 _FIELDS: dict[str, tuple[Callable[[Element], object], list[str]]] = {
-    "model": (lambda element: " ".join(element.text.split()), ["product_name"]),
+    "model": (_model, ["product_name"]),
     "uuid": (lambda element: element.place.uuid(element.text), ["uuid", "gpu_uuid"]),
     "minor": (_number, ["minor_number"]),
     "memory_mib": (_memory, ["fb_memory_usage/total"]),

@@ -1,0 +1,99 @@
+"""Find the files to lint, and sort them into the sets that are read together."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gresgen.errors import GresgenError, printable
+from gresgen.lint.sources import Source
+
+SLURM_KINDS = ("gres", "slurm", "cgroup", "nodes")
+_NAMES = {
+    **{f"{kind}.conf": kind for kind in SLURM_KINDS},
+    **dict.fromkeys(("lsf.conf", "lsf.shared", "lsf.cluster", "lsb.resources"), "lsf"),
+}
+# For a file that was named on the command line and has a name of its own. The first that matches decides.
+_CONTENTS = {
+    "slurm": r"^[ \t]*(?:SlurmctldHost|ControlMachine|ClusterName|GresTypes|PartitionName)[ \t]*=",
+    "gres": r"^[^#\n]*\b(?:Name|AutoDetect|File)[ \t]*=",
+    "nodes": r"^[ \t]*NodeName[ \t]*=",
+    "cgroup": r"^[ \t]*(?:Constrain|Cgroup)\w+[ \t]*=",
+    "modprobe": r"^[ \t]*options[ \t]",
+    "lsf": r"^[ \t]*(?:Begin[ \t]|LS[FB]_\w+=)",
+    "torque": r"^[^#\n]*[ \t](?:np|gpus)=",
+}
+_KNOWN = "gres.conf, slurm.conf, nodes.conf, cgroup.conf, server_priv/nodes, lsf.* or modprobe.d/*.conf"
+
+
+class Group(NamedTuple):
+    """`family` is slurm, torque, lsf or modprobe. `files` are (kind, path)."""
+
+    family: str
+    folder: str
+    files: list[tuple[str, str]]
+
+
+def kind_by_name(path: str) -> str | None:
+    folder, name = os.path.split(path)
+    parent = os.path.basename(folder)
+    if parent == "modprobe.d":
+        return "modprobe" if name.endswith(".conf") else None
+    if name == "nodes" and parent == "server_priv":
+        return "torque"
+    if re.fullmatch(r"lsf\.cluster\.[\w-]+", name) and not name.endswith((".j2", ".bak", ".orig", ".before-gresgen")):
+        return "lsf"
+    return _NAMES.get(name)
+
+
+def groups_of(paths: Sequence[str]) -> list[Group]:
+    found: dict[str, str] = {}
+    for path in paths:
+        if not os.path.isdir(path):
+            found[os.path.normpath(path)] = _kind_of_named(path)
+        elif inside := dict(_walk(path)):
+            found |= inside
+        else:
+            raise GresgenError(printable(f"{path}: holds no file to lint ({_KNOWN})"))
+    slurm_kinds = [kind for kind in found.values() if kind in SLURM_KINDS]
+    # Named files, one of each kind, are one cluster's wherever they lie.
+    one_cluster = len(slurm_kinds) == len(set(slurm_kinds)) and not any(map(os.path.isdir, paths))
+    sets: defaultdict[tuple[str, str], list[list[tuple[str, str]]]] = defaultdict(lambda: [[]])
+    for path, kind in sorted(found.items()):
+        family = "slurm" if kind in SLURM_KINDS else kind
+        same_folder = sets[family, "" if family == "slurm" and one_cluster else os.path.dirname(path)]
+        if family in ("slurm", "torque") and kind in dict(same_folder[-1]):
+            same_folder.append([])
+        same_folder[-1].append((kind, path))
+    return [Group(family, folder, files) for (family, folder), each in sets.items() for files in each]
+
+
+def _walk(top: str) -> Iterator[tuple[str, str]]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for folder, subfolders, names in os.walk(top, onerror=refuse):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for name in names:
+            path = os.path.join(folder, name)
+            known_as = os.path.abspath(path) if folder == top else path
+            if kind := kind_by_name(known_as) or (
+                "torque" if name == "nodes" and _by_content(path) == "torque" else None
+            ):
+                yield os.path.normpath(path), kind
+
+
+def _kind_of_named(path: str) -> str:
+    name = os.path.basename(path).lower()
+    kind = kind_by_name(os.path.abspath(path)) or _by_content(path)
+    kind = kind or next((kind for kind in SLURM_KINDS if kind in name and "conf" in name), None)
+    if kind is None:
+        hint = "give settings with -c" if name.endswith((".yml", ".yaml")) else f"name it like {_KNOWN}"
+        raise GresgenError(printable(f"{path}: cannot tell what kind of file this is; {hint}"))
+    return kind
+
+
+def _by_content(path: str) -> str | None:
+    text = Source.read(path).text[: 1 << 20]
+    return next((kind for kind, pattern in _CONTENTS.items() if re.search(pattern, text, re.I | re.M)), None)

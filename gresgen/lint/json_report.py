@@ -1,0 +1,61 @@
+"""The JSON report. schemas/lint.schema.json is made from these types."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gresgen.errors import printable
+from gresgen.lint.findings import Effect, Severity
+from gresgen.lint.run import Result
+
+
+class ReportedFinding(Struct, kw_only=True, forbid_unknown_fields=True):
+    rule: str
+    severity: Severity
+    effect: Annotated[Effect, Meta(description="A daemon exits, the node is drained, or jobs are bound wrongly.")]
+    file: str
+    line: int
+    other_lines: Annotated[tuple[int, ...], Meta(description="More lines of the file with the same finding.")]
+    nodes: Annotated[str, Meta(description="A host list; empty if the finding is not about certain nodes.")]
+    message: str
+    reason: str
+    fix: str
+
+
+class Report(Struct, kw_only=True, forbid_unknown_fields=True):
+    """What gresgen lint found."""
+
+    format: Literal[1]
+    slurm_version: str | None
+    files: list[str]
+    errors: int
+    warnings: int
+    findings: list[ReportedFinding]
+
+
+def as_json(result: Result) -> str:
+    findings = [
+        ReportedFinding(
+            rule=rule.id,
+            severity=rule.severity,
+            effect=rule.effect,
+            file=printable(path),
+            line=lines[0],
+            other_lines=lines[1:],
+            nodes=nodes,
+            message=message,
+            reason=rule.reason,
+            fix=rule.fix,
+        )
+        for rule, path, lines, nodes, message in result.findings
+    ]
+    report = Report(
+        format=1,
+        slurm_version=result.slurm_version,
+        files=list(map(printable, result.files)),
+        errors=result.errors,
+        warnings=len(findings) - result.errors,
+        findings=findings,
+    )
+    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode()

@@ -1,0 +1,31 @@
+"""Host lists and file lists, expanded within limits."""
+
+import re
+
+from gresgen import hostlist
+from gresgen.errors import GresgenError, printable
+from gresgen.lint.sources import Place
+
+MAX_NAME_LENGTH = 255
+_RANGES = re.compile(r"\[[^\[\]]*\]")
+
+
+class Expander:
+    """Each list is expanded once, and all of them share one limit, so that many lines cannot add up to too much."""
+
+    def __init__(self, what: str, limit: int = hostlist.MAX_NAMES) -> None:
+        self._what, self._limit, self._left = what, limit, limit
+        self._known: dict[str, list[str]] = {}
+
+    def expand(self, text: str, place: Place) -> list[str]:
+        """Raises HostlistError for a list that Slurm cannot read."""
+        if text not in self._known:
+            if len(text) > MAX_NAME_LENGTH and max(map(len, _RANGES.sub("#" * 9, text).split(","))) > MAX_NAME_LENGTH:
+                raise GresgenError(f"{place}: a name is longer than the limit of {MAX_NAME_LENGTH} characters")
+            try:
+                self._known[text] = hostlist.expand(text, self._left)
+            except hostlist.HostlistTooLong as error:
+                cause = f"with {text[:80]}, the lists name more than the limit of {self._limit:,} {self._what}"
+                raise GresgenError(printable(f"{place}: {cause}")) from error
+            self._left -= len(self._known[text])
+        return self._known[text]

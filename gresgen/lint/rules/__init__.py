@@ -1,0 +1,21 @@
+"""The rules, a module for each subject. docs/lint-rules.md is made from them."""
+
+import functools
+import importlib
+from typing import Any
+
+from gresgen.lint.findings import Rule, RuleSet
+
+MODULES = (
+    *("reading", "cluster", "lines", "counts", "affinity", "links", "hardware"),
+    *("torque", "lsf", "modprobe", "settings"),
+)
+
+
+def rule_sets() -> list[RuleSet[Any]]:
+    return [importlib.import_module(f"{__name__}.{name}").RULES for name in MODULES]
+
+
+@functools.cache
+def all_rules() -> dict[str, Rule]:
+    return {rule.id: rule for rule_set in rule_sets() for rule in rule_set.rules}

@@ -1,0 +1,146 @@
+"""Rules about Cores= that need only the node line."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.slurm.merge import Record
+from gresgen.lint.slurm.node import Node
+from gresgen.lint.slurm.slurm_conf import Topology
+from gresgen.lint.slurm.values import core_mask, format_mask, span
+
+RULES: RuleSet[Node] = RuleSet("Cores")
+
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_RANGE_FIX = "Use Slurm's core numbers, which count socket by socket and leave threads out, and not Linux CPU numbers."
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def whole_sockets(cores: int, per_socket: int) -> tuple[int, ...]:
+    """The mask of each socket that has one of these cores."""
+    firsts = range(0, cores.bit_length(), per_socket)
+    return tuple(span(first, per_socket) for first in firsts if cores >> first & span(0, per_socket))
+
+
+def described(record: Record) -> str:
+    return f"{'the detected ' if record.found else ''}Cores={clip(format_mask(record.cores or 0))}"
+
+
+def _with_cores(node: Node) -> Iterator[tuple[Record, int, Topology]]:
+    if node.topology:
+        for _, records in node.devices():
+            for record in records:
+                if record.cores:
+                    yield record, record.cores, node.topology
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _is_plain(text: str) -> bool:
+    parts = (_RANGE.fullmatch(part) for part in text.removeprefix("[").removesuffix("]").split(","))
+    return all(part and int(part[1]) <= int(part[2] or part[1]) for part in parts)
+
+
+@RULES.rule(
+    "cores-malformed",
+    "none",
+    reason="Slurm skips what it does not understand, and reads an empty item as core 0.",
+    fix="Write ascending ranges such as 0-15,32-47.",
+)
+def cores_malformed(node: Node) -> Hits:
+    for place, entry, _ in node.lines:
+        if entry.cores and not _is_plain(entry.cores):
+            yield (
+                place,
+                f"Slurm reads Cores={clip(entry.cores)} as {clip(format_mask(core_mask(entry.cores))) or 'none'}",
+            )
+
+
+@RULES.rule(
+    "cloud-cores-out-of-range",
+    "fatal",
+    reason="The controller reads gres.conf for cloud nodes, and exits.",
+    fix=_RANGE_FIX,
+)
+def cloud_cores_out_of_range(node: Node) -> Hits:
+    for record, cores, topology in _with_cores(node) if node.cloud else ():
+        if cores >> topology.cpus:
+            yield record.place, f"{described(record)} is beyond the cloud node's {topology.cpus} CPUs"
+
+
+def _out_of_range(node: Node) -> Hits:
+    for record, cores, topology in _with_cores(node):
+        if cores >> topology.cores:
+            yield record.place, f"{described(record)} is beyond the node's cores, 0-{topology.cores - 1}"
+
+
+RULES.rule("cores-out-of-range", "drained", since="24.11", reason="The controller drains the node.", fix=_RANGE_FIX)(
+    _out_of_range
+)
+
+
+@RULES.rule(
+    "cores-dropped",
+    "misbound",
+    before="24.11",
+    reason="Slurm drops the affinity, so jobs run on cores far from their GPU. From 24.11 it drains the node.",
+    fix=_RANGE_FIX,
+)
+def cores_dropped(node: Node) -> Hits:
+    # On one socket no core is far.
+    return _out_of_range(node) if node.topology and node.topology.sockets > 1 else ()
+
+
+@RULES.rule(
+    "cores-out-of-range-later",
+    "none",
+    before="24.11",
+    reason="On one socket that costs nothing yet, but from 24.11 Slurm drains the node.",
+    fix=_RANGE_FIX,
+)
+def cores_out_of_range_later(node: Node) -> Hits:
+    return _out_of_range(node) if node.topology and node.topology.sockets == 1 else ()
+
+
+@RULES.rule(
+    "cores-part-of-socket",
+    "drained",
+    since="24.11",
+    reason="The controller drains the node.",
+    fix="Write the whole socket in a static line, or use SlurmdParameters=numa_node_as_socket and count sockets so.",
+)
+def cores_part_of_socket(node: Node) -> Hits:
+    for record, cores, topology in _with_cores(node):
+        sockets = sum(whole_sockets(cores, topology.cores_per_socket))
+        if cores != sockets and not cores >> topology.cores:
+            yield (
+                record.place,
+                f"{described(record)} is only a part of {clip(format_mask(sockets))}, its sockets' cores",
+            )
+
+
+@RULES.rule(
+    "cores-several-sockets",
+    "drained",
+    since="25.11",
+    reason="The controller takes one socket or all of them, and drains the node.",
+    fix="Write one socket's cores, or leave Cores= out. Check the sockets on the node line.",
+)
+def cores_several_sockets(node: Node) -> Hits:
+    for record, cores, topology in _with_cores(node):
+        sockets = whole_sockets(cores, topology.cores_per_socket)
+        if cores == sum(sockets) and 1 < len(sockets) < topology.sockets and not cores >> topology.cores:
+            yield record.place, f"{described(record)} is {len(sockets)} of the node's {topology.sockets} sockets"
+
+
+@RULES.rule(
+    "cores-on-some-lines",
+    "none",
+    reason="Slurm takes a GPU without Cores= for near to every core.",
+    fix="Put Cores= on all of the node's gpu lines.",
+)
+def cores_on_some_lines(node: Node) -> Hits:
+    if not node.detector and any(gpu.cores for gpu in node.gpus):
+        for gpu in node.gpus:
+            if gpu.cores is None:
+                yield gpu.place, "the line has no Cores, and other gpu lines do"

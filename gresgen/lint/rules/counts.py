@@ -1,0 +1,193 @@
+"""Rules about the merge of a node's lines with its Gres= and with what AutoDetect finds."""
+
+from collections import Counter
+
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.slurm import merge, values
+from gresgen.lint.slurm.node import Node
+
+RULES: RuleSet[Node] = RuleSet("Counts, types and shares")
+
+
+def _label(name: str, type_name: str | None) -> str:
+    return clip(f"{name}:{type_name}" if type_name else name)
+
+
+@RULES.rule("file-repeated", "fatal", reason="slurmd exits.", fix="Name each device once for each node.")
+def file_repeated(node: Node) -> Hits:
+    for name, records in node.devices():
+        if name not in ("gpu", "nic") and node.version < "24.11":
+            continue
+        seen: set[str] = set()
+        for record in records:
+            # MIG instances share their parent's file, which 20.11 does not allow.
+            if len(record.files) == 1 or node.version < "21.08":
+                for path in seen.intersection(record.files):
+                    yield record.place, f"{clip(path)} is listed twice"
+                seen.update(record.files)
+
+
+@RULES.rule(
+    "count-too-low",
+    "drained",
+    reason="The controller drains the node.",
+    fix="Make Gres= and gres.conf agree in count and in type. Each GPU needs a File=, or AutoDetect.",
+)
+def count_too_low(node: Node) -> Hits:
+    if node.blind or len(node.gpus) >= node.promised("gpu"):
+        return
+    missing: Counter[str] = Counter()
+    for promise in node.promises["gpu"]:
+        missing[(promise.type or "").lower()] += promise.amount
+    for type_name, promised in missing.items():
+        found = sum((gpu.type or "").lower() == type_name for gpu in node.gpus)
+        if found < promised:
+            label = _label("gpu", type_name)
+            yield node.place, f"Gres= has {label}:{promised}, and slurmd finds {found}{_why(node, type_name)}"
+
+
+def _why(node: Node, type_name: str) -> str:
+    entries = [line.entry for line in node.lines_of.get("gpu", ())]
+    if node.detected:
+        return f" (it detects {len(node.detected)}: {clip(', '.join(sorted({r.type or '' for r in node.detected})))})"
+    if not entries:
+        return " (no gpu line is for this node)"
+    if not entries[0].has_file:
+        return " (the lines have no File)"
+    types = sorted({entry.type or "no Type" for entry in entries})
+    return f" (the lines have {clip(', '.join(types))})" if type_name and type_name not in map(str.lower, types) else ""
+
+
+@RULES.rule(
+    "letter-case",
+    "drained",
+    reason="slurmd accepts it, but the controller tells letter cases apart, and drains the node.",
+    fix="Spell names and types in gres.conf exactly as in slurm.conf.",
+)
+def letter_case(node: Node) -> Hits:
+    for name, lines in node.lines_of.items():
+        for place, entry, _ in lines:
+            if entry.written_name != name and node.promised(name) and (node.line or name == "gpu"):
+                yield place, f"Name={clip(entry.written_name or '')} is {clip(name)} in Gres="
+    for name, records in node.devices():
+        promised = {promise.type for promise in node.promises.get(name, ())}
+        for record in records:
+            if record.type not in promised:
+                yield record.place, f"Gres= spells the type {clip(record.type or '')} in another letter case"
+
+
+@RULES.rule(
+    "types-collide",
+    "drained",
+    reason="Slurm tells types apart by a weak hash, takes these two for one, and drains the node.",
+    fix="Rename one of the types.",
+)
+def types_collide(node: Node) -> Hits:
+    seen: dict[int, str] = {}
+    for _, type_name, _ in node.promises.get("gpu", ()):
+        if type_name and (other := seen.setdefault(values.name_hash(type_name), type_name)) != type_name:
+            yield node.place, f"the types {clip(other)} and {clip(type_name)} have the same hash"
+
+
+@RULES.rule(
+    "count-surplus",
+    "none",
+    reason="Slurm drops the surplus. A device that it drops is open to every job.",
+    fix="Raise the count in Gres=, or limit the line with NodeName=.",
+)
+def count_surplus(node: Node) -> Hits:
+    for name, taken in node.taken.items():
+        for line, _ in taken.surplus:
+            yield line.place, f"gres.conf has more {_label(name, line.entry.type)} than Gres= takes"
+    if node.detected and len(node.detected) > node.promised("gpu"):
+        yield node.place, f"AutoDetect finds {len(node.detected)} GPUs, and Gres= has {node.promised('gpu')}"
+
+
+@RULES.rule(
+    "types-erased",
+    "none",
+    reason="Slurm erases the types, so no job can ask for one, and it logs a misleading warning.",
+    fix="Name the types in Gres=, or drop Type=.",
+)
+def types_erased(node: Node) -> Hits:
+    lines = node.lines_of.get("gpu")
+    if lines and lines[0].entry.type and node.promised("gpu") and not node.promises["gpu"][0].type:
+        yield lines[0].place, "the lines have Type, and Gres= has none"
+
+
+@RULES.rule(
+    "autodetect-mismatch",
+    "drained",
+    reason="Slurm drops a GPU whose line disagrees with what it detects, and then drains the node.",
+    fix="Write the detected value, leave the key out, or set AutoDetect=off.",
+)
+def autodetect_mismatch(node: Node) -> Hits:
+    for configured, detected in node.mismatched:
+        if detected.cores and configured.cores not in (None, detected.cores):
+            value = f"Cores={clip(values.format_mask(detected.cores))}"
+        else:
+            value = f"Links={clip(','.join(map(str, detected.links or ())))}"
+        yield configured.place, f"AutoDetect finds {value} for {detected.files[0]}"
+
+
+@RULES.rule(
+    "shares-invalid",
+    "fatal",
+    reason="slurmd exits.",
+    fix="Give the node GPUs, and either one line with the whole Count of Gres=, or lines with File= that add up to it.",
+)
+def shares_invalid(node: Node) -> Hits:
+    for name, (records, _) in node.taken.items():
+        if not records or not node.is_shared(name):
+            continue
+        if not node.promised("gpu") and (node.line or not node.detector):
+            yield records[0].place, f"the node has {name} and no GPU"
+        elif len(records) > 1 and not all(record.files for record in records):
+            listed = sum(line.entry.count or 0 for line in node.lines_of.get(name, ()))
+            short = f"the lines give {listed} {name}, and Gres= has {node.promised(name)}"
+            yield records[0].place, short if listed < node.promised(name) else f"several {name} lines have no File"
+
+
+@RULES.rule(
+    "shares-too-few",
+    "drained",
+    reason="Slurm drops shares of a file that is no GPU's, and the remainder of a Count, and then drains the node.",
+    fix="Name each GPU's File once, as its gpu line does, with a Count that the number of files divides.",
+)
+def shares_too_few(node: Node) -> Hits:
+    for name, (records, _) in node.taken.items():
+        if records and node.is_shared(name) and node.gpus and not node.blind:
+            given = sum(merge.shares(records, node.gpus))
+            if given < node.promised(name):
+                yield records[0].place, f"{given} of {node.promised(name)} {name} fall to a GPU"
+
+
+@RULES.rule(
+    "order-changed",
+    "none",
+    reason="Slurm groups lines by the order of types in Gres=, and puts Name= lines before NodeName= lines. "
+    "If the lines are in PCI order, jobs get the wrong GPU.",
+    fix="List types in Gres= in the order of the lines, and use one style of line. --facts tells which order is right.",
+)
+def order_changed(node: Node) -> Hits:
+    if node.machine or node.detector or node.slurm_conf.constrained():
+        return
+    position = {line.place: number for number, line in enumerate(node.lines)}
+    for before, gpu in zip(node.gpus, node.gpus[1:], strict=False):
+        if position[gpu.place] < position[before.place]:
+            yield gpu.place, f"Slurm numbers {clip(gpu.files[0])} after {clip(before.files[0])}"
+            return
+
+
+@RULES.rule(
+    "mig-static",
+    "none",
+    reason="Jobs get a number in place of the instance's UUID, which is right only where they see no other device.",
+    fix="Use AutoDetect=nvml, or set ConstrainDevices=yes with TaskPlugin=task/cgroup.",
+)
+def mig_static(node: Node) -> Hits:
+    for gpu in () if node.detector else node.gpus:
+        if "nvidia-caps" in gpu.files[-1] and not (
+            node.machine.constrained if node.machine else node.slurm_conf.constrained()
+        ):
+            yield gpu.place, "a MIG instance is listed without AutoDetect"

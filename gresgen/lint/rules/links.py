@@ -1,0 +1,79 @@
+"""Rules about Links= that need no facts."""
+
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.slurm.node import Node
+from gresgen.lint.slurm.values import links_of
+
+RULES: RuleSet[Node] = RuleSet("Links")
+
+_SHAPE_FIX = "Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own."
+
+
+def _are_used(node: Node) -> bool:
+    """The controller keeps no table of the single GPUs unless something tells them apart."""
+    shared = any(node.is_shared(name) and node.promised(name) for name in node.promises)
+    return shared or any(gpu.type or gpu.cores is not None for gpu in node.gpus)
+
+
+@RULES.rule(
+    "links-malformed",
+    "none",
+    reason="Slurm drops them.",
+    fix="Write numbers up to 1023 with commas between them, and exactly one -1.",
+)
+def links_malformed(node: Node) -> Hits:
+    for place, entry, _ in node.lines:
+        if entry.links is not None and links_of(entry.links, node.version) is None:
+            yield place, f"Links={clip(entry.links)} cannot be read"
+
+
+@RULES.rule(
+    "links-too-long",
+    "drained",
+    since="22.05",
+    reason="The controller drains the node.",
+    fix="Write one column for each GPU in Gres=. Under AutoDetect, Gres= must count all of the node's GPUs.",
+)
+def links_too_long(node: Node) -> Hits:
+    count = node.promised("gpu")
+    for gpu in node.gpus if node.line or not node.blind else ():
+        if gpu.links and len(gpu.links) > count and _are_used(node):
+            yield gpu.place, f"{'the detected ' * bool(gpu.found)}Links has {len(gpu.links)} columns for {count} GPUs"
+
+
+@RULES.rule(
+    "links-inconsistent",
+    "none",
+    reason="Slurm takes them as they are, and picks badly linked GPUs for a job. Links= does not set a static order.",
+    fix=_SHAPE_FIX,
+)
+def links_inconsistent(node: Node) -> Hits:
+    if node.detector:
+        return
+    rows = [gpu.links for gpu in node.gpus]
+    if not any(rows):
+        return
+    square = [row for row in rows if row and len(row) == len(rows)]
+    columns = list(zip(*square, strict=True)) if len(square) == len(rows) else None
+    for index, gpu in enumerate(node.gpus):
+        if not gpu.links or (len(gpu.links) > len(rows) and node.versions.controller >= "22.05" and _are_used(node)):
+            continue
+        if len(gpu.links) != len(rows):
+            yield gpu.place, f"Links has {len(gpu.links)} columns for {len(rows)} GPUs"
+        elif gpu.links[index] != -1:
+            yield gpu.place, "the -1 in Links is not in the column of the GPU's own index"
+        elif columns and columns[index] != gpu.links:
+            yield gpu.place, "Links disagrees with what the other GPUs' lines say of this one"
+
+
+@RULES.rule(
+    "links-unused",
+    "none",
+    reason="The controller uses Links= only if the GPUs have a type or cores.",
+    fix="Add Cores=, or a type in both files.",
+)
+def links_unused(node: Node) -> Hits:
+    # Where nothing is linked, nothing is lost.
+    linked = next((gpu for gpu in node.gpus if gpu.links and max(gpu.links) > 0), None)
+    if linked and not node.detector and not _are_used(node):
+        yield linked.place, "the GPUs have Links, and neither Type nor Cores"

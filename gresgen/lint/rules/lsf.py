@@ -1,0 +1,156 @@
+"""Rules for LSF's GPU keys and resource sections."""
+
+import re
+from typing import NamedTuple
+
+from gresgen.lint.context import Context
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.lsf import Config, instances
+
+TABLES = {"resource": "RESOURCENAME", "resourcemap": "RESOURCENAME", "reservationusage": "RESOURCE"}
+RESERVED = {
+    *("cpu", "cpuf", "io", "logins", "ls", "idle", "maxmem", "maxswp", "maxtmp", "type", "model", "status"),
+    *("it", "mem", "ncpus", "ndisks", "pg", "r15m", "r15s", "r1m", "swap", "swp", "tmp", "ut"),
+}
+VALUES = {
+    **dict.fromkeys(("LSF_GPU_AUTOCONFIG", "LSF_GPU_RESOURCE_IGNORE", "LSF_MANAGE_MIG", "LSB_START_MPS"), "y|n"),
+    "LSB_GPU_NEW_SYNTAX": "y|n|extend",
+    "LSF_HOST_MAX_GPU": "[1-9]|[12][0-9]|3[0-2]",
+}
+DEFAULT_HOST_MAX_GPU = 8
+_NAME = re.compile(r"[^0-9:.()\[+*/!&|<>@=-][^:.()\[+*/!&|<>@=-]{0,38}")
+_REFUSED = "LIM refuses the section or the row."
+
+
+class Lsf(NamedTuple):
+    config: Config
+    context: Context
+
+
+RULES: RuleSet[Lsf] = RuleSet("LSF")
+
+
+@RULES.rule(
+    "lsf-section",
+    "fatal",
+    reason=_REFUSED,
+    fix="Pair Begin with End, keep the header line, and give each row a field for each of its columns.",
+)
+def section(lsf: Lsf) -> Hits:
+    yield from lsf.config.unpaired
+    for place, name, rows in lsf.config.sections:
+        if name not in TABLES or not rows:
+            continue
+        header = [column.upper() for column in rows[0].fields]
+        if TABLES[name] not in header:
+            yield place, f"the section does not start with a header that has {TABLES[name]}"
+            continue
+        for row in rows[1:]:
+            if len(row.fields) != len(header):
+                yield row.place, f"the row has {len(row.fields)} fields for {len(header)} columns"
+
+
+@RULES.rule(
+    "lsf-resource-name",
+    "fatal",
+    reason=_REFUSED,
+    fix="Define each name once, with up to 39 letters, digits and _, no digit first, and not as one of LSF's own.",
+)
+def resource_name(lsf: Lsf) -> Hits:
+    seen = set()
+    for place, row in lsf.config.table("resource"):
+        name = row["RESOURCENAME"]
+        if not _NAME.fullmatch(name):
+            yield place, f"{clip(name)} is not a resource name"
+        elif name in seen:
+            yield place, f"{name} is defined twice"
+        seen.add(name)
+
+
+@RULES.rule(
+    "lsf-resource-reserved",
+    "none",
+    reason="The row changes a built-in resource, or is ignored.",
+    fix="Choose another name, unless that is meant.",
+)
+def resource_reserved(lsf: Lsf) -> Hits:
+    for place, row in lsf.config.table("resource"):
+        if row["RESOURCENAME"] in RESERVED:
+            yield place, f"{row['RESOURCENAME']} is one of LSF's own names"
+
+
+@RULES.rule(
+    "lsf-resource-map",
+    "fatal",
+    reason=_REFUSED,
+    fix="Define the resource in lsf.shared, name each host once, and give values only to a resource without INTERVAL.",
+)
+def resource_map(lsf: Lsf) -> Hits:
+    defined = {row["RESOURCENAME"]: row for _, row in lsf.config.table("resource")}
+    for place, row in lsf.config.table("resourcemap"):
+        name, found = row["RESOURCENAME"], instances(row.get("LOCATION", ""))
+        hosts = [host for instance in found for host in instance.hosts]
+        if not found:
+            yield place, f"{clip(name)} has no location such as (4@[host])"
+        elif len(set(hosts)) < len(hosts):
+            yield place, f"{clip(name)} names a host twice"
+        elif defined and name not in defined:
+            yield place, f"{clip(name)} is not in the Resource section"
+        elif defined and defined[name].get("TYPE", "").lower() != "boolean":
+            static = not defined[name].get("INTERVAL", "").strip("() ")
+            if any(bool(instance.value) != static for instance in found):
+                yield place, f"{clip(name)} is {'static, and lacks' if static else 'dynamic, and has'} a value"
+
+
+@RULES.rule(
+    "lsf-shared-count",
+    "none",
+    reason="Hosts in one pair of brackets share the amount; they do not each have it.",
+    fix="Give each host its own brackets: 4@[g01] 4@[g02].",
+)
+def shared_count(lsf: Lsf) -> Hits:
+    for place, row in lsf.config.table("resourcemap"):
+        if re.search("gpu|^gg_", row["RESOURCENAME"], re.IGNORECASE):
+            for value, hosts in instances(row.get("LOCATION", "")):
+                if value.isdigit() and (len(hosts) > 1 or hosts == ["all"]):
+                    yield place, f"{clip(' '.join(hosts))} share {clip(value)} of {clip(row['RESOURCENAME'])}"
+
+
+@RULES.rule(
+    "lsf-key", "none", reason="LSF falls back to its default.", fix="Use the key and a value that IBM documents."
+)
+def key(lsf: Lsf) -> Hits:
+    for name, (place, value) in lsf.config.keys.items():
+        if name in VALUES and not re.fullmatch(VALUES[name], value, re.IGNORECASE):
+            yield place, f"{name} cannot be {clip(value)!r}"
+        elif name == "LSF_GPU_NEW_SYNTAX":
+            yield place, "the key is LSB_GPU_NEW_SYNTAX"
+        elif name == "LSB_GPU_REQ" and re.search(r"mode=(?!(?:shared|exclusive_process)\b)", value):
+            yield place, "the mode in LSB_GPU_REQ is neither shared nor exclusive_process"
+
+
+@RULES.rule(
+    "lsf-gpus-unenforced", "none", reason="Every job can open every GPU.", fix='Add gpu to LSB_RESOURCE_ENFORCE="...".'
+)
+def gpus_unenforced(lsf: Lsf) -> Hits:
+    keys = lsf.config.keys
+    if "LSB_GPU_NEW_SYNTAX" in keys:
+        place, enforced = keys.get("LSB_RESOURCE_ENFORCE", (keys["LSB_GPU_NEW_SYNTAX"][0], ""))
+        if "gpu" not in enforced.split():
+            yield place, "GPUs are scheduled, and not enforced"
+
+
+@RULES.rule(
+    "lsf-host-max-gpu",
+    "none",
+    reason="LSF does not schedule the GPUs beyond it.",
+    fix="Set LSF_HOST_MAX_GPU to the largest count.",
+)
+def host_max_gpu(lsf: Lsf) -> Hits:
+    keys, fleet = lsf.config.keys, lsf.context.fleet
+    if fleet and "LSF_GPU_AUTOCONFIG" in keys:
+        place, limit = keys.get("LSF_HOST_MAX_GPU", (keys["LSF_GPU_AUTOCONFIG"][0], str(DEFAULT_HOST_MAX_GPU)))
+        under_lsf = [kind for kind in fleet.classes if "lsf" in kind.settings.targets] or fleet.classes
+        most = max((len(kind.gpus) for kind in under_lsf), default=0)
+        if re.fullmatch("[0-9]{1,2}", limit) and most > int(limit):
+            yield place, f"the limit is {limit} GPUs a host, and the facts show {most}"

@@ -1,0 +1,134 @@
+"""Rules for the options of NVIDIA's kernel module in modprobe.d."""
+
+import re
+from typing import NamedTuple
+
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.sources import Place, Source
+from gresgen.node.kmod import parse_options
+from gresgen.targets.driver_keys import KEYS, is_older
+
+VALUES = {
+    "NVreg_NvLinkDisable": ("(?:0x)?0*[01]", "0 or 1"),
+    "NVreg_RestrictProfilingToAdminUsers": ("(?:0x)?0*[01]", "0 or 1"),
+    "NVreg_RmNvlinkBandwidth": ("OFF|MIN|HALF|3QUARTER|FULL", "OFF, MIN, HALF, 3QUARTER or FULL"),
+    "NVreg_RmNvlinkBandwidthLinkCount": ("[0-9]+|0x[0-9a-fA-F]+", "a number"),
+    "NVreg_RegistryDwords": (r"(?:\s*\w+\s*=\s*\w+\s*(?:;|$))*\s*", "Key=Value;Key=Value"),
+}
+_BY_LOWER_CASE = {key.lower(): key for key in KEYS}
+
+
+class Option(NamedTuple):
+    place: Place
+    module: str
+    key: str
+    value: str
+
+
+class Folder(NamedTuple):
+    """The files of one modprobe.d, in kmod's order, and the version of the driver that reads them if it is known."""
+
+    sources: list[Source]
+    options: list[Option]
+    driver: str | None
+
+
+def read(sources: list[Source], driver: str | None) -> Folder:
+    options = [
+        Option(Place(source, line), module, key, value)
+        for source in sources
+        for line, module, key, value in parse_options(source.text)
+        if module.startswith("nvidia")
+    ]
+    return Folder(sources, options, driver)
+
+
+RULES: RuleSet[Folder] = RuleSet("modprobe")
+
+
+@RULES.rule(
+    "modprobe-comment",
+    "none",
+    reason="kmod hands the comment's words to the module as options.",
+    fix="Put the comment on a line of its own.",
+)
+def comment(folder: Folder) -> Hits:
+    for option in folder.options:
+        if option.key.startswith("#"):
+            yield option.place, "a comment follows the options"
+
+
+@RULES.rule(
+    "modprobe-ignored",
+    "none",
+    reason="kmod skips the file or its first line, so the options there do nothing.",
+    fix="End the file's name with .conf, and save it without a byte order mark.",
+)
+def ignored(folder: Folder) -> Hits:
+    for source in dict.fromkeys(option.place.source for option in folder.options):
+        if not source.path.endswith(".conf"):
+            yield Place(source, 1), "the name does not end with .conf"
+        elif source.has_bom and source.text.startswith("options"):
+            yield Place(source, 1), "the file starts with a byte order mark"
+
+
+@RULES.rule(
+    "modprobe-key",
+    "none",
+    reason="The kernel ignores an option that the module does not have.",
+    fix="Correct the key, or upgrade the driver.",
+)
+def key_name(folder: Folder) -> Hits:
+    for place, _, key, _ in folder.options:
+        known = _BY_LOWER_CASE.get(key.lower()) or _BY_LOWER_CASE.get(f"nvreg_{key.lower()}")
+        if known and known != key:
+            yield place, f"{key} is spelt {known}"
+        elif key.startswith("NVreg_GpuNvLinkBw"):
+            yield place, f"{clip(key)} does not exist; NVreg_RmNvlinkBandwidth does"
+        elif known and folder.driver and is_older(folder.driver, KEYS[known].since or "0"):
+            yield place, f"{key} needs driver {KEYS[known].since}, and the facts show {folder.driver}"
+
+
+@RULES.rule(
+    "modprobe-value",
+    "none",
+    reason="The driver ignores the value, or the module does not load.",
+    fix="Write a value that the option takes.",
+)
+def value_form(folder: Folder) -> Hits:
+    for place, _, key, value in folder.options:
+        if key in VALUES and (len(value) > 1024 or not re.fullmatch(VALUES[key][0], value)):
+            yield place, f"{key} takes {VALUES[key][1]}, and not {clip(value)!r}"
+
+
+@RULES.rule(
+    "modprobe-conflict",
+    "none",
+    reason="kmod joins all files in the order of their names, and the module keeps only the last value.",
+    fix="Set the option in one place. Join RegistryDwords with semicolons.",
+)
+def conflict(folder: Folder) -> Hits:
+    last: dict[tuple[str, str], Option] = {}
+    for option in folder.options:
+        before = last.get((option.module, option.key))
+        if before and before.value != option.value and option.key.startswith("NVreg_"):
+            yield (
+                option.place,
+                f"{clip(option.key)}={clip(option.value)} replaces {clip(before.value)} of {before.place}",
+            )
+        last[option.module, option.key] = option
+
+
+@RULES.rule(
+    "modprobe-module-name",
+    "none",
+    reason="Debian names the module nvidia-current, and udev loads it without the options of nvidia.",
+    fix="Repeat the options under that name.",
+)
+def module_name(folder: Folder) -> Hits:
+    texts = "\n".join(source.text for source in folder.sources)
+    if re.search(r"^(?:install|alias)[ \t]+nvidia[ \t].*nvidia-current", texts, re.MULTILINE):
+        renamed = {option.key for option in folder.options if option.module.startswith("nvidia-current")}
+        for place, module, key, _ in folder.options:
+            if module == "nvidia" and key.startswith("NVreg_") and key not in renamed:
+                yield place, f"{clip(key)} is set only for the name nvidia"

@@ -1,0 +1,90 @@
+"""Rules for gresgen's settings that are each valid and clash together."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gresgen import hostlist
+from gresgen.lint.context import Context
+from gresgen.lint.findings import Hits, RuleSet
+from gresgen.lint.sources import Place, Source
+from gresgen.node.modes import plain_mode
+from gresgen.normalize.model import Fleet
+from gresgen.settings.schema import NodeSettings
+from gresgen.settings.site import Site
+from gresgen.validation import FieldPath
+
+
+class Choices(NamedTuple):
+    """A node's settings, and the compute modes that its NVIDIA GPUs will be in."""
+
+    settings: NodeSettings
+    modes: frozenset[str]
+    source: Source
+    lines: Mapping[FieldPath, int]
+
+    def at(self, key: str) -> Place:
+        return Place(self.source, next((line for path, line in self.lines.items() if path[-1:] == (key,)), 1))
+
+    def shares(self, kind: str) -> bool:
+        return "slurm" in self.settings.targets and getattr(self.settings.slurm, kind) is not None
+
+
+RULES: RuleSet[Choices] = RuleSet("Settings")
+
+
+def lint(site: Site, source: Source, lines: Mapping[FieldPath, int], context: Context) -> None:
+    groups = _by_facts(context.fleet) if context.fleet else _by_overrides(site)
+    for settings, modes, names in groups:
+        RULES.run(Choices(settings, modes, source, lines), context.findings, nodes=names)
+
+
+def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:
+    for hardware, names in fleet.classes.items():
+        settings = hardware.settings
+        if settings.mps_daemon or settings.slurm.mps or settings.slurm.shards:
+            gpus = [gpu for gpu in hardware.nvidia_gpus if not gpu.withheld and not gpu.mig_mode]
+            groups = defaultdict(list)
+            for name in names:
+                # A mode that the settings leave alone is the one in the facts.
+                cards = fleet.nodes[name].cards
+                groups[frozenset(gpu.wanted_mode or cards[gpu.index].compute_mode or "default" for gpu in gpus)].append(
+                    name
+                )
+            yield from ((settings, frozenset(modes), group) for modes, group in groups.items())
+
+
+def _by_overrides(site: Site) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:
+    groups: dict[int, tuple[NodeSettings, list[str]]] = {id(site.settings): (site.settings, [])}
+    for override in site.settings.overrides:
+        for name in hostlist.expand(override.nodes if isinstance(override.nodes, str) else ",".join(override.nodes)):
+            settings = site.for_node(name)
+            groups.setdefault(id(settings), (settings, []))[1].append(name)
+    for settings, names in groups.values():
+        mode = settings.compute_mode or "default"
+        yield settings, frozenset(map(plain_mode, [mode] if isinstance(mode, str) else mode.values())), names
+
+
+@RULES.rule(
+    "shards-in-exclusive-mode",
+    "none",
+    reason="Slurm puts several jobs on the GPU, and all but the first fail to open it.",
+    fix="Use compute_mode: default with shards, or share through MPS.",
+)
+def shards_in_exclusive_mode(choices: Choices) -> Hits:
+    if choices.shares("shards") and "exclusive_process" in choices.modes and not choices.settings.mps_daemon:
+        yield choices.at("shards"), "slurm.shards is set for GPUs in exclusive_process mode"
+
+
+@RULES.rule(
+    "mps-in-shared-mode",
+    "none",
+    reason="A process can then open the GPU past the MPS server, and escapes its share.",
+    fix="Set compute_mode: exclusive_process.",
+)
+def mps_in_shared_mode(choices: Choices) -> Hits:
+    if "default" in choices.modes:
+        if choices.settings.mps_daemon:
+            yield choices.at("mps_daemon"), "mps_daemon is set for GPUs in the shared, default mode"
+        elif choices.shares("mps"):
+            yield choices.at("mps"), "slurm.mps is set for GPUs in the shared, default mode"

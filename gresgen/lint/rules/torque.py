@@ -1,0 +1,114 @@
+"""Rules for Torque's server_priv/nodes."""
+
+import re
+from typing import NamedTuple
+
+from gresgen.lint.context import Context
+from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.sources import Place, Source
+from gresgen.lint.torque import NodeLine
+
+ATTRIBUTES = {
+    *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
+    *("mom_service_port", "mom_manager_port", "num_node_boards", "num_numa_nodes", "numa_board_str"),
+    "numa_gpu_node_str",
+}
+_TOKEN = re.compile(r"[\w.\[\]-]*", re.ASCII)
+_EXITS = "pbs_server exits."
+_DROPS = "pbs_server drops the node, and says so only in its log."
+
+
+class NodesFile(NamedTuple):
+    source: Source
+    lines: list[NodeLine]
+    context: Context
+
+
+RULES: RuleSet[NodesFile] = RuleSet("Torque")
+
+
+@RULES.rule("torque-comment", "fatal", reason=_EXITS, fix="Put the comment on a line of its own, with # in column 1.")
+def comment(file: NodesFile) -> Hits:
+    for line in file.lines:
+        if any("#" in word for word in (line.listed, *line.words)):
+            yield line.place, "the comment does not start in column 1"
+
+
+@RULES.rule(
+    "torque-node-name",
+    "fatal",
+    reason=_EXITS,
+    fix="Start a name with a letter, and give it at most one range such as g[01-04]. Save without a byte order mark.",
+)
+def node_name(file: NodesFile) -> Hits:
+    if file.source.has_bom:
+        yield Place(file.source, 1), "the file starts with a byte order mark"
+    for line in file.lines:
+        if not line.names and "#" not in line.listed:
+            yield line.place, f"{clip(line.listed)} is not a name or a range that Torque reads"
+
+
+@RULES.rule("torque-node-twice", "fatal", reason=_EXITS, fix="Keep one line for each node.")
+def node_twice(file: NodesFile) -> Hits:
+    seen: set[str] = set()
+    for line in file.lines:
+        if repeated := next((name for name in line.names if name in seen), None):
+            yield line.place, f"{clip(repeated)} has a line already"
+        else:
+            seen.update(line.names)
+
+
+def _uncommented(line: NodeLine) -> list[str]:
+    return [] if "#" in line.listed else " ".join(line.words).partition("#")[0].split()
+
+
+@RULES.rule("torque-property", "fatal", reason=_EXITS, fix="Use only letters, digits and . _ - in a property.")
+def property_name(file: NodesFile) -> Hits:
+    for line in file.lines:
+        for word in _uncommented(line):
+            if not _TOKEN.fullmatch(word.partition("=")[0]):
+                yield line.place, f"{clip(word)} is not a property"
+
+
+@RULES.rule(
+    "torque-attribute",
+    "drained",
+    reason=_DROPS,
+    fix="Write known attributes without spaces, such as np=64 gpus=4. Leave gpus= out where there is none.",
+)
+def attribute(file: NodesFile) -> Hits:
+    for line in file.lines:
+        for key, _, value in (word.partition("=") for word in _uncommented(line) if "=" in word):
+            if not key or not value:
+                yield line.place, "there is a space beside ="
+            elif key.lower() not in ATTRIBUTES:
+                yield line.place, f"{clip(key)} is not an attribute"
+            elif key.lower() in ("np", "gpus") and not re.fullmatch(r"0*[1-9][0-9]{0,8}", value):
+                yield line.place, f"{key}={clip(value)} is not a count above 0"
+
+
+@RULES.rule(
+    "torque-numa-gpus",
+    "none",
+    reason="From Torque 6.1.0 the boards get no GPUs, or an even split whatever the line says.",
+    fix="Describe the node without boards.",
+)
+def numa_gpus(file: NodesFile) -> Hits:
+    for line in file.lines:
+        if any(word.lower().startswith("num_node_boards=") for word in line.words) and line.gpus:
+            yield line.place, "the node has both boards and GPUs"
+
+
+@RULES.rule(
+    "torque-gpu-count",
+    "misbound",
+    reason="Torque hands out GPUs that do not exist, or leaves some open to all jobs, until an NVML build corrects it.",
+    fix="Write the node's number of NVIDIA GPUs.",
+)
+def gpu_count(file: NodesFile) -> Hits:
+    nodes = file.context.fleet.nodes if file.context.fleet else {}
+    for line in file.lines if nodes else ():
+        written = (line.gpus or "0").lstrip("0") or "0"
+        for real in {len(nodes[name].hardware.nvidia_gpus) for name in line.names if name in nodes}:
+            if str(real) != written:
+                yield line.place, f"{clip(line.listed)} has gpus={clip(written)}, and the facts show {real}"

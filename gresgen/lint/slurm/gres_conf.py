@@ -1,0 +1,103 @@
+"""gres.conf, line by line."""
+
+from typing import NamedTuple
+
+from gresgen.hostlist import HostlistError
+from gresgen.lint.findings import clip
+from gresgen.lint.lists import Expander
+from gresgen.lint.rules import reading
+from gresgen.lint.slurm import syntax, values
+from gresgen.lint.sources import Place, Source
+
+KEYS = {
+    **dict.fromkeys(("name", "type", "count", "file", "files", "cores", "cpus", "link", "links", "flags"), "20.02"),
+    "multiplefiles": "20.11",
+    "autodetect": "20.11",
+}
+
+
+class Entry:
+    """What a line says, apart from its nodes. Equal lines share one object."""
+
+    def __init__(self, pairs: dict[str, str], files: Expander, place: Place) -> None:
+        self.written_name = pairs.get("name")
+        self.name = (self.written_name or "").lower()
+        self.type = pairs.get("type")
+        self.autodetect = pairs.get("autodetect")
+        self.only_autodetect = pairs.keys() <= {"autodetect"}
+        self.cores = pairs.get("cores", pairs.get("cpus"))
+        self.links = pairs.get("link", pairs.get("links"))
+        self.flags = pairs.get("flags")
+        self.file = pairs.get("file", pairs.get("files"))
+        self.multiple_files = pairs.get("multiplefiles")
+        self.paths: list[str] = []
+        self.path_error = None
+        try:
+            self.paths = files.expand(self.file or self.multiple_files or "", place)
+        except HostlistError as error:
+            self.path_error = str(error)
+        self.has_file = self.file is not None or self.multiple_files is not None
+        # The files of each device.
+        self.devices = [tuple(self.paths)] if self.multiple_files else [(path,) for path in self.paths]
+        self.written_count = pairs.get("count")
+        self.count = (len(self.devices) or 1) if self.written_count is None else values.count_of(self.written_count)
+
+
+class Line(NamedTuple):
+    place: Place
+    entry: Entry
+    for_all_nodes: bool
+
+
+class GresConf:
+    def __init__(self, source: Source, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+        self.start = Place(source, 1)
+        self.lines: list[Line] = []
+        # Positions in `lines`: of those for every node, and of the rest by their NodeName= text.
+        self.common: list[int] = []
+        self.blocks: dict[str, tuple[list[str], list[int]]] = {}
+        # The last lone AutoDetect= line.
+        self.autodetect: Line | None = None
+        self._reader, self._hosts, self._version = reader, hosts, version
+        self._files = Expander("files")
+        self._entries: dict[str, tuple[Entry, tuple[syntax.Flaw, ...]]] = {}
+        for statement in reader.statements(source):
+            self._add(statement)
+        self.complete = reader.complete
+
+    def _add(self, statement: syntax.Statement) -> None:
+        place, key, value, rest = statement
+        first = key.lower()
+        if first == "nodename":
+            self._block(value, place).append(len(self.lines))
+            self.lines.append(Line(place, self._entry(rest, place), False))
+        elif first == "name":
+            self.common.append(len(self.lines))
+            written = f'Name="{value}"' if len(value.split()) != 1 and '"' not in value else f"Name={value}"
+            self.lines.append(Line(place, self._entry(f"{written} {rest}", place), True))
+        elif first == "autodetect" and not rest:
+            self.autodetect = Line(place, Entry({first: value}, self._files, place), True)
+        else:
+            self._reader.complete = False
+            cause = f"the line starts with {clip(key)}, and must start with Name or NodeName, or be a lone AutoDetect"
+            self._reader.findings.add(reading.SYNTAX, place, cause)
+
+    def _block(self, listed: str, place: Place) -> list[int]:
+        if listed not in self.blocks:
+            try:
+                self.blocks[listed] = self._hosts.expand(listed, place), []
+            except HostlistError as error:
+                self._reader.findings.add(reading.NODE_LIST_IGNORED, place, f"NodeName={clip(listed)}: {error}")
+                return []
+        return self.blocks[listed][1]
+
+    def _entry(self, text: str, place: Place) -> Entry:
+        if text not in self._entries:
+            pairs, flaws = syntax.read_pairs(text, KEYS, self._version)
+            self._entries[text] = Entry(pairs, self._files, place), flaws
+            if any(rule.effect == "fatal" for rule, _ in flaws):
+                self._reader.complete = False
+        entry, flaws = self._entries[text]
+        if flaws:
+            self._reader.report(place, flaws)
+        return entry

@@ -1,0 +1,195 @@
+"""The parts of slurm.conf and cgroup.conf that bear on GRES."""
+
+import re
+from typing import NamedTuple
+
+from gresgen.hostlist import HostlistError
+from gresgen.lint.findings import clip
+from gresgen.lint.lists import Expander
+from gresgen.lint.rules import reading
+from gresgen.lint.slurm import syntax, values
+from gresgen.lint.sources import Place, Source
+
+COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
+NODE_KEYS = {
+    **dict.fromkeys(COUNT_KEYS, "20.02"),
+    **dict.fromkeys(("bcastaddr", "corespeccount", "cpubind", "cpuspeclist", "feature", "features"), "20.02"),
+    **dict.fromkeys(("gres", "memspeclimit", "nodeaddr", "nodehostname", "port", "realmemory", "reason"), "20.02"),
+    **dict.fromkeys(("state", "tmpdisk", "tresweights", "weight"), "20.02"),
+    "restrictedcorespergpu": "24.05",
+    # Refused by 24.11 and taken by 26.05.
+    **dict.fromkeys(("topology", "gresconf", "suspendtime"), "25.05"),
+    "parameters": "25.11",
+}
+# Any other line holds one key.
+LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
+MAX_CPUS = 65_535
+
+
+class Topology(NamedTuple):
+    sockets: int
+    cores_per_socket: int
+    threads: int
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def cpus(self) -> int:
+        return self.cores * self.threads
+
+
+class Promise(NamedTuple):
+    """One entry of a node's Gres=."""
+
+    name: str
+    type: str | None
+    amount: int
+
+
+class NodeSpec(NamedTuple):
+    topology: Topology
+    promises: tuple[Promise, ...]
+    cloud: bool
+    parameters: str
+
+
+class NodeLine(NamedTuple):
+    place: Place
+    names: list[str]
+    spec: NodeSpec
+
+
+class SlurmConf:
+    """With `whole`, a key that it lacks has Slurm's default. A file of node lines alone is not whole."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, syntax.Statement] = {}
+        self.cgroup: dict[str, syntax.Statement] | None = None
+        self.node_lines: list[NodeLine] = []
+        self.line_of: dict[str, int] = {}
+        self.whole = False
+        self.complete = True
+        self.sources: list[Source] = []
+        self._defaults: dict[str, str] = {}
+        self._specs: dict[str, tuple[NodeSpec, tuple[syntax.Flaw, ...]]] = {}
+
+    def read(self, source: Source, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+        for statement in reader.statements(source):
+            if statement.key.lower() == "nodename":
+                self._add_nodes(statement, reader, hosts, version)
+            else:
+                _store(self.settings, statement, reader)
+                if statement.key.lower() == "clustername":
+                    reader.cluster_name = statement.value.lower()
+        self.sources += reader.sources
+        self.complete = self.complete and reader.complete
+        self.whole = self.complete and not self.settings.keys().isdisjoint({"slurmctldhost", "controlmachine"})
+
+    def read_cgroup(self, source: Source, reader: syntax.Reader) -> None:
+        self.cgroup = {}
+        for statement in reader.statements(source):
+            _store(self.cgroup, statement, reader)
+
+    def value(self, key: str) -> str:
+        return self.settings[key].value if key in self.settings else ""
+
+    def gres_types(self) -> list[str] | None:
+        """None if they may stand in a file that was not read."""
+        if "grestypes" not in self.settings and not self.whole:
+            return None
+        return [name for name in self.value("grestypes").split(",") if name]
+
+    def asks_constraint(self) -> bool:
+        statement = (self.cgroup or {}).get("constraindevices")
+        return statement is not None and statement.value.lower() in ("yes", "true", "up", "1")
+
+    def has_cgroup_tasks(self) -> bool | None:
+        return "cgroup" in self.value("taskplugin") if self.whole or "taskplugin" in self.settings else None
+
+    def constrained(self) -> bool | None:
+        """Whether a job sees only its own devices; None if the files do not tell."""
+        if self.has_cgroup_tasks() is False:
+            return False
+        if self.cgroup is not None:
+            return self.asks_constraint()
+        # Our nodes.conf says in its head what the site's files must hold.
+        return any("\n# Needs ConstrainDevices=yes" in source.text[:4096] for source in self.sources) or None
+
+    def _add_nodes(self, statement: syntax.Statement, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+        place, _, listed, rest = statement
+        is_default = listed.upper() == "DEFAULT"
+        if is_default or rest not in self._specs:
+            pairs, flaws = syntax.read_pairs(rest, NODE_KEYS, version)
+            flaws += tuple(_bad_counts(pairs, version))
+            if is_default:
+                reader.report(place, flaws)
+                self._defaults |= pairs
+                self._specs.clear()
+                return
+            self._specs[rest] = _spec(self._defaults | pairs), flaws
+        spec, flaws = self._specs[rest]
+        reader.report(place, flaws)
+        try:
+            names = hosts.expand(listed, place)
+        except HostlistError as error:
+            reader.findings.add(reading.NODE_LIST_INVALID, place, f"NodeName={clip(listed)}: {error}")
+            reader.complete = False
+            return
+        position = len(self.node_lines)
+        self.node_lines.append(NodeLine(place, names, spec))
+        # One name is enough, and keeps a long list that is repeated on many lines cheap.
+        if repeated := next((name for name in names if name in self.line_of), None):
+            first = self.node_lines[self.line_of[repeated]].place
+            reader.findings.add(reading.NODE_DEFINED_TWICE, place, f"{repeated} is also defined at {first}")
+            reader.complete = False
+            return
+        known = len(self.line_of)
+        self.line_of.update(dict.fromkeys(names, position))
+        if len(self.line_of) - known < len(names):
+            reader.findings.add(reading.NODE_DEFINED_TWICE, place, f"NodeName={clip(listed)} names a node twice")
+
+
+def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, reader: syntax.Reader) -> None:
+    key = statement.key.lower()
+    if key in LINES_WITH_MORE_KEYS:
+        return
+    if statement.rest:
+        reader.findings.add(reading.SYNTAX, statement.place, f"{clip(statement.rest.strip())!r} needs its own line")
+    if key == "grestypes" and key in settings and settings[key].value != statement.value:
+        message = f"{statement.key} replaces the one at {settings[key].place}"
+        reader.findings.add(reading.KEY_REPEATED, statement.place, message)
+    settings[key] = statement
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"[0-9]{1,5}", text) and int(text) <= MAX_CPUS else None
+
+
+def _bad_counts(pairs: dict[str, str], version: str) -> list[syntax.Flaw]:
+    bad = [key for key in COUNT_KEYS if key in pairs and _number(pairs[key]) is None] if version >= "22.05" else []
+    return [(reading.SYNTAX, f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad]
+
+
+def _spec(pairs: dict[str, str]) -> NodeSpec:
+    cpus, procs, boards, sockets, per_board, cores, threads = (_number(pairs.get(key)) or 0 for key in COUNT_KEYS)
+    boards, cores, threads = boards or 1, cores or 1, threads or 1
+    sockets = boards * per_board or sockets or (cpus or procs) // (cores * threads) or boards
+    cloud = "cloud" in pairs.get("state", "").lower()
+    return NodeSpec(
+        Topology(sockets, cores, threads),
+        promises_of(pairs.get("gres", "")),
+        cloud,
+        pairs.get("parameters", "").lower(),
+    )
+
+
+def promises_of(text: str) -> tuple[Promise, ...]:
+    """A last field that starts with a digit is the count, and Slurm takes one that it cannot read for none."""
+    promises = []
+    for entry in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):
+        name, *fields = entry.split(":")
+        count = (values.count_of(fields.pop()) or 0) if fields and fields[-1][:1].isdigit() else 1
+        promises.append(Promise(name, next((field for field in fields if field != "no_consume"), None), count))
+    return tuple(promises)

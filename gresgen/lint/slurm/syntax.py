@@ -1,0 +1,164 @@
+"""The line syntax that gres.conf, slurm.conf and cgroup.conf share."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gresgen.errors import GresgenError
+from gresgen.files import MIB
+from gresgen.lint.findings import Findings, Rule, clip
+from gresgen.lint.rules import reading
+from gresgen.lint.sources import MAX_BYTES, MAX_LINES, Place, Source
+
+MAX_INCLUDES = 10_000
+MAX_INCLUDE_DEPTH = 32
+MAX_PAIRS = 256
+
+# C's white space, which a no-break space is not.
+_SPACE = " \t\r\v\f"
+_PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S+))(?:\s|$)', re.ASCII)
+_INCLUDE = re.compile(r"include\s+(\S+)(.*)", re.ASCII | re.IGNORECASE)
+_BEFORE_COMMENT = re.compile(r"\\.|(#)")
+_ESCAPE = re.compile(r"\\(.)")
+
+Flaw = tuple[Rule, str]
+
+
+class Statement(NamedTuple):
+    """A line's first Key=Value, and what follows it."""
+
+    place: Place
+    key: str
+    value: str
+    rest: str
+
+
+class Reader:
+    """Reads a file with all that it includes. `complete` is false once a part of it could not be read."""
+
+    def __init__(self, findings: Findings, on_disk: bool = True) -> None:
+        self.findings, self._on_disk = findings, on_disk
+        self.sources: list[Source] = []
+        self.complete = True
+        self.cluster_name = ""
+        self._bytes = self._lines = 0
+
+    def statements(self, source: Source, within: tuple[Source, ...] = ()) -> Iterator[Statement]:
+        self.sources.append(source)
+        if source.has_bom:
+            self.findings.add(reading.BYTE_ORDER_MARK, Place(source, 1), "the file starts with a byte order mark")
+        for number, line in _logical_lines(source):
+            place = Place(source, number)
+            if pair := _PAIR.match(line):
+                yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
+            elif (include := _INCLUDE.match(line)) and not include[2]:
+                if included := self._included(include[1], place, (*within, source)):
+                    yield from self.statements(included, (*within, source))
+                else:
+                    self.complete = False
+            else:
+                self.complete = False
+                self.findings.add(reading.SYNTAX, place, stray(line))
+
+    def report(self, place: Place, flaws: tuple[Flaw, ...]) -> None:
+        for rule, message in flaws:
+            self.findings.add(rule, place, message)
+
+    def _included(self, name: str, place: Place, within: tuple[Source, ...]) -> Source | None:
+        name = name.replace("%c", self.cluster_name or "%c")
+        open_files = {os.path.realpath(source.path) for source in within}
+        path = _locate(name, os.path.dirname(within[0].path), open_files) if self._on_disk else None
+        if path is None:
+            elsewhere = os.path.isabs(name) or "%c" in name or not self._on_disk
+            rule = reading.INCLUDE_ELSEWHERE if elsewhere else reading.INCLUDE_MISSING
+            self.findings.add(rule, place, f"there is no file {clip(name)}")
+            return None
+        if os.path.realpath(path) in open_files:
+            message = f"{clip(name)} is being read already, and the limit is one reading of a file at a time"
+            self.findings.add(reading.INCLUDE_LOOP, place, message)
+            return None
+        if len(within) > MAX_INCLUDE_DEPTH:
+            raise GresgenError(f"{place}: Include is nested deeper than the limit of {MAX_INCLUDE_DEPTH}")
+        if len(self.sources) > MAX_INCLUDES:
+            raise GresgenError(f"{place}: more than the limit of {MAX_INCLUDES:,} included files")
+        source = Source.read(path)
+        self._bytes += len(source.text)
+        self._lines += source.text.count("\n")
+        if self._bytes > MAX_BYTES or self._lines > MAX_LINES:
+            limit = f"{MAX_BYTES // MIB} MiB or {MAX_LINES:,} lines"
+            raise GresgenError(f"{place}: the included files add up to more than the limit of {limit}")
+        return source
+
+
+def _locate(name: str, folder: str, open_files: set[str]) -> str | None:
+    """A repository holds /etc/slurm/nodes.conf as nodes.conf, so an absolute path is first sought there by its tail."""
+    if "\0" in name or len(name) > 4096:
+        return None
+    parts = name.split("/") if os.path.isabs(name) else []
+    tails = (os.path.join(folder, *parts[start:]) for start in range(1, len(parts)))
+    local = (path for path in tails if os.path.isfile(path) and os.path.realpath(path) not in open_files)
+    path = next(local, os.path.join(folder, name))
+    return path if os.path.isfile(path) else None
+
+
+def _logical_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Without comments, with continued lines joined, each under the number of its first line."""
+    start = 0
+    pieces: list[str] = []
+    for number, line in source.numbered_lines():
+        if "\\" not in line and not pieces:
+            if line := line.partition("#")[0].rstrip(_SPACE):
+                yield number, line
+            continue
+        end = next((mark.start() for mark in _BEFORE_COMMENT.finditer(line) if mark[1]), None)
+        line = line[:end].rstrip(_SPACE)
+        start = start if pieces else number
+        continued = (len(line) - len(line.rstrip("\\"))) % 2 == 1
+        pieces.append(line[:-1] if continued else line)
+        if not continued:
+            yield from _joined(start, pieces)
+            pieces = []
+    yield from _joined(start, pieces)
+
+
+def _joined(start: int, pieces: list[str]) -> Iterator[tuple[int, str]]:
+    if line := _ESCAPE.sub(r"\1", "".join(pieces)).rstrip(_SPACE):
+        yield start, line
+
+
+def stray(text: str) -> str:
+    shown = clip(text.strip(_SPACE))
+    if shown.lower().startswith("include"):
+        return f"{shown!r} must start in column 1 and name one file"
+    return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
+
+
+def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:
+    """Values by lower-case key. `keys` gives the first release that has each."""
+    values: dict[str, str] = {}
+    flaws: list[Flaw] = []
+    position = 0
+    while len(flaws) < MAX_PAIRS and (pair := _PAIR.match(text, position)):
+        key, position = pair[1].lower(), pair.end()
+        if key not in keys:
+            flaws.append((reading.UNKNOWN_KEY, unknown_key(pair[1], keys)))
+        elif version < keys[key]:
+            flaws.append((reading.KEY_TOO_NEW, f"{pair[1]} needs Slurm {keys[key]}, and this is {version}"))
+        elif key in values:
+            flaws.append((reading.KEY_REPEATED, f"{pair[1]} stands twice on the line"))
+        values[key] = pair[3] or pair[2]
+        if pair[3] and not (pair[3].isprintable() and pair[3].isascii()) and key != "reason":
+            flaws.append((reading.ODD_CHARACTER, f"the value of {clip(pair[1])} is {clip(pair[3])!a}"))
+    if text[position:].strip(_SPACE):
+        flaws.append((reading.SYNTAX, stray(text[position:])))
+    return values, tuple(flaws)
+
+
+def unknown_key(key: str, keys: Mapping[str, str]) -> str:
+    import difflib
+
+    if key.lower() == "nodename":
+        return f"{key} must be the first key of its line"
+    close = difflib.get_close_matches(clip(key).lower(), keys, 1)
+    return f"{clip(key)} is not a key of this line" + (f" (did you mean {close[0]}?)" if close else "")

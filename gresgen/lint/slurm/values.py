@@ -1,0 +1,89 @@
+"""Slurm's readings of counts, core lists, links and flags."""
+
+import functools
+import re
+
+from gresgen.node.notation import MAX_LIST_NUMBER, format_list
+
+_COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
+_LINK = re.compile(r"[-+]?[0-9]{1,4}")
+
+ENV_FLAGS = {"nvidia_gpu_env": "21.08", "amd_gpu_env": "21.08", "opencl_env": "21.08", "intel_gpu_env": "22.05"}
+NO_ENV = "no_gpu_env"
+# The first release that knows each.
+FLAGS = {
+    **ENV_FLAGS,
+    NO_ENV: "21.08",
+    "countonly": "20.02",
+    "one_sharing": "22.05",
+    "all_sharing": "22.05",
+    "explicit": "23.02",
+    "env_uuid": "26.05",
+}
+DETECTORS = {
+    "nvml": "20.02",
+    "rsmi": "20.02",
+    "oneapi": "22.05",
+    "nrt": "23.11",
+    "nvidia": "24.11",
+    "full": "26.05",
+    "off": "20.11",
+}
+
+
+def count_of(text: str) -> int | None:
+    match = _COUNT.fullmatch(text)
+    if not match:
+        return None
+    base = 1000 if (match[3] or "").lower() == "b" else 1024
+    count: int = int(match[1]) * base ** (" kmgtp".index((match[2] or " ").lower()))
+    return count if count < 1 << 63 else None
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def core_mask(text: str) -> int:
+    """Slurm skips all but digits, dashes and commas, so 'null' and a trailing comma both mean core 0."""
+    mask = 0
+    for part in set(re.sub(r"[^0-9,-]", "", text).split(",")) if text else ():
+        low, high = (min(int(end.lstrip("0")[:9] or 0), MAX_LIST_NUMBER) for end in (part.split("-") * 2)[-2:])
+        mask |= span(low, high - low + 1)
+    return mask
+
+
+def span(first: int, count: int) -> int:
+    return ((1 << max(count, 0)) - 1) << first
+
+
+def format_mask(mask: int) -> str:
+    return format_list(bit for bit, digit in enumerate(reversed(f"{mask:b}")) if digit == "1")
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def links_of(text: str, version: str) -> tuple[int, ...] | None:
+    """None if slurmd would drop them."""
+    words = [word for word in text.split(",") if word]
+    if not words or not all(_LINK.fullmatch(word) and -2 <= int(word) <= 1023 for word in words):
+        return None
+    links = tuple(map(int, words))
+    return links if links.count(-1) == 1 or version < "21.08" else None
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def flags_of(text: str, version: str) -> frozenset[str]:
+    """Slurm searches the text for each flag that it knows."""
+    return frozenset(flag for flag, since in FLAGS.items() if since <= version and flag in text.lower())
+
+
+def detector_of(text: str, version: str) -> str | None:
+    return next((name for name, since in DETECTORS.items() if since <= version and name in text.lower()), None)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def name_hash(name: str) -> int:
+    """Slurm tells names and types apart by this sum of bytes in four lanes, so some different names are one to it."""
+    data = name.encode()
+    return sum(sum(data[lane::4]) << 8 * lane for lane in range(4)) % (1 << 32)
+
+
+def is_shared(name: str, version: str) -> bool:
+    return name == "mps" or (name == "shard" and version >= "22.05")

@@ -36,6 +36,8 @@ def file_repeated(node: Node) -> Hits:
 def count_too_low(node: Node) -> Hits:
     if node.blind or len(node.gpus) >= node.promised("gpu"):
         return
+    if node.versions.controller < "21.08" and "config_overrides" in node.slurm_conf.value("slurmdparameters").lower():
+        return
     missing: Counter[str] = Counter()
     for promise in node.promises["gpu"]:
         missing[(promise.type or "").lower()] += promise.amount
@@ -170,7 +172,7 @@ def shares_too_few(node: Node) -> Hits:
     fix="List types in Gres= in the order of the lines, and use one style of line. --facts tells which order is right.",
 )
 def order_changed(node: Node) -> Hits:
-    if node.machine or node.detector or node.slurm_conf.constrained():
+    if node.machine or node.blind or node.detected is not None or node.slurm_conf.constrained():
         return
     position = {line.place: number for number, line in enumerate(node.lines)}
     for before, gpu in zip(node.gpus, node.gpus[1:], strict=False):

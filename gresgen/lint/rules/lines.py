@@ -10,7 +10,7 @@ from gresgen.lint.slurm.node import Node
 RULES: RuleSet[Node] = RuleSet("A node's lines in gres.conf")
 
 MAX_DEVICES = 1024
-_WILDCARD = re.compile(r"[*?]|^[^/]|^$")
+_WILDCARD = re.compile(r"[*?]|^$")
 _EVERY_VARIABLE = frozenset(["every vendor's variable"])
 
 
@@ -25,7 +25,7 @@ def name_missing(node: Node) -> Hits:
     "file-invalid",
     "fatal",
     reason="slurmd exits.",
-    fix="Give absolute paths, with ascending ranges such as /dev/nvidia[0-3] or lists such as /dev/nvidia[3,2].",
+    fix="Give paths without wildcards, with ascending ranges such as /dev/nvidia[0-3] or lists such as /dev/nvidia[3,2].",
 )
 def file_invalid(node: Node) -> Hits:
     for place, entry, _ in node.lines:
@@ -33,7 +33,7 @@ def file_invalid(node: Node) -> Hits:
         if entry.path_error:
             yield place, f"{clip(listed)}: {entry.path_error}"
         elif entry.has_file and _WILDCARD.search(listed):
-            yield place, f"{clip(listed)!r} is not an absolute path without wildcards"
+            yield place, f"{clip(listed)!r} is empty or has a wildcard"
 
 
 @RULES.rule(
@@ -57,7 +57,7 @@ def file_missing(node: Node) -> Hits:
 )
 def file_not_device(node: Node) -> Hits:
     for place, entry, _ in node.lines_of.get("gpu", ()):
-        if entry.paths and entry.paths[0].startswith("/") and not entry.paths[0].startswith("/dev/"):
+        if entry.paths and not entry.paths[0].startswith("/dev/"):
             yield place, f"{clip(entry.paths[0])} is not under /dev"
 
 

@@ -9,6 +9,7 @@ from gresgen.lint.rules import reading
 from gresgen.lint.slurm import syntax, values
 from gresgen.lint.sources import Place, Source
 
+MAX_FILES = 100_000
 KEYS = {
     **dict.fromkeys(("name", "type", "count", "file", "files", "cores", "cpus", "link", "links", "flags"), "20.02"),
     "multiplefiles": "20.11",
@@ -59,7 +60,7 @@ class GresConf:
         # The last lone AutoDetect= line.
         self.autodetect: Line | None = None
         self._reader, self._hosts, self._version = reader, hosts, version
-        self._files = Expander("files")
+        self._files = Expander("files", MAX_FILES)
         self._entries: dict[str, tuple[Entry, tuple[syntax.Flaw, ...]]] = {}
         for statement in reader.statements(source):
             self._add(statement)

@@ -11,7 +11,7 @@ from gresgen.lint.findings import Findings, Rule, clip
 from gresgen.lint.rules import reading
 from gresgen.lint.sources import MAX_BYTES, MAX_LINES, Place, Source
 
-MAX_INCLUDES = 10_000
+MAX_INCLUDES = 2_000
 MAX_INCLUDE_DEPTH = 32
 MAX_PAIRS = 256
 

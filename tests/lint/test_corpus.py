@@ -1,0 +1,114 @@
+"""Cases observed with real Slurm, Slurm's own merge cases, and real sites' files."""
+
+import json
+import re
+
+import pytest
+
+from gresgen import hostlist
+from gresgen.lint.context import Context
+from gresgen.lint.lists import Expander
+from gresgen.lint.run import lint_paths
+from gresgen.lint.slurm import cluster, merge, values
+from gresgen.lint.slurm.gres_conf import GresConf
+from gresgen.lint.slurm.slurm_conf import SlurmConf
+from gresgen.lint.slurm.syntax import Reader
+from gresgen.lint.sources import Source
+from tests.lint.linting import verdict
+from tests.support import CORPUS, needs_corpus
+
+pytestmark = needs_corpus
+# These turn on what is installed on the node, which no file shows.
+NOT_IN_FILES = {("reverse-lines-autodetect-nvml-unavailable", "20.11.9")}
+
+
+def cases(name):
+    path = CORPUS / "slurm-cases" / name
+    loaded = json.loads(path.read_text().replace("@DIR@", "/dev"))["cases"] if path.exists() else []
+    return pytest.mark.parametrize("case", loaded, ids=lambda case: case["id"])
+
+
+def model(node_line, types, gres_lines, detected, version):
+    """The merged node and the verdict. `detected` is (type, cores, links, file) of each GPU that AutoDetect finds."""
+    context, hosts, slurm_conf = Context(slurm_version=version), Expander("nodes"), SlurmConf()
+    version = context.newest.slurmd
+    text = f"GresTypes={types}\n{node_line}\n"
+    slurm_conf.read(Source("slurm.conf", text), Reader(context.findings), hosts, version)
+    gres_conf = GresConf(Source("gres.conf", "\n".join(gres_lines)), Reader(context.findings), hosts, version)
+    cluster.cluster.RULES.run(cluster.cluster.Cluster(slurm_conf, gres_conf, context), context.findings, context.newest)
+    ((node, names, _),) = cluster.nodes_of(gres_conf, slurm_conf, context)
+    if detected is not None:
+        node.set_detected(
+            [
+                merge.Record(
+                    node.place,
+                    kind,
+                    1,
+                    (file,),
+                    cores and values.core_mask(cores),
+                    links and values.links_of(links, version),
+                )
+                for kind, cores, links, file in detected
+                if file
+            ]
+        )
+    cluster.judge(node, names, context)
+    return node, verdict(context.findings.listed())
+
+
+def shares_of(node, name):
+    return merge.shares(node.taken[name].records, node.gpus)
+
+
+@cases("observed-static.json")
+def test_observed_cases(case):
+    if case["id"] == "missing-file":
+        pytest.skip("only facts show it; see the rule file-missing")
+    fake = case["fake_gpus_conf"]
+    rows = [[None if field == "(null)" else field for field in line.split("|")] for line in fake or ()]
+    detected = None if fake is None else [(row[0], row[2], row[3], row[4]) for row in rows]
+    node_line = f"NodeName=n1 Sockets=4 CoresPerSocket=2 ThreadsPerCore=2 Gres={case['gres']}"
+    for version, seen in case["slurmd_G"].items():
+        if (case["id"], version) in NOT_IN_FILES:
+            continue
+        node, outcome = model(node_line, "gpu,shard", case["gres_conf"], detected, version)
+        assert (outcome == "fatal") == bool(seen["exit"]), version
+        if seen["exit"]:
+            continue
+        gpus = [record for record in seen["records"] if record["name"].lower() == "gpu"]
+        expected = [(record["type"], path) for record in gpus for path in hostlist.expand(record["file"])]
+        assert [(gpu.type, path) for gpu in node.gpus for path in gpu.files] == expected, version
+        if shards := [record["count"] for record in seen["records"] if record["name"] == "shard" and record["file"]]:
+            assert shares_of(node, "shard") == shards
+        if version == "26.05.3":
+            assert (outcome == "drained") == (not case["controller_validation_26.05.3"]["accepted"])
+
+
+@cases("upstream-39.18-22.05.11.json")
+def test_slurms_own_merge_cases(case):
+    if case["needs_nvml_plugin"]:
+        pytest.skip("about NVML's CPU masks, which facts hold already decoded")
+    detected = [(gpu["type"], gpu["cores"], gpu["links"], gpu["file"]) for gpu in case["detected"]]
+    node_line = "NodeName=tux0 CPUs=4" + (f" Gres={case['gres']}" if case["gres"] else "")
+    node, outcome = model(node_line, "gpu,mps,nic,mic,tmpdisk", case["gres_conf"], detected, "22.05")
+    kind = (case["expected_diagnostic"] or {}).get("kind", "")
+    assert (outcome == "fatal") == bool(re.match("mixed-|duplicate-file|unknown-key|flags-mismatch", kind))
+    if outcome == "fatal":
+        return
+    records = case["expected_records"] or []
+    expected = [
+        (r["type"], (r["file"],), None if r["cores"] is None else values.core_mask(r["cores"]), r["links"])
+        for r in records
+        if r["name"] == "gpu" and r["file"]
+    ]
+    assert [(g.type, g.files, g.cores, g.links and ",".join(map(str, g.links))) for g in node.gpus] == expected
+    if shares := [record["count"] for record in records if record["name"] == "mps"]:
+        assert shares_of(node, "mps") == shares
+    others = {(r["name"], r["type"], r["count"]) for r in records if r["name"] not in ("gpu", "mps")}
+    taken = {name: each.records for name, each in node.taken.items() if name not in ("gpu", "mps")}
+    assert {(name, record.type, record.amount) for name, each in taken.items() for record in each} == others
+
+
+def test_real_torque_and_lsf_files_are_clean():
+    result = lint_paths([str(CORPUS / "sched-conf")], Context())
+    assert (len(result.files), result.findings) == (3, [])

@@ -17,7 +17,9 @@ settings_option = click.option("-c", "--config", "settings", metavar="SETTINGS.y
 facts_output_option = click.option(
     "-o", "--output", "facts_dir", metavar="FACTS_DIR", help="Store FACTS_DIR/NODE.json, and do not print the facts."
 )
-accept_option = click.option("--accept", is_flag=True, help="Take lost GPUs or links as the new baseline.")
+accept_option = click.option(
+    "--accept", is_flag=True, help="Take what is lost or missing, GPUs or links, as the new baseline."
+)
 
 
 def say(message: str) -> None:

@@ -94,6 +94,8 @@ def _gpus(
         links = None
         if card.links is not None:
             lanes = {link.peer: link.lanes for link in card.links}
+            # Partitions of one AMD card are at least as close as two linked cards.
+            lanes[card.pci] = 1
             row = [lanes.get(address, 0) for address in addresses]
             row[index] = -1
             links = tuple(row)

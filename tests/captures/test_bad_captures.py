@@ -118,9 +118,12 @@ def test_the_size_limit_holds(tmp_path):
 
 
 @pytest.mark.parametrize("smi", [smi_text, smi_xml])
-def test_a_capture_that_lacks_gpus_needs_accept(smi, tmp_path):
+def test_a_capture_that_lacks_gpus_renders_only_with_accept(smi, tmp_path):
     text = smi(catalog.reversed_minors(), slice(1, 3))
-    assert "counts 4 GPUs and describes 2: truncated" in refusal(tmp_path, text)
+    said = gresgen("import", "--name=n1", *saved(tmp_path, text), "-o", tmp_path / "facts").stderr
+    assert "counts 4 GPUs and describes 2: truncated" in said
+    assert "lack 2 of its GPUs" in gresgen("render", tmp_path / "facts", "-o", tmp_path / "out", status=2).stderr
+    assert imported(tmp_path, text, accept=True).undescribed_gpus == 0
     assert [(gpu.minor, gpu.nvml_index) for gpu in imported(tmp_path, text, accept=True).gpus] == [(2, None), (1, None)]
 
 

@@ -43,10 +43,15 @@ def test_nvidia_smi_gives_the_stated_order_minors_and_models(path):
         assert re.findall(r" File=(/\S+)", conf) == ([] if "AutoDetect=nvml" in conf else files)
 
 
-@pytest.mark.parametrize("name", [TRUNCATED, *PARTIAL])
-def test_incomplete_captures_name_the_cause(name):
-    with pytest.raises(GresgenError, match=rf"{name}:\d+: .*truncated"):
-        import_captures("n1", list(CORPUS.glob(f"*/{name}")))
+@pytest.mark.parametrize("name", PARTIAL)
+def test_captures_of_some_of_the_gpus_say_so(name):
+    facts, warnings = import_captures("n1", [CORPUS / "nvidia-smi-xml" / name])
+    assert facts.undescribed_gpus and "truncated, edited or taken with -i" in "".join(warnings)
+
+
+def test_a_truncated_capture_names_the_cause():
+    with pytest.raises(GresgenError, match=rf"{TRUNCATED}:\d+: .*truncated"):
+        import_captures("n1", [CORPUS / "nvidia-smi-q" / TRUNCATED])
 
 
 def test_mig_devices():

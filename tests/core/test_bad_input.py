@@ -68,7 +68,7 @@ def test_bad_settings(text, message, tmp_path):
         ('"lsf01"', '"lsf02"', "belong in a file named lsf02.json"),
         ("0000:03:00.0", "00000000:02:00.0", "lsf01.json: gpus[1].pci: two GPUs at the address 0000:02:00.0"),
         ('"1,37"', '"0,37"', "cpu.packages[0].cores[1]: CPU 0 is listed twice"),
-        ("0-17,36-53", "0-999999999", "past the limit of 32767"),
+        ("0-17,36-53", "0-999999999", "with CPUs up to 32767"),
         ('"node"', "node", "lsf01.json:3: not JSON"),
         pytest.param(GOOD, "[" * 100_000, "nested deeper", id="deep"),
     ],

@@ -28,8 +28,10 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
             _merge(cards.setdefault(key, Card(card.place)).fields, card.fields, f"GPU {key[0]}")
     warnings = [warning for capture in captures for warning in capture.warnings]
     _check_on_the_bus(captures, cards)
+    undescribed = 0
     if attached := node.pop("attached", None):
-        warnings += _settle_count(captures, cards, attached, accept)
+        undescribed, doubts = _settle_count(captures, cards, attached, accept)
+        warnings += doubts
     elif not cards and not any(capture.shows_bus for capture in captures):
         warnings.append(captures[0].place.says("lists no PCI devices, so no GPUs; add the output of nvidia-smi -q -x"))
     _check_unique(cards)
@@ -37,7 +39,8 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
     gpus = [_gpu(key, cards[key], mig_names, warnings) for key in in_order]
     if unused := next(iter(mig_names.values()), None):
         raise unused.place.error(f"no capture of nvidia-smi -q has a GPU with this UUID; {SAME_NODE}")
-    return {"gpus": gpus, **{field: stated.value for field, stated in node.items()}}, list(dict.fromkeys(warnings))
+    fields = {field: stated.value for field, stated in node.items()}
+    return {"gpus": gpus, "undescribed_gpus": undescribed, **fields}, list(dict.fromkeys(warnings))
 
 
 def _merge(known: dict[str, Stated], more: dict[str, Stated], subject: str) -> None:
@@ -59,8 +62,10 @@ def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, Card]) -> No
                 raise card.place.error(f"GPU {key[0]} is not among the devices of {capture.place.source}; {SAME_NODE}")
 
 
-def _settle_count(captures: list[Capture], cards: dict[CardKey, Card], attached: Stated, accept: bool) -> list[str]:
-    """A missing GPU shifts the numbers of the others, so it is left out only on request."""
+def _settle_count(
+    captures: list[Capture], cards: dict[CardKey, Card], attached: Stated, accept: bool
+) -> tuple[int, list[str]]:
+    """The GPUs left undescribed, and warnings. A missing GPU shifts the others, so it is dropped only on request."""
     described = {key for capture in captures if not capture.shows_bus for key in capture.cards}
     nvidia = {key: card for key, card in cards.items() if card.fields["vendor"].value == "nvidia"}
     driven = {key for capture in captures for key, card in capture.cards.items() if card.driven and key in nvidia}
@@ -68,18 +73,19 @@ def _settle_count(captures: list[Capture], cards: dict[CardKey, Card], attached:
         extra = max(driven - described or driven)
         cause = f"with GPU {extra[0]} there are {len(driven)} GPUs, and {attached.place} counts {attached.value}"
         raise cards[extra].place.error(f"{cause}; {SAME_NODE}, outside any job")
-    gaps = []
+    advice = "Take the capture again, or use --accept to go on without what it lacks"
     if len(described) < attached.value:
         cause = f"counts {attached.value} GPUs and describes {len(described)}: truncated, edited or taken with -i"
-        gaps.append((attached.place, cause))
-    else:
-        for key in sorted(nvidia.keys() - described):
-            cause = f"GPU {key[0]} is on the bus and nvidia-smi lacks it: dead, hidden by a job or on another driver"
-            gaps.append((cards.pop(key).place, cause))
-    if gaps and not accept:
-        place, cause = gaps[0]
-        raise place.error(f"{cause}. Take the capture again, or use --accept to go on without what it lacks")
-    return [place.says(cause) for place, cause in gaps]
+        if accept:
+            return 0, [attached.place.says(cause)]
+        return attached.value - len(described), [attached.place.says(f"{cause}, so it will not render. {advice}")]
+    warnings = []
+    for key in sorted(nvidia.keys() - described):
+        cause = f"GPU {key[0]} is on the bus and nvidia-smi lacks it: dead, hidden by a job or on another driver"
+        if not accept:
+            raise cards[key].place.error(f"{cause}. {advice}")
+        warnings.append(cards.pop(key).place.says(cause))
+    return 0, warnings
 
 
 def _check_unique(cards: dict[CardKey, Card]) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from types import ModuleType
 
-from gresgen.errors import GresgenError, printable
+from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
+from gresgen.lint import rendered
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.names import first_match
 from gresgen.settings.site import Site
 from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
-from gresgen.targets.rendering import Rendering
+from gresgen.targets.rendering import Rendering, refusal
 
 SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm, "torque": torque, "lsf": lsf, "openpbs": openpbs}
 # These write into OUT/nodes, for every node whose settings call for them.
@@ -18,15 +19,22 @@ TARGETS = {**SCHEDULERS, **NODE_TARGETS}
 
 
 def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
+    """Raises GresgenError where no right output exists, or where lint finds an error in it."""
+    rendering = draft(fleet_facts, site, only)
+    rendered.check(rendering)
+    return rendering
+
+
+def draft(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
+    """Not linted, and so only for comparing."""
     fleet = normalize(fleet_facts, site)
     for node in fleet.nodes.values():
         if node.facts.faults:
-            raise GresgenError(
-                printable(
-                    f"{node.name}.json: faults: collected while the node was faulty ({node.facts.faults[0].detail}); "
-                    "collect again with -o, and with --accept if the change is meant"
-                )
-            )
+            cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
+            raise refusal([node.name], f"{cause}; collect again with -o, and with --accept if the change is meant")
+        if node.facts.undescribed_gpus:
+            cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
+            raise refusal([node.name], f"{cause}; import a whole capture, or import with --accept")
     rendering = Rendering(fleet)
     for message in fleet.site.unused_overrides(set(fleet.nodes)):
         rendering.warn([], message)

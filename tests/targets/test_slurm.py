@@ -154,3 +154,14 @@ def test_overrides_merge_key_by_key_and_later_ones_win():
         ("g2", "Features=ib weight=2 Gres=gpu:volta:4"),
         ("g3", "weight=2 Gres=gpu:volta:4"),
     ]
+
+
+def test_output_with_an_error_is_refused(tmp_path):
+    """A site's template can undo what the layout decided."""
+    (tmp_path / "slurm").mkdir()
+    (tmp_path / "slurm/gres.conf.j2").write_text(
+        "{{ header }}\n{% for nodes, notes, lines in blocks %}{% for line in lines | sort %}"
+        "NodeName={{ nodes }} {{ line }}\n{% endfor %}{% endfor %}"
+    )
+    with pytest.raises(GresgenError, match=r"nothing was written:\nslurm/gres.conf:\d+: "):
+        rendered([facts(catalog.reversed_minors)], {"templates": str(tmp_path)})

@@ -43,7 +43,7 @@ versions: dist build/python3.6 $(OLDEST) $(NEWEST)
 		$$env/bin/ansible --version </dev/null | sed -n 1p && \
 		$$env/bin/pytest -q -n auto tests/plays -k 'not each_kind' || exit 1; \
 	done
-	tests/plays/ansible-checks.sh $(NEWEST)/bin dist/gresgen-gpu-*.tar.gz
+	tests/plays/ansible-checks.sh $(NEWEST) $(OLDEST) dist/gresgen-gpu-*.tar.gz
 
 bench: $(VENV)
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -11,6 +11,9 @@ from pathlib import Path
 from tests.sim import tree
 from tests.support import BIN, REPOSITORY
 
+# Late releases of ansible-core 2.16 say this of their own task that checks a role's arguments.
+NOT_OURS = "[DEPRECATION WARNING]: Using a mapping for `action`"
+
 
 def collections_path():
     """The checkout's collection under the name that Ansible looks for."""
@@ -148,5 +151,5 @@ class Cluster:
             timeout=600,
         )
         assert done.returncode == status, done.stdout
-        assert "Traceback" not in done.stdout and "DEPRECATION" not in done.stdout, done.stdout
+        assert "Traceback" not in done.stdout and "DEPRECATION" not in done.stdout.replace(NOT_OURS, ""), done.stdout
         return Outcome(done.returncode, done.stdout)

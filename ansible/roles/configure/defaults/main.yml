@@ -1,20 +1,21 @@
 ---
-gresgen_facts_dir: gresgen-facts
-gresgen_settings: {}
-gresgen_output_dir: ""
-gresgen_accept: ""
-gresgen_replace_foreign: false
-gresgen_drift_report: ""
+# The prefix is the collection's, since the playbooks share these variables.
+gresgen_facts_dir: gresgen-facts  # noqa: var-naming[no-role-prefix]
+gresgen_settings: {}  # noqa: var-naming[no-role-prefix]
+gresgen_output_dir: ""  # noqa: var-naming[no-role-prefix]
+gresgen_accept: ""  # noqa: var-naming[no-role-prefix]
+gresgen_replace_foreign: false  # noqa: var-naming[no-role-prefix]
+gresgen_drift_report: ""  # noqa: var-naming[no-role-prefix]
 
-gresgen_node_name: "{{ inventory_hostname }}"
-gresgen_root: ""
-gresgen_sysroot: /
-gresgen_timeout: 60
-gresgen_rebuild_initramfs: true
+gresgen_node_name: "{{ inventory_hostname }}"  # noqa: var-naming[no-role-prefix]
+gresgen_root: ""  # noqa: var-naming[no-role-prefix]
+gresgen_sysroot: /  # noqa: var-naming[no-role-prefix]
+gresgen_timeout: 60  # noqa: var-naming[no-role-prefix]
+gresgen_rebuild_initramfs: true  # noqa: var-naming[no-role-prefix]
 
-gresgen_slurm_dir: /etc/slurm
-gresgen_slurm_nodes_conf: "{{ gresgen_slurm_dir and gresgen_slurm_dir ~ '/nodes.conf' }}"
-gresgen_torque_home: /var/spool/torque
-gresgen_lsf_conf_dir: /usr/share/lsf/conf
-gresgen_lsf_cluster: ""
-gresgen_openpbs_home: /var/spool/pbs
+gresgen_slurm_dir: /etc/slurm  # noqa: var-naming[no-role-prefix]
+gresgen_slurm_nodes_conf: "{{ gresgen_slurm_dir and gresgen_slurm_dir ~ '/nodes.conf' }}"  # noqa: var-naming[no-role-prefix]
+gresgen_torque_home: /var/spool/torque  # noqa: var-naming[no-role-prefix]
+gresgen_lsf_conf_dir: /usr/share/lsf/conf  # noqa: var-naming[no-role-prefix]
+gresgen_lsf_cluster: ""  # noqa: var-naming[no-role-prefix]
+gresgen_openpbs_home: /var/spool/pbs  # noqa: var-naming[no-role-prefix]

@@ -1,5 +1,5 @@
 ---
-- name: Rebuild the initramfs
+- name: Rebuild the initramfs  # noqa: var-naming[no-role-prefix]
   ansible.builtin.script: rebuild-initramfs.sh
   when: gresgen_result.rebuild_initramfs and gresgen_rebuild_initramfs | bool
   register: gresgen_initramfs

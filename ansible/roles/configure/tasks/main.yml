@@ -2,7 +2,7 @@
 - name: Collect
   ansible.builtin.import_tasks: collect.yml
 
-- name: Store the facts and render the fleet  # noqa: run-once[task]
+- name: Store the facts and render the fleet  # noqa: run-once[task] var-naming[no-role-prefix]
   gresgen.gpu.render:
     facts_dir: "{{ gresgen_facts_dir }}"
     settings: "{{ gresgen_settings }}"
@@ -20,7 +20,7 @@
   run_once: true
   ignore_unreachable: true
 
-- name: Install the files that differ
+- name: Install the files that differ  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.install:
   register: gresgen_result
   notify: Rebuild the initramfs

@@ -1,6 +1,7 @@
 """Bring an output folder in step with a rendering."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
@@ -16,6 +17,8 @@ from gresgen.targets.rendering import File, Rendering
 # Copies of a larger file, such as the boot program, are hard links.
 LINK_FROM_BYTES = 16_384
 MAX_LINKS = 10_000
+
+_encoded = functools.lru_cache(maxsize=64)(str.encode)
 
 
 class Change(Struct, frozen=True):
@@ -43,18 +46,13 @@ def compare(rendering: Rendering, out: StrPath, only: str | None = None) -> list
     """With `only`, files of other targets are not looked at."""
     prefix = os.path.join(out, "")
     folders = [*SCHEDULERS, "nodes"] if only is None else [only] if only in SCHEDULERS else []
-    existing = {
-        os.path.join(folder, name).removeprefix(prefix)
-        for top in folders
-        for folder, _, names in os.walk(prefix + top)
-        for name in names
-    }
+    existing = set(_files_under(prefix, [folder for folder in folders if os.path.isdir(prefix + folder)]))
     changes = []
     for path, file in all_files(rendering):
         if only is None or path.startswith(f"{only}/") or only not in SCHEDULERS:
             existing.discard(path)
             before = _read(prefix + path)
-            if before != file.text.encode():
+            if before != _encoded(file.text):
                 changes.append(Change(path, before, file))
     leftovers = (Change(path, _read(prefix + path), None) for path in sorted(existing))
     # A staged file is what a killed run left.
@@ -109,6 +107,18 @@ def _stage(path: str, file: File, copies: dict[int, list[str]]) -> str:
     # OUT can be made again, so it is not worth a flush to disk for each file.
     earlier.append(atomic.stage(path, file.text.encode(), file.mode, sync=False))
     return earlier[-1]
+
+
+def _files_under(prefix: str, folders: list[str]) -> Iterator[str]:
+    """os.walk would take twice as long, since it looks at each folder again."""
+    while folders:
+        folder = folders.pop()
+        with os.scandir(prefix + folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}/{entry.name}")
+                elif entry.is_file():
+                    yield f"{folder}/{entry.name}"
 
 
 def _read(path: str) -> bytes | None:

@@ -57,10 +57,26 @@ def named_rightly(facts: Facts, path: str) -> Facts:
 def locked(folder: StrPath) -> Iterator[None]:
     """Make the folder, and keep other writers out of it. The kernel drops the lock of a killed run."""
     os.makedirs(folder, exist_ok=True)
-    # NFS grants an exclusive lock only on a file that is open for writing.
-    with open(os.path.join(folder, ".lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    # NFS locks files, and not folders.
+    path = os.path.join(folder, ".lock")
+    while True:
+        with open(path, "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # The run that we waited for has removed this file, so that none is left for git to see.
+            if not _is_at(lock.fileno(), path):
+                continue
+            try:
+                yield
+            finally:
+                os.unlink(path)
+            return
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def write(folder: StrPath, facts: Facts) -> None:

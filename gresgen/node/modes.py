@@ -45,14 +45,17 @@ def _set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: boo
     from gresgen.node import nvml
 
     nvml.start()
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    names = [
-        [
-            canonical_pci(pynvml.nvmlDeviceGetPciInfo(h).busId),
-            (nvml.optional(pynvml.nvmlDeviceGetUUID, h) or "").lower(),
-        ]
-        for h in handles
-    ]
+    handles, names = [], []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            address = canonical_pci(pynvml.nvmlDeviceGetPciInfo(handle).busId)
+        except pynvml.NVMLError as error:
+            # A lost GPU must not keep the modes from the others.
+            outcome["skipped"].append(f"NVML's GPU {index} cannot be reached: {error}")
+            continue
+        handles.append(handle)
+        names.append([address, (nvml.optional(pynvml.nvmlDeviceGetUUID, handle) or "").lower()])
     # Every name is resolved before the first GPU is touched.
     wanted = zip(handles, names, _assign(compute, names), _assign(persistence, names))
     codes = {name: code for code, name in COMPUTE_MODES.items()}

@@ -78,7 +78,7 @@ def test_runs_that_write_one_directory_at_once_lose_nothing(tmp_path):
     machines = [catalog.lsf_exclusive(f"n{number % 6}") for number in range(9)]
     with ThreadPoolExecutor(9) as pool:
         said = list(pool.map(lambda machine: collect(machine, "-o", tmp_path).stderr, machines))
-    assert sorted(store.read_all(tmp_path)) == [f"n{number}" for number in range(6)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"n{number}.json" for number in range(6)]
     assert sum("stored" in line for line in said) == 6
 
 

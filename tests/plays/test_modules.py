@@ -51,6 +51,14 @@ def test_chosen_gpus_by_address_and_uuid(tmp_path):
     assert modes(cluster, "reversed01") == "2002"
 
 
+def test_a_lost_gpu_does_not_keep_the_mode_from_the_others(tmp_path):
+    machine = catalog.lsf_exclusive()
+    machine.gpus[1].state = "lost"
+    cluster = Cluster(tmp_path, machine)
+    assert "GPU 1 cannot be reached" in cluster.play("-v", playbook=mode_task(mode="default")).text
+    assert modes(cluster, "lsf01") == "0300"
+
+
 def test_mig_gpus_are_passed_over(tmp_path):
     cluster = Cluster(tmp_path, catalog.partly_mig())
     assert "is in MIG mode" in cluster.play("-v", playbook=mode_task(mode="exclusive_process")).text

@@ -46,7 +46,7 @@ changes:
   type: list
   elements: dict
 skipped_gpus:
-  description: GPUs in MIG mode, which have no compute mode to set.
+  description: Why a GPU was passed over. It is in MIG mode, which has no compute mode, or NVML cannot reach it.
   returned: when NVML answered
   type: list
   elements: str

@@ -86,7 +86,7 @@ def _walk(top: str) -> Iterator[tuple[str, str]]:
 
 def _kind_of_named(path: str) -> str:
     name = os.path.basename(path).lower()
-    kind = kind_by_name(os.path.abspath(path)) or _by_content(path)
+    kind = kind_by_name(os.path.abspath(path)) or _by_content(path) or ("torque" if name == "nodes" else None)
     kind = kind or next((kind for kind in SLURM_KINDS if kind in name and "conf" in name), None)
     if kind is None:
         hint = "give settings with -c" if name.endswith((".yml", ".yaml")) else f"name it like {_KNOWN}"

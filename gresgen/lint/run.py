@@ -23,12 +23,15 @@ class Result(NamedTuple):
         return sum(finding.rule.severity == "error" for finding in self.findings)
 
 
-def lint_paths(paths: Sequence[str], context: Context, also_read: Iterable[Source] = ()) -> Result:
+def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Source] = ()) -> Result:
     read = list(also_read)
     groups = discover.groups_of(paths)
     for family, folder, files in groups:
         sources = [(kind, Source.read(path)) for kind, path in files]
         read += lint_set(family, sources, context, node=_node_of(folder))
+    for source in read[len(also_read) :]:
+        if "\n" not in source.text and "\r" in source.text.strip():
+            context.findings.add(reading.LINE_ENDS, Place(source, 1), "its lines end with CR alone")
     for source in read:
         for line, rule_id in source.silencers:
             if rule_id not in all_rules():

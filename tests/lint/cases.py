@@ -99,6 +99,7 @@ CASES = {
     "unknown-key": slip("Links=4", "Lanes=4"),
     "key-too-new": slip(near=edit(" Gres=", " Parameters=x Gres="), near_version="25.11"),
     "byte-order-mark": slip("SlurmctldHost", "\ufeffSlurmctldHost"),
+    "line-ends": slip("\r\n", "\r", near={"gres.conf": "# GPUs\r\nName=gpu File=/dev/nvidia0"}),
     "odd-character": slip("0-3", "0\u20133"),
     "key-repeated": slip("Cores=0-3", "Cores=0-3 cores=0-3"),
     "include-missing": slip("gpus", "gpu*", near=INCLUDING),

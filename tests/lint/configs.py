@@ -48,6 +48,12 @@ class Config:
             line["Links"] = listed(-1 if peer is gpu else gpu.links.get(peer.pci, 0) for peer in self.gpus)
         return line
 
+    def claims_affinity(self):
+        if not self.lines:
+            return any(gpu.numa != -1 for gpu in self.gpus)
+        everywhere = listed(range(len(self.cores)))
+        return any(line.get("Cores", everywhere) != everywhere for line in self.lines)
+
     def some_line(self):
         return self.rng.choice(self.lines or [{}])
 
@@ -217,7 +223,7 @@ def detects_beside_lines(config):
 @slip
 def detects_alone(config):
     if _detect(config):
-        config.lines, config.affine = [], True
+        config.lines = []
 
 
 @slip

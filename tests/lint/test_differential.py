@@ -24,10 +24,10 @@ def real_verdict(slurm, config):
     # A job may by luck land near a GPU whose affinity is lost.
     if config.sockets > 1 and re.search("invalid GRES core specification", slurm.log("slurmctld")):
         return "misbound", "the affinity is dropped"
-    jobs, hold = [], slurm.hold
+    jobs, hold, affine = [], slurm.hold, config.claims_affinity()
     # Where the lines claim no affinity, far cores are the site's choice, and enforce-binding would use only socket 0.
-    slurm.hold = lambda gres, binding: jobs.append(hold(gres, *[binding] * config.affine)) or jobs[-1]
-    problems = [problem for problem in wrong_bindings(slurm) if config.affine or "far GPU" not in problem]
+    slurm.hold = lambda gres, binding: jobs.append(hold(gres, *[binding] * affine)) or jobs[-1]
+    problems = [problem for problem in wrong_bindings(slurm) if affine or "far GPU" not in problem]
     for job in filter(None, jobs):
         shown = slurm.run("scontrol", "-d", "show", "job", job.environment["SLURM_JOB_ID"]).stdout
         if re.search(r"IDX:(\d+)", shown)[1] != job.environment["CUDA_VISIBLE_DEVICES"]:

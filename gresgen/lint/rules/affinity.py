@@ -35,6 +35,10 @@ def _with_cores(node: Node) -> Iterator[tuple[Record, int, Topology]]:
                     yield record, record.cores, node.topology
 
 
+def _in_range(node: Node) -> Iterator[tuple[Record, int, Topology]]:
+    return (each for each in _with_cores(node) if not each[1] >> each[2].cores)
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def _is_plain(text: str) -> bool:
     parts = (_RANGE.fullmatch(part) for part in text.removeprefix("[").removesuffix("]").split(","))
@@ -110,9 +114,9 @@ def cores_out_of_range_later(node: Node) -> Hits:
     fix="Write the whole socket in a static line, or use SlurmdParameters=numa_node_as_socket and count sockets so.",
 )
 def cores_part_of_socket(node: Node) -> Hits:
-    for record, cores, topology in _with_cores(node):
+    for record, cores, topology in _in_range(node):
         sockets = sum(whole_sockets(cores, topology.cores_per_socket))
-        if cores != sockets and not cores >> topology.cores:
+        if cores != sockets:
             yield (
                 record.place,
                 f"{described(record)} is only a part of {clip(format_mask(sockets))}, its sockets' cores",
@@ -127,9 +131,9 @@ def cores_part_of_socket(node: Node) -> Hits:
     fix="Write one socket's cores, or leave Cores= out. Check the sockets on the node line.",
 )
 def cores_several_sockets(node: Node) -> Hits:
-    for record, cores, topology in _with_cores(node):
+    for record, cores, topology in _in_range(node):
         sockets = whole_sockets(cores, topology.cores_per_socket)
-        if cores == sum(sockets) and 1 < len(sockets) < topology.sockets and not cores >> topology.cores:
+        if cores == sum(sockets) and 1 < len(sockets) < topology.sockets:
             yield record.place, f"{described(record)} is {len(sockets)} of the node's {topology.sockets} sockets"
 
 

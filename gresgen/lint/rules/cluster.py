@@ -118,8 +118,9 @@ def gres_undeclared(cluster: Cluster) -> Hits:
 def gres_mixes_types(cluster: Cluster) -> Hits:
     declared = cluster.slurm.gres_types()
     for line in cluster.slurm.node_lines:
-        typed = {promise.name for promise in line.spec.promises if promise.type}
-        for name in typed & {promise.name for promise in line.spec.promises if not promise.type}:
+        promises = [promise for promise in line.spec.promises if promise.amount]
+        typed = {promise.name for promise in promises if promise.type}
+        for name in typed & {promise.name for promise in promises if not promise.type}:
             if declared is None or name in declared:
                 yield line.place, f"Gres= has {clip(name)} both with and without a type"
 

@@ -25,7 +25,7 @@ def name_missing(node: Node) -> Hits:
     "file-invalid",
     "fatal",
     reason="slurmd exits.",
-    fix="Give paths without wildcards, with ascending ranges such as /dev/nvidia[0-3] or lists such as /dev/nvidia[3,2].",
+    fix="Give paths without wildcards, as ascending ranges like /dev/nvidia[0-3] or lists like /dev/nvidia[3,2].",
 )
 def file_invalid(node: Node) -> Hits:
     for place, entry, _ in node.lines:

@@ -28,6 +28,12 @@ BYTE_ORDER_MARK = RULES.declare(
     reason="Slurm reads the mark as stray text and exits, even if a comment follows it.",
     fix="Save the file as UTF-8 without a byte order mark.",
 )
+LINE_ENDS = RULES.declare(
+    "line-ends",
+    "drained",
+    reason="Only LF ends a line, so the whole file is read as one line or one comment, and its GPUs are missing.",
+    fix="Save the file with LF or CRLF line ends.",
+)
 ODD_CHARACTER = RULES.declare(
     "odd-character",
     "none",

@@ -73,6 +73,8 @@ def doubling(levels):
         ({"gres.conf": "Name=gpu File=/dev/n[0-9999]"}, "limit of 4,096 lines and files"),
         ({"gres.conf": f"NodeName={'n' * 5000}[1-60000] Name=gpu"}, "limit of 255 characters"),
         ({"gres.conf": "\n" * 1_000_001}, "limit of 1,000,000 lines"),
+        ({"gres.conf": "Name=gpu Cores=" + "1," * 60_000}, "limit of 100,000 characters"),
+        ({"gres.conf": "".join(f"Name=a Count={n}\n" for n in range(100_001))}, "limit of 100,000 lines that differ"),
         (doubling(40), "limit of 32"),
         (doubling(20), "limit of 2,000 included files"),
     ],

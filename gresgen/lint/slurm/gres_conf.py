@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gresgen.errors import GresgenError
 from gresgen.hostlist import HostlistError
 from gresgen.lint.findings import clip
 from gresgen.lint.lists import Expander
@@ -10,6 +11,8 @@ from gresgen.lint.slurm import syntax, values
 from gresgen.lint.sources import Place, Source
 
 MAX_FILES = 100_000
+MAX_ENTRIES = 100_000
+MAX_ENTRY_LENGTH = 100_000
 KEYS = {
     **dict.fromkeys(("name", "type", "count", "file", "files", "cores", "cpus", "link", "links", "flags"), "20.02"),
     "multiplefiles": "20.11",
@@ -94,6 +97,12 @@ class GresConf:
 
     def _entry(self, text: str, place: Place) -> Entry:
         if text not in self._entries:
+            if len(self._entries) >= MAX_ENTRIES:
+                raise GresgenError(
+                    f"{place}: more than the limit of {MAX_ENTRIES:,} lines that differ in more than NodeName"
+                )
+            if len(text) > MAX_ENTRY_LENGTH:
+                raise GresgenError(f"{place}: the line is longer than the limit of {MAX_ENTRY_LENGTH:,} characters")
             pairs, flaws = syntax.read_pairs(text, KEYS, self._version)
             self._entries[text] = Entry(pairs, self._files, place), flaws
             if any(rule.effect == "fatal" for rule, _ in flaws):

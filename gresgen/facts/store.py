@@ -23,7 +23,8 @@ def facts_path(folder: StrPath, node: str) -> str:
 
 
 def is_facts_name(name: str) -> bool:
-    return name.endswith(".json") and not name.startswith(".")
+    """In any letter case, so that NODE.JSON is refused by its name and not passed over."""
+    return name.lower().endswith(".json") and not name.startswith(".")
 
 
 def read_file(path: StrPath) -> Facts:

@@ -14,7 +14,7 @@ _BRANDS = re.compile(r"^(?:(?:nvidia|tesla|geforce|amd|instinct) +)+")
 @functools.lru_cache(maxsize=1 << 10)
 def short_type(model: str | None) -> str | None:
     """'NVIDIA A100-SXM4-40GB' gives a100-sxm4-40gb: a part of the name that Slurm detects, which AutoDetect needs."""
-    words = re.sub(r"[^a-z0-9-]+", "_", _BRANDS.sub("", (model or "").lower().strip()))
+    words = re.sub(r"[^a-z0-9-]+", "_", _BRANDS.sub("", " ".join((model or "").lower().split())))
     return words[:64].strip("_-") or None
 
 

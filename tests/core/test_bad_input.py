@@ -79,6 +79,12 @@ def test_bad_facts(old, new, message, tmp_path):
     assert message in refusal(tmp_path, "facts")
 
 
+def test_a_facts_file_in_capitals_is_not_passed_over(tmp_path):
+    shutil.copytree(EXAMPLES / "facts", tmp_path / "facts")
+    (tmp_path / "facts/lsf01.json").rename(tmp_path / "facts/lsf01.JSON")
+    assert "belong in a file named lsf01.json" in refusal(tmp_path, "facts")
+
+
 def test_a_folder_without_facts_is_not_an_empty_fleet(tmp_path):
     assert "holds no facts" in refusal(tmp_path, ".")
 

@@ -35,6 +35,10 @@ def test_any_model_gives_a_safe_word_or_none(model):
     assert re.fullmatch(r"(?:[a-z0-9][a-z0-9_-]{0,63})?", short_type(model) or "")
 
 
+def test_any_white_space_parts_words():
+    assert short_type(" NVIDIA\xa0GeForce\tGTX  1080\n") == "gtx_1080"
+
+
 def test_models_that_differ_only_in_a_letter_stay_apart():
     assert short_type("NVIDIA RTX 4090 D") != short_type("NVIDIA RTX 4090")
     assert short_type("AMD Instinct MI300X") != short_type("AMD Instinct MI300A")

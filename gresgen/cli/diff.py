@@ -6,6 +6,7 @@ import click
 from gresgen.cli import shared
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS, coloured_text
+from gresgen.drift.revision import is_folder, read_revision
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.settings.site import Site
@@ -34,9 +35,9 @@ def command(old: str, new: str, settings: str | None, form: str, file_diffs: boo
         raise GresgenError(f"{old} {new}: name the facts in one of them, as in {GIT}HEAD:FACTS_DIR")
     before, after = _read(old_revision, old_path), _read(new_revision, new_path)
     # One node's file against a directory says nothing about the other nodes.
-    if os.path.isdir(old_path) and not os.path.isdir(new_path):
+    if is_folder(old_path) and not is_folder(new_path):
         before = {name: before[name] for name in after if name in before}
-    elif os.path.isdir(new_path) and not os.path.isdir(old_path):
+    elif is_folder(new_path) and not is_folder(old_path):
         after = {name: after[name] for name in before if name in after}
     report = compare(before, after, site, file_diffs=file_diffs)
     if html_file:
@@ -53,8 +54,4 @@ def _split(argument: str) -> tuple[str | None, str]:
 
 
 def _read(revision: str | None, path: str) -> dict[str, Facts]:
-    if revision is None:
-        return shared.read_fleet(path)
-    from gresgen.drift.revision import read_revision
-
-    return read_revision(revision, path, shared.progress)
+    return shared.read_fleet(path) if revision is None else read_revision(revision, path, shared.progress)

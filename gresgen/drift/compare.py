@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from types import MappingProxyType
 
 from gresgen.drift.likeness import likeness
-from gresgen.drift.meanings import ADVICE, MEANINGS, NO_EFFECT
+from gresgen.drift.meanings import ADVICE, MEANINGS, NO_EFFECT, UNDO_OR_STORE
 from gresgen.drift.outcomes import Judge, Outcome
 from gresgen.drift.report import ACTIONS, KINDS, Counts, Detail, FileChange, Finding, Report
 from gresgen.drift.steps import minors_detail
@@ -27,6 +27,7 @@ class _Group:
     def finding(self) -> Finding:
         first, meaning = self.first, MEANINGS[self.first.kind]
         commonest_first = sorted(self.details.items(), key=lambda entry: -len(entry[1]))
+        usual_advice = UNDO_OR_STORE if first.action == "render" and not first.files else ADVICE[first.action]
         return Finding(
             kind=first.kind,
             title=meaning.title,
@@ -36,7 +37,7 @@ class _Group:
             nodes=tuple(self.nodes),
             details=tuple(Detail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
             effect=meaning.effect if first.matters else NO_EFFECT,
-            advice=(first.matters and meaning.advice) or ADVICE[first.action],
+            advice=(first.matters and meaning.advice) or usual_advice,
             files=first.files,
             files_if_accepted=first.files_if_accepted,
         )

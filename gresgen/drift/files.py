@@ -41,7 +41,10 @@ def _fleet_first(path: str) -> tuple[bool, str]:
     return is_nodes_own(path), path
 
 
-def _diff(path: str, before: Files, after: Files) -> str:
+def _diff(path: str, before: Files, after: Files) -> str | None:
+    if is_nodes_own(path) and (path in before) != (path in after):
+        # The boot program alone would fill thousands of lines.
+        return None
     old, new = (side.get(path, "").splitlines() for side in (before, after))
     name = path.lstrip("/")
     return "\n".join(difflib.unified_diff(old, new, f"old/{name}", f"new/{name}", n=1, lineterm=""))

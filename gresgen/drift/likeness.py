@@ -41,7 +41,8 @@ def _node(facts: Facts | None) -> Hashable:
     if facts is None:
         return None
     driver = facts.driver and (facts.driver.version, *facts.driver.params, *facts.driver.params.values())
-    return len(facts.gpus), facts.cpu, driver, facts.slurm_version, facts.unavailable, facts.faults
+    absent = facts.unavailable, facts.faults, facts.undescribed_gpus
+    return len(facts.gpus), facts.cpu, driver, facts.slurm_version, absent
 
 
 def _pattern(values: list[str | None]) -> Hashable:

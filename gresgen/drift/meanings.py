@@ -20,6 +20,9 @@ ADVICE: dict[Action, str] = {
     "none": "Nothing.",
 }
 
+# For drift that takes a render and that no file shows.
+UNDO_OR_STORE = "Undo it if it was not meant. Otherwise store the new facts."
+
 
 class Meaning(Struct, frozen=True):
     title: str
@@ -40,10 +43,15 @@ MEANINGS: dict[Kind, Meaning] = {
         "Driver fault",
         "No job can start on a GPU of the node.",
         "repair",
-        advice="Drain, and reboot. If the fault stays, install a kernel module and libraries of one version.",
+        advice="Drain, and reboot. If the fault stays, install a module for this kernel, and libraries of its version.",
     ),
     "link-lost": Meaning("GPU link lost", "Jobs on several GPUs run slower, with no error.", "repair"),
-    "mig-lost": Meaning("MIG instances lost", "The node offers instances that do not exist.", "repair"),
+    "mig-lost": Meaning(
+        "MIG instances lost",
+        "The node offers instances that do not exist.",
+        "repair",
+        advice="Drain and make the instances again, or accept the change (gresgen collect --accept).",
+    ),
     "facts-incomplete": Meaning(
         "Facts incomplete",
         "Unknown: the collector saw only a part of the node.",
@@ -65,7 +73,10 @@ MEANINGS: dict[Kind, Meaning] = {
     "gpu-replaced": Meaning("GPU replaced", "The files name a card that is no longer there.", "render"),
     "partitions": Meaning("Partitions changed", "The scheduler counts other devices than the node has.", "drain"),
     "mig-layout": Meaning(
-        "MIG layout changed", "Slurm drains the node, or hands out instances that are gone.", "drain"
+        "MIG layout changed",
+        "Slurm drains the node, or hands out instances that are gone.",
+        "drain",
+        advice="Drain. If a reboot undid your layout, make it again. Then render and install, restart, resume.",
     ),
     "mig-profile": Meaning(
         "MIG profile renamed", "The profile is part of the Type: requests for the old name get no GPU.", "drain"

@@ -5,15 +5,18 @@ from msgspec.structs import replace
 
 from gresgen.drift.files import Files, changed_files, files_of, is_nodes_own
 from gresgen.drift.meanings import MEANINGS
-from gresgen.drift.phrases import shown, tally
+from gresgen.drift.phrases import counted, shown, tally
 from gresgen.drift.report import ACTIONS, Action, FileChange, Kind
-from gresgen.drift.steps import Change, Step, driver_change, steps_between
+from gresgen.drift.steps import Change, driver_change, steps_between
 from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.node import gpu_map
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
+
+# Faults that leave every GPU in sight, so that other changes can be told too, and the change that each one also is.
+_PARTIAL_FAULTS: dict[Kind, Kind] = {"link-lost": "links", "mig-lost": "mig-layout"}
 
 
 class Outcome(Struct, frozen=True):
@@ -44,19 +47,27 @@ class Judge(Struct, frozen=True):
         new = replace(new, faults=())
         if old is None:
             return self._membership("node-added", None, new)
-        return self._steps(old, steps_between(*(normalize([facts], self.site).nodes[new.node] for facts in (old, new))))
+        return self._steps(old, new)
 
     def _faults(self, old: Facts | None, new: Facts, verdict: baseline.Verdict) -> list[Outcome]:
+        if cause := "gpu-lost" in verdict.faults and _cause_of_loss(old, new):
+            return [cause]
         if_accepted: tuple[FileChange, ...] = ()
-        driver = []
+        others = []
         if old and verdict.acceptable:
-            if_accepted = self._changed(*(self._files(facts) for facts in (old, replace(new, faults=()))))
-            driver = [self._weigh(change, (), new.node) for change in driver_change(old, new)]
+            new = replace(new, faults=())
+            if_accepted = self._changed(self._files(old), self._files(new))
+            if verdict.faults.keys() <= _PARTIAL_FAULTS.keys():
+                told = {"refused", "details", *(_PARTIAL_FAULTS[kind] for kind in verdict.faults)}
+                others = [outcome for outcome in self._steps(old, new) if outcome.kind not in told]
+            elif new.driver:
+                others = [self._weigh(change, (), new.node) for change in driver_change(old, new)]
         faults = verdict.faults.items()
-        return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + driver
+        return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + others
 
-    def _steps(self, old: Facts, steps: list[Step]) -> list[Outcome]:
-        outcomes = []
+    def _steps(self, old: Facts, new: Facts) -> list[Outcome]:
+        steps = steps_between(*(normalize([facts], self.site).nodes[new.node] for facts in (old, new)))
+        outcomes, unweighed = [], []
         before = self._files(old, old_fleet=True)
         # The first step can leave the facts as they are, and rendering is the costly part.
         unchanged = self.old_slurm == self.new_slurm and not steps[0].changes[0].detail
@@ -68,9 +79,15 @@ class Judge(Struct, frozen=True):
                 if change.detail or files:
                     detail = change.detail or self._indirect_cause(change.kind)
                     outcomes.append(self._weigh(replace(change, detail=detail), files, old.node))
+                    if isinstance(after, str) and change.kind != "driver" and not outcomes[-1].matters:
+                        unweighed.append(outcomes[-1])
             before = before if isinstance(after, str) else after
         # A node that was refused before is no news, unless the refusal hides what a change does to its files.
         is_news = after != at_first or any(outcome.kind != "driver" for outcome in outcomes)
+        if isinstance(after, str) and unweighed:
+            # Without files to compare, no change can be called harmless.
+            outcomes = [outcome for outcome in outcomes if outcome not in unweighed]
+            after += f" ({'; '.join(MEANINGS[outcome.kind].title for outcome in unweighed)})"
         return outcomes + (_refusal(after) if is_news else [])
 
     def _membership(self, kind: Kind, old: Facts | None, new: Facts | None) -> list[Outcome]:
@@ -113,6 +130,19 @@ class Judge(Struct, frozen=True):
         if action == "none":
             return Outcome(change.kind, change.detail, "render" if files else "none", False, files)
         return Outcome(change.kind, change.detail, action, True, files)
+
+
+def _cause_of_loss(old: Facts | None, new: Facts) -> Outcome | None:
+    """Where GPUs are absent from the facts, and nothing is wrong with the cards."""
+    if new.undescribed_gpus:
+        return Outcome(
+            "facts-incomplete", f"its capture leaves out {counted(new.undescribed_gpus, 'GPU')}", "repair", True
+        )
+    driverless = {card.pci: card.reason for card in new.unavailable if card.reason in ("no-driver", "nouveau")}
+    if driverless and not new.gpus and all(gpu.pci in driverless for gpu in (old.gpus if old else ())):
+        bound = "nouveau" if "nouveau" in driverless.values() else "no driver"
+        return Outcome("driver-fault", f"{bound} is bound to its GPUs", "repair", True)
+    return None
 
 
 def _refusal(files: Files | str) -> list[Outcome]:

@@ -1,10 +1,12 @@
 """Short descriptions of a node's parts, which drift and show both print."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu, GpuFacts
+from gresgen.node.notation import format_list
 
 
 def counted(number: int, noun: str) -> str:
@@ -19,6 +21,14 @@ def shown(value: object) -> str:
 
 def listed(values: Iterable[object]) -> str:
     return ",".join(["?" if value is None else str(value) for value in values])
+
+
+def minors(gpus: Sequence[GpuFacts]) -> str:
+    """The partitions of a card have minors in a row, and up to 64 in a node."""
+    if all(gpu.partition is None for gpu in gpus):
+        return listed([gpu.minor for gpu in gpus])
+    cards = ([gpu.minor for gpu in card] for _, card in itertools.groupby(gpus, lambda gpu: gpu.pci))
+    return ",".join(format_list(known) if (known := [n for n in card if n is not None]) else "?" for card in cards)
 
 
 def tally(names: Iterable[str]) -> str:

@@ -9,11 +9,20 @@ from gresgen.facts import codec, store
 from gresgen.facts.schema import Facts
 
 
+def is_folder(path: str) -> bool:
+    """A path that only a revision has is told by its name."""
+    return os.path.isdir(path) or not (os.path.exists(path) or path.endswith(".json"))
+
+
 def read_revision(revision: str, path: str, progress: store.Progress = iter) -> dict[str, Facts]:
-    """`path` is a facts directory or file in a working tree."""
-    folder, only = (path, "") if os.path.isdir(path) else os.path.split(path)
-    git = ["git", "--literal-pathspecs", "-C", folder or "."]
-    listing = subprocess.run([*git, "ls-tree", "-zl", "--end-of-options", revision, only or "."], capture_output=True)
+    """`path` is a facts directory or file of a working tree, which need not have it now."""
+    only = not is_folder(path)
+    folder = os.path.normpath(path)
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder) or os.curdir
+    inside = os.path.relpath(path, folder) + ("" if only else "/")
+    git = ["git", "--literal-pathspecs", "-C", folder]
+    listing = subprocess.run([*git, "ls-tree", "-zl", "--end-of-options", revision, inside], capture_output=True)
     if listing.returncode:
         cause = os.fsdecode(listing.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
         raise GresgenError(printable(f"{path} at {revision}: git: {cause}"))
@@ -21,8 +30,8 @@ def read_revision(revision: str, path: str, progress: store.Progress = iter) -> 
     for entry in os.fsdecode(listing.stdout).split("\0")[:-1]:
         fields, _, name = entry.partition("\t")
         _, kind, blob, size = fields.split()
-        if kind == "blob" and (only or store.is_facts_name(name)):
-            source = printable(f"{revision}:{os.path.join(folder or '.', name)}")
+        if kind == "blob" and (only or store.is_facts_name(os.path.basename(name))):
+            source = printable(f"{revision}:{os.path.join(folder, name)}")
             if int(size) > store.MAX_FACTS_BYTES:
                 raise GresgenError(f"{source}: larger than a facts file can be")
             blobs[source] = blob

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gresgen.drift import matching, phrases
 from gresgen.drift.options import changed_options, unmet_options
 from gresgen.drift.report import Action, Kind
-from gresgen.facts.baseline import nvlink_is_disabled
+from gresgen.facts.baseline import lanes_up, nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
 from gresgen.normalize.model import Node
 
@@ -43,7 +43,7 @@ def driver_change(old: Facts, new: Facts) -> list[Change]:
 
 
 def minors_detail(old: Sequence[GpuFacts], new: Sequence[GpuFacts]) -> str:
-    return f"{phrases.listed([gpu.minor for gpu in old])} -> {phrases.listed([gpu.minor for gpu in new])}"
+    return f"{phrases.minors(old)} -> {phrases.minors(new)}"
 
 
 def steps_between(old: Node, new: Node) -> list[Step]:
@@ -142,9 +142,18 @@ class _Walk:
             detail = "; ".join(f"{name} {_arrow(*values)}{unmet.get(name, '')}" for name, values in options.items())
             links = LINKS if nvlink_is_disabled(old) != nvlink_is_disabled(new) and self.same_slots else ()
             driver = replace(old.driver or Driver(), params=(new.driver or Driver()).params)
-            change = Change("module-option", detail, "reboot" if unmet.keys() & options.keys() else "none")
-            self._take([change], self.same_slot, links, driver=driver)
+            least: Action = "none"
+            if unmet.keys() & options.keys():
+                least = "reboot"
+            elif self._nvlink_cut_unasked():
+                least = "render"
+            self._take([Change("module-option", detail, least)], self.same_slot, links, driver=driver)
         self._take(driver_change(old, new), driver=new.driver)
+
+    def _nvlink_cut_unasked(self) -> bool:
+        """Behind NVSwitches or under AutoDetect, no file shows the links."""
+        had_links = any(lanes_up(gpu) for gpu in self.old.cards if gpu.vendor == "nvidia")
+        return had_links and nvlink_is_disabled(self.new.facts) and self.new.hardware.settings.nvlink != "disabled"
 
     def slots(self) -> None:
         old, new = self.old.facts, self.new.facts
@@ -216,7 +225,8 @@ class _Walk:
                 said["partitions"].append((before[0], _arrow(len(before), phrases.counted(len(after), "partition"))))
         changes = [Change(kind, phrases.for_gpus(each, old.cards)) for kind, each in said.items() if each]
         if not changes and not self.same_slots:
-            changes = [Change("order", _arrow(*(phrases.listed(gpu.pci for gpu in n.cards) for n in (old, new))))]
+            orders = (phrases.listed(dict.fromkeys(gpu.pci for gpu in node.cards)) for node in (old, new))
+            changes = [Change("order", _arrow(*orders))]
         cards_changed = bool(changes)
         before_withheld, now_withheld = (
             ", ".join(dict.fromkeys(gpu.pci for gpu in node.hardware.gpus if gpu.withheld)) or "none"
@@ -224,7 +234,8 @@ class _Walk:
         )
         if before_withheld != now_withheld:
             changes.append(Change("withholding", _arrow(before_withheld, now_withheld)))
-        self._take(changes, gpus=new.cards if cards_changed else self.facts.gpus)
+        gpus = new.cards if cards_changed else self.facts.gpus
+        self._take(changes, gpus=gpus, undescribed_gpus=new.facts.undescribed_gpus)
 
     def remainder(self) -> None:
         new = replace(self.new.facts, gpus=self.new.cards)

@@ -33,14 +33,26 @@ def bindings(node: Node) -> list[tuple[str, str]]:
     return cpu_maps(node) + [each for devices in _devices(node).values() for each in _variables(node, devices)]
 
 
+def order_is_known(node: Node, vendor: str) -> bool:
+    """A capture can leave out NVIDIA GPUs, and does not tell ROCm's order."""
+    if vendor == "nvidia":
+        return not node.facts.undescribed_gpus
+    cards = [card for card in node.cards if card.vendor == vendor]
+    return len({card.pci for card in cards}) < 2 or all(card.kfd_node is not None for card in cards)
+
+
+def _has_ordinals(node: Node, vendor: str) -> bool:
+    """MIG instances shift the ordinals, and so does a withheld card where the job's cgroup hides it."""
+    shifted = any(gpu.mig_mode or gpu.withheld for gpu in node.hardware.gpus if gpu.vendor == vendor)
+    return order_is_known(node, vendor) and not shifted
+
+
 def _devices(node: Node) -> dict[str, list[_Device]]:
     by_vendor: defaultdict[str, list[_Device]] = defaultdict(list)
-    # MIG instances have no ordinal, and change the ordinals of whole GPUs.
-    by_uuid = any(gpu.mig_mode for gpu in node.hardware.gpus)
     for gpu, card in zip(node.hardware.gpus, node.cards, strict=True):
         if gpu.withheld:
             continue
-        names = [card.uuid if by_uuid and gpu.vendor == "nvidia" else str(gpu.ordinal)]
+        names = [str(gpu.ordinal) if _has_ordinals(node, gpu.vendor) else card.uuid]
         if gpu.mig_mode:
             uuids = {(each.gpu_instance, each.compute_instance): each.uuid for each in card.mig_devices}
             names = [uuids[instance.gpu_instance, instance.compute_instance] for instance in gpu.mig]
@@ -71,7 +83,8 @@ def _own_cpus(devices: list[_Device], topology: Topology | None) -> Iterator[int
 
 def _variables(node: Node, devices: list[_Device]) -> Iterator[tuple[str, str]]:
     variable = VARIABLES[devices[0].gpu.vendor]
-    if not all(device.name for device in devices):
+    # The partitions of an AMD card can share one UUID.
+    if len({device.name for device in devices} - {None}) < len(devices):
         return
     if any(device.gpu.mig_mode for device in devices):
         # Most drivers show a process one instance only.

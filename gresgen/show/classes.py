@@ -1,4 +1,4 @@
-"""Sort a fleet into classes of equal hardware. What a reboot or a driver can change does not divide a class."""
+"""Sort a fleet into classes of equal hardware. Driver versions, minors and modes do not divide a class."""
 
 import operator
 from collections import defaultdict
@@ -44,6 +44,14 @@ def classes_of(fleet: Iterable[Facts], site: Site) -> list[NodeClass]:
         patterns = site.for_node(facts.node).withhold
         withheld = [g.pci for g in gpus if patterns and first_match(patterns, model=g.model, pci=g.pci, uuid=g.uuid)]
         mig = [(g.pci, *sorted(device.profile or "" for device in g.mig_devices)) for g in gpus if g.mig_mode]
-        key = (facts.cpu, facts.unavailable, facts.faults, *map(_HARDWARE, gpus), *withheld, *mig)
+        key = (
+            facts.cpu,
+            facts.unavailable,
+            facts.faults,
+            facts.undescribed_gpus,
+            *map(_HARDWARE, gpus),
+            *withheld,
+            *mig,
+        )
         classes[key].append(Member(facts, gpus, tuple(withheld)))
     return [NodeClass(members) for members in sorted(classes.values(), key=len, reverse=True)]

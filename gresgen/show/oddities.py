@@ -18,8 +18,7 @@ def driver(member: Member) -> str:
 
 
 def minors(member: Member) -> str:
-    numbers = [gpu.minor for gpu in member.gpus]
-    return "unknown" if set(numbers) == {None} else phrases.listed(numbers)
+    return "unknown" if {gpu.minor for gpu in member.gpus} == {None} else phrases.minors(member.gpus)
 
 
 def _each_gpu(field: str) -> Describe:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
+from gresgen.facts.baseline import lanes_up
 from gresgen.normalize.names import short_type
 from gresgen.show.classes import NodeClass
 
@@ -27,7 +28,7 @@ def peers_of(classes: list[NodeClass]) -> dict[NodeClass, NodeClass]:
             other: (len(parts ^ other_parts), -len(other.members))
             for kinship in kinships
             for other, other_parts in usual[kinship]
-            if is_small_beside(len(each.members), len(other.members))
+            if is_small_beside(len(each.members), len(other.members)) or _is_damaged(each, other)
         }
         if candidates:
             peers[each] = min(candidates, key=candidates.__getitem__)
@@ -36,6 +37,20 @@ def peers_of(classes: list[NodeClass]) -> dict[NodeClass, NodeClass]:
                 if len(usual[kinship]) < _MOST_CANDIDATES:
                     usual[kinship].append((each, parts))
     return peers
+
+
+def _is_damaged(each: NodeClass, other: NodeClass) -> bool:
+    """Nobody orders nodes that lack one of several cards or some links, so any minority of them is odd."""
+    ours, theirs = ({gpu.pci: gpu for gpu in side.first.gpus} for side in (each, other))
+    alike = each.first.facts.cpu == other.first.facts.cpu and all(
+        pci in theirs and (gpu.model, gpu.mig_mode) == (theirs[pci].model, theirs[pci].mig_mode)
+        for pci, gpu in ours.items()
+    )
+    if not alike or len(each.members) >= len(other.members):
+        return False
+    if len(ours) == len(theirs):
+        return any(0 < lanes_up(gpu) < lanes_up(theirs[pci]) for pci, gpu in ours.items())
+    return len(ours) == len(theirs) - 1 > 1
 
 
 def _kinships(each: NodeClass) -> list[Hashable]:

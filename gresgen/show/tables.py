@@ -10,6 +10,7 @@ from gresgen.facts.schema import GpuFacts
 from gresgen.node.notation import format_list
 from gresgen.normalize.cores import local_cores, slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, Node
+from gresgen.show.binding import order_is_known
 
 UNKNOWN = "-"
 MARK = "*"
@@ -60,6 +61,10 @@ def node_tables(node: Node) -> list[Table]:
         rows = ([gpu.index, *(column(gpu, card) for column in columns.values())] for gpu, card in gpus)
         return _table(title, ["GPU", *columns], rows)
 
+    def rocm(gpu: Gpu, _: GpuFacts) -> Cell:
+        known = gpu.vendor == "amd" and order_is_known(node, "amd")
+        return _cell(gpu.ordinal if known else None, gpu.ordinal != gpu.index)
+
     numbers = per_gpu(
         "Numbers",
         {
@@ -68,7 +73,7 @@ def node_tables(node: Node) -> list[Table]:
             "Device": lambda gpu, _: _cell(gpu.kernel_path, minor_disagrees(gpu)),
             "NVML": lambda gpu, _: _cell(gpu.nvml_index, gpu.nvml_index != gpu.ordinal),
             "CUDA default": lambda gpu, _: _cell(gpu.cuda_index, gpu.cuda_index != gpu.ordinal),
-            "ROCm": lambda gpu, _: _cell(gpu.ordinal if gpu.vendor == "amd" else None, gpu.ordinal != gpu.index),
+            "ROCm": rocm,
             "Socket": lambda gpu, _: gpu.socket,
             "NUMA": lambda gpu, _: gpu.numa_node,
             "CPUs": lambda gpu, _: gpu.cpus,

@@ -84,6 +84,7 @@ def _class_view(each: NodeClass, site: Site, odd: bool = False, with_cpu_maps: b
     cards = {gpu.pci: gpu for gpu in first.gpus}
     minors = Counter(map(oddities.minors, each.members))
     out_of_order = len(minors) == 1 and any(map(minor_disagrees, node.hardware.gpus))
+    left_out = first.facts.undescribed_gpus
     lines = {
         "CPUs": phrases.cpus(first.facts.cpu),
         "Driver": _spread(Counter(map(oddities.driver, each.members))) if first.facts.driver else "",
@@ -93,6 +94,7 @@ def _class_view(each: NodeClass, site: Site, odd: bool = False, with_cpu_maps: b
         "MIG": phrases.for_gpus(((gpu, phrases.mig(gpu)) for gpu in first.gpus if gpu.mig_mode), first.gpus),
         "Withheld": ", ".join(dict.fromkeys(first.withheld)),
         "Unusable": ", ".join(f"{card.pci} ({card.reason})" for card in first.facts.unavailable),
+        "Missing": f"{phrases.counted(left_out, 'GPU')} that the capture counts and leaves out" if left_out else "",
         "Faults": "; ".join(dict.fromkeys(fault.detail for fault in first.facts.faults)),
         "Binding": "; ".join(value for _, value in binding.cpu_maps(node)) if with_cpu_maps else "",
     }

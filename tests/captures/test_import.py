@@ -209,3 +209,20 @@ def test_the_command_stores_facts_and_keeps_them_from_a_lost_gpu(tmp_path):
     fewer = saved(tmp_path, smi_text(machine))
     assert "0000:89:00.0 is gone" in gresgen("import", "--name", "n1", *fewer, "-o", folder, status=1).stderr
     assert (folder / "n1.json").read_text() == printed
+
+
+@pytest.mark.parametrize("smi", [smi_text, smi_xml])
+def test_a_whole_terminal_session_is_read(smi, tmp_path):
+    machine = catalog.partly_mig()
+    units = "==============NVSMI LOG==============\n\nDriver Version : 550.127.05\nAttached Units : 0"
+    session = "\n$ nvidia-smi\n".join(["", smi(machine), smi_listing(machine), units, ""])
+    assert imported(tmp_path, session) == imported(tmp_path, smi(machine), smi_listing(machine))
+
+
+def test_a_gap_in_the_minors_gets_a_warning_unless_lstopo_shows_the_bus(tmp_path):
+    machine = catalog.four_v100()
+    assert not warnings_of(tmp_path, smi_text(machine))
+    del machine.gpus[:2]
+    assert "hidden by a job" in warnings_of(tmp_path, smi_text(machine))
+    machine.gpus[0].links = machine.gpus[1].links = {}
+    assert not warnings_of(tmp_path, smi_text(machine), lstopo_xml(machine))

@@ -83,6 +83,10 @@ def test_facts_are_compared_with_a_git_revision(folders, tmp_path, top):
     commit(tmp_path / top)
     assert found("git:HEAD~1:old", "git:HEAD", cwd=tmp_path) == minors
     assert found("git:HEAD", old, status=0) == []
+    if top == ".":
+        old.rename(tmp_path / "renamed")
+        assert found("git:HEAD~1:old", "renamed", cwd=tmp_path) == minors
+        assert found("git:HEAD~1:old/gpu0002.json", "renamed", cwd=tmp_path) == minors
 
 
 @pytest.mark.parametrize(

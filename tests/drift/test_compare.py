@@ -15,10 +15,11 @@ from gresgen.drift.report import KINDS
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts, Fault, Unavailable
 from gresgen.settings.site import Site
-from tests.drift.changes import linked, mig
+from tests.drift.changes import cut_link, linked, mig, on_all, reverse_minors, setting
+from tests.drift.changes import edited as machine_with
 from tests.drift.fleets import copies, copy, facts, with_driver, with_gpus, with_minors, without_gpu
 from tests.sim import catalog
-from tests.support import rendered
+from tests.support import facts_of, rendered
 
 GRES_CONF, NODES_CONF, MAP = "slurm/gres.conf", "slurm/nodes.conf", "/etc/gresgen/gpu.map"
 STABLE = {"slurm": {"device_paths": "stable"}}
@@ -164,10 +165,42 @@ def test_a_hung_driver_is_one_finding():
     assert (finding.kind, finding.files, finding.files_if_accepted) == ("driver-fault", (), ())
 
 
+@pytest.mark.parametrize(("state", "status", "bound"), [("unbound", 1, "no driver"), ("nouveau", 0, "nouveau")])
+def test_a_module_that_did_not_load_is_a_driver_fault(state, status, bound):
+    (finding,) = findings(facts(linked), facts_of(machine_with(linked, on_all(state=state))(), status=status))
+    assert (finding.kind, finding.details[0].text) == ("driver-fault", f"{bound} is bound to its GPUs")
+
+
+def test_a_lost_link_does_not_hide_renumbered_minors():
+    found = findings(facts(linked), facts(machine_with(linked, cut_link, reverse_minors)))
+    assert brief(found) == [("link-lost", "repair", True), ("minors", "drain", True)]
+
+
+@pytest.mark.parametrize(("nvlink", "action"), [(None, "render"), ("disabled", "none"), ("enabled", "reboot")])
+def test_disabled_nvlink_matters_where_no_file_shows_links(nvlink, action):
+    new = facts(machine_with(catalog.switched, setting(params={"NvLinkDisable": 1})))
+    found = findings(facts(catalog.switched), new, {"nvlink": nvlink})
+    assert brief(found) == [("module-option", action, action != "none")]
+
+
+def test_a_partial_capture_is_no_lost_gpu():
+    whole = with_gpus(facts(linked), links=None)
+    partial = replace(whole, gpus=whole.gpus[:1], undescribed_gpus=3)
+    assert brief(findings(whole, partial)) == [("facts-incomplete", "repair", True)]
+    assert brief(findings(partial, whole)) == [("gpu-added", "drain", True)]
+
+
+def test_the_diffs_of_a_new_node_leave_out_the_boot_program():
+    report = compare({}, copies(facts(linked), 1), Site(), file_diffs=True)
+    assert "NodeName=gpu0001" in FORMATS["text"](report)
+    assert FORMATS["text"](report).count("\n") < 50
+
+
 def test_facts_that_do_not_render_are_a_finding():
     data = {"slurm": {"version": "20.11", "device_paths": "kernel"}}
     refused = with_minors(facts(linked), [3, 2, 1, 0])
-    finding = findings(facts(linked), refused, data)[0]
+    (finding,) = findings(facts(linked), refused, data)
+    assert finding.details[0].text.endswith("(Minors renumbered)")
     assert (finding.kind, finding.action) == ("refused", "repair")
     assert "kernel paths cannot be right" in finding.details[0].text
     assert brief(findings(refused, with_driver(refused, "580.65.06"), data)) == [("driver", "none", False)]

@@ -79,6 +79,12 @@ def test_a_node_that_lost_every_gpu_is_found_by_its_name_and_cpus():
     assert view(fleet).oddities == [("gpu0003", "0 GPUs (peers: 4); all GPUs: missing")]
 
 
+@pytest.mark.parametrize("damage", [changes.pull_second, changes.cut_link])
+def test_a_loss_that_many_nodes_share_is_still_odd(damage):
+    fleet = copies(facts(changes.linked), 30) | copies(facts(changes.edited(changes.linked, damage)), 12)
+    assert [nodes for nodes, _ in view(fleet).oddities] == ["gpu[0001-0012]"]
+
+
 def test_an_upgrade_under_way_and_minors_that_differ_everywhere_are_not_odd():
     orders = itertools.permutations(range(4))
     fleet = {name: with_minors(each, next(orders)) for name, each in copies(facts(changes.linked), 20).items()}

@@ -54,7 +54,28 @@ def test_cudas_default_order_is_shown_where_it_is_known():
 def test_a_withheld_card_keeps_its_number_and_gets_no_task():
     shown = view(facts(catalog.odd_numa), {"withhold": ["0000:44:00.0"]})
     assert column(shown, "Cards", "Withheld") == ["-", "yes", "-", "-"]
-    assert [value for _, value in shown.bindings[:2]] == ["--cpu-bind=map_cpu:18,42,30", f"{PREFIX}0,2,3"]
+    first, _, *others = column(shown, "Numbers", "UUID")
+    visible = f"CUDA_VISIBLE_DEVICES={','.join([first, *others])}"
+    assert [value for _, value in shown.bindings[:2]] == ["--cpu-bind=map_cpu:18,42,30", visible]
+
+
+def test_the_minors_of_partitions_are_folded():
+    shown = view(facts_of(catalog.amd_four(partitions=8)))
+    assert dict(shown.summary.lines)["Minors"] == "136-143,128-135,152-159,144-151"
+
+
+def test_rocms_order_is_not_guessed():
+    imported = with_gpus(facts(catalog.amd_four), kfd_node=None)
+    shown = view(imported)
+    assert "ROCm" not in shown.tables[0].headers
+    assert shown.bindings[1][1] == f"ROCR_VISIBLE_DEVICES={','.join(column(shown, 'Numbers', 'UUID'))}"
+    assert len(view(with_gpus(imported, uuid="GPU-same")).bindings) == 1
+
+
+def test_gpus_that_a_capture_leaves_out_are_told():
+    shown = view(replace(facts(catalog.odd_numa), undescribed_gpus=4))
+    assert dict(shown.summary.lines)["Missing"].startswith("4 GPUs")
+    assert "=GPU-" in shown.bindings[1][1]
 
 
 def test_mig_instances_are_named_by_uuid():

@@ -30,9 +30,9 @@ def parse(text: str, source: str) -> list[Capture]:
     """Tell the tool by the content. One text file can hold several runs of nvidia-smi."""
     lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
     smi.refuse_lost_gpus(lines, source)
-    if root := markup.parse(lines, source):
-        return [lstopo.read(root) if root.tag == "topology" else smi.read(root)]
     captures = [*map(smi.read, smi_text.parse(lines, source)), *smi_listing.read(lines, source)]
+    if root := markup.parse(lines, source):
+        captures.append(lstopo.read(root) if root.tag == "topology" else smi.read(root))
     if captures:
         return captures
     for number, line in enumerate(lines, 1):

@@ -35,6 +35,8 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
     elif not cards and not any(capture.shows_bus for capture in captures):
         warnings.append(captures[0].place.says("lists no PCI devices, so no GPUs; add the output of nvidia-smi -q -x"))
     _check_unique(cards)
+    if not undescribed and not any(capture.shows_bus for capture in captures):
+        warnings += _gap_in_minors(cards)
     in_order = sorted(cards, key=lambda key: (pci_key(key[0]), key[1] or 0))
     gpus = [_gpu(key, cards[key], mig_names, warnings) for key in in_order]
     if unused := next(iter(mig_names.values()), None):
@@ -86,6 +88,13 @@ def _settle_count(
             raise cards[key].place.error(f"{cause}. {advice}")
         warnings.append(cards.pop(key).place.says(cause))
     return 0, warnings
+
+
+def _gap_in_minors(cards: dict[CardKey, Card]) -> list[str]:
+    """In a job, nvidia-smi counts only the job's GPUs. Without lstopo, this is the one sign of the others."""
+    minors = [card.fields["minor"] for card in cards.values() if "minor" in card.fields]
+    cause = "the minors have a gap: a GPU is excluded, dead, or hidden by a job; add lstopo's XML to check"
+    return [minor.place.says(cause) for minor in minors if minor.value >= len(cards)][:1]
 
 
 def _check_unique(cards: dict[CardKey, Card]) -> None:

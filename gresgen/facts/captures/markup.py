@@ -11,16 +11,21 @@ from gresgen.facts.captures.element import Element, Place
 MAX_DEPTH = 100
 ROOTS = ("nvidia_smi_log", "topology")
 _START = re.compile(rf"\s*<(?:\?xml|!DOCTYPE|!--|{'|'.join(ROOTS)})", re.IGNORECASE)
+_END = re.compile(rf"</(?:{'|'.join(ROOTS)})>", re.IGNORECASE)
 
 
 def parse(lines: list[str], source: str) -> Element | None:
-    """None if there is no XML. Lines before it, such as a shell prompt, are skipped."""
+    """None if there is no XML. Text around it, such as a shell prompt, is skipped."""
     skipped = next((index for index, line in enumerate(lines) if _START.match(line)), None)
     if skipped is None:
         return None
+    document = "\n".join(lines[skipped:]).strip()
+    end = _END.search(document)
+    if end and not any(map(_START.match, document[end.end() :].split("\n"))):
+        document = document[: end.end()]
     builder = _Builder(source, skipped)
     try:
-        builder.parser.feed("\n".join(lines[skipped:]).strip())
+        builder.parser.feed(document)
     except DefusedXmlException as error:
         raise builder.place().error("declares an XML entity, which no capture does; it is not expanded") from error
     except ParseError as error:

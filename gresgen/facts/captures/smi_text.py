@@ -28,6 +28,8 @@ def parse(lines: list[str], source: str) -> list[Element]:
             enclosing.append((indent, element))
     # Text before the first banner is a run only if somebody left the banner out.
     logs = logs if logs[0].all("attached_gpus") else logs[1:]
+    # nvidia-bug-report.sh also runs `nvidia-smi -q --unit`, which has the same banner.
+    logs = [log for log in logs if not log.all("attached_units")]
     for log in logs:
         _check_whole(log)
     return logs

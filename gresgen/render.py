@@ -7,10 +7,9 @@ from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.lint import rendered
 from gresgen.normalize.fleet import normalize
-from gresgen.normalize.names import first_match
 from gresgen.settings.site import Site
-from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
-from gresgen.targets.rendering import Rendering, refusal
+from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slips, slurm, torque
+from gresgen.targets.rendering import Refusal, Rendering
 
 SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm, "torque": torque, "lsf": lsf, "openpbs": openpbs}
 # These write into OUT/nodes, for every node whose settings call for them.
@@ -31,14 +30,12 @@ def draft(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | No
     for node in fleet.nodes.values():
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
-            raise refusal([node.name], f"{cause}; collect again with -o, and with --accept if the change is meant")
+            raise Refusal([node.name], f"{cause}; collect again with -o, and with --accept if the change is meant")
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
-            raise refusal([node.name], f"{cause}; import a whole capture, or import with --accept")
+            raise Refusal([node.name], f"{cause}; import a whole capture, or import with --accept")
     rendering = Rendering(fleet)
-    for message in fleet.site.unused_overrides(set(fleet.nodes)):
-        rendering.warn([], message)
-    _check_withheld(rendering)
+    slips.warn_of(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:
         raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")
@@ -46,14 +43,3 @@ def draft(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | No
         if only in (None, name) and (name in enabled or name in NODE_TARGETS):
             target.render(rendering)
     return rendering
-
-
-def _check_withheld(rendering: Rendering) -> None:
-    """A slip here would leave a bad card open to jobs."""
-    unmatched = {pattern for hardware in rendering.fleet.classes for pattern in hardware.settings.withhold}
-    for node in rendering.fleet.nodes.values() if unmatched else ():
-        for pattern in unmatched.intersection(node.hardware.settings.withhold):
-            if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in node.cards):
-                unmatched.remove(pattern)
-    for pattern in sorted(unmatched):
-        rendering.warn([], f"{rendering.fleet.site.source}: withhold: {pattern} matches no GPU of its nodes")

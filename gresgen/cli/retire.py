@@ -25,4 +25,4 @@ def command(facts_dir: str, nodes: str, force: bool) -> None:
             raise GresgenError(f"{facts_dir}: has no facts of {hostlist.fold(unknown)}; --force retires them even so")
         for name in names:
             store.retire(facts_dir, name)
-    shared.say(f"{hostlist.fold(names)}: retired. Render again, and take them out of the inventory.")
+    shared.say(f"{hostlist.fold(names)}: retired. Render again, and take them out of inventory and partitions.")

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
+from gresgen.deploy.intake import facts_in
 from gresgen.deploy.plan import Planner
-from gresgen.deploy.settle import answered, facts_in
+from gresgen.deploy.settle import answered
 from gresgen.deploy.spool import Spool
 from gresgen.deploy.visit import site_from
 from gresgen.drift.compare import compare
@@ -37,9 +38,11 @@ def check(spool: Spool, options: dict[str, Any]) -> dict[str, Any]:
             plan = planner.plan(report.node, report.places, report.survey)
             if plan.error or plan.edits:
                 stale[report.node] = [plan.error] if plan.error else [edit.path for edit in plan.edits]
-    unknown = {report.node for report in spool.reports()} - live.keys()
-    # Nodes outside --limit are taken to be as they were.
-    drift = compare(stored, stored | live, site, unknown=unknown, stale_files=stale)
+    if not live:
+        raise GresgenError("no host answered, so nothing was compared")
+    # With those outside --limit, or no longer in the inventory.
+    unknown = {*stored, *(report.node for report in spool.reports())} - live.keys()
+    drift = compare(stored, live, site, unknown=unknown, stale_files=stale)
     if path:
         atomic.write(os.path.abspath(path), FORMATS[ENDINGS[os.path.splitext(path)[1].lower()]](drift).encode())
     return {"changed": False, "matters": drift.matters, "summary": FORMATS["text"](drift), "warnings": warnings}

@@ -7,6 +7,7 @@ from typing import Any
 
 from gresgen import hostlist
 from gresgen.deploy import module_options
+from gresgen.deploy.node_lines import changed_nodes, gres_by_node, lines_by_node
 from gresgen.deploy.places import NODE_PATHS, Places
 from gresgen.deploy.spool import Edit, Plan, Spool
 from gresgen.errors import GresgenError, printable
@@ -30,8 +31,8 @@ class Planner:
                 self._fleet_files[node].append(file)
         # Most hosts have the same files, so each comparison is made once.
         self._merged = functools.cache(lambda place, theirs, ours: place.merge(theirs, ours))
-        self._changed_lines: dict[tuple[str, str], set[str]] = {}
-        # Nodes that some host has other gres.conf lines for.
+        self._compared: set[tuple[str, str]] = set()
+        # Nodes whose GRES are not as some host has them.
         self.to_drain: set[str] = set()
 
     def plan(self, name: str, places: Places, survey: dict[str, Any]) -> Plan:
@@ -74,42 +75,33 @@ class Planner:
             # A site may tighten the mode, but a program must run.
             if state["mode"] & 0o100 or not file.mode & 0o100:
                 return
-        elif state and not state["ours"]:
-            if not self.replace_foreign:
-                raise GresgenError(
-                    f"{path}: gresgen did not write this file, so nothing was installed; to replace it and keep a "
-                    "backup, set gresgen_replace_foreign=true"
-                )
-            edit.backup = True
-            if file.place == slurm.GRES_CONF:
-                self.to_drain.update(self._lines_by_node(installed.node_line_digests(file.text.encode())))
-        elif state and file.place in slurm.PLACES:
-            changed = self._nodes_with_other_lines(path, state, file)
-            if file.place == slurm.GRES_CONF:
-                self.to_drain |= changed
+        elif state and not state["ours"] and not self.replace_foreign:
+            raise GresgenError(
+                f"{path}: gresgen did not write this file, so nothing was installed; to replace it and keep a "
+                "backup, set gresgen_replace_foreign=true"
+            )
+        elif state:
+            edit.backup = not state["ours"]
+            if file.place in slurm.PLACES:
+                self._compare_lines(path, state, file)
         edit.text = self.spool.keep_text(file.text)
         yield edit
 
-    def _nodes_with_other_lines(self, path: str, state: dict[str, Any], file: File) -> set[str]:
-        key = state["digest"], file.path
-        if key not in self._changed_lines:
-            before = self._lines_by_node(state["node_lines"])
-            if unknown := before.keys() - self.rendering.fleet.nodes.keys() - set(self.retired):
-                raise GresgenError(
-                    f"{path} has lines for {hostlist.fold(unknown)}, which the facts directory knows nothing of, so "
-                    "nothing was installed. Use the directory of the earlier runs, or collect those nodes too, or, "
-                    "if they are gone, run: gresgen retire --force FACTS_DIR NODES"
-                )
-            after = self._lines_by_node(installed.node_line_digests(file.text.encode()))
-            self._changed_lines[key] = {node for node in before.keys() & after.keys() if before[node] != after[node]}
-        return self._changed_lines[key]
-
-    @staticmethod
-    def _lines_by_node(digests: dict[str, str]) -> dict[str, str]:
-        try:
-            return {node: lines for listed, lines in digests.items() for node in hostlist.expand(listed)}
-        except hostlist.HostlistError as error:
-            raise GresgenError(f"a NodeName= in the installed Slurm files is not a host list: {error}") from error
+    def _compare_lines(self, path: str, state: dict[str, Any], file: File) -> None:
+        """Refuses to lose a node's lines, and notes whose change."""
+        if (state["digest"], file.path) in self._compared:
+            return
+        before, after = lines_by_node(state["node_lines"]), gres_by_node(file.text)
+        # Our own lines may go with a known node's settings. The site's may hold what we know nothing of.
+        kept = self.rendering.fleet.nodes if state["ours"] else after
+        if lost := {node for node in before.keys() - kept.keys() - set(self.retired) if node.upper() != "DEFAULT"}:
+            how = "Use the facts directory of the earlier runs" if state["ours"] else "Move those lines to another file"
+            raise GresgenError(
+                f"{path} has lines for {hostlist.fold(lost)}, which would be lost, so nothing was installed. {how}, "
+                "or collect those nodes too, or, if they are gone, run: gresgen retire --force FACTS_DIR NODES"
+            )
+        self.to_drain.update(changed_nodes(before, after) if state["ours"] else after)
+        self._compared.add((state["digest"], file.path))
 
     def _shared(self, pattern: str, place: Place, ours: str, found: dict[str, str | None]) -> Iterator[Edit]:
         if len(found) > 1:

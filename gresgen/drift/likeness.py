@@ -42,7 +42,7 @@ def _node(facts: Facts | None) -> Hashable:
         return None
     driver = facts.driver and (facts.driver.version, *facts.driver.params, *facts.driver.params.values())
     absent = facts.unavailable, facts.faults, facts.undescribed_gpus
-    return len(facts.gpus), facts.cpu, driver, facts.slurm_version, absent
+    return len(facts.gpus), facts.cpu, driver, facts.slurm_version, facts.had_gpus, absent
 
 
 def _pattern(values: list[str | None]) -> Hashable:

@@ -44,7 +44,7 @@ class Judge(Struct, frozen=True):
         verdict = baseline.judge(stored, new)
         if verdict.faults:
             return self._faults(old, new, verdict)
-        new = replace(new, faults=())
+        new = verdict.facts or new
         if old is None:
             return self._membership("node-added", None, new)
         return self._steps(old, new)

@@ -1,5 +1,6 @@
 """Decide whether fresh facts may replace the stored ones. A fault never becomes the baseline by itself."""
 
+from collections import defaultdict
 from typing import Literal
 
 from msgspec import Struct, field
@@ -25,7 +26,7 @@ class Verdict(Struct, frozen=True):
     def report(self, node: str, accept_with: str) -> str:
         kept = "its stored facts stay as they were" if self.facts else "no facts were stored"
         advice = f"Repair it, or accept the change with {accept_with}" if self.acceptable else "Mend that and run again"
-        return printable(f"{node}: {'; '.join(self.faults.values())}. So {kept}. {advice}.")
+        return printable(f"{node}: {'; '.join(self.faults.values()).rstrip('.')}. So {kept}. {advice}.")
 
 
 def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
@@ -39,7 +40,9 @@ def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
     losses = {} if accept else _losses(stored, fresh)
     if losses:
         return Verdict(stored, False, losses)
-    facts = replace(fresh, faults=())
+    # Such a node stays in the schedulers' files, with no GPUs.
+    had_gpus = not fresh.gpus and (fresh.had_gpus or bool(stored and (stored.gpus or stored.had_gpus)))
+    facts = replace(fresh, faults=(), had_gpus=had_gpus)
     return Verdict(facts, facts != stored)
 
 
@@ -84,16 +87,24 @@ def _losses(stored: Facts | None, fresh: Facts) -> dict[FaultKind, str]:
         return {"facts-incomplete": "NVML answered before, and now its library is not found"}
     if stored.cpu and not fresh.cpu:
         return {"facts-incomplete": "its CPU topology is no longer known"}
-    losses: dict[FaultKind, list[str]] = {"link-lost": [], "mig-lost": []}
+    # GPUs in the same state are named together.
+    states: defaultdict[tuple[FaultKind, str], dict[str, None]] = defaultdict(dict)
     for old, new in pairs:
-        if new and new.links is not None and lanes_up(new) < lanes_up(old) and not _links_cut_on_purpose(fresh, new):
-            losses["link-lost"].append(f"GPU {new.pci} has {lanes_up(new)} of its {lanes_up(old)} links up")
-        if new and old.mig_devices and new.mig_mode and not new.mig_devices:
-            losses["mig-lost"].append(f"GPU {new.pci} is in MIG mode and has lost its instances")
-    return {kind: "; ".join(dict.fromkeys(texts)) for kind, texts in losses.items() if texts}
+        if new and new.links is not None and lanes_up(new) < _lanes_to_expect(old, new, fresh):
+            states["link-lost", f"has {lanes_up(new)} of its {lanes_up(old)} links up"][new.pci] = None
+        if new and new.mig_mode and not new.mig_devices and (old.mig_devices or not old.mig_mode):
+            state = "has lost its instances" if old.mig_devices else "has no instances"
+            states["mig-lost", f"is in MIG mode and {state}"][new.pci] = None
+    losses: dict[FaultKind, str] = {}
+    for (kind, state), addresses in states.items():
+        text = f"{'each of the GPUs' if len(addresses) > 1 else 'GPU'} {', '.join(addresses)} {state}"
+        losses[kind] = f"{losses[kind]}; {text}" if kind in losses else text
+    return losses
 
 
-def _links_cut_on_purpose(facts: Facts, gpu: GpuFacts) -> bool:
-    """MIG mode turns off the NVLinks of its GPU, and so of the GPUs at their far ends."""
-    partitioned = gpu.mig_mode or (not gpu.switch_lanes and any(other.mig_mode for other in facts.gpus))
-    return gpu.vendor == "nvidia" and (nvlink_is_disabled(facts) or bool(partitioned))
+def _lanes_to_expect(old: GpuFacts, new: GpuFacts, fresh: Facts) -> int:
+    """MIG mode turns off the NVLinks of its GPU, at both ends."""
+    if new.vendor == "nvidia" and (new.mig_mode or nvlink_is_disabled(fresh)):
+        return 0
+    partitioned = {gpu.pci for gpu in fresh.gpus if gpu.mig_mode}
+    return lanes_up(old) - sum(link.lanes for link in old.links or () if link.peer in partitioned)

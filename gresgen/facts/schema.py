@@ -116,6 +116,7 @@ class Facts(Record, frozen=True):
     gpus: Annotated[tuple[GpuFacts, ...], Meta(max_length=256)]
     unavailable: Annotated[tuple[Unavailable, ...], Meta(max_length=256)] = ()
     faults: Annotated[tuple[Fault, ...], Meta(max_length=512)] = ()
+    had_gpus: Annotated[bool, Meta(description="The loss of its last GPU was accepted.")] = False
     undescribed_gpus: Annotated[Number, Meta(description="GPUs that a capture counts and leaves out.")] = 0
     slurm_version: Version | None = None
     driver: Driver | None = None

@@ -14,7 +14,7 @@ from gresgen.node.findings import Findings
 from gresgen.node.probe import probe_gpus
 from gresgen.node.sysroot import Sysroot
 
-# /dev is empty at each boot.
+# /dev is empty at each boot. The file lists the GPUs that we set to prohibited.
 MODES_WERE_SET = f"{devices.STABLE_FOLDER}/.modes-set"
 ADVICE = "Repair the node, or collect, render and install again."
 
@@ -46,6 +46,9 @@ def run(check_only: bool, timeout: float, wait: float = 0, force_modes: bool = F
         elif present.get(path) != device and (present or "links" in conf.relies_on):
             problems.append(f"{path} does not lead to {device}; run gresgen-boot")
     if not problems and not (conf.modes_once and (check_only or (os.path.exists(MODES_WERE_SET) and not force_modes))):
+        # A card that is no longer withheld would stay closed, while the scheduler offers it.
+        for address in {row["pci"] for row in rows}.intersection((Sysroot().text(MODES_WERE_SET) or "").split()):
+            conf.compute_modes.setdefault(address, "default")
         outcome = _set_modes(conf, check_only, timeout)
         said = [f"{c['setting']} of GPU {c['pci']}: {c['before']}, wanted {c['after']}" for c in outcome["changes"]]
         (notes if check_only else changes).extend(said)
@@ -53,7 +56,8 @@ def run(check_only: bool, timeout: float, wait: float = 0, force_modes: bool = F
         if outcome["error"]:
             problems.append(f"the modes could not be set: {outcome['error']}")
         elif not check_only:
-            open(MODES_WERE_SET, "w").close()
+            with open(MODES_WERE_SET, "w") as file:
+                file.writelines(f"{gpu}\n" for gpu, mode in conf.compute_modes.items() if mode == "prohibited")
     return {"problems": problems, "notes": notes, "changes": changes}
 
 

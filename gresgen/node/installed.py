@@ -61,16 +61,17 @@ def survey_own(root: str, paths: List[str]) -> Dict[str, Dict[str, Any]]:
                 "ours": is_ours(content),
                 "mode": status.st_mode & 0o7777,
                 "since_boot": status.st_mtime > booted,
-                "node_lines": node_line_digests(content) if is_ours(content) else {},
+                "node_lines": node_line_digests(content),
             }
     return states
 
 
 def node_line_digests(content: bytes) -> Dict[str, str]:
-    """For a Slurm file, a digest of the lines of each NodeName= list: enough to tell whose lines change."""
+    """For a Slurm file, a digest of what it says of the GRES of each NodeName= list."""
     lines: Dict[bytes, List[bytes]] = {}
-    for nodes, rest in re.findall(rb"^NodeName=(\S+)(.*)", content, re.MULTILINE):
-        lines.setdefault(nodes, []).append(rest)
+    for nodes, rest in re.findall(rb'(?im)^[ \t]*NodeName[ \t]*=[ \t]*"?([^\s"#\\]+)(.*)', content):
+        is_node_line = b" Name=" not in rest and b" AutoDetect=" not in rest
+        lines.setdefault(nodes, []).append(rest.partition(b" Gres=")[2] if is_node_line else rest)
     return {to_text(nodes): digest(b"\n".join(rests))[:16] for nodes, rests in lines.items()}
 
 

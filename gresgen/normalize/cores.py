@@ -41,8 +41,8 @@ def slurm_cores(topology: Topology, sockets: SocketKind = "package", ecores: boo
     """`ecores` says whether slurmd counts Intel's efficiency cores."""
     cores = tuple(core for core in topology.cores if ecores or not core.efficiency) or topology.cores
     members = Counter(dict(_groups(core)).get(sockets, ("package", core.package)) for core in cores)
-    threads = sum(len(core.cpus) for core in cores) // len(cores)
-    return SlurmCores(cores, len(members), len(cores) // len(members), threads, len(set(members.values())) == 1)
+    cpus, even = sum(len(core.cpus) for core in cores), len(set(members.values())) == 1
+    return SlurmCores(cores, len(members), len(cores) // len(members), cpus // len(cores), even, cpus)
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -35,11 +35,11 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None) -> Fleet:
         topology = cores.topology_of(facts.cpu) if facts.cpu else None
         choices = _choose(cards, settings)
         instances = [_instances(card.mig_devices) if card.mig_devices else () for card in cards]
-        key = (id(settings), topology, facts.slurm_version, *map(_SHAPE, cards), *choices, *instances)
+        key = (id(settings), topology, facts.slurm_version, facts.had_gpus, *map(_SHAPE, cards), *choices, *instances)
         hardware = known.get(key)
         if hardware is None:
             gpus = _gpus(cards, topology, choices, instances)
-            hardware = known[key] = Hardware(gpus, topology, facts.slurm_version, settings)
+            hardware = known[key] = Hardware(gpus, topology, facts.slurm_version, settings, facts.had_gpus)
             classes[hardware] = []
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)

@@ -37,6 +37,11 @@ class SlurmCores(Struct, frozen=True, eq=False):
     threads_per_core: int
     # False where offline CPUs leave sockets of different sizes, which Slurm cannot express.
     even: bool
+    online_cpus: int
+
+    @property
+    def cpus(self) -> int:
+        return self.sockets * self.cores_per_socket * self.threads_per_core
 
     def socket_cores(self, socket: int) -> range:
         return range(socket * self.cores_per_socket, (socket + 1) * self.cores_per_socket)
@@ -96,6 +101,11 @@ class Hardware(Struct, frozen=True, eq=False):
     topology: Topology | None
     slurm_version: str | None
     settings: NodeSettings
+    had_gpus: bool = False
+
+    @property
+    def is_gpu_node(self) -> bool:
+        return bool(self.gpus) or self.had_gpus
 
     @property
     def nvidia_gpus(self) -> tuple[Gpu, ...]:

@@ -3,7 +3,7 @@
 from gresgen.deploy.bundle import program
 from gresgen.node.boot_conf import PATH as CONF
 from gresgen.normalize.model import Hardware
-from gresgen.targets.rendering import Rendering, refusal
+from gresgen.targets.rendering import Refusal, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
 PROGRAM = "/usr/local/sbin/gresgen-boot"
@@ -83,13 +83,13 @@ def conf_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
 def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], daemons: list[str]) -> None:
     settings = hardware.settings
     if "lsf" in settings.targets or ("slurm" in settings.targets and settings.slurm.mps):
-        raise refusal(names, "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job")
+        raise Refusal(names, "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job")
     if not settings.boot_unit:
-        raise refusal(names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts")
+        raise Refusal(names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts")
     for name in names:
         cards = zip(hardware.nvidia_gpus, rendering.fleet.nodes[name].cards, strict=False)
         uuids = [card.uuid for gpu, card in cards if not gpu.withheld and not gpu.mig_mode]
         if not uuids or not all(uuids):
-            raise refusal([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
+            raise Refusal([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
         text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids)
         rendering.add_to_nodes([name], f"{UNITS}/{MPS_UNIT}", text)

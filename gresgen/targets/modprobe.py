@@ -4,7 +4,7 @@ from gresgen.facts.schema import Driver
 from gresgen.normalize.model import Hardware
 from gresgen.settings.schema import NodeSettings
 from gresgen.targets.driver_keys import KEYS, is_older, loaded_name
-from gresgen.targets.rendering import Rendering, refusal
+from gresgen.targets.rendering import Refusal, Rendering
 
 PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
 PLACES = ()
@@ -59,7 +59,7 @@ def render(rendering: Rendering) -> None:
             continue
         for key, value in hardware.settings.driver_options.items():
             if value is not None and not same_value(str(value), options[key]):
-                raise refusal(names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}")
+                raise Refusal(names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}")
         if options.get("NVreg_NvLinkDisable") == "1" and any(gpu.switch_lanes for gpu in hardware.gpus):
             rendering.warn(
                 names,
@@ -82,4 +82,4 @@ def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, st
             continue
         since = KEYS[key].since or "0"
         if old := [name for name, driver in unlisted.items() if driver.version and is_older(driver.version, since)]:
-            raise refusal(old, f"{key} needs driver {since} or later; set it in an override for the other nodes")
+            raise Refusal(old, f"{key} needs driver {since} or later; set it in an override for the other nodes")

@@ -23,6 +23,14 @@ class Unrenderable(Exception):
     """No right configuration exists for these nodes under these settings."""
 
 
+class Refusal(GresgenError):
+    """An Unrenderable, with the nodes that it is about."""
+
+    def __init__(self, nodes: Iterable[str], cause: object) -> None:
+        self.nodes, self.cause = set(nodes), printable(str(cause))
+        super().__init__(f"{fold(self.nodes)}: {self.cause}")
+
+
 class Place(Struct, frozen=True):
     """Where the role puts a file: `name` under one of the host's folders (see gresgen.deploy.places).
 
@@ -56,9 +64,9 @@ class Rendering:
         self._environment = _environment(fleet.site.templates)
 
     def classes_for(self, target: str) -> dict[Hardware, list[str]]:
-        """The GPU nodes that the target is on for."""
-        classes = self.fleet.classes.items()
-        return {hardware: names for hardware, names in classes if hardware.gpus and target in hardware.settings.targets}
+        """The GPU nodes that the target is on for, with those that have lost their last GPU."""
+        classes = ((hardware, names) for hardware, names in self.fleet.classes.items() if hardware.is_gpu_node)
+        return {hardware: names for hardware, names in classes if target in hardware.settings.targets}
 
     def hosts_for(self, target: str) -> set[str]:
         """With those that have no GPU, such as the scheduler's server."""
@@ -86,10 +94,6 @@ class Rendering:
     def warnings(self) -> list[str]:
         """Each stands once, for a folded list of nodes."""
         return [printable(f"{fold(nodes)}: {text}" if nodes else text) for text, nodes in self._warned.items()]
-
-
-def refusal(nodes: Iterable[str], cause: object) -> GresgenError:
-    return GresgenError(printable(f"{fold(nodes)}: {cause}"))
 
 
 @functools.cache

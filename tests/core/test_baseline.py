@@ -9,6 +9,7 @@ import pytest
 
 from gresgen.facts import store
 from tests.sim import catalog, tree
+from tests.sim.machine import link_all
 from tests.support import collect, gresgen, rendered
 
 
@@ -34,6 +35,7 @@ def unbind_all(machine):
         (on_gpu(state="vfio"), "no longer usable (vfio)", True),
         (unbind_all, "no driver is bound", True),
         (on_gpu(lanes_down=2), "has 4 of its 6 links up", True),
+        (on_gpu(mig=[]), "is in MIG mode and has no instances", True),
         (nvml("missing"), "library is not found", True),
         (nvml("hang"), "no answer within 2 s", False),
         (nvml("mismatch"), "NVML does not start", False),
@@ -66,6 +68,18 @@ def test_links_that_were_turned_off_on_purpose_are_no_fault(tmp_path):
     collect(machine, "-o", tmp_path)
     machine.params = {"NvLinkDisable": 1}
     assert "stored" in collect(machine, "-o", tmp_path).stderr
+
+
+@pytest.mark.parametrize(("cut", "status"), [(slice(0, 2), 0), (slice(0, 4), 1)])
+def test_mig_mode_excuses_only_the_links_of_its_own_gpu(cut, status, tmp_path):
+    machine = catalog.four_v100()
+    link_all(machine.gpus[:2], 12), link_all(machine.gpus[2:], 12)
+    collect(machine, "-o", tmp_path)
+    machine.gpus[0].mig = [("3g.20gb", 1)]
+    for gpu in machine.gpus[cut]:
+        gpu.lanes_down = 12
+    said = collect(machine, "-o", tmp_path, status=status).stderr
+    assert ("each of the GPUs 0000:88:00.0, 0000:89:00.0 has 0 of its 12 links up" in said) == bool(status)
 
 
 def test_a_slip_in_a_name_retires_nothing(tmp_path):

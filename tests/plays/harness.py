@@ -133,11 +133,10 @@ class Cluster:
         return self.folder / "inventory.json"
 
     def play(self, *arguments, playbook="gresgen.gpu.site", status=0, **variables):
-        """Keywords are role variables, less their gresgen_ prefix. `playbook` may be a list of tasks."""
-        if isinstance(playbook, list):
-            (self.folder / "play.yml").write_text(
-                json.dumps([{"hosts": "all", "gather_facts": False, "tasks": playbook}])
-            )
+        """Keywords are role variables, less their gresgen_ prefix. `playbook` may be tasks, or a play."""
+        if not isinstance(playbook, str):
+            play = {"tasks": playbook} if isinstance(playbook, list) else playbook
+            (self.folder / "play.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
             playbook = "play.yml"
         extra = json.dumps({f"gresgen_{name}": value for name, value in variables.items()}, default=str)
         done = subprocess.run(

@@ -51,6 +51,11 @@ def test_an_edited_file_is_drift_that_matters(cluster):
     assert [(finding["kind"], finding["nodes"]) for finding in findings(cluster)] == [("stale-files", ["head"])]
 
 
-def test_nodes_outside_the_limit_are_not_gone(cluster):
-    cluster.play("--limit", "lsf01", playbook=DRIFT, drift_report="report.json")
+def test_it_fails_if_no_host_answers(cluster):
+    cluster.take_down("lsf01")
+    assert "no host answered" in cluster.play("--limit", "lsf01", playbook=DRIFT, status=2).text
+
+
+def test_nodes_outside_the_limit_are_unknown_and_not_gone(cluster):
+    assert "2 unknown" in cluster.play("--limit", "lsf01", playbook=DRIFT, drift_report="report.json").text
     assert findings(cluster) == []

@@ -1,5 +1,6 @@
 """The playbook gresgen.gpu.site, and its safe defaults."""
 
+import dataclasses
 import json
 
 import pytest
@@ -11,6 +12,13 @@ from tests.support import facts_of, gresgen, rendered
 GRES_CONF = "/etc/slurm/gres.conf"
 MODPROBE = "/etc/modprobe.d/gresgen-nvidia.conf"
 HOSTS = {"head", "lsf01", "reversed01"}
+IN_BATCHES = {"serial": 1, "roles": ["gresgen.gpu.configure"]}
+
+
+def renumbered(machine):
+    for gpu in machine.gpus:
+        gpu.minor = 3 - gpu.minor
+    return machine
 
 
 def machines():
@@ -62,10 +70,78 @@ def test_nodes_outside_the_limit_or_unreachable_keep_their_lines(converged):
 
 
 def test_one_serial_run_leaves_every_batch_with_the_whole_fleet(cluster):
-    cluster.play(serial=1)
+    cluster.play(playbook=IN_BATCHES)
     whole = rendered(map(facts_of, machines()))["slurm/gres.conf"]
     assert {cluster.file(host, GRES_CONF).read_text() for host in HOSTS} == {whole}
-    assert cluster.play(serial=1).changed == set()
+    assert cluster.play(playbook=IN_BATCHES).changed == set()
+
+
+def test_hosts_that_a_serial_run_leaves_stale_are_named(converged):
+    converged.put(renumbered(catalog.lsf_exclusive()))
+    converged.take_down("reversed01")
+    assert "head: their scheduler files are now stale" in converged.play(playbook=IN_BATCHES, status=4).text
+
+
+def test_hosts_outside_the_limit_are_named_as_stale(converged):
+    converged.put(renumbered(catalog.lsf_exclusive()))
+    outcome = converged.play("--limit", "lsf01")
+    assert "head,reversed01: their scheduler files are now stale" in outcome.text
+    assert "lsf01: their GPU lines change" in outcome.text
+
+
+def test_a_configless_node_keeps_its_map_until_the_controller_gets_its_lines(converged):
+    converged.put(renumbered(catalog.lsf_exclusive()))
+    converged.hosts["lsf01"]["gresgen_slurm_dir"] = ""
+    before = converged.snapshot()
+    assert "Run the play on the Slurm controller too" in converged.play("--limit", "lsf01", status=2).text
+    assert converged.snapshot() == before
+    assert "lsf01: their GPU lines change" in converged.play("--limit", "lsf01,head").text
+
+
+def test_a_node_that_cannot_be_rendered_does_not_stop_the_others(cluster):
+    unmade = catalog.partly_mig()
+    unmade.gpus[1].mig = []
+    cluster.put(unmade)
+    outcome = cluster.play(status=2)
+    assert outcome.failed == {"mig01"} and "has no instances" in outcome.text
+    assert sorted(path.stem for path in cluster.facts.iterdir()) == sorted(HOSTS)
+    assert "lsf01" in cluster.file("head", GRES_CONF).read_text()
+
+
+def test_a_new_mig_layout_asks_for_a_drain(tmp_path):
+    machine = catalog.partly_mig()
+    cluster = Cluster(tmp_path, machine)
+    cluster.play()
+    machine.gpus[1].mig.pop()
+    cluster.put(machine)
+    assert "mig01: their GPU lines change" in cluster.play().text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lost"),
+    [
+        ("gres.conf", "nodename=lsf01,reversed01 Name=gpu File=/dev/nvidia[0-3]\n", "reversed01"),
+        ("nodes.conf", "NodeName=DEFAULT CPUs=2\nNodeName=lsf01 Gres=gpu:4\nNodeName=head,c[1-9]\n", "c[1-9],head"),
+    ],
+)
+def test_replacing_a_sites_file_drops_no_nodes_lines(cluster, name, text, lost):
+    theirs = cluster.seed("head", f"/etc/slurm/{name}", text)
+    assert f"has lines for {lost}, " in cluster.play("--limit", "head,lsf01", replace_foreign=True, status=2).text
+    assert theirs.read_text() == text
+
+
+def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
+    nodes = cluster.seed("head", "/var/spool/torque/server_priv/nodes", "lsf01 np=4\n")
+    settings = {"targets": ["slurm", "torque", "openpbs"]}
+    cluster.play(settings=settings)
+    cluster.put(dataclasses.replace(catalog.lsf_exclusive(), gpus=[]))
+    assert "lsf01: their GPU lines change" in cluster.play(settings=settings, accept="lsf01").text
+    line = "NodeName=lsf01 CPUs=72 Boards=1 SocketsPerBoard=2 CoresPerSocket=18 ThreadsPerCore=2\n"
+    assert line in cluster.file("head", "/etc/slurm/nodes.conf").read_text()
+    assert nodes.read_text().startswith("lsf01 np=4 gtx_1080\n")
+    assert "ngpus = 0" in cluster.file("lsf01", "/var/spool/pbs/mom_priv/config.d/gresgen").read_text()
+    assert cluster.play(settings=settings).changed == set()
+    assert "3 unchanged" in cluster.play(playbook="gresgen.gpu.drift", settings=settings).text
 
 
 def test_a_sites_own_gres_conf_stays_until_the_admin_says_so(cluster):

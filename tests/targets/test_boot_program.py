@@ -112,6 +112,17 @@ def test_the_role_sets_modes_and_mends_links_and_then_changes_nothing(tmp_path):
         node.run(BOOT, "--check")
 
 
+def test_a_card_that_is_no_longer_withheld_is_opened_again(tmp_path):
+    require_root()
+    with SimulatedNode(catalog.four_v100()) as node:
+        cluster = Cluster(tmp_path)
+        cluster.put_live(node)
+        cluster.play(settings={"withhold": ["0000:61:00.0"]})
+        assert modes(node) == "0200"
+        cluster.play()
+        assert modes(node) == "0000"
+
+
 def test_gres_conf_is_not_installed_if_the_links_cannot_be_made(tmp_path):
     require_root()
     with SimulatedNode(catalog.reversed_minors()) as node:

@@ -35,6 +35,10 @@ def alternating():
     return Machine("n1", Cpus(), [Gpu(at(n + 1), n, model=["NVIDIA A10", "NVIDIA A40"][n % 2]) for n in range(3)])
 
 
+def one_thread_offline():
+    return Machine("n1", Cpus(offline=frozenset([9])), [Gpu(at(1), 0)])
+
+
 EXACT, WHOLE = ["18-23", "6-11", "42-47", "30-35"], ["0-23", "0-23", "24-47", "24-47"]
 
 
@@ -102,11 +106,33 @@ def test_what_cannot_be_right_is_refused(machine, settings, message):
         (catalog.switched, {"nvlink": "disabled"}, "it has NVSwitches"),
         (catalog.four_v100, {"driver_options": {"NVreg_Nope": 1}}, "does not list NVreg_Nope"),
         (catalog.four_v100, {"overrides": [{"nodes": "volta1"}]}, "names no node that has facts"),
+        (catalog.amd_four, {"withhold": ["0000:63:00.0"]}, "can still use the withheld one"),
+        (one_thread_offline, {}, "Slurm counts 8 of its 15 CPUs"),
         (catalog.four_v100, {"withhold": ["0000:99:00.0"]}, "matches no GPU"),
     ],
 )
 def test_warnings_name_the_choices(machine, settings, message):
     assert sum(message in warning for warning in render([facts(machine)], Site(settings)).warnings()) == 1
+
+
+def test_a_node_that_has_no_slurm_yet_gets_the_fleets():
+    head = replace(facts(catalog.no_gpus), slurm_version="20.11.4")
+    assert values("File", [facts(catalog.reversed_minors), head])[0] == "/dev/gresgen/gpu0"
+
+
+def test_an_override_gives_gres_to_a_node_without_gpus():
+    fleet = [facts(catalog.no_gpus), replace(facts(catalog.no_gpus), node="fpga1")]
+    overrides = [{"nodes": "fpga1", "slurm": {"gres": [{"name": "fpga", "count": 2}]}}]
+    files = rendered(fleet, {"slurm": {"gres": [{"name": "scratch", "count": 1}]}, "overrides": overrides})
+    assert files["slurm/gres.conf"].endswith("\nNodeName=fpga1 Name=fpga Count=2\n")
+    assert re.search(r"GresTypes=gpu,fpga\nNodeName=fpga1 CPUs=8 .* Gres=fpga:2\n$", files["slurm/nodes.conf"])
+
+
+def test_slips_in_the_facts_get_a_warning():
+    amd = facts(catalog.amd_four)
+    imported = replace(amd, gpus=tuple(replace(gpu, kfd_node=None) for gpu in amd.gpus))
+    first, second = render([imported, replace(imported, node="amd01.example.org")]).warnings()
+    assert "lack ROCm's order" in first and "one machine under two names" in second
 
 
 def test_both_vendors_on_one_node_get_both_flags_on_every_line():

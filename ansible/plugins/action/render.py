@@ -20,8 +20,6 @@ class ActionModule(GresgenAction):
     _requires_connection = False
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
-        alive = [str(host) for host in self.variables["ansible_play_hosts"]]
-        batch = {str(host) for host in self.variables["ansible_play_batch"]}
-        # With serial, the last batch completes the fleet's files, and the hosts before it catch up once.
-        earlier = dict.fromkeys(host for host in alive if host not in batch) if alive[-1] in batch else {}
-        return library.settle.settle(self.spool, options, earlier, self._task.check_mode, self._task.diff)
+        batch, hosts = (list(map(str, self.variables[f"ansible_play_{name}"])) for name in ("batch", "hosts"))
+        batches = library.settle.Batches.around(batch, hosts)
+        return library.settle.settle(self.spool, options, batches, self._task.check_mode, self._task.diff)

@@ -68,6 +68,10 @@ reboot:
   description: The nodes whose driver runs with other options than the wanted ones, as a host list.
   returned: success
   type: str
+stale:
+  description: The hosts that this step does not reach, and whose scheduler files the new facts change, as a host list.
+  returned: success
+  type: str
 catch_up:
   description: In the last batch of a play with C(serial), the hosts of earlier batches whose files are now stale.
   returned: success

@@ -1,7 +1,7 @@
 """LSF finds GPUs itself. It gets the keys that turn that on, and labels to select hosts by."""
 
 from gresgen.targets.lsf.merge import merge_conf, merge_sections
-from gresgen.targets.rendering import File, Place, Rendering, refusal
+from gresgen.targets.rendering import File, Place, Refusal, Rendering
 
 CONF = Place("lsf", "lsf.conf", merge_conf)
 SHARED = Place("lsf", "lsf.shared", merge_sections)
@@ -29,9 +29,9 @@ def render(rendering: Rendering) -> None:
     models: dict[str, str] = {}
     for hardware, names in classes.items():
         if len(hardware.gpus) > LARGEST_HOST_MAX_GPU:
-            raise refusal(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
+            raise Refusal(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
         if hardware.settings.lsf != lsf:
-            raise refusal(names, "the lsf settings hold for the whole cluster, so an override cannot change them")
+            raise Refusal(names, "the lsf settings hold for the whole cluster, so an override cannot change them")
         if not lsf.gpu_req and any(gpu.wanted_mode == "exclusive_process" for gpu in hardware.gpus):
             rendering.warn(
                 names,

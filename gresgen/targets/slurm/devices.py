@@ -31,8 +31,8 @@ def is_constrained(hardware: Hardware) -> bool:
 
 
 def scheduled_gpus(hardware: Hardware, warnings: list[str]) -> list[Gpu]:
-    vendors = list(dict.fromkeys(gpu.vendor for gpu in hardware.gpus if not gpu.withheld)) or [hardware.gpus[0].vendor]
-    if is_constrained(hardware) or hardware.gpus[0].vendor == hardware.gpus[-1].vendor:
+    vendors = list(dict.fromkeys(gpu.vendor for gpu in hardware.gpus if not gpu.withheld))
+    if not vendors or is_constrained(hardware) or hardware.gpus[0].vendor == hardware.gpus[-1].vendor:
         return list(hardware.gpus)
     if len(vendors) > 1:
         warnings.append(

@@ -10,7 +10,7 @@ from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Fleet, Hardware, SlurmCores
 from gresgen.settings.schema import Sharing
 from gresgen.settings.site import OLDEST_SLURM
-from gresgen.targets.rendering import Unrenderable, refusal
+from gresgen.targets.rendering import Refusal, Unrenderable
 from gresgen.targets.slurm import affinity
 from gresgen.targets.slurm import devices as slurm_devices
 from gresgen.targets.slurm.devices import Device
@@ -42,11 +42,13 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
     newest = max(filter(None, versions.values()), default=None)
     layouts = {}
     for hardware, names in fleet.classes.items():
-        if hardware.gpus and "slurm" in hardware.settings.targets:
+        # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
+        has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
+        if (hardware.is_gpu_node or has_own_gres) and "slurm" in hardware.settings.targets:
             try:
                 layouts[hardware] = _Draft(hardware, releases_for(versions[hardware], newest)).layout()
             except Unrenderable as error:
-                raise refusal(names, error) from error
+                raise Refusal(names, error) from error
     return layouts
 
 
@@ -107,7 +109,13 @@ class _Draft:
             )
             return None
         ecores = self.slurm.allow_ecores or self.releases.predates("23.02")
-        return slurm_cores(self.hardware.topology, self.slurm.sockets, ecores)
+        counted = slurm_cores(self.hardware.topology, self.slurm.sockets, ecores)
+        if counted.even and counted.cpus < counted.online_cpus:
+            self.warnings.append(
+                f"its cores have different numbers of threads, so Slurm counts {counted.cpus} of its "
+                f"{counted.online_cpus} CPUs. If a CPU is offline, bring it online"
+            )
+        return counted
 
     def _choose_autodetect(self) -> bool:
         """Also keeps why, for messages."""
@@ -190,7 +198,7 @@ class _Draft:
             cause = f"Slurm {self.releases.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
         if cause and self.slurm.device_paths == "kernel":
             raise Unrenderable(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
-        stable = bool(cause) or self.slurm.device_paths == "stable"
+        stable = bool(gpus) and (bool(cause) or self.slurm.device_paths == "stable")
         if stable and self.releases.names_gpus_by_digits and gpus[0].index != gpus[0].ordinal:
             raise Unrenderable(f"Slurm {self.releases.slurmd} cannot number AMD GPUs that follow withheld NVIDIA ones")
         if stable and not self.hardware.settings.boot_unit:
@@ -229,6 +237,11 @@ class _Draft:
             lines.append(" ".join(filter(None, [*words, flags])))
         if any(device.gpu.withheld for device in self.devices):
             self.notes.append(f"Cores={NO_CORES} withholds a GPU: it keeps its place, and no GPU request is given it.")
+        if any(device.gpu.withheld and not device.gpu.wanted_mode for device in self.devices):
+            self.warnings.append(
+                "Slurm gives a job with --exclusive every GPU, and an AMD or MIG card has no prohibited mode, so such "
+                "a job can still use the withheld one. To close it wholly, unbind it from its driver"
+            )
         return lines
 
     def _add_shares(self, lines: list[str], gres: list[str]) -> None:
@@ -268,7 +281,7 @@ class _Draft:
         ours: dict[str, object] = {}
         if counted := self.counted:
             ours = {
-                "CPUs": counted.sockets * counted.cores_per_socket * counted.threads_per_core,
+                "CPUs": counted.cpus,
                 "Boards": 1,
                 "SocketsPerBoard": counted.sockets,
                 "CoresPerSocket": counted.cores_per_socket,
@@ -278,7 +291,7 @@ class _Draft:
         theirs = {key.lower(): (key, value) for key, value in reversed(self.slurm.node_parameters.items())}
         merged = {key.lower(): (key, value) for key, value in ours.items()} | dict(sorted(theirs.items()))
         words = [f"{key}={value}" for key, value in merged.values() if value is not None]
-        return " ".join([*words, f"Gres={','.join(gres)}"])
+        return " ".join([*words, f"Gres={','.join(gres)}"] if gres else words)
 
 
 def _shares(sharing: Sharing, device: Device) -> int:

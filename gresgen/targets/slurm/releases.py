@@ -37,6 +37,9 @@ class Releases(Struct, frozen=True):
 
 @functools.cache
 def releases_for(version: str | None, newest_in_fleet: str | None) -> Releases:
+    if version is None and newest_in_fleet:
+        # Its slurmd will be the fleet's. Whole sockets are right whichever host turns out to be the controller.
+        return releases_for(newest_in_fleet, EVERY_LATER)
     if version is None:
         return Releases(PORTABLE_FROM, EVERY_LATER, known=False)
     year, month, patch = [*map(int, version.split(".")), 99][:3]

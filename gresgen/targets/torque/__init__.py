@@ -5,7 +5,7 @@ import functools
 from gresgen.normalize.model import Hardware, Node
 from gresgen.settings.schema import NodeSettings
 from gresgen.targets.merging import merge_keys
-from gresgen.targets.rendering import File, Place, Rendering, refusal
+from gresgen.targets.rendering import File, Place, Refusal, Rendering
 from gresgen.targets.torque.nodes_file import merge_nodes
 
 _merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<value>[^\r\n]*)")
@@ -21,10 +21,11 @@ NODE_PATHS = (HOOK,)
 
 def render(rendering: Rendering) -> None:
     # Torque manages NVIDIA's GPUs only.
-    classes = {hardware: names for hardware, names in rendering.classes_for("torque").items() if hardware.nvidia_gpus}
+    served = rendering.classes_for("torque").items()
+    classes = {hardware: names for hardware, names in served if hardware.nvidia_gpus or hardware.had_gpus}
     nodes = [node for node in rendering.fleet.nodes.values() if node.hardware in classes]
     if misnamed := [node.name for node in nodes if not node.name[0].isalpha()]:
-        raise refusal(misnamed, "Torque's server exits on a node name that does not start with a letter")
+        raise Refusal(misnamed, "Torque's server exits on a node name that does not start with a letter")
     attributes = {hardware: _attributes(hardware) for hardware in classes}
     lines = [f"{node.name} {attributes[node.hardware]}" for node in nodes]
     fleet_settings = rendering.fleet.site.settings
@@ -45,7 +46,7 @@ def render(rendering: Rendering) -> None:
         if hardware.settings.torque.cgroups is not False and _has_minor_gaps(hardware):
             rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
     for node in nodes:
-        if not node.hardware.settings.torque.cgroups:
+        if node.cards and not node.hardware.settings.torque.cgroups:
             rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
 
 
@@ -53,7 +54,9 @@ def _attributes(hardware: Hardware) -> str:
     cores = [f"np={len(hardware.topology.cores)}"] if hardware.topology else []
     types = (gpu.type.replace("+", "_") for gpu in hardware.nvidia_gpus if gpu.type and not gpu.withheld)
     properties = dict.fromkeys(name if name[0].isalpha() else f"gpu_{name}" for name in types)
-    return " ".join([*cores, f"gpus={len(hardware.nvidia_gpus)}", *properties, *hardware.settings.torque.properties])
+    # The server drops a node with gpus=0.
+    count = [f"gpus={len(hardware.nvidia_gpus)}"] if hardware.nvidia_gpus else []
+    return " ".join([*cores, *count, *properties, *hardware.settings.torque.properties])
 
 
 def _has_minor_gaps(hardware: Hardware) -> bool:
@@ -73,7 +76,7 @@ def _hook(rendering: Rendering, node: Node) -> str:
     rows = []
     for gpu, card in zip(node.hardware.nvidia_gpus, node.cards, strict=False):
         if torque.visible_devices == "uuid" and not card.uuid:
-            raise refusal([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
+            raise Refusal([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
         # Where NVML was not asked, it is taken to count in PCI order, as it does on every known machine.
         nvml_index = gpu.ordinal if gpu.nvml_index is None else gpu.nvml_index
         value = card.uuid if torque.visible_devices == "uuid" else gpu.ordinal

@@ -45,6 +45,8 @@ def _same_host(name: str, by_short_name: dict[str, str]) -> str | None:
 
 
 def _with_ours(rest: str, words: list[str]) -> str:
+    if not any(word.startswith("gpus=") for word in words):
+        rest = re.sub(r"\s+gpus=\S*", "", rest, flags=re.IGNORECASE)
     for word in words:
         if word.startswith("gpus=") and _GPUS.search(rest):
             rest = _GPUS.sub(word.removeprefix("gpus="), rest)

@@ -47,7 +47,19 @@ class Judge(Struct, frozen=True):
         new = verdict.facts or new
         if old is None:
             return self._membership("node-added", None, new)
+        if self._only_the_drivers_version_differs(old, new):
+            return [self._weigh(change, (), new.node) for change in driver_change(old, new)]
         return self._steps(old, new)
+
+    def _only_the_drivers_version_differs(self, old: Facts, new: Facts) -> bool:
+        """Then nothing need be rendered, since only module options are checked against that version."""
+        if not (old.driver and new.driver) or self.old_slurm != self.new_slurm:
+            return False
+        if replace(old, driver=replace(old.driver, version=new.driver.version)) != new:
+            return False
+        from gresgen.targets.modprobe import options_in
+
+        return not options_in(self.site.for_node(new.node))
 
     def _faults(self, old: Facts | None, new: Facts, verdict: baseline.Verdict) -> list[Outcome]:
         if cause := "gpu-lost" in verdict.faults and _cause_of_loss(old, new):

@@ -18,10 +18,12 @@ def module_names(settings: NodeSettings) -> list[str]:
 
 
 def wanted_options(hardware: Hardware) -> dict[str, str]:
-    if not hardware.nvidia_gpus:
-        return {}
-    free = {key: str(value) for key, value in hardware.settings.driver_options.items() if value is not None}
-    return dict(sorted((free | _named_options(hardware.settings)).items()))
+    return options_in(hardware.settings) if hardware.nvidia_gpus else {}
+
+
+def options_in(settings: NodeSettings) -> dict[str, str]:
+    free = {key: str(value) for key, value in settings.driver_options.items() if value is not None}
+    return dict(sorted((free | _named_options(settings)).items()))
 
 
 def _named_options(settings: NodeSettings) -> dict[str, str]:

@@ -219,7 +219,7 @@ def test_a_broken_template_is_an_error_and_not_drift(tmp_path):
     (tmp_path / "slurm").mkdir()
     (tmp_path / "slurm/gres.conf.j2").write_text("{% if")
     with pytest.raises(GresgenError, match="template slurm/gres"):
-        findings(facts(linked), with_driver(facts(linked), "580.65.06"), {"templates": str(tmp_path)})
+        findings(facts(linked), replace(facts(linked), slurm_version="24.11.5"), {"templates": str(tmp_path)})
 
 
 def test_a_newer_controller_changes_the_lines_of_nodes_that_did_not_change():

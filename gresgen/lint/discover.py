@@ -56,6 +56,8 @@ def groups_of(paths: Sequence[str]) -> list[Group]:
             found |= inside
         else:
             raise GresgenError(printable(f"{path}: holds no file to lint ({_KNOWN})"))
+    # A file may have been given under two spellings.
+    found = dict({os.path.abspath(path): (path, kind) for path, kind in found.items()}.values())
     slurm_kinds = [kind for kind in found.values() if kind in SLURM_KINDS]
     # Named files, one of each kind, are one cluster's wherever they lie.
     one_cluster = len(slurm_kinds) == len(set(slurm_kinds)) and not any(map(os.path.isdir, paths))

@@ -61,14 +61,16 @@ class Findings:
         self._ignored = ignored
         self._found: dict[tuple[Rule, str, str], tuple[set[int], dict[int, Collection[str]]]] = {}
 
-    def add(self, rule: Rule, place: Place, message: str, nodes: Collection[str] = ()) -> None:
+    def add(self, rule: Rule, place: Place, message: str, nodes: Collection[str] = ()) -> bool:
+        """False if the rule is silenced there."""
         if rule.id in self._ignored or place.source.silences(rule.id, place.line):
-            return
+            return False
         lines, groups = self._found.setdefault((rule, place.source.path, message), (set(), {}))
         lines.add(place.line)
         groups[id(nodes)] = nodes
         if len(self._found) > MAX_FINDINGS:
             raise GresgenError(f"{place}: more than the limit of {MAX_FINDINGS:,} findings; the last is {rule.id}")
+        return True
 
     def listed(self) -> list[Finding]:
         found = [
@@ -109,14 +111,14 @@ class RuleSet(Generic[Subject]):
     def run(
         self, subject: Subject, findings: Findings, versions: Versions | None = None, nodes: Collection[str] = ()
     ) -> bool:
-        """False if a daemon would exit, after which nothing more can be said of the subject."""
+        """False if a daemon would exit, after which nothing more can be said. A silenced rule hides no others."""
         if versions and versions not in self._holding:
             self._holding[versions] = [entry for entry in self._checks if entry[0].holds_for(versions)]
         survives = True
         for rule, check in self._holding[versions]:
             for place, message in check(subject):
-                findings.add(rule, place, message, nodes)
-                survives = survives and rule.effect != "fatal"
+                if findings.add(rule, place, message, nodes) and rule.effect == "fatal":
+                    survives = False
         return survives
 
 

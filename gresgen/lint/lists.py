@@ -8,12 +8,14 @@ from gresgen.lint.sources import Place
 
 MAX_NAME_LENGTH = 255
 _RANGES = re.compile(r"\[[^\[\]]*\]")
+_TEXT_AFTER_RANGES = re.compile(r"\][^\[\],\s]+(?:[,\s]|$)")
 
 
 class Expander:
     """Each list is expanded once, and all of them share one limit, so that many lines cannot add up to too much."""
 
-    def __init__(self, what: str, limit: int = hostlist.MAX_NAMES) -> None:
+    def __init__(self, what: str, limit: int = hostlist.MAX_NAMES, slurm_version: str | None = None) -> None:
+        self._ranges_come_last = slurm_version is not None and slurm_version < "23.02"
         self._what, self._limit, self._left = what, limit, limit
         self._known: dict[str, list[str]] = {}
 
@@ -22,6 +24,8 @@ class Expander:
         if text not in self._known:
             if len(text) > MAX_NAME_LENGTH and max(map(len, _RANGES.sub("#" * 9, text).split(","))) > MAX_NAME_LENGTH:
                 raise GresgenError(f"{place}: a name is longer than the limit of {MAX_NAME_LENGTH} characters")
+            if self._ranges_come_last and _TEXT_AFTER_RANGES.search(text):
+                raise hostlist.HostlistError("this Slurm takes no text after a name's last range")
             try:
                 self._known[text] = hostlist.expand(text, self._left)
             except hostlist.HostlistTooLong as error:

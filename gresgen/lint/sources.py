@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
-from gresgen.files import MIB, read_text
+from gresgen.files import MIB
 
 MAX_BYTES = 64 * MIB
 MAX_LINES = 1_000_000
@@ -26,14 +26,22 @@ class Source:
 
     @classmethod
     def read(cls, path: str) -> "Source":
-        # A pipe would block, and could not be read a second time for its BOM.
+        # A pipe would block.
         if os.path.exists(path) and not os.path.isfile(path):
             raise GresgenError(printable(f"{path}: not a regular file"))
-        text = read_text(path, MAX_BYTES)
-        if text.count("\n") > MAX_LINES:
+        try:
+            if (size := os.path.getsize(path)) > MAX_BYTES:
+                raise GresgenError(printable(f"{path}: larger than the limit of {MAX_BYTES // MIB} MiB"))
+            with open(path, "rb") as file:
+                content = file.read(size or MAX_BYTES)
+        except OSError as error:
+            raise GresgenError(printable(f"{path}: {error.strerror}")) from error
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise GresgenError(printable(f"{path}:1: not UTF-8 text; save the file as UTF-8"))
+        if content.count(b"\n") > MAX_LINES:
             raise GresgenError(printable(f"{path}: longer than the limit of {MAX_LINES:,} lines"))
-        with open(path, "rb") as file:
-            return cls(path, text, has_bom=file.read(3) == codecs.BOM_UTF8)
+        # The schedulers read bytes, so a comment in Latin-1 does no harm.
+        return cls(path, content.decode("utf-8-sig", "replace"), content.startswith(codecs.BOM_UTF8))
 
     def numbered_lines(self) -> "enumerate[str]":
         """Only LF ends a line, for all the programs that read these files."""

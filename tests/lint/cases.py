@@ -120,6 +120,8 @@ CASES = {
     "tres-need-database": slip("slurmdbd", "none", near=DATABASE),
     "tres-lack-gpu": slip("gres/gpu", "gres/gpu:a100", near=DATABASE),
     "devices-unconstrained": slip("task/cgroup", "task/none", near=CONFINED),
+    "gres-conf-missing": slip("Gres=nic", "Gres=gpu", near={"slurm.conf": SLURM.replace("Gres=gpu", "Gres=nic")}),
+    "nodes-not-included": slip("Include", "#", near=setting("Include nodes.conf") | {"nodes.conf": "NodeName=n2\n"}),
     "node-undefined": slip("n1 Name", "N1 Name"),
     "node-left-out": slip("n1 Sockets", "n2 Sockets", machine=pair),
     "file-on-some-nodes": slip(
@@ -159,6 +161,7 @@ CASES = {
         "=201",
         near=with_gres("mps", "mps:200", "Name=mps Count=200 File=/dev/nvidia[0-1]\n"),
     ),
+    "shares-wrong-type": slip("shard:a100", "shard:a10", near=with_gres("shard", "shard:a100:8")),
     "order-changed": slip("gpu:a:1,gpu:b:1", "gpu:b:1,gpu:a:1", near=TWO_TYPES),
     "mig-static": slip("=yes", "=no", near=edit("gpu:a100:2", "gpu:1", base=CONFINED) | {"gres.conf": MIG_LINE}),
     "cores-malformed": slip("0-3", "0-3,"),
@@ -172,6 +175,7 @@ CASES = {
     "cores-several-sockets": slip(
         near=edit("=2 CoresPerSocket=4", "=4 CoresPerSocket=2"), version="25.11", near_version="25.05"
     ),
+    "restricted-cores-unmet": slip("GPU=4", "GPU=5", near=edit(" Gres=", " RestrictedCoresPerGPU=4 Gres=")),
     "cores-on-some-lines": slip(" Cores=4-7", ""),
     "links-malformed": slip("-1,4", "0,4"),
     "links-too-long": slip("-1,4", "-1,4,0"),

@@ -99,6 +99,17 @@ def test_the_option_silences_a_rule(tmp_path):
     assert rules(write(tmp_path, PART_OF_SOCKET), "--ignore", "syntax,cores-part-of-socket") == []
 
 
+@pytest.mark.parametrize(("slip", "rule_id"), [("Count=2", "count-invalid"), ("Novelty=1", "unknown-key")])
+def test_a_silenced_error_hides_no_other(slip, rule_id, tmp_path):
+    text = FIRST.replace("0-3", "0-1") + SECOND.replace("\n", f" {slip} # gresgen: ignore={rule_id}\n")
+    assert "cores-part-of-socket" in {finding.rule.id for finding in lint(tmp_path, BASE | {"gres.conf": text})}
+
+
+def test_a_folder_given_twice_is_linted_once(tmp_path):
+    shown = gresgen("lint", ".", write(tmp_path, PART_OF_SOCKET), cwd=tmp_path, status=1).stdout
+    assert shown.count("[cores-part-of-socket]") == 1
+
+
 def test_named_files_are_one_cluster_and_folders_are_each_their_own(tmp_path):
     write(
         tmp_path,

@@ -33,8 +33,8 @@ def model(node_line, types, gres_lines, detected, version):
     context, hosts, slurm_conf = Context(slurm_version=version), Expander("nodes"), SlurmConf()
     version = context.newest.slurmd
     text = f"GresTypes={types}\n{node_line}\n"
-    slurm_conf.read(Source("slurm.conf", text), Reader(context.findings), hosts, version)
-    gres_conf = GresConf(Source("gres.conf", "\n".join(gres_lines)), Reader(context.findings), hosts, version)
+    slurm_conf.read(Source("slurm.conf", text), Reader(context.findings, version), hosts, version)
+    gres_conf = GresConf(Source("gres.conf", "\n".join(gres_lines)), Reader(context.findings, version), hosts, version)
     cluster.cluster.RULES.run(cluster.cluster.Cluster(slurm_conf, gres_conf, context), context.findings, context.newest)
     ((node, names, _),) = cluster.nodes_of(gres_conf, slurm_conf, context)
     if detected is not None:

@@ -11,11 +11,12 @@ from gresgen.lint import report, run
 from gresgen.lint.context import Context
 from gresgen.lint.discover import SLURM_KINDS, kind_by_name
 from gresgen.lint.json_report import as_json
+from gresgen.lint.rules import all_rules
 from gresgen.lint.sarif import as_sarif
 from gresgen.lint.sources import MAX_BYTES, Source
 from gresgen.normalize.fleet import normalize
 from tests.lint.cases import BASE, CASES, FIRST, LSF, LSF_CONF, NODES, OPTIONS, SECOND, SLURM, edit, pair
-from tests.lint.linting import lint, random_facts
+from tests.lint.linting import lint, random_facts, write
 from tests.support import facts_of, gresgen
 
 EVERY_FORMAT = BASE | NODES | LSF | LSF_CONF | OPTIONS
@@ -48,6 +49,22 @@ def test_other_spellings_are_clean(changes, tmp_path):
     assert lint(tmp_path, edit(*changes)) == []
 
 
+def test_a_comment_in_latin_1_and_a_binary_file_called_nodes_do_no_harm(tmp_path):
+    (write(tmp_path, BASE) / "gres.conf").write_bytes(f"# J\u00fcrgen\n{FIRST}{SECOND}".encode("latin-1"))
+    (tmp_path / "nodes").write_bytes(bytes(range(256)))
+    assert lint(tmp_path, {}) == []
+
+
+def test_a_node_line_joined_by_no_break_spaces_is_reported(tmp_path):
+    (finding,) = lint(tmp_path, {"slurm.conf": SLURM.replace(" ", "\u00a0")})
+    assert (finding.rule.id, finding.lines) == ("odd-character", (5,))
+
+
+def test_utf_16_is_refused(tmp_path):
+    (tmp_path / "gres.conf").write_text(FIRST, "utf-16")
+    assert "save the file as UTF-8" in gresgen("lint", tmp_path, status=2).stderr
+
+
 def test_a_finding_names_the_included_file_and_the_first_line_of_a_continuation(tmp_path):
     included = "\n" + FIRST + SECOND.replace("Cores=4-7", "\\\nCores=4-5")
     files = {
@@ -75,6 +92,7 @@ def doubling(levels):
         ({"gres.conf": "\n" * 1_000_001}, "limit of 1,000,000 lines"),
         ({"gres.conf": "Name=gpu Cores=" + "1," * 60_000}, "limit of 100,000 characters"),
         ({"gres.conf": "".join(f"Name=a Count={n}\n" for n in range(100_001))}, "limit of 100,000 lines that differ"),
+        ({"gres.conf": "".join(f"Name=a Type=t{n}\n" for n in range(257))}, "limit of 256 types"),
         (doubling(40), "limit of 32"),
         (doubling(20), "limit of 2,000 included files"),
     ],
@@ -119,15 +137,16 @@ EDITS = st.tuples(
     st.lists(EDITS, max_size=5),
     st.sampled_from(["20.02", "20.11", "22.05", "24.11", None]),
     st.sampled_from([None, 0, 1, 2]),
+    st.sampled_from([(), [rule.id for rule in all_rules().values() if rule.effect == "fatal"]]),
 )
-def test_no_damage_to_a_file_gives_a_traceback(case, edits, version, machine):
+def test_no_damage_to_a_file_gives_a_traceback(case, edits, version, machine, ignored):
     files = dict(case.tripping())
     for which, position, length, piece in edits:
         name = sorted(files)[which % len(files)]
         start = position % (len(files[name]) + 1)
         files[name] = files[name][:start] + piece + files[name][start + length :]
     sources = [(kind, Source(name, text)) for name, text in files.items() if (kind := kind_by_name(name))]
-    context = Context(None if machine is None else normalize([random_facts(machine)]), slurm_version=version)
+    context = Context(None if machine is None else normalize([random_facts(machine)]), None, version, ignored)
     with contextlib.suppress(GresgenError):
         run.lint_set("slurm" if sources[0][0] in SLURM_KINDS else sources[0][0], sources, context, "n1", on_disk=False)
     result = run.Result(context.findings.listed(), list(files), version, False)

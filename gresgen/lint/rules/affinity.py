@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from gresgen.lint.findings import Hits, RuleSet, clip
@@ -135,6 +136,24 @@ def cores_several_sockets(node: Node) -> Hits:
         sockets = whole_sockets(cores, topology.cores_per_socket)
         if cores == sum(sockets) and 1 < len(sockets) < topology.sockets:
             yield record.place, f"{described(record)} is {len(sockets)} of the node's {topology.sockets} sockets"
+
+
+@RULES.rule(
+    "restricted-cores-unmet",
+    "drained",
+    since="24.11",
+    reason="The controller drains the node.",
+    fix="Set RestrictedCoresPerGPU only for nodes whose GPUs have Cores=, and leave each GPU that many of its own.",
+)
+def restricted_cores_unmet(node: Node) -> Hits:
+    wanted = node.line.spec.restricted_cores if node.line else 0
+    if not wanted or (node.blind and node.promised("gpu")):
+        return
+    if not node.tells_gpus_apart():
+        yield node.place, f"RestrictedCoresPerGPU={wanted} is set, and no GPU has Cores"
+    for cores, gpus in Counter(gpu.cores for gpu in node.gpus).items():
+        if cores and cores.bit_count() < wanted * gpus:
+            yield node.place, f"the GPUs at Cores={clip(format_mask(cores))} need {wanted * gpus} restricted cores"
 
 
 @RULES.rule(

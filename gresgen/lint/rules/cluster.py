@@ -1,5 +1,6 @@
 """Rules about slurm.conf and cgroup.conf, and about which nodes the files name."""
 
+import os
 from collections import Counter
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from gresgen.lint.findings import Hits, RuleSet, clip
 from gresgen.lint.slurm import values
 from gresgen.lint.slurm.gres_conf import GresConf
 from gresgen.lint.slurm.slurm_conf import SlurmConf
-from gresgen.lint.sources import Place
+from gresgen.lint.sources import Place, Source
 
 TRES_KINDS = {"billing", "cpu", "energy", "mem", "node", "pages", "vmem"}
 NAMED_TRES_KINDS = {"bb", "fs", "gres", "ic", "license"}
@@ -19,6 +20,7 @@ class Cluster(NamedTuple):
     slurm: SlurmConf
     gres: GresConf | None
     context: Context
+    nodes_conf: Source | None = None
 
     @property
     def types(self) -> list[str]:
@@ -180,6 +182,33 @@ def devices_unconstrained(cluster: Cluster) -> Hits:
         yield slurm.cgroup["constraindevices"].place, "ConstrainDevices=yes does nothing without task/cgroup"
     elif slurm.has_cgroup_tasks() and not slurm.asks_constraint():
         yield cluster.at("taskplugin"), "task/cgroup is on, and cgroup.conf lacks ConstrainDevices=yes"
+
+
+@RULES.rule(
+    "gres-conf-missing",
+    "none",
+    reason="The controller drains a GPU node that has no gres.conf. If the nodes have their own, it was not checked.",
+    fix="Put gres.conf beside slurm.conf.",
+)
+def gres_conf_missing(cluster: Cluster) -> Hits:
+    slurm = cluster.slurm
+    if cluster.gres or not slurm.whole or "gpu" not in cluster.types:
+        return
+    line = next((line for line in slurm.node_lines if any(p.name == "gpu" for p in line.spec.promises)), None)
+    if line and not os.path.exists(os.path.join(os.path.dirname(slurm.sources[0].path), "gres.conf")):
+        yield line.place, "Gres= has gpu, and there is no gres.conf"
+
+
+@RULES.rule(
+    "nodes-not-included",
+    "none",
+    reason="Slurm does not read the file, and lint has not checked it.",
+    fix="Add Include nodes.conf to slurm.conf, or remove the file.",
+)
+def nodes_not_included(cluster: Cluster) -> Hits:
+    nodes, slurm = cluster.nodes_conf, cluster.slurm
+    if nodes and slurm.complete and all(source.text != nodes.text for source in slurm.sources):
+        yield Place(nodes, 1), "slurm.conf does not include this file"
 
 
 @RULES.rule(

@@ -13,6 +13,11 @@ def _label(name: str, type_name: str | None) -> str:
     return clip(f"{name}:{type_name}" if type_name else name)
 
 
+def _checks_types(node: Node, reports: int) -> bool:
+    """An older controller looks at types only where slurmd reports a GRES in several parts."""
+    return reports > 1 or node.versions.controller >= "23.11"
+
+
 @RULES.rule("file-repeated", "fatal", reason="slurmd exits.", fix="Name each device once for each node.")
 def file_repeated(node: Node) -> Hits:
     for name, records in node.devices():
@@ -73,7 +78,9 @@ def letter_case(node: Node) -> Hits:
                 yield place, f"Name={clip(entry.written_name or '')} is {clip(name)} in Gres="
     for name, records in node.devices():
         promised = {promise.type for promise in node.promises.get(name, ())}
-        for record in records:
+        # AutoDetect splits a line's range.
+        reports = len(records if node.detector and name == "gpu" else {record.place for record in records})
+        for record in records if _checks_types(node, reports) else ():
             if record.type not in promised:
                 yield record.place, f"Gres= spells the type {clip(record.type or '')} in another letter case"
 
@@ -165,6 +172,26 @@ def shares_too_few(node: Node) -> Hits:
 
 
 @RULES.rule(
+    "shares-wrong-type",
+    "drained",
+    reason="A share has the type of its GPU, whatever its line says, so the controller drains the node.",
+    fix="Leave the shares' type out of Gres=, or name the GPUs' types, with File= lines if there are several.",
+)
+def shares_wrong_type(node: Node) -> Hits:
+    if node.blind or not _checks_types(node, len(node.gpus)):
+        return
+    for name, (records, _) in node.taken.items():
+        if node.is_shared(name) and node.gpus and all(gpu.type for gpu in node.gpus):
+            given: Counter[str | None] = Counter()
+            for gpu, amount in zip(node.gpus, merge.shares(records, node.gpus), strict=True):
+                given[gpu.type] += amount
+            for _, type_name, promised in node.promises[name] if given.total() >= node.promised(name) else ():
+                if type_name and given[type_name] < promised:
+                    label = _label(name, type_name)
+                    yield node.place, f"Gres= has {label}:{promised}, and {given[type_name]} fall to GPUs of that type"
+
+
+@RULES.rule(
     "order-changed",
     "none",
     reason="Slurm groups lines by the order of types in Gres=, and puts Name= lines before NodeName= lines. "
@@ -176,7 +203,7 @@ def order_changed(node: Node) -> Hits:
         return
     position = {line.place: number for number, line in enumerate(node.lines)}
     for before, gpu in zip(node.gpus, node.gpus[1:], strict=False):
-        if position[gpu.place] < position[before.place]:
+        if position[gpu.place] < position[before.place] and gpu.files != before.files:
             yield gpu.place, f"Slurm numbers {clip(gpu.files[0])} after {clip(before.files[0])}"
             return
 

@@ -9,12 +9,6 @@ RULES: RuleSet[Node] = RuleSet("Links")
 _SHAPE_FIX = "Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own."
 
 
-def _are_used(node: Node) -> bool:
-    """The controller keeps no table of the single GPUs unless something tells them apart."""
-    shared = any(node.is_shared(name) and node.promised(name) for name in node.promises)
-    return shared or any(gpu.type or gpu.cores is not None for gpu in node.gpus)
-
-
 @RULES.rule(
     "links-malformed",
     "none",
@@ -37,7 +31,7 @@ def links_malformed(node: Node) -> Hits:
 def links_too_long(node: Node) -> Hits:
     count = node.promised("gpu")
     for gpu in node.gpus if node.line or not node.blind else ():
-        if gpu.links and len(gpu.links) > count and _are_used(node):
+        if gpu.links and len(gpu.links) > count and node.tells_gpus_apart():
             yield gpu.place, f"{'the detected ' * bool(gpu.found)}Links has {len(gpu.links)} columns for {count} GPUs"
 
 
@@ -56,7 +50,9 @@ def links_inconsistent(node: Node) -> Hits:
     square = [row for row in rows if row and len(row) == len(rows)]
     columns = list(zip(*square, strict=True)) if len(square) == len(rows) else None
     for index, gpu in enumerate(node.gpus):
-        if not gpu.links or (len(gpu.links) > len(rows) and node.versions.controller >= "22.05" and _are_used(node)):
+        if not gpu.links or (
+            len(gpu.links) > len(rows) and node.versions.controller >= "22.05" and node.tells_gpus_apart()
+        ):
             continue
         if len(gpu.links) != len(rows):
             yield gpu.place, f"Links has {len(gpu.links)} columns for {len(rows)} GPUs"
@@ -75,5 +71,5 @@ def links_inconsistent(node: Node) -> Hits:
 def links_unused(node: Node) -> Hits:
     # Where nothing is linked, nothing is lost.
     linked = next((gpu for gpu in node.gpus if gpu.links and max(gpu.links) > 0), None)
-    if linked and not node.detector and not _are_used(node):
+    if linked and not node.detector and not node.tells_gpus_apart():
         yield linked.place, "the GPUs have Links, and neither Type nor Cores"

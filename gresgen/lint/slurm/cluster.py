@@ -38,16 +38,17 @@ class _Class(NamedTuple):
 def lint(files: Files, context: Context, on_disk: bool = True) -> list[Source]:
     """Returns all the files that were read."""
     findings = context.findings
-    hosts, slurm_conf = Expander("nodes"), SlurmConf()
-    readers = [Reader(findings, on_disk) for _ in range(3)]
+    version = context.oldest.slurmd
+    hosts, slurm_conf = Expander("nodes", slurm_version=version), SlurmConf()
+    readers = [Reader(findings, version, on_disk) for _ in range(3)]
     if main := files.slurm or files.nodes:
-        slurm_conf.read(main, readers[0], hosts, context.oldest.slurmd)
+        slurm_conf.read(main, readers[0], hosts, version)
     for reader in readers[1:]:
         reader.cluster_name = readers[0].cluster_name
     if files.cgroup:
         slurm_conf.read_cgroup(files.cgroup, readers[1])
-    gres_conf = GresConf(files.gres, readers[2], hosts, context.oldest.slurmd) if files.gres else None
-    subject = cluster.Cluster(slurm_conf, gres_conf, context)
+    gres_conf = GresConf(files.gres, readers[2], hosts, version) if files.gres else None
+    subject = cluster.Cluster(slurm_conf, gres_conf, context, files.nodes)
     cluster.RULES.run(subject, findings, context.newest)
     if gres_conf and gres_conf.complete:
         _lint_nodes(gres_conf, slurm_conf, context)

@@ -63,7 +63,7 @@ class GresConf:
         # The last lone AutoDetect= line.
         self.autodetect: Line | None = None
         self._reader, self._hosts, self._version = reader, hosts, version
-        self._files = Expander("files", MAX_FILES)
+        self._files = Expander("files", MAX_FILES, version)
         self._entries: dict[str, tuple[Entry, tuple[syntax.Flaw, ...]]] = {}
         for statement in reader.statements(source):
             self._add(statement)
@@ -105,9 +105,7 @@ class GresConf:
                 raise GresgenError(f"{place}: the line is longer than the limit of {MAX_ENTRY_LENGTH:,} characters")
             pairs, flaws = syntax.read_pairs(text, KEYS, self._version)
             self._entries[text] = Entry(pairs, self._files, place), flaws
-            if any(rule.effect == "fatal" for rule, _ in flaws):
-                self._reader.complete = False
         entry, flaws = self._entries[text]
-        if flaws:
-            self._reader.report(place, flaws)
+        if flaws and not self._reader.report(place, flaws):
+            self._reader.complete = False
         return entry

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gresgen.lint.slurm.machine import Machine
 
 MAX_RECORDS = 4096
+MAX_TYPES = 256
 
 
 class Node:
@@ -53,6 +54,8 @@ class Node:
         for promise in line.spec.promises if line else self._implied_promises():
             if self.declared is None or promise.name in self.declared:
                 self.promises[promise.name].append(promise)
+        if any(len(each) > MAX_TYPES and len({p.type for p in each}) > MAX_TYPES for each in self.promises.values()):
+            raise GresgenError(f"{self.place}: more than the limit of {MAX_TYPES} types of one GRES for one node")
 
         self.taken: dict[str, merge.Taken] = {}
         self.gpus: list[Record] = []
@@ -66,6 +69,11 @@ class Node:
 
     def promised(self, name: str) -> int:
         return sum([promise.amount for promise in self.promises.get(name, ())])
+
+    def tells_gpus_apart(self) -> bool:
+        """The controller keeps no table of the single GPUs unless something tells them apart."""
+        shared = any(self.is_shared(name) and self.promised(name) for name in self.promises)
+        return shared or any(gpu.type or gpu.cores is not None for gpu in self.gpus)
 
     def merge(self) -> None:
         for name in {**self.promises, **self.lines_of}:

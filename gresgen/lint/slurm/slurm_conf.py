@@ -24,6 +24,12 @@ NODE_KEYS = {
 # Any other line holds one key.
 LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
 MAX_CPUS = 65_535
+# The keys that lint goes by. No key of Slurm's is one slip of the hand away from them.
+READ_KEYS = (
+    *("NodeName", "GresTypes", "SelectType", "TaskPlugin", "SlurmdParameters", "MaxNodeCount"),
+    *("AccountingStorageType", "AccountingStorageTRES", "ConstrainDevices"),
+)
+YES, NO = ("yes", "true", "up", "1"), ("no", "false", "down", "0")
 
 
 class Topology(NamedTuple):
@@ -53,6 +59,7 @@ class NodeSpec(NamedTuple):
     promises: tuple[Promise, ...]
     cloud: bool
     parameters: str
+    restricted_cores: int
 
 
 class NodeLine(NamedTuple):
@@ -91,6 +98,9 @@ class SlurmConf:
         self.cgroup = {}
         for statement in reader.statements(source):
             _store(self.cgroup, statement, reader)
+            place, key, value, _ = statement
+            if key.lower() == "constraindevices" and value.lower() not in YES + NO and reader.version >= "22.05":
+                reader.findings.add(reading.SYNTAX, place, f"{key}={clip(value)} is neither yes nor no")
 
     def value(self, key: str) -> str:
         return self.settings[key].value if key in self.settings else ""
@@ -103,7 +113,7 @@ class SlurmConf:
 
     def asks_constraint(self) -> bool:
         statement = (self.cgroup or {}).get("constraindevices")
-        return statement is not None and statement.value.lower() in ("yes", "true", "up", "1")
+        return statement is not None and statement.value.lower() in YES
 
     def has_cgroup_tasks(self) -> bool | None:
         return "cgroup" in self.value("taskplugin") if self.whole or "taskplugin" in self.settings else None
@@ -154,7 +164,11 @@ class SlurmConf:
 def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, reader: syntax.Reader) -> None:
     key = statement.key.lower()
     if key in LINES_WITH_MORE_KEYS:
+        if left := syntax.after_pairs(statement.rest):
+            reader.findings.add(reading.SYNTAX, statement.place, syntax.stray(left))
         return
+    if meant := _meant(key):
+        reader.findings.add(reading.UNKNOWN_KEY, statement.place, f"{statement.key} is no key (did you mean {meant}?)")
     if statement.rest:
         reader.findings.add(reading.SYNTAX, statement.place, f"{clip(statement.rest.strip())!r} needs its own line")
     if key == "grestypes" and key in settings and settings[key].value != statement.value:
@@ -163,13 +177,32 @@ def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, r
     settings[key] = statement
 
 
+def _shortened(key: str) -> list[str]:
+    return [key[:at] + key[at + 1 :] for at in range(len(key) + 1)]
+
+
+_NEAR_KEYS = {near: key for key in READ_KEYS for near in _shortened(key.lower())}
+
+
+def _meant(key: str) -> str | None:
+    """The key from which this one differs by one letter, or by two that are swapped."""
+    near = next((_NEAR_KEYS[each] for each in _shortened(key[:30]) if each in _NEAR_KEYS), None)
+    return near if near and near.lower() != key else None
+
+
 def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"[0-9]{1,5}", text) and int(text) <= MAX_CPUS else None
+    return int(text) if text and re.fullmatch(r"\+?[0-9]{1,5}", text) and int(text) <= MAX_CPUS else None
 
 
 def _bad_counts(pairs: dict[str, str], version: str) -> list[syntax.Flaw]:
-    bad = [key for key in COUNT_KEYS if key in pairs and _number(pairs[key]) is None] if version >= "22.05" else []
-    return [(reading.SYNTAX, f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad]
+    if version < "22.05":
+        return []
+    bad = [key for key in COUNT_KEYS if key in pairs and _number(pairs[key]) is None]
+    sized = [key for key in ("realmemory", "tmpdisk") if re.fullmatch(r"(?i)[0-9.]+[mgt]i?b?", pairs.get(key, ""))]
+    return [
+        *((reading.SYNTAX, f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad),
+        *((reading.SYNTAX, f"{key}={clip(pairs[key])} must be a number of MiB, without a unit") for key in sized),
+    ]
 
 
 def _spec(pairs: dict[str, str]) -> NodeSpec:
@@ -182,6 +215,7 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
         promises_of(pairs.get("gres", "")),
         cloud,
         pairs.get("parameters", "").lower(),
+        _number(pairs.get("restrictedcorespergpu")) or 0,
     )
 
 

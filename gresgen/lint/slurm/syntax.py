@@ -37,8 +37,8 @@ class Statement(NamedTuple):
 class Reader:
     """Reads a file with all that it includes. `complete` is false once a part of it could not be read."""
 
-    def __init__(self, findings: Findings, on_disk: bool = True) -> None:
-        self.findings, self._on_disk = findings, on_disk
+    def __init__(self, findings: Findings, version: str, on_disk: bool = True) -> None:
+        self.findings, self.version, self._on_disk = findings, version, on_disk
         self.sources: list[Source] = []
         self.complete = True
         self.cluster_name = ""
@@ -51,6 +51,8 @@ class Reader:
         for number, line in _logical_lines(source):
             place = Place(source, number)
             if pair := _PAIR.match(line):
+                if not line.isascii() and not pair[0].isascii() and pair[1].lower() in ("nodename", "grestypes"):
+                    self.findings.add(reading.ODD_CHARACTER, place, f"the line starts with {clip(pair[0].strip())!a}")
                 yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
             elif (include := _INCLUDE.match(line)) and not include[2]:
                 if included := self._included(include[1], place, (*within, source)):
@@ -61,14 +63,17 @@ class Reader:
                 self.complete = False
                 self.findings.add(reading.SYNTAX, place, stray(line))
 
-    def report(self, place: Place, flaws: tuple[Flaw, ...]) -> None:
-        for rule, message in flaws:
-            self.findings.add(rule, place, message)
+    def report(self, place: Place, flaws: tuple[Flaw, ...]) -> bool:
+        """False if a daemon would exit, by a rule that is not silenced."""
+        return "fatal" not in [rule.effect for rule, message in flaws if self.findings.add(rule, place, message)]
 
     def _included(self, name: str, place: Place, within: tuple[Source, ...]) -> Source | None:
         name = name.replace("%c", self.cluster_name or "%c")
         open_files = {os.path.realpath(source.path) for source in within}
-        path = _locate(name, os.path.dirname(within[0].path), open_files) if self._on_disk else None
+        # 22.05 looks beside the including file, and 24.11 beside the first. Between them, either will do.
+        beside = [within[-1]] * (self.version < "24.11") + [within[0]] * (self.version > "22.05" or os.path.isabs(name))
+        paths = (_locate(name, os.path.dirname(source.path), open_files) for source in beside if self._on_disk)
+        path = next(filter(None, paths), None)
         if path is None:
             elsewhere = os.path.isabs(name) or "%c" in name or not self._on_disk
             rule = reading.INCLUDE_ELSEWHERE if elsewhere else reading.INCLUDE_MISSING
@@ -132,6 +137,13 @@ def stray(text: str) -> str:
     if shown.lower().startswith("include"):
         return f"{shown!r} must start in column 1 and name one file"
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
+
+
+def after_pairs(text: str) -> str:
+    position = 0
+    while pair := _PAIR.match(text, position):
+        position = pair.end()
+    return text[position:].strip(_SPACE)
 
 
 def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:

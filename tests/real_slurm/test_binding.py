@@ -14,7 +14,8 @@ from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import RELEASES
 
 pytestmark = pytest.mark.parametrize("release", RELEASES[1:])
-SEEDS = range(int(os.environ.get("GRESGEN_RANDOM_MACHINES", 12)))
+# The two last are machines with no NUMA data.
+SEEDS = sorted({*range(int(os.environ.get("GRESGEN_RANDOM_MACHINES", 12))), 41, 78})
 NUMA_AS_SOCKET = "SlurmdParameters=numa_node_as_socket"
 
 

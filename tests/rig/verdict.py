@@ -17,8 +17,10 @@ def wrong_bindings(slurm, within="socket", variable="CUDA_VISIBLE_DEVICES"):
     if slurm.devices() != [numbers for _, numbers in order]:
         problems.append(f"confines in the order {slurm.devices()}")
     given = []
+    # For GPUs that are near every core, Slurm's enforce-binding uses only the first socket, under AutoDetect too.
+    binding = ["--gres-flags=enforce-binding"] if any(gpu.numa != -1 for gpu, _ in order) else []
     for _ in order:
-        job = slurm.hold("--gres=gpu:1", "--gres-flags=enforce-binding")
+        job = slurm.hold("--gres=gpu:1", *binding)
         if job is None:
             return [*problems, f"job {len(given) + 1} of {len(order)} does not run: {slurm.reason}"]
         ordinal = int(job.environment[variable])

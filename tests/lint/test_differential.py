@@ -26,7 +26,7 @@ def real_verdict(slurm, config):
         return "misbound", "the affinity is dropped"
     jobs, hold, affine = [], slurm.hold, config.claims_affinity()
     # Where the lines claim no affinity, far cores are the site's choice, and enforce-binding would use only socket 0.
-    slurm.hold = lambda gres, binding: jobs.append(hold(gres, *[binding] * affine)) or jobs[-1]
+    slurm.hold = lambda gres, *binding: jobs.append(hold(gres, *binding * affine)) or jobs[-1]
     problems = [problem for problem in wrong_bindings(slurm) if affine or "far GPU" not in problem]
     for job in filter(None, jobs):
         shown = slurm.run("scontrol", "-d", "show", "job", job.environment["SLURM_JOB_ID"]).stdout

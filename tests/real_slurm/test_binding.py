@@ -11,7 +11,7 @@ from tests.rig.verdict import wrong_bindings
 from tests.sim import catalog
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
-from tests.support import RELEASES
+from tests.support import RELEASES, gresgen
 
 pytestmark = pytest.mark.parametrize("release", RELEASES[1:])
 # The two last are machines with no NUMA data.
@@ -92,6 +92,17 @@ def test_autodetect_drains_several_numa_nodes_a_socket_from_24_11(release):
     with slurm_on(catalog.reversed_minors(), release) as slurm:
         slurm.configure(slurm_files(collect_and_render(slurm.node)) | {"gres.conf": "AutoDetect=nvml\n"})
         assert slurm.start() == ("idle" if release == "22.05" else "drained")
+
+
+def test_autodetect_nvidia_counts_in_minor_order_and_lint_says_so(release):
+    with slurm_on(catalog.torque_eight(), release) as slurm:
+        slurm.configure(slurm_files(collect_and_render(slurm.node)) | {"gres.conf": "AutoDetect=nvidia\n"})
+        gresgen("lint", slurm.etc, "--facts", slurm.node.work / "facts", status=1)
+        if release == "22.05":
+            assert slurm.start() == "drained"
+        else:
+            assert slurm.start() == "idle"
+            assert slurm.devices() == [(195, minor) for minor in range(8)]
 
 
 @pytest.mark.parametrize("choice", [{"interleaved_types": "autodetect"}, {"cross_check": True}])

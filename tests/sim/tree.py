@@ -119,6 +119,8 @@ def _write_pci(machine, sysfs):
         _put(devices / gpu.pci, vendor=vendor, **locality, **{"class": kind})
         if driver := DRIVERS.get(gpu.state, driver):
             (devices / gpu.pci / "driver").symlink_to(f"../../drivers/{driver}")
+            (sysfs / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
+            (sysfs / "bus/pci/drivers" / driver / gpu.pci).symlink_to(f"../../devices/{gpu.pci}")
 
 
 def _nvidia_gpus(machine):

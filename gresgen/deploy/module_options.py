@@ -6,7 +6,7 @@ from gresgen.errors import GresgenError
 from gresgen.node.kmod import module_name
 from gresgen.normalize.model import Node
 from gresgen.targets import modprobe
-from gresgen.targets.driver_keys import loaded_name
+from gresgen.targets.driver_keys import loaded_name, same_value
 from gresgen.targets.rendering import Rendering
 
 
@@ -22,7 +22,7 @@ def check_conflicts(node: Node, surveyed: dict[str, Any], rendering: Rendering) 
     our_file = modprobe.PATH.rpartition("/")[2]
     for source, module, key, value in surveyed["options"]:
         file = source.rpartition("/")[2].rpartition(":")[0]
-        if file != our_file and module in modules and key in wanted and not modprobe.same_value(value, wanted[key]):
+        if file != our_file and module in modules and key in wanted and not same_value(value, wanted[key]):
             if not file or file > our_file:
                 raise GresgenError(
                     f"{source} sets {key}={value}, which would override {key}={wanted[key]}; take one of them out"

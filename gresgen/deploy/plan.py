@@ -34,6 +34,9 @@ class Planner:
         self._compared: set[tuple[str, str]] = set()
         # Nodes whose GRES are not as some host has them.
         self.to_drain: set[str] = set()
+        # The site's files to merge into, each with a path that was tried, and those that some host has.
+        self.sought: dict[Place, str] = {}
+        self.found: set[Place] = set()
 
     def plan(self, name: str, places: Places, survey: dict[str, Any]) -> Plan:
         node = self.rendering.fleet.nodes[name]
@@ -49,28 +52,29 @@ class Planner:
         if live and node.hardware.gpus and node.hardware.settings.boot_unit:
             plan.force_modes = boot_conf.PATH in paths
             plan.run_boot = bool(paths.intersection(NODE_PATHS)) or _gpus_need_preparing(node, survey["links"])
-        if any(edit.late for edit in edits):
+        if paths.difference(NODE_PATHS):
             plan.needs += ["drain", "restart"] if name in self.to_drain else ["restart"]
         if module_options.needs_reboot(node, survey["own"].get(modprobe.PATH), modprobe.PATH in paths):
             plan.needs.append("reboot")
         return plan
 
     def _edits(self, node: Node, places: Places, survey: dict[str, Any]) -> Iterator[Edit]:
-        own = {file.path: file for file in self.rendering.node_files.get(node.name, ())}
-        for path, file in own.items():
-            yield from self._own(path, file, survey["own"].get(path))
-        for path, state in survey["own"].items():
-            if path in NODE_PATHS and path not in own and state["ours"]:
-                yield Edit(path, None, state["digest"])
+        """Ordered for a killed run: no new map vouches for an old gres.conf, and no unit lacks a file."""
         for file in self._fleet_files[node.name]:
             if file.place and (where := places.path(file.place)):
                 if file.place.merge:
                     yield from self._shared(where, file.place, file.text, survey["shared"][where])
                 else:
                     yield from self._own(where, file, survey["own"].get(where))
+        own = {file.path: file for file in self.rendering.node_files.get(node.name, ())}
+        for path, file in own.items():
+            yield from self._own(path, file, survey["own"].get(path))
+        for path in reversed(NODE_PATHS):
+            if path not in own and (state := survey["own"].get(path)) and state["ours"]:
+                yield Edit(path, None, state["digest"])
 
     def _own(self, path: str, file: File, state: dict[str, Any] | None) -> Iterator[Edit]:
-        edit = Edit(path, None, state["digest"] if state else None, file.mode, late=bool(file.place))
+        edit = Edit(path, None, state["digest"] if state else None, file.mode)
         if state and state["digest"] == _digest(file.text):
             # A site may tighten the mode, but a program must run.
             if state["mode"] & 0o100 or not file.mode & 0o100:
@@ -106,15 +110,17 @@ class Planner:
     def _shared(self, pattern: str, place: Place, ours: str, found: dict[str, str | None]) -> Iterator[Edit]:
         if len(found) > 1:
             raise GresgenError(f"{pattern} could be {' or '.join(sorted(found))}; set gresgen_lsf_cluster")
+        self.sought.setdefault(place, pattern)
         for path, theirs in found.items():
             if theirs is None and not place.create:
                 continue
+            self.found.add(place)
             try:
                 merged = self._merged(place, theirs or "", ours)
             except MergeError as error:
                 raise GresgenError(f"{path}: {error}; nothing was installed") from error
             if merged != (theirs or ""):
-                yield Edit(path, self.spool.keep_text(merged), None if theirs is None else _digest(theirs), late=True)
+                yield Edit(path, self.spool.keep_text(merged), None if theirs is None else _digest(theirs))
 
 
 def _gpus_need_preparing(node: Node, links: dict[str, str]) -> bool:

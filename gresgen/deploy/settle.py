@@ -80,6 +80,7 @@ def settle(spool: Spool, options: dict[str, Any], batches: Batches, check: bool,
         "warnings": [
             *rendering.warnings(),
             *(f"{hostlist.fold(nodes)}: {ADVICE[need]}" for need, nodes in needs.items() if nodes),
+            *([] if batches.earlier or batches.later else _nowhere_to_merge(planner)),
             # With a plan, its host fails with the cause.
             *(cause for node, cause in intake.held.items() if node not in plans),
         ],
@@ -87,6 +88,12 @@ def settle(spool: Spool, options: dict[str, Any], batches: Batches, check: bool,
     if diff:
         result["diff"] = [as_diff(c.path, to_text(c.before or b""), c.after.text if c.after else "") for c in changes]
     return result
+
+
+def _nowhere_to_merge(planner: Planner) -> list[str]:
+    paths = [path for place, path in planner.sought.items() if place not in planner.found]
+    advice = "gresgen_torque_home, gresgen_lsf_conf_dir and gresgen_openpbs_home say where to look"
+    return [f"no host of this run has {', '.join(paths)}, so nothing was merged there; {advice}"] if paths else []
 
 
 def _plan(planner: Planner, reports: list[Report], held: dict[str, str], facts_dir: str) -> dict[str, Plan]:

@@ -41,7 +41,6 @@ class Edit(Struct):
     expected: str | None
     mode: int | None = None
     backup: bool = False
-    late: bool = False
 
 
 class Plan(Struct):

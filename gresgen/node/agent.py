@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 from gresgen.node import installed
 from gresgen.node.deadline import NoAnswer, within
@@ -11,6 +11,7 @@ from gresgen.node.sysroot import Sysroot
 
 # Tells the reply from a login banner or a talkative shell profile.
 REPLY_MARK = "gresgen-reply:"
+SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def main(request_json: str) -> None:
@@ -54,28 +55,41 @@ def _survey(request: Dict[str, Any]) -> Dict[str, Any]:
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
     reply: Dict[str, Any] = {"actions": []}
 
-    def prepare_gpus() -> None:
-        """Before gres.conf, which may name the links."""
-        if request["reload_units"] and os.path.isdir("/run/systemd/system"):
-            import subprocess
-
-            if subprocess.call(["systemctl", "daemon-reload"], stdin=subprocess.DEVNULL):
-                raise installed.Refused("systemctl daemon-reload failed")
+    def prepare(staged: Dict[str, str]) -> None:
         if request["run_boot"]:
-            from gresgen.node import boot
+            reply["actions"] = _prepare_gpus(request, staged)
 
-            outcome = boot.run(False, request["look"]["timeout"], force_modes=request["force_modes"])
-            if outcome["problems"]:
-                raise installed.Refused(f"the scheduler's files were not installed: {'; '.join(outcome['problems'])}")
-            reply["actions"] = outcome["changes"]
-
-    changed = installed.apply(request["root"], request["edits"], request["check"], prepare_gpus)
+    changed = installed.apply(request["root"], request["edits"], request["check"], prepare)
+    if request["reload_units"] and not request["check"] and os.path.isdir("/run/systemd/system"):
+        _run(["systemctl", "daemon-reload"], "the files are installed, but systemctl daemon-reload failed")
     reply["files"] = changed if request["diff"] else [dict(file, before="") for file in changed]
     reply["survey"] = _survey(request["look"])
     if reply["actions"]:
         # The modes are facts too.
         reply.update(look(request["look"]))
     return reply
+
+
+def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
+    """Before anything is installed: gres.conf may name the links, and a check that fails would keep slurmd down."""
+    from gresgen.node import boot, boot_conf, gpu_map
+
+    program, map_path, conf_path = (
+        staged.get(path, path) for path in (boot_conf.PROGRAM, gpu_map.PATH, boot_conf.PATH)
+    )
+    _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
+    outcome = boot.run(False, request["look"]["timeout"], 0, request["force_modes"], map_path, conf_path)
+    if outcome["problems"]:
+        raise installed.Refused(f"nothing was installed: {'; '.join(outcome['problems'])}")
+    return outcome["changes"]
+
+
+def _run(command: List[str], failure: str) -> None:
+    import subprocess
+
+    quiet = subprocess.DEVNULL
+    if subprocess.call(command, stdin=quiet, stdout=quiet, stderr=quiet, env={"PATH": SYSTEMD_PATH}):
+        raise installed.Refused(failure)
 
 
 def set_modes(request: Dict[str, Any]) -> Dict[str, Any]:

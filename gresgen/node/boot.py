@@ -19,21 +19,28 @@ MODES_WERE_SET = f"{devices.STABLE_FOLDER}/.modes-set"
 ADVICE = "Repair the node, or collect, render and install again."
 
 
-def run(check_only: bool, timeout: float, wait: float = 0, force_modes: bool = False) -> Dict[str, List[str]]:
+def run(
+    check_only: bool,
+    timeout: float,
+    wait: float = 0,
+    force_modes: bool = False,
+    map_path: str = gpu_map.PATH,
+    conf_path: str = boot_conf.PATH,
+) -> Dict[str, List[str]]:
     """{'problems', 'notes', 'changes'}. Raises OSError or ValueError if its files cannot be read."""
-    with open(gpu_map.PATH, encoding="utf-8-sig") as file:
+    with open(map_path, encoding="utf-8-sig") as file:
         rows = gpu_map.parse(file.read())
-    with open(boot_conf.PATH, encoding="utf-8-sig") as file:
+    with open(conf_path, encoding="utf-8-sig") as file:
         conf = boot_conf.BootConf(file.read())
-    # Drivers probe GPUs while the boot goes on.
+    # Drivers probe GPUs, and sites' units make MIG instances, while the boot goes on.
     end = time.monotonic() + wait
     while True:
         found, changes = _look(check_only, timeout)
         pairs = health.pair(rows, found.gpus)
-        if all(gpu for _, gpu in pairs) or time.monotonic() + 2 > end:
+        problems, notes = health.compare(pairs, found.gpus, conf)
+        if not problems or time.monotonic() + 2 > end:
             break
         time.sleep(2)
-    problems, notes = health.compare(pairs, found.gpus, conf)
     # A lost GPU that is in the map is among the problems; one that is not was accepted as gone.
     problems = [fault["detail"] for fault in found.faults if fault["kind"] != "gpu-lost"] or problems
     links = health.wanted_links(pairs)
@@ -88,7 +95,9 @@ def main() -> None:
 
     parser = argparse.ArgumentParser("gresgen-boot", description=__doc__)
     parser.add_argument("--check", action="store_true", help="change nothing; for a node health check")
-    parser.add_argument("--wait", type=float, default=0, metavar="SECONDS", help="wait so long for missing GPUs")
+    parser.add_argument(
+        "--wait", type=float, default=0, metavar="SECONDS", help="wait so long for the hardware to match"
+    )
     parser.add_argument("--timeout", type=float, default=DEFAULT_SECONDS, metavar="SECONDS", help="NVML's deadline")
     options = parser.parse_args()
     try:

@@ -3,6 +3,7 @@
 from typing import Dict, Set
 
 PATH = "/etc/gresgen/boot.conf"
+PROGRAM = "/usr/local/sbin/gresgen-boot"
 WORDS = {"relies_on": 2, "modes": 2, "mig": 3, "compute_mode": 3, "persistence_mode": 3}
 
 

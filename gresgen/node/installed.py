@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.node import atomic
 from gresgen.node.ownership import backup_name, is_ours
@@ -90,11 +90,13 @@ def survey_shared(root: str, patterns: List[str]) -> Dict[str, Dict[str, Optiona
     return found
 
 
-def apply(root: str, edits: List[Dict[str, Any]], check: bool, between: Any) -> List[Dict[str, Any]]:
-    """Stage every file; move the node's own into place; call between(); then move the scheduler's.
+def apply(
+    root: str, edits: List[Dict[str, Any]], check: bool, prepare: Callable[[Dict[str, str]], None]
+) -> List[Dict[str, Any]]:
+    """Stage every file, call prepare() with the staged names by path, and only then move them into place, in order.
 
     An edit has path, text (None removes), mode (None keeps the site's), expected (the digest that it was planned
-    against), backup and late. Returns the path, the earlier text and any backup of each file that changed.
+    against) and backup. Returns the path, the earlier text and any backup of each file that changed.
     """
     pending: List[Dict[str, Any]] = []
     try:
@@ -109,9 +111,8 @@ def apply(root: str, edits: List[Dict[str, Any]], check: bool, between: Any) -> 
                 if after is not None and not check:
                     pending[-1]["staged"] = _stage(path, after, edit["mode"], before is not None)
         if not check:
-            _commit([edit for edit in pending if not edit["late"]])
-            between()
-            _commit([edit for edit in pending if edit["late"]])
+            prepare({edit["path"]: edit["staged"] for edit in pending if edit["staged"]})
+            _commit(pending)
     finally:
         for edit in pending:
             if edit["staged"]:

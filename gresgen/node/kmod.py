@@ -42,16 +42,15 @@ def survey(files: Sysroot, kernel: Sysroot) -> Dict[str, Any]:
         for name in files.names(f"{folder}/modprobe.d"):
             if name.endswith(".conf") and not name.startswith("."):
                 paths.setdefault(name, os.path.join(folder, "modprobe.d", name))
-    options, names = [], []
+    options: List[List[str]] = []
+    names: List[str] = []
     for _, path in sorted(paths.items()):
         text = files.text(path) or ""
         options += [[f"{path}:{line}", module, key, value] for line, module, key, value in parse_options(text)]
         # Debian reaches a renamed module through 'install nvidia modprobe -i nvidia-current'.
         for _, words in _commands(text):
             if words[:2] == ["install", "nvidia"]:
-                names += [
-                    module_name(word) for flag, word in zip(words, words[1:]) if flag in ("-i", "--ignore-install")
-                ]
+                names += map(module_name, re.findall(r"\s(?:-i|--ignore-install)\s+(\w[\w.-]*)", " ".join(words)))
     for word in _WORD.findall(kernel.text("/proc/cmdline") or ""):
         name, _, value = word.partition("=")
         module, _, key = name.partition(".")

@@ -31,6 +31,9 @@ def probe(sysroot: Sysroot, cards: Dict[str, Card], timeout: float, found: Findi
     for address in {*listed, *seen}:
         gpu: Dict[str, Any] = {**listed.get(address, {}), "vendor": "nvidia", "pci": address}
         failure = answer.get("failures", {}).get(address)
+        if failure == "unlisted":
+            # NVML leaves out both a GPU that failed to start and one that this process may not open.
+            failure = "hidden" if sysroot.withholds(f"/dev/nvidia{gpu.get('minor')}") else "lost"
         if gpu.pop("excluded", False):
             found.set_aside(address, "nvidia", "excluded")
         elif failure == "lost":
@@ -74,7 +77,7 @@ def _same_machine(answer: Dict[str, Any], listed: Dict[str, Any]) -> bool:
     return all(
         address in listed and (not gpu["uuid"] or listed[address]["uuid"] in (None, gpu["uuid"]))
         for address, gpu in answer.get("gpus", {}).items()
-    ) and (bool(answer.get("gpus")) or set(answer.get("failures", {}).values()) != {"hidden"})
+    ) and (bool(answer.get("gpus")) or set(answer.get("failures", {}).values()) != {"unlisted"})
 
 
 def _hides_instances(seen: Optional[Dict[str, Any]], listed: Dict[str, Any]) -> bool:

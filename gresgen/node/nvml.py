@@ -10,6 +10,7 @@ from gresgen.node.notation import canonical_pci
 
 # A lost GPU is documented to give the first, and often gives the second.
 LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
+FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOUND: "unlisted"}
 REMOTE_CPU, REMOTE_SWITCH = 1, 2
 
 
@@ -32,7 +33,7 @@ def optional(call: Any, *arguments: Any) -> Any:
 
 
 def read_gpus(addresses: List[str]) -> Dict[str, Any]:
-    """{'gpus': by address, 'failures': 'lost' or 'hidden' by address}, or {'error': why NVML did not start}."""
+    """{'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error': why not}."""
     try:
         start()
     except pynvml.NVMLError as error:
@@ -53,7 +54,7 @@ def _failure(address: str) -> str:
     try:
         pynvml.nvmlDeviceGetHandleByPciBusId(address)
     except pynvml.NVMLError as error:
-        return "lost" if error.value in LOST else "hidden"
+        return FAILURES.get(error.value, "lost")
     return "lost"
 
 

@@ -62,6 +62,10 @@ class Sysroot:
         tails = (name[len(stem) :] for name in self.names(path) if name.startswith(stem))
         return sorted(int(tail) for tail in tails if tail.isdecimal())
 
+    def withholds(self, device: str) -> bool:
+        """Whether a device file is missing or denied, as in a container or a job. Asking does not wake the driver."""
+        return os.path.isdir(f"{self.prefix}/dev") and not os.access(self.prefix + device, os.R_OK)
+
     def link_name(self, path: str) -> Optional[str]:
         try:
             return os.path.basename(os.readlink(self.prefix + path))

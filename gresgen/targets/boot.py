@@ -2,11 +2,11 @@
 
 from gresgen.deploy.bundle import program
 from gresgen.node.boot_conf import PATH as CONF
+from gresgen.node.boot_conf import PROGRAM
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import Refusal, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
-PROGRAM = "/usr/local/sbin/gresgen-boot"
 UNITS = "/etc/systemd/system"
 BOOT_UNIT, MPS_UNIT = "gresgen-boot.service", "gresgen-mps.service"
 DAEMONS = {"slurm": "slurmd.service", "torque": "pbs_mom.service", "lsf": "lsfd.service", "openpbs": "pbs.service"}

@@ -34,3 +34,15 @@ def loaded_name(key: str) -> str | None:
 
 def is_older(version: str, than: str) -> bool:
     return [int(part) for part in version.split(".")] < [int(part) for part in than.split(".")]
+
+
+def same_value(first: str, second: str) -> bool:
+    """The kernel reads 0660 as octal and 0x10 as hexadecimal, and shows both in decimal."""
+    return _number_or_text(first) == _number_or_text(second)
+
+
+def _number_or_text(value: str) -> int | str:
+    try:
+        return int(value, 8 if value.isdigit() and value[0] == "0" else 0)
+    except ValueError:
+        return value

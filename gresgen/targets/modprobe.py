@@ -3,7 +3,7 @@
 from gresgen.facts.schema import Driver
 from gresgen.normalize.model import Hardware
 from gresgen.settings.schema import NodeSettings
-from gresgen.targets.driver_keys import KEYS, is_older, loaded_name
+from gresgen.targets.driver_keys import KEYS, is_older, loaded_name, same_value
 from gresgen.targets.rendering import Refusal, Rendering
 
 PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
@@ -34,18 +34,6 @@ def _named_options(settings: NodeSettings) -> dict[str, str]:
         "NVreg_RestrictProfilingToAdminUsers": settings.profiling and int(settings.profiling == "admins"),
     }
     return {key: str(value) for key, value in options.items() if value is not None}
-
-
-def same_value(first: str, second: str) -> bool:
-    """The kernel reads 0660 as octal and 0x10 as hexadecimal, and shows both in decimal."""
-    return _number_or_text(first) == _number_or_text(second)
-
-
-def _number_or_text(value: str) -> int | str:
-    try:
-        return int(value, 8 if value.isdigit() and value[0] == "0" else 0)
-    except ValueError:
-        return value
 
 
 def not_loaded(options: dict[str, str], driver: Driver | None) -> list[str]:

@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 
+from gresgen.facts import codec
 from gresgen.facts.schema import GpuFacts, Link
 from tests.collector.trees import collect_changed, collect_tree, faults, set_aside
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine, link_all
-from tests.support import collect, facts_of
+from tests.support import collect, facts_of, gresgen
 
 FIRST, SECOND, THIRD = at(1), at(2), at(3)
 
@@ -102,6 +103,18 @@ def test_an_unbound_card_is_a_fault_until_accepted():
 def test_a_job_that_hides_a_gpu_is_noticed():
     facts = facts_of(three("hidden"), "--accept", status=1)
     assert (set_aside(facts), faults(facts)) == ([(SECOND, "hidden")], [("confined", SECOND)])
+
+
+@pytest.mark.parametrize(("devices", "fault"), [(3, "gpu-lost"), (2, "confined")])
+def test_a_gpu_that_nvml_leaves_out_is_dead_unless_its_device_file_is_withheld(devices, fault, tmp_path):
+    machine = three()
+    tree.write_tree(machine, tmp_path)
+    (tmp_path / "nvml/count").write_text("2")
+    (tmp_path / "dev").mkdir()
+    for gpu in machine.usable()[:devices]:
+        (tmp_path / f"dev/nvidia{gpu.minor}").touch()
+    done = gresgen("collect", "--sysroot", tmp_path, "--name=n1", env=tree.environment(machine, tmp_path), status=1)
+    assert faults(codec.decode(done.stdout, "")) == [(fault, machine.usable()[2].pci)]
 
 
 def test_a_container_that_masks_procfs_is_noticed(tmp_path):

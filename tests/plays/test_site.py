@@ -239,7 +239,7 @@ def test_module_options_ask_for_a_reboot_and_go_with_their_setting(cluster):
     [
         ("/etc/modprobe.d/nvidia.conf", "options nvidia NVreg_NvLinkDisable=0\n", "nvidia.conf:1 sets"),
         ("/proc/cmdline", "ro nvidia.NVreg_NvLinkDisable=0\n", "the kernel command line sets"),
-        ("/etc/modprobe.d/x.conf", "install nvidia modprobe -i nvidia-tesla-470\n", "named nvidia-tesla-470"),
+        ("/etc/modprobe.d/x.conf", "install nvidia modprobe -i nvidia; modprobe -i nvidia-x;\n", "named nvidia-x,"),
     ],
 )
 def test_options_that_would_not_take_effect_fail_the_host(tmp_path, path, text, message):
@@ -256,7 +256,7 @@ def test_it_merges_into_other_schedulers_files(cluster):
     backup = cluster.seed("head", "/usr/share/lsf/conf/lsf.cluster.lilac.bak", "")
     cluster.seed("lsf01", "/var/spool/torque/mom_priv/config", "$logevent 255\n")
     settings = {"targets": ["torque", "lsf", "openpbs"], "torque": {"cgroups": False}}
-    cluster.play("--diff", settings=settings)
+    assert "no host of this run has /usr/share/lsf/conf/lsf.shared, " in cluster.play("--diff", settings=settings).text
     assert nodes.read_bytes() == (
         b"# caf\xe9\r\nlsf01 np=72 ib gpus=4 gtx_1080\r\nreversed01 np=64 gpus=4 a100-sxm4-40gb\r\n"
     )

@@ -112,6 +112,31 @@ def test_the_role_sets_modes_and_mends_links_and_then_changes_nothing(tmp_path):
         node.run(BOOT, "--check")
 
 
+def test_a_failed_install_leaves_the_check_true_to_the_old_gres_conf(tmp_path):
+    require_root()
+    machine = catalog.reversed_minors()
+    with SimulatedNode(machine) as node:
+        cluster = Cluster(tmp_path)
+        cluster.put_live(node)
+        cluster.play()
+        machine.gpus[0].minor = 7
+        node.reboot_as(machine)
+        (node.work / "nvml/1/may_set").write_text("!999")
+        assert "nothing was installed" in cluster.play(settings={"compute_mode": "prohibited"}, status=2).text
+        assert "has the minor 7" in node.run(BOOT, check=False).stderr
+
+
+def test_no_unit_is_installed_whose_program_could_not_start(tmp_path):
+    require_root()
+    with SimulatedNode(catalog.reversed_minors()) as node:
+        node.path("/usr/local/sbin/python3").write_text("#!/bin/sh\nexit 127\n")
+        node.path("/usr/local/sbin/python3").chmod(0o755)
+        cluster = Cluster(tmp_path)
+        cluster.put_live(node)
+        assert "finds no python3" in cluster.play(status=2).text
+        assert not node.path("/etc/systemd/system/slurmd.service.d/gresgen.conf").exists()
+
+
 def test_a_card_that_is_no_longer_withheld_is_opened_again(tmp_path):
     require_root()
     with SimulatedNode(catalog.four_v100()) as node:

@@ -69,6 +69,27 @@ def test_lsf_row_over_several_lines_is_replaced_whole():
     assert lsf.CLUSTER.merge(theirs, CLUSTER) == CLUSTER.replace("End", "scratch ([all])\nEnd")
 
 
+@pytest.mark.parametrize(
+    ("place", "theirs", "ours", "message"),
+    [
+        (lsf.CONF, "LSB_RESOURCE_ENFORCE=cpu memory\n", CONF, "in quotes"),
+        (lsf.CONF, 'LSB_RESOURCE_ENFORCE="cpu \\\n memory"\n', CONF, "on one line"),
+        (lsf.CONF, "LSB_RESOURCE_ENFORCE= # off\n", CONF, "in quotes"),
+        (torque.NODES, "g01\n", "g01.a gpus=1\ng01.b gpus=2\n", "could be g01.a or g01.b"),
+        (torque.NODES, "g01 num_node_boards=2\n", NODES, "NUMA boards"),
+    ],
+)
+def test_a_line_that_an_edit_would_spoil_is_refused(place, theirs, ours, message):
+    with pytest.raises(MergeError, match=message):
+        place.merge(theirs, ours)
+
+
+def test_lsf_rows_of_a_second_section_are_not_repeated():
+    first = "Begin Resource\nRESOURCENAME TYPE\n# a comment \\\nEnd Resource\n"
+    merged = lsf.SHARED.merge(first + "Begin Resource\nRESOURCENAME TYPE\nngpus Numeric\nEnd Resource\n", SHARED)
+    assert (merged.count("ngpus"), merged.count("gg_count")) == (1, 1)
+
+
 @pytest.mark.parametrize("theirs", ["Begin Resource\n", "Begin Resource\nmg Boolean () () (x)\nEnd Resource\n"])
 def test_a_broken_lsf_section_is_not_edited(theirs):
     with pytest.raises(MergeError, match="Resource section"):

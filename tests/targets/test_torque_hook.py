@@ -72,6 +72,11 @@ def test_a_miss_warns_and_leaves_the_variable_alone(shell, lines, tmp_path):
     assert devices == "untouched" and "CUDA_VISIBLE_DEVICES is left alone" in errors
 
 
+def test_a_ranks_own_choice_survives_another_login_shell(shell, tmp_path):
+    twice = f"{hook()}\nCUDA_VISIBLE_DEVICES=3\n{hook()}"
+    assert job(shell, tmp_path, twice, ["G1-gpu0", "G1-gpu1"]) == ("3", "PCI_BUS_ID", "")
+
+
 def test_outside_a_gpu_job_it_does_nothing(shell, tmp_path):
     assert job(shell, tmp_path, hook(), None) == ("untouched", "none", "")
 

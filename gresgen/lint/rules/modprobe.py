@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gresgen.lint.findings import Hits, RuleSet, clip
 from gresgen.lint.sources import Place, Source
 from gresgen.node.kmod import parse_options
-from gresgen.targets.driver_keys import KEYS, is_older
+from gresgen.targets.driver_keys import KEYS, is_older, same_value
 
 VALUES = {
     "NVreg_NvLinkDisable": ("(?:0x)?0*[01]", "0 or 1"),
@@ -111,7 +111,7 @@ def conflict(folder: Folder) -> Hits:
     last: dict[tuple[str, str], Option] = {}
     for option in folder.options:
         before = last.get((option.module, option.key))
-        if before and before.value != option.value and option.key.startswith("NVreg_"):
+        if before and not same_value(before.value, option.value) and option.key.startswith("NVreg_"):
             yield (
                 option.place,
                 f"{clip(option.key)}={clip(option.value)} replaces {clip(before.value)} of {before.place}",

@@ -7,11 +7,15 @@ from gresgen.targets.merging import MergeError, append, content_lines, line_end,
 OUR_PREFIX = "gg_"
 _KEY = r"[ \t]*(?:export[ \t]+)?(?P<key>\w+)[ \t]*=[ \t]*(?P<value>\"[^\"\n]*\"|'[^'\n]*'|[^\s#]*)"
 # A line with those that a backslash joins to it.
-_ROW = re.compile(r"(?:[^\n]*\\\r?\n)*(?:[^\n]*\n|[^\n]+)")
+_ROW = re.compile(r"(?:[^\n#]*\\\r?\n)*(?:[^\n]*\n|[^\n]+)")
 _FIELD = re.compile(r"\([^()]*\)|\S+")
 
 
 def merge_conf(theirs: str, ours: str) -> str:
+    keys = {line.partition("=")[0] for line in content_lines(ours)}
+    for match in re.finditer(f"(?m)^{_KEY}(?P<rest>.*)", theirs):
+        if match["key"] in keys and (not match["value"] or match["rest"].strip()[:1] not in ("", "#")):
+            raise MergeError(f"put the value of {match['key']} in quotes, on one line")
     return merge_keys(theirs, ours, _KEY, _combine)
 
 
@@ -49,6 +53,10 @@ def merge_sections(theirs: str, ours: str) -> str:
         )
     position = columns.index(ours_columns[0])
     pending = {row.split()[0]: _in_columns(row, ours_columns, columns).replace("\n", end) for row in rows}
+    # A second section of the same kind may have them.
+    for name in {line[0] for line in words if line}.intersection(pending):
+        if not name.startswith(OUR_PREFIX):
+            del pending[name]
     for index in filled[1:]:
         name = "".join(_fields(lines[index])[position : position + 1])
         ours_now = pending.pop(name, "")

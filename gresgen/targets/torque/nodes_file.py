@@ -1,6 +1,7 @@
 """Merge our lines into server_priv/nodes. The server rewrites that file, so lines are found by name and not marked."""
 
 import re
+from collections import defaultdict
 
 from gresgen import hostlist
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, split_lines
@@ -12,7 +13,9 @@ _GPUS = re.compile(r"(?<=\sgpus=)\S*", re.IGNORECASE)
 def merge_nodes(theirs: str, ours: str) -> str:
     """gpus= is ours, and our properties are added. np= and all else on a line that exists stay the site's."""
     wanted = {words[0]: words[1:] for words in map(str.split, content_lines(ours))}
-    by_short_name = {name.partition(".")[0].lower(): name for name in wanted}
+    by_short_name: defaultdict[str, list[str]] = defaultdict(list)
+    for name in wanted:
+        by_short_name[name.partition(".")[0].lower()].append(name)
     present = set()
     merged = []
     for number, line in enumerate(split_lines(theirs), 1):
@@ -26,6 +29,10 @@ def merge_nodes(theirs: str, ours: str) -> str:
         except hostlist.HostlistError as error:
             raise MergeError(f"line {number}: {error}") from error
         owners = [name if name in wanted else _same_host(name, by_short_name) for name in names]
+        if any(owners) and "num_node_boards=" in rest.lower():
+            raise MergeError(
+                f"line {number}: {listed} is split into NUMA boards, which gresgen does not count GPUs for"
+            )
         present.update(owners)
         rests = [_with_ours(rest, wanted[owner]) if owner else rest for owner in owners]
         trail = line[len(line.rstrip()) :]
@@ -38,10 +45,13 @@ def merge_nodes(theirs: str, ours: str) -> str:
     return append("".join(merged), [" ".join([name, *words]) for name, words in wanted.items() if name not in present])
 
 
-def _same_host(name: str, by_short_name: dict[str, str]) -> str | None:
+def _same_host(name: str, by_short_name: dict[str, list[str]]) -> str | None:
     """g01 and g01.example.org are one node; g01.a and g01.b are not."""
-    ours = by_short_name.get(name.partition(".")[0].lower())
-    return ours if ours and ("." not in name or "." not in ours or name.lower() == ours.lower()) else None
+    alike = by_short_name.get(name.partition(".")[0].lower(), ())
+    matches = [ours for ours in alike if "." not in name or "." not in ours or name.lower() == ours.lower()]
+    if len(matches) > 1:
+        raise MergeError(f"{name} could be {' or '.join(matches)}; give it its domain")
+    return matches[0] if matches else None
 
 
 def _with_ours(rest: str, words: list[str]) -> str:

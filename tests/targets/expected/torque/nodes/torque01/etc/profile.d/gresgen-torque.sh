@@ -12,7 +12,7 @@ gresgen_torque_gpus() {
     # The table is gresgen's own: minor:NVML index:value for each GPU, in PCI order.
     awk -v node='torque01' -v column="$1" -v table='2:0:0 3:1:1 0:2:2 1:3:3 4:4:4 5:5:5 6:6:6 7:7:7' '
         match($1, /-gpu[0-9]+$/) {
-            host = substr($1, 1, RSTART - 1)
+            host = tolower(substr($1, 1, RSTART - 1))
             number = substr($1, RSTART + 4) + 0
             if (host == node) exact[number] = ++exacts
             else if (index(host, node ".") == 1 || index(node, host ".") == 1) qualified[number] = ++others
@@ -34,7 +34,9 @@ gresgen_torque_gpus() {
         }' "$PBS_GPUFILE"
 }
 
-if [ -s "${PBS_GPUFILE-}" ]; then
+# Once a job and node, so that a later login shell does not undo a rank's own choice.
+if [ -s "${PBS_GPUFILE-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:$PBS_GPUFILE" ]; then
+    export GRESGEN_TORQUE_JOB="torque01:$PBS_GPUFILE"
     if gresgen_devices=$(gresgen_torque_gpus); then
         export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="$gresgen_devices"
     else

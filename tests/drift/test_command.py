@@ -10,7 +10,7 @@ from tests.drift.fleets import copies, facts, with_driver, with_gpus, with_minor
 from tests.drift.pages import AS_TEXT, HOSTILE, self_contained
 from tests.drift.terminal import on_a_terminal
 from tests.sim import catalog
-from tests.support import gresgen, write_facts
+from tests.support import gresgen, require_program, write_facts
 
 
 @pytest.fixture
@@ -28,7 +28,17 @@ def found(*arguments, status=1, **options):
 
 
 def commit(folder):
-    git = ["git", "-C", folder, "-c", "user.name=t", "-c", "user.email=t@example.invalid", "-c", "commit.gpgsign=0"]
+    git = [
+        require_program("git"),
+        "-C",
+        folder,
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.invalid",
+        "-c",
+        "commit.gpgsign=0",
+    ]
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "facts"]):
         subprocess.run([*git, *arguments], check=True)
 

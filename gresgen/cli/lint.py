@@ -54,19 +54,13 @@ def _lint_with_site(
     from gresgen.normalize.fleet import normalize
     from gresgen.settings.site import Site
 
-    site = Site()
-    lines: dict[tuple[str | int, ...], int] = {}
-    if settings is not None:
-        from gresgen.settings.document import read_yaml
-
-        data, lines = read_yaml(settings)
-        site = Site(data, settings, lines)
-        run.check_rule_ids(site.settings.lint.ignore, f"{settings}: lint.ignore")
+    site = Site.read(settings)
+    run.check_rule_ids(site.settings.lint.ignore, f"{site.source}: lint.ignore")
     fleet = None if facts is None else normalize(shared.read_fleet(facts).values(), site)
     context = Context(fleet, site, version, ignored)
     sources = [] if settings is None else [Source.read(settings)]
     for source in sources:
-        settings_rules.lint(site, source, lines, context)
+        settings_rules.lint(site, source, site.lines, context)
     return run.lint_paths(paths, context, sources)
 
 

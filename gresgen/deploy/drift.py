@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from gresgen.deploy.intake import facts_in
 from gresgen.deploy.plan import Planner
 from gresgen.deploy.settle import answered
 from gresgen.deploy.spool import Spool
@@ -21,7 +20,8 @@ ENDINGS = {".txt": "text", ".json": "json", ".md": "markdown", ".html": "html"}
 def check(spool: Spool, options: dict[str, Any]) -> dict[str, Any]:
     """The result of gresgen.gpu.drift."""
     path = options["report"]
-    if path and os.path.splitext(path)[1].lower() not in ENDINGS:
+    form = ENDINGS.get(os.path.splitext(path)[1].lower()) if path else None
+    if path and not form:
         raise GresgenError(f"{path}: a report's name must end in one of {', '.join(ENDINGS)}")
     site, facts_dir = site_from(options["settings"]), options["facts_dir"]
     stored = store.read_all(facts_dir) if os.path.isdir(facts_dir) else {}
@@ -31,7 +31,7 @@ def check(spool: Spool, options: dict[str, Any]) -> dict[str, Any]:
     live, stale, warnings = {}, {}, []
     for report in answered(spool, options["settings"]):
         try:
-            live[report.node] = facts_in(report)
+            live[report.node] = report.facts()
         except GresgenError as error:
             warnings.append(str(error))
         if report.node in stored and report.places and report.survey:
@@ -43,6 +43,6 @@ def check(spool: Spool, options: dict[str, Any]) -> dict[str, Any]:
     # With those outside --limit, or no longer in the inventory.
     unknown = {*stored, *(report.node for report in spool.reports())} - live.keys()
     drift = compare(stored, live, site, unknown=unknown, stale_files=stale)
-    if path:
-        atomic.write(os.path.abspath(path), FORMATS[ENDINGS[os.path.splitext(path)[1].lower()]](drift).encode())
+    if form:
+        atomic.write(os.path.abspath(path), FORMATS[form](drift).encode())
     return {"changed": False, "matters": drift.matters, "summary": FORMATS["text"](drift), "warnings": warnings}

@@ -7,7 +7,7 @@ from gresgen import hostlist
 from gresgen.deploy.node_lines import changed_nodes, gres_by_node
 from gresgen.deploy.spool import Report
 from gresgen.errors import GresgenError
-from gresgen.facts import baseline, codec
+from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.render import draft, render
 from gresgen.settings.site import Site
@@ -36,7 +36,7 @@ class Intake:
         for report in reports:
             node = report.node
             try:
-                verdict = baseline.judge(self.stored.get(node), facts_in(report), node in accepted)
+                verdict = baseline.judge(self.stored.get(node), report.facts(), node in accepted)
             except GresgenError as error:
                 self.held[node] = str(error)
                 continue
@@ -74,10 +74,6 @@ class Intake:
                 self.outdated.update(file.nodes)
                 if file.place in slurm.PLACES:
                     self.changed_gres |= changed_nodes(gres_by_node(texts[file.path]), gres_by_node(file.text))
-
-
-def facts_in(report: Report) -> Facts:
-    return codec.from_observation(report.node, report.observation or {}, f"the facts of {report.node}")
 
 
 def accepted_nodes(accept: Any) -> set[str]:

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from gresgen.errors import GresgenError
-from gresgen.render import NODE_TARGETS, SCHEDULERS
+from gresgen.render import SCHEDULERS, TARGETS
 from gresgen.targets.rendering import Place
 
-NODE_PATHS = tuple(path for target in {**SCHEDULERS, **NODE_TARGETS}.values() for path in target.NODE_PATHS)
+NODE_PATHS = tuple(path for target in TARGETS.values() for path in target.NODE_PATHS)
 
 
 class Places(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -14,6 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from gresgen.deploy.places import Places
+from gresgen.facts import codec
+from gresgen.facts.schema import Facts
 from gresgen.node.installed import digest, to_bytes, to_text
 
 T = TypeVar("T")
@@ -31,6 +33,9 @@ class Report(Struct):
     survey: dict[str, Any] | None = None
     # Whether a render has taken its facts in.
     settled: bool = False
+
+    def facts(self) -> Facts:
+        return codec.from_observation(self.node, self.observation or {}, f"the facts of {self.node}")
 
 
 class Edit(Struct):

@@ -68,8 +68,7 @@ def look(transport: Transport, spool: Spool, host: str, options: dict[str, Any])
         spool.put(host, report)
     result = {"changed": False, "node": node, "gpu_count": len(reply["observation"]["gpus"])}
     if report.places is None:
-        facts = codec.from_observation(node, reply["observation"], f"the facts of {node}")
-        result["facts"] = json.loads(codec.encode(facts))
+        result["facts"] = json.loads(codec.encode(report.facts()))
     return result
 
 

@@ -8,7 +8,6 @@ from gresgen.drift.meanings import MEANINGS
 from gresgen.drift.phrases import counted, shown, tally
 from gresgen.drift.report import ACTIONS, Action, FileChange, Kind
 from gresgen.drift.steps import Change, driver_change, steps_between
-from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.node import gpu_map
@@ -115,13 +114,15 @@ class Judge(Struct, frozen=True):
 
     def _files(self, facts: Facts | None, old_fleet: bool = False) -> Files | str:
         """The files, or why there are none. A failure that no node causes, such as a broken template, is raised."""
+        from gresgen.targets.rendering import Refusal
+
         newest = self.old_slurm if old_fleet else self.new_slurm
         try:
             return files_of(facts, self.site, newest)
-        except GresgenError as error:
-            if facts is None or not str(error).startswith(f"{facts.node}: "):
+        except Refusal as refusal:
+            if facts is None or refusal.nodes != {facts.node}:
                 raise
-            return str(error).removeprefix(f"{facts.node}: ")
+            return refusal.cause
 
     def _changed(self, before: Files | str, after: Files | str) -> tuple[FileChange, ...]:
         if isinstance(after, str):

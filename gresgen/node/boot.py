@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, Dict, List, Tuple
 
-from gresgen.node import boot_conf, cpu, devices, gpu_map, health, modes, pci
+from gresgen.node import boot_conf, cpu, devices, gpu_map, health, modes
 from gresgen.node.deadline import DEFAULT_SECONDS, NoAnswer, within
 from gresgen.node.findings import Findings
 from gresgen.node.probe import probe_gpus
@@ -70,14 +70,12 @@ def run(
 
 def _look(check_only: bool, timeout: float) -> Tuple[Findings, List[str]]:
     sysroot = Sysroot()
-    found = probe_gpus(sysroot, timeout)
+    online = cpu.online_cpus(sysroot)
+    found = probe_gpus(sysroot, online, timeout)
     made = [] if check_only else devices.make_device_files(found.gpus, found.driver["params"] if found.driver else {})
     if made and found.faults:
         # NVML could not open what was not there.
-        found = probe_gpus(sysroot, timeout)
-    online = cpu.online_cpus(sysroot)
-    for gpu in found.gpus:
-        gpu.update(pci.read_locality(sysroot, gpu["pci"], online))
+        found = probe_gpus(sysroot, online, timeout)
     return found, [f"made {path}" for path in made]
 
 

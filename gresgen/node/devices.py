@@ -52,7 +52,7 @@ def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> Lis
 
 def read_links() -> Dict[str, str]:
     paths = (f"{STABLE_FOLDER}/{name}" for name in Sysroot().names(STABLE_FOLDER) if name.startswith("gpu"))
-    return {path: os.path.realpath(path) for path in paths if os.path.exists(path) or os.path.islink(path)}
+    return {path: os.path.realpath(path) for path in paths if os.path.lexists(path)}
 
 
 def make_links(wanted: Dict[str, str]) -> List[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Set
 
 from gresgen.node import amd, cpu, nvidia, pci, procfs
 from gresgen.node.deadline import DEFAULT_SECONDS
@@ -21,9 +21,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
     if not sysroot.names("/sys") and not sysroot.names("/proc"):
         raise ValueError("has neither sys/ nor proc/")
     online = cpu.online_cpus(sysroot)
-    found = probe_gpus(sysroot, timeout)
-    for gpu in found.gpus:
-        gpu.update(pci.read_locality(sysroot, gpu["pci"], online))
+    found = probe_gpus(sysroot, online, timeout)
     hidden = cpu.hidden_cpus(sysroot, online)
     if hidden:
         found.fault("confined", f"a container hides CPUs {format_list(hidden)}; collect on the host")
@@ -37,7 +35,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
     }
 
 
-def probe_gpus(sysroot: Sysroot, timeout: float) -> Findings:
+def probe_gpus(sysroot: Sysroot, online: Set[int], timeout: float) -> Findings:
     found = Findings()
     cards = pci.read_cards(sysroot)
     nvidia.probe(sysroot, cards, timeout, found)
@@ -48,6 +46,8 @@ def probe_gpus(sysroot: Sysroot, timeout: float) -> Findings:
         for address, card in pci.read_cards(sysroot).items():
             if address not in accounted:
                 _explain_absence(sysroot, address, card, found)
+    for gpu in found.gpus:
+        gpu.update(pci.read_locality(sysroot, gpu["pci"], online))
     # The same hardware gives the same bytes. The normalizer decides the order that counts.
     found.gpus.sort(key=lambda gpu: (pci_key(gpu["pci"]), gpu.get("partition") or 0))
     found.unavailable.sort(key=lambda card: pci_key(card["pci"]))

@@ -119,6 +119,13 @@ class Node(Struct, frozen=True, eq=False):
     # The facts of hardware.gpus, in the same order.
     cards: tuple[GpuFacts, ...]
 
+    def order_is_known(self, vendor: str) -> bool:
+        """A capture can leave out NVIDIA GPUs, and does not tell ROCm's order."""
+        if vendor == "nvidia":
+            return not self.facts.undescribed_gpus
+        cards = [card for card in self.cards if card.vendor == vendor]
+        return len({card.pci for card in cards}) < 2 or all(card.kfd_node is not None for card in cards)
+
 
 class Fleet(Struct, frozen=True, eq=False):
     """`nodes` and `classes` are in the order of node names, whatever the order of input."""

@@ -53,6 +53,11 @@ class SlurmSettings(Section, frozen=True):
     node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)
     gres: tuple[OtherGres, ...] = ()
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the site says that jobs see only their own GPUs, counted from 0."""
+        return self.constrain_devices or self.interleaved_types == "constrained"
+
 
 class TorqueSettings(Section, frozen=True):
     version: TorqueVersion | None = None
@@ -94,6 +99,10 @@ class Override(NodeSettings, frozen=True, kw_only=True):
     """Settings for the nodes of a host list. Later overrides win, and mappings merge key by key."""
 
     nodes: str | tuple[str, ...]
+
+    @property
+    def host_list(self) -> str:
+        return self.nodes if isinstance(self.nodes, str) else ",".join(self.nodes)
 
 
 class LintSettings(Section, frozen=True):

@@ -24,7 +24,7 @@ class Site:
     """`data` is the settings mapping. `source` and `lines` say where it came from, for messages."""
 
     def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
-        self.source, self._lines = source, lines or {}
+        self.source, self.lines = source, lines or {}
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
@@ -49,7 +49,7 @@ class Site:
 
     def error(self, invalid: InvalidField) -> GresgenError:
         known = (invalid.path[:length] for length in range(len(invalid.path), -1, -1))
-        line = next((f":{self._lines[path]}" for path in known if path in self._lines), "")
+        line = next((f":{self.lines[path]}" for path in known if path in self.lines), "")
         return GresgenError(f"{self.source}{line}: {invalid}")
 
     def for_node(self, name: str) -> NodeSettings:
@@ -74,9 +74,8 @@ class Site:
     def _index_overrides(self) -> None:
         budget = hostlist.MAX_NAMES
         for index, override in enumerate(self.settings.overrides):
-            listed = override.nodes if isinstance(override.nodes, str) else ",".join(override.nodes)
             try:
-                names = hostlist.expand(listed, budget)
+                names = hostlist.expand(override.host_list, budget)
             except hostlist.HostlistError as error:
                 raise InvalidField(["overrides", index, "nodes"], str(error)) from error
             budget -= len(names)

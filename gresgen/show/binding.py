@@ -33,18 +33,10 @@ def bindings(node: Node) -> list[tuple[str, str]]:
     return cpu_maps(node) + [each for devices in _devices(node).values() for each in _variables(node, devices)]
 
 
-def order_is_known(node: Node, vendor: str) -> bool:
-    """A capture can leave out NVIDIA GPUs, and does not tell ROCm's order."""
-    if vendor == "nvidia":
-        return not node.facts.undescribed_gpus
-    cards = [card for card in node.cards if card.vendor == vendor]
-    return len({card.pci for card in cards}) < 2 or all(card.kfd_node is not None for card in cards)
-
-
 def _has_ordinals(node: Node, vendor: str) -> bool:
     """MIG instances shift the ordinals, and so does a withheld card where the job's cgroup hides it."""
     shifted = any(gpu.mig_mode or gpu.withheld for gpu in node.hardware.gpus if gpu.vendor == vendor)
-    return order_is_known(node, vendor) and not shifted
+    return node.order_is_known(vendor) and not shifted
 
 
 def _devices(node: Node) -> dict[str, list[_Device]]:

@@ -10,7 +10,6 @@ from gresgen.facts.schema import GpuFacts
 from gresgen.node.notation import format_list
 from gresgen.normalize.cores import local_cores, slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, Node
-from gresgen.show.binding import order_is_known
 
 UNKNOWN = "-"
 MARK = "*"
@@ -62,7 +61,7 @@ def node_tables(node: Node) -> list[Table]:
         return _table(title, ["GPU", *columns], rows)
 
     def rocm(gpu: Gpu, _: GpuFacts) -> Cell:
-        known = gpu.vendor == "amd" and order_is_known(node, "amd")
+        known = gpu.vendor == "amd" and node.order_is_known("amd")
         return _cell(gpu.ordinal if known else None, gpu.ordinal != gpu.index)
 
     numbers = per_gpu(

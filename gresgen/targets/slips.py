@@ -14,8 +14,8 @@ def warn_of(rendering: Rendering) -> None:
 
 def _check_amd_order(rendering: Rendering) -> None:
     for hardware, names in rendering.fleet.classes.items():
-        if len({gpu.pci for gpu in hardware.gpus if gpu.vendor == "amd"}) > 1:
-            guessed = [name for name in names if rendering.fleet.nodes[name].cards[-1].kfd_node is None]
+        if any(gpu.vendor == "amd" for gpu in hardware.gpus):
+            guessed = [name for name in names if not rendering.fleet.nodes[name].order_is_known("amd")]
             if guessed:
                 rendering.warn(guessed, "its facts lack ROCm's order, so PCI order stands in; collect on the node")
 

@@ -57,7 +57,7 @@ def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list
 def _by_overrides(site: Site) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:
     groups: dict[int, tuple[NodeSettings, list[str]]] = {id(site.settings): (site.settings, [])}
     for override in site.settings.overrides:
-        for name in hostlist.expand(override.nodes if isinstance(override.nodes, str) else ",".join(override.nodes)):
+        for name in hostlist.expand(override.host_list):
             settings = site.for_node(name)
             groups.setdefault(id(settings), (settings, []))[1].append(name)
     for settings, names in groups.values():

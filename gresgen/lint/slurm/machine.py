@@ -21,8 +21,7 @@ class Machine:
 
     def __init__(self, node: Node, hardware: Hardware, constrained: bool | None) -> None:
         self.hardware, self.gpus = hardware, hardware.gpus
-        slurm = hardware.settings.slurm
-        if constrained is None and (slurm.constrain_devices or slurm.interleaved_types == "constrained"):
+        if constrained is None and hardware.settings.slurm.is_constrained:
             constrained = True
         self.constrained = constrained
         self.vendors = {gpu.vendor for gpu in self.gpus}
@@ -36,7 +35,7 @@ class Machine:
         self.topology = (
             Topology(counted.sockets, counted.cores_per_socket, counted.threads_per_core) if counted else None
         )
-        self.cpus = _cpu_count(self.counted) if self.counted else 0
+        self.cpus = counted.online_cpus if counted else 0
         if node.topology is None or self._replaces_configured(node, node.topology):
             node.topology = self.topology
         node.machine = self
@@ -138,11 +137,6 @@ def _instances(whole: Record, gpu: Gpu, exact_version: str | None) -> list[Recor
         )
         for instance in gpu.mig
     ]
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _cpu_count(counted: SlurmCores) -> int:
-    return sum(len(core.cpus) for core in counted.cores)
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -24,15 +24,9 @@ class Device(Struct):
         return (self.mig or self.gpu).memory_mib
 
 
-def is_constrained(hardware: Hardware) -> bool:
-    """Whether the site says that jobs see only their own GPUs, counted from 0."""
-    slurm = hardware.settings.slurm
-    return slurm.constrain_devices or slurm.interleaved_types == "constrained"
-
-
 def scheduled_gpus(hardware: Hardware, warnings: list[str]) -> list[Gpu]:
     vendors = list(dict.fromkeys(gpu.vendor for gpu in hardware.gpus if not gpu.withheld))
-    if not vendors or is_constrained(hardware) or hardware.gpus[0].vendor == hardware.gpus[-1].vendor:
+    if not vendors or hardware.settings.slurm.is_constrained or hardware.gpus[0].vendor == hardware.gpus[-1].vendor:
         return list(hardware.gpus)
     if len(vendors) > 1:
         warnings.append(

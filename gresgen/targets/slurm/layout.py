@@ -123,12 +123,12 @@ class _Draft:
             self._needs("21.08", "MIG")
             self.requirements.append(CONSTRAINED)
             self.why_autodetect = "slurm.mig: autodetect"
-            if self.slurm.mig == "static" and not slurm_devices.is_constrained(self.hardware):
+            if self.slurm.mig == "static" and not self.slurm.is_constrained:
                 raise Unrenderable(
                     f"slurm.mig: static gives jobs numbers in place of MIG UUIDs, which is right only with "
                     f"{CONSTRAINED}. Set slurm.constrain_devices: true if you have that"
                 )
-            if not slurm_devices.is_constrained(self.hardware) and not all(device.mig for device in self.devices):
+            if not self.slurm.is_constrained and not all(device.mig for device in self.devices):
                 self.warnings.append(
                     f"it has whole GPUs beside MIG instances, and Slurm names those rightly only with {CONSTRAINED}. "
                     "Set slurm.constrain_devices: true if you have that"

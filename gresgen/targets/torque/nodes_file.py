@@ -6,7 +6,7 @@ from collections import defaultdict
 from gresgen import hostlist
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, split_lines
 
-_LINE = re.compile(r"(\ufeff?[ \t]*)([^\s#]+)(.*?)(\s*)", re.DOTALL)
+_LINE = re.compile(r"(\ufeff?[ \t]*)([^\s#]+)(.*)", re.DOTALL)
 _GPUS = re.compile(r"(?<=\sgpus=)\S*", re.IGNORECASE)
 
 
@@ -23,7 +23,7 @@ def merge_nodes(theirs: str, ours: str) -> str:
         if not match:
             merged.append(line)
             continue
-        indent, listed, rest, _ = match.groups()
+        indent, listed, rest = match.groups()
         try:
             names = hostlist.expand(listed)
         except hostlist.HostlistError as error:

@@ -120,6 +120,13 @@ def test_a_node_that_has_no_slurm_yet_gets_the_fleets():
     assert values("File", [facts(catalog.reversed_minors), head])[0] == "/dev/gresgen/gpu0"
 
 
+@pytest.mark.parametrize(("version", "profile"), [("22.05.8", "7g.79gb"), ("24.11.5", "7g.80gb")])
+def test_lint_too_gives_a_node_that_has_no_slurm_yet_the_fleets(version, profile):
+    head = replace(facts(catalog.no_gpus), slurm_version=version)
+    node = facts_of(Machine("n1", Cpus(), [Gpu(at(1), 0, 0, "NVIDIA H100 80GB HBM3", mig=[("7g.80gb", 0)])]))
+    assert f"hbm3_{profile}:1" in rendered([replace(node, slurm_version=None), head])["slurm/nodes.conf"]
+
+
 def test_an_override_gives_gres_to_a_node_without_gpus():
     fleet = [facts(catalog.no_gpus), replace(facts(catalog.no_gpus), node="fpga1")]
     overrides = [{"nodes": "fpga1", "slurm": {"gres": [{"name": "fpga", "count": 2}]}}]

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from gresgen.common import atomic
+from gresgen.common.ownership import backup_name, is_ours
 from gresgen.errors import GresgenError
-from gresgen.files import StrPath
-from gresgen.node import atomic
-from gresgen.node.ownership import backup_name, is_ours
 from gresgen.render import SCHEDULERS
 from gresgen.targets.rendering import File, Rendering
+from gresgen.util.files import StrPath
 
 # Copies of a larger file, such as the boot program, are hard links.
 LINK_FROM_BYTES = 16_384

@@ -8,8 +8,9 @@ from gresgen.facts.schema import Facts
 from gresgen.lint import rendered
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
-from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slips, slurm, torque
-from gresgen.targets.rendering import Refusal, Rendering
+from gresgen.slurm_releases import FleetReleases
+from gresgen.targets import boot, gpu_map, input_warnings, lsf, modprobe, openpbs, slurm, torque
+from gresgen.targets.rendering import NodeRenderError, Rendering
 
 SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm, "torque": torque, "lsf": lsf, "openpbs": openpbs}
 # These write into OUT/nodes, for every node whose settings call for them.
@@ -19,23 +20,30 @@ TARGETS = {**SCHEDULERS, **NODE_TARGETS}
 
 def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
     """Raises GresgenError where no right output exists, or where lint finds an error in it."""
-    rendering = draft(fleet_facts, site, only)
+    rendering = render_unchecked(fleet_facts, site, only)
     rendered.check(rendering)
     return rendering
 
 
-def draft(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
+def render_unchecked(
+    fleet_facts: Iterable[Facts],
+    site: Site | None = None,
+    only: str | None = None,
+    releases: FleetReleases | None = None,
+) -> Rendering:
     """Not linted, and so only for comparing."""
-    fleet = normalize(fleet_facts, site)
+    fleet = normalize(fleet_facts, site, releases)
     for node in fleet.nodes.values():
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
-            raise Refusal([node.name], f"{cause}; collect again with -o, and with --accept if the change is meant")
+            raise NodeRenderError(
+                [node.name], f"{cause}; collect again with -o, and with --accept if the change is meant"
+            )
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
-            raise Refusal([node.name], f"{cause}; import a whole capture, or import with --accept")
+            raise NodeRenderError([node.name], f"{cause}; import a whole capture, or import with --accept")
     rendering = Rendering(fleet)
-    slips.warn_of(rendering)
+    input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:
         raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")

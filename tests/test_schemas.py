@@ -8,7 +8,7 @@ import pytest
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
 from gresgen.settings.schema import Settings
-from gresgen.validation import schema_of
+from gresgen.util.validation import schema_of
 from tests.sim import catalog
 from tests.support import REPOSITORY, assert_expected, facts_of
 

@@ -5,8 +5,8 @@ import click
 from gresgen.cli import shared
 from gresgen.errors import GresgenError
 from gresgen.facts import codec
-from gresgen.node.deadline import DEFAULT_SECONDS
-from gresgen.node.probe import probe
+from gresgen.node.probe.main import probe
+from gresgen.node.shared.deadline import DEFAULT_SECONDS
 
 
 @click.command("collect")

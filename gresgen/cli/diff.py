@@ -4,13 +4,13 @@ import sys
 import click
 
 from gresgen.cli import shared
+from gresgen.cli.printing import html_option, print_coloured, write_page
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS, coloured_text
 from gresgen.drift.revision import is_folder, read_revision
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.settings.site import Site
-from gresgen.show.output import html_option, print_coloured, write_page
 
 GIT = "git:"
 

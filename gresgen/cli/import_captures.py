@@ -1,8 +1,8 @@
 import click
 
+from gresgen.captures import import_captures
 from gresgen.cli import shared
 from gresgen.facts import codec
-from gresgen.facts.captures import import_captures
 
 
 @click.command("import")

@@ -3,10 +3,10 @@ import sys
 import click
 
 from gresgen.cli import shared
+from gresgen.formats.sources import Source
 from gresgen.lint import report, run, versions
 from gresgen.lint.context import Context
 from gresgen.lint.rules import all_rules
-from gresgen.lint.sources import Source
 
 
 @click.command("lint")

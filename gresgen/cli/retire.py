@@ -2,10 +2,10 @@ import os
 
 import click
 
-from gresgen import hostlist
 from gresgen.cli import shared
 from gresgen.errors import GresgenError
 from gresgen.facts import store
+from gresgen.util import hostlist
 
 
 @click.command("retire")

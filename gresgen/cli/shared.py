@@ -50,7 +50,7 @@ def deliver(facts: "Facts", facts_dir: str | None, accept: bool) -> None:
     from gresgen.facts import baseline, codec
 
     if facts_dir is None:
-        verdict = baseline.judge(None, facts, accept)
+        verdict = baseline.evaluate(None, facts, accept)
         click.echo(codec.encode(verdict.facts or facts), nl=False)
     else:
         verdict = baseline.record(facts_dir, facts, accept)

@@ -3,12 +3,12 @@ import os
 import click
 
 from gresgen.cli import shared
+from gresgen.cli.printing import html_option, print_coloured, write_page
 from gresgen.errors import GresgenError
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
 from gresgen.settings.site import Site
 from gresgen.show import terminal, views
-from gresgen.show.output import html_option, print_coloured, write_page
 
 
 @click.command("show")

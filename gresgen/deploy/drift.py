@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from gresgen.common import atomic
 from gresgen.deploy.plan import Planner
 from gresgen.deploy.settle import answered
 from gresgen.deploy.spool import Spool
@@ -11,7 +12,6 @@ from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
 from gresgen.facts import store
-from gresgen.node import atomic
 from gresgen.render import render
 
 ENDINGS = {".txt": "text", ".json": "json", ".md": "markdown", ".html": "html"}

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from typing import Any
 
-from gresgen import hostlist
 from gresgen.deploy.node_lines import changed_nodes, gres_by_node
 from gresgen.deploy.spool import Report
 from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
-from gresgen.render import draft, render
+from gresgen.render import render, render_unchecked
 from gresgen.settings.site import Site
 from gresgen.targets import slurm
-from gresgen.targets.rendering import Refusal, Rendering
+from gresgen.targets.rendering import NodeRenderError, Rendering
+from gresgen.util import hostlist
 
 NOT_SERVED = (
     "its Slurm lines change, and no host of this run gets gres.conf, so Slurm would go on with the old ones. "
@@ -36,7 +36,7 @@ class Intake:
         for report in reports:
             node = report.node
             try:
-                verdict = baseline.judge(self.stored.get(node), report.facts(), node in accepted)
+                verdict = baseline.evaluate(self.stored.get(node), report.facts(), node in accepted)
             except GresgenError as error:
                 self.held[node] = str(error)
                 continue
@@ -52,9 +52,9 @@ class Intake:
                 rendering = render((self.stored | self.taken).values(), self.site, self.only)
                 self._compare(rendering)
                 if self.changed_gres and not self.served:
-                    raise Refusal(self.changed_gres, NOT_SERVED)
+                    raise NodeRenderError(self.changed_gres, NOT_SERVED)
                 return rendering
-            except Refusal as refusal:
+            except NodeRenderError as refusal:
                 if refusal.nodes.isdisjoint(self.taken):
                     raise
                 for node in refusal.nodes.intersection(self.taken):
@@ -64,8 +64,10 @@ class Intake:
     def _compare(self, rendering: Rendering) -> None:
         self.changed_gres, self.outdated = set(), set()
         try:
-            before = draft(self.stored.values(), self.site, self.only).files if self.taken and self.stored else []
-        except Refusal:
+            before = (
+                render_unchecked(self.stored.values(), self.site, self.only).files if self.taken and self.stored else []
+            )
+        except NodeRenderError:
             # The fresh facts mend stored ones that gave no files.
             return
         texts = {file.path: file.text for file in before}

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from gresgen.common.modprobe_syntax import module_name
 from gresgen.errors import GresgenError
-from gresgen.node.kmod import module_name
+from gresgen.formats.driver_keys import loaded_name, same_value
 from gresgen.normalize.model import Node
 from gresgen.targets import modprobe
-from gresgen.targets.driver_keys import loaded_name, same_value
 from gresgen.targets.rendering import Rendering
 
 

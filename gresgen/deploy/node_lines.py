@@ -1,8 +1,8 @@
 """Whose GRES differ between two versions of a Slurm file?"""
 
-from gresgen import hostlist
 from gresgen.errors import GresgenError
-from gresgen.node.installed import node_line_digests
+from gresgen.node.agent.file_install import node_line_digests
+from gresgen.util import hostlist
 
 
 def lines_by_node(digests: dict[str, str]) -> dict[str, str]:

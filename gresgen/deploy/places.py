@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gresgen.errors import GresgenError
 from gresgen.render import SCHEDULERS, TARGETS
-from gresgen.targets.rendering import Place
+from gresgen.targets.rendering import InstallLocation
 
 NODE_PATHS = tuple(path for target in TARGETS.values() for path in target.NODE_PATHS)
 
@@ -36,7 +36,7 @@ class Places(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Empty on a live node, where services and GPUs may be touched."""
         return self.root.rstrip("/")
 
-    def path(self, place: Place) -> str | None:
+    def path(self, place: InstallLocation) -> str | None:
         folder: str = getattr(self, place.folder)
         name = place.name.format(lsf_cluster=self.lsf_cluster or "*")
         return os.path.normpath(os.path.join(folder, name)) if folder else None

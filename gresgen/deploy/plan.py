@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from gresgen import hostlist
+from gresgen.common import boot_conf
+from gresgen.common.content import digest, to_bytes
 from gresgen.deploy import module_options
 from gresgen.deploy.node_lines import changed_nodes, gres_by_node, lines_by_node
 from gresgen.deploy.places import NODE_PATHS, Places
 from gresgen.deploy.spool import Edit, Plan, Spool
 from gresgen.errors import GresgenError, printable
-from gresgen.node import boot_conf, installed
 from gresgen.normalize.model import Node
 from gresgen.targets import boot, modprobe, slurm
 from gresgen.targets.merging import MergeError
-from gresgen.targets.rendering import File, Place, Rendering
+from gresgen.targets.rendering import File, InstallLocation, Rendering
+from gresgen.util import hostlist
 
-_digest = functools.lru_cache(maxsize=64)(lambda text: installed.digest(installed.to_bytes(text)))
+_digest = functools.lru_cache(maxsize=64)(lambda text: digest(to_bytes(text)))
 
 
 class Planner:
@@ -35,8 +36,8 @@ class Planner:
         # Nodes whose GRES are not as some host has them.
         self.to_drain: set[str] = set()
         # The site's files to merge into, each with a path that was tried, and those that some host has.
-        self.sought: dict[Place, str] = {}
-        self.found: set[Place] = set()
+        self.sought: dict[InstallLocation, str] = {}
+        self.found: set[InstallLocation] = set()
 
     def plan(self, name: str, places: Places, survey: dict[str, Any]) -> Plan:
         node = self.rendering.fleet.nodes[name]
@@ -107,7 +108,7 @@ class Planner:
         self.to_drain.update(changed_nodes(before, after) if state["ours"] else after)
         self._compared.add((state["digest"], file.path))
 
-    def _shared(self, pattern: str, place: Place, ours: str, found: dict[str, str | None]) -> Iterator[Edit]:
+    def _shared(self, pattern: str, place: InstallLocation, ours: str, found: dict[str, str | None]) -> Iterator[Edit]:
         if len(found) > 1:
             raise GresgenError(f"{pattern} could be {' or '.join(sorted(found))}; set gresgen_lsf_cluster")
         self.sought.setdefault(place, pattern)
@@ -133,5 +134,5 @@ def _gpus_need_preparing(node: Node, links: dict[str, str]) -> bool:
     return any(
         gpu.wanted_mode not in (None, card.compute_mode)
         or settings.persistence_mode not in (None, card.persistence_mode)
-        for gpu, card in zip(node.hardware.nvidia_gpus, node.cards, strict=False)
+        for gpu, card in zip(node.hardware.nvidia_gpus, node.gpu_facts, strict=False)
     )

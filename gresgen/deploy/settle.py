@@ -8,14 +8,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from gresgen import hostlist, output
+from gresgen import output
+from gresgen.common.content import to_text
 from gresgen.deploy.intake import Intake, accepted_nodes
 from gresgen.deploy.plan import Planner
 from gresgen.deploy.spool import Plan, Report, Spool
 from gresgen.deploy.visit import as_diff, settings_digest, site_from
 from gresgen.errors import GresgenError
 from gresgen.facts import store
-from gresgen.node.installed import to_text
+from gresgen.util import hostlist
 
 ADVICE = {
     "drain": "their GPU lines change. Drain them and wait until they are idle before the restart",

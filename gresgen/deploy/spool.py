@@ -13,10 +13,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
+from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.deploy.places import Places
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
-from gresgen.node.installed import digest, to_bytes, to_text
 
 T = TypeVar("T")
 

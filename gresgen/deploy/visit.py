@@ -6,20 +6,20 @@ from typing import Any, get_args
 
 import msgspec
 
-from gresgen.deploy.bundle import program
+from gresgen.bundle import program
+from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
+from gresgen.common.content import digest
 from gresgen.deploy.places import Places
 from gresgen.deploy.spool import Plan, Report, Spool
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import baseline, codec
-from gresgen.node.agent import REPLY_MARK
-from gresgen.node.installed import digest
-from gresgen.node.modes import THREAD_EXCLUSIVE, is_thread_exclusive
+from gresgen.node.agent.main import REPLY_MARK
 from gresgen.settings.schema import ComputeModeName
 from gresgen.settings.site import Site
 
 # Runs a Python program on the host, and gives its standard output and standard error.
 Transport = Callable[[bytes], tuple[str, str]]
-AGENT = "gresgen.node.agent"
+AGENT = "agent"
 
 # Ansible forks a worker for each host, and they all inherit this.
 program(AGENT)

@@ -11,9 +11,9 @@ from gresgen.drift.report import ACTIONS, KINDS, Counts, Detail, FileChange, Fin
 from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
 from gresgen.facts.schema import Facts
-from gresgen.hostlist import fold
 from gresgen.normalize.fleet import in_order
 from gresgen.settings.site import Site
+from gresgen.util.hostlist import fold
 
 
 class _Group:

@@ -14,10 +14,10 @@ _CONTROLLER = "controller.invalid"
 def files_of(facts: Facts | None, site: Site, newest_slurm: str | None) -> Files:
     """Render one node alone. A stand-in without GPUs brings the fleet's newest Slurm, on which every Cores= depends."""
     from gresgen.output import all_files
-    from gresgen.render import draft
+    from gresgen.render import render_unchecked
 
     controller = Facts(format=1, node=_CONTROLLER, gpus=(), slurm_version=newest_slurm)
-    files = all_files(draft([controller, facts] if facts else [controller], site))
+    files = all_files(render_unchecked([controller, facts] if facts else [controller], site))
     return {_for_any_node(path, facts.node if facts else ""): file.text for path, file in files}
 
 

@@ -63,7 +63,7 @@ def markdown(report: Report) -> str:
 
 
 def html(report: Report) -> str:
-    from gresgen.show.page import page
+    from gresgen.present.html import page
 
     return page(
         "drift",

@@ -3,15 +3,15 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gresgen.common import gpu_map
 from gresgen.drift.files import Files, changed_files, files_of, is_nodes_own
 from gresgen.drift.meanings import MEANINGS
-from gresgen.drift.phrases import counted, shown, tally
 from gresgen.drift.report import ACTIONS, Action, FileChange, Kind
 from gresgen.drift.steps import Change, driver_change, steps_between
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
-from gresgen.node import gpu_map
 from gresgen.normalize.fleet import normalize
+from gresgen.present.describe import counted, shown, tally
 from gresgen.settings.site import Site
 
 # Faults that leave every GPU in sight, so that other changes can be told too, and the change that each one also is.
@@ -40,7 +40,7 @@ class Judge(Struct, frozen=True):
         old = old and replace(old, faults=())
         if new is None:
             return self._membership("node-gone", old, None) if old else []
-        verdict = baseline.judge(stored, new)
+        verdict = baseline.evaluate(stored, new)
         if verdict.faults:
             return self._faults(old, new, verdict)
         new = verdict.facts or new
@@ -60,7 +60,7 @@ class Judge(Struct, frozen=True):
 
         return not options_in(self.site.for_node(new.node))
 
-    def _faults(self, old: Facts | None, new: Facts, verdict: baseline.Verdict) -> list[Outcome]:
+    def _faults(self, old: Facts | None, new: Facts, verdict: baseline.BaselineDecision) -> list[Outcome]:
         if cause := "gpu-lost" in verdict.faults and _cause_of_loss(old, new):
             return [cause]
         if_accepted: tuple[FileChange, ...] = ()
@@ -114,12 +114,12 @@ class Judge(Struct, frozen=True):
 
     def _files(self, facts: Facts | None, old_fleet: bool = False) -> Files | str:
         """The files, or why there are none. A failure that no node causes, such as a broken template, is raised."""
-        from gresgen.targets.rendering import Refusal
+        from gresgen.targets.rendering import NodeRenderError
 
         newest = self.old_slurm if old_fleet else self.new_slurm
         try:
             return files_of(facts, self.site, newest)
-        except Refusal as refusal:
+        except NodeRenderError as refusal:
             if facts is None or refusal.nodes != {facts.node}:
                 raise
             return refusal.cause

@@ -46,7 +46,7 @@ def read_revision(revision: str, path: str, progress: store.Progress = iter) -> 
             assert reader.stdout
             for source in progress(list(blobs)):
                 facts = _decode(reader.stdout.read(_size(reader.stdout.readline(), source) + 1)[:-1], source)
-                fleet[facts.node] = facts if only else store.named_rightly(facts, source)
+                fleet[facts.node] = facts if only else store.check_filename(facts, source)
     return fleet
 
 

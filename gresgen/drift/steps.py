@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gresgen.drift import matching, phrases
-from gresgen.drift.options import changed_options, unmet_options
+from gresgen.drift import matching
+from gresgen.drift.options import unmet_options
 from gresgen.drift.report import Action, Kind
 from gresgen.facts.baseline import lanes_up, nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
 from gresgen.normalize.model import Node
+from gresgen.present import describe
+from gresgen.present.describe import changed_options
 
 LINKS = ("links", "switch_lanes", "cpu_lanes")
 LOCALITY = ("numa_node", "local_cpus")
@@ -43,7 +45,7 @@ def driver_change(old: Facts, new: Facts) -> list[Change]:
 
 
 def minors_detail(old: Sequence[GpuFacts], new: Sequence[GpuFacts]) -> str:
-    return f"{phrases.minors(old)} -> {phrases.minors(new)}"
+    return f"{describe.minors(old)} -> {describe.minors(new)}"
 
 
 def steps_between(old: Node, new: Node) -> list[Step]:
@@ -59,7 +61,7 @@ def steps_between(old: Node, new: Node) -> list[Step]:
 
 
 def _arrow(before: object, after: object) -> str:
-    return f"{phrases.shown(before)} -> {phrases.shown(after)}"
+    return f"{describe.shown(before)} -> {describe.shown(after)}"
 
 
 def _slots(gpus: Sequence[GpuFacts]) -> list[tuple[str, int | None]]:
@@ -73,8 +75,8 @@ def _instances(gpu: GpuFacts, field: str) -> dict[tuple[int, int], object]:
 def _mig_change(old: GpuFacts, new: GpuFacts) -> tuple[Kind, str] | None:
     before, after = _instances(old, "profile"), _instances(new, "profile")
     if bool(old.mig_mode) != bool(new.mig_mode) or before.keys() != after.keys():
-        same = phrases.mig(old) == phrases.mig(new)
-        return "mig-layout", "its instances have new ids" if same else _arrow(phrases.mig(old), phrases.mig(new))
+        same = describe.mig(old) == describe.mig(new)
+        return "mig-layout", "its instances have new ids" if same else _arrow(describe.mig(old), describe.mig(new))
     renamed = [(name, after[key]) for key, name in before.items() if name and after[key] and name != after[key]]
     if renamed:
         # The slices stand before the dot; a driver renames only the size after it.
@@ -89,18 +91,18 @@ def _mig_change(old: GpuFacts, new: GpuFacts) -> tuple[Kind, str] | None:
 class _Walk:
     def __init__(self, old: Node, new: Node) -> None:
         self.old, self.new = old, new
-        self.facts = replace(old.facts, gpus=old.cards)
+        self.facts = replace(old.facts, gpus=old.gpu_facts)
         self.steps: list[Step] = []
-        self.matching = matching.match(old.cards, new.cards)
-        self.same_slots = _slots(old.cards) == _slots(new.cards)
+        self.matching = matching.match(old.gpu_facts, new.gpu_facts)
+        self.same_slots = _slots(old.gpu_facts) == _slots(new.gpu_facts)
         self.same_card: Pairs = sorted(
-            (old.cards.index(before), after)
+            (old.gpu_facts.index(before), after)
             for pair in self.matching.pairs
             if len(pair[0]) == len(pair[1]) and not matching.is_replaced(*pair)
             for before, after in zip(*pair, strict=True)
         )
-        unmoved = [(position, gpu) for position, gpu in self.same_card if old.cards[position].pci == gpu.pci]
-        self.same_slot: Pairs = list(enumerate(new.cards)) if self.same_slots else unmoved
+        unmoved = [(position, gpu) for position, gpu in self.same_card if old.gpu_facts[position].pci == gpu.pci]
+        self.same_slot: Pairs = list(enumerate(new.gpu_facts)) if self.same_slots else unmoved
 
     def _take(self, changes: list[Change], pairs: Pairs = (), fields: Sequence[str] = (), **values: object) -> None:
         if changes:
@@ -124,9 +126,9 @@ class _Walk:
             and (known is None or None not in (getattr(old, known), getattr(new, known)))
         ]
 
-    def _described(self, pairs: Pairs, describe: Callable[[GpuFacts], object]) -> str:
-        arrows = ((new, _arrow(describe(self.facts.gpus[position]), describe(new))) for position, new in pairs)
-        return phrases.for_gpus(arrows, self.new.cards)
+    def _described(self, pairs: Pairs, word: Callable[[GpuFacts], object]) -> str:
+        arrows = ((new, _arrow(word(self.facts.gpus[position]), word(new))) for position, new in pairs)
+        return describe.for_gpus(arrows, self.new.gpu_facts)
 
     def _field(self, kind: Kind, pairs: Pairs, field: str, wrong: Callable[[GpuFacts], bool] | None = None) -> None:
         if changed := self._differing(pairs, [field], field):
@@ -152,13 +154,13 @@ class _Walk:
 
     def _nvlink_cut_unasked(self) -> bool:
         """Behind NVSwitches or under AutoDetect, no file shows the links."""
-        had_links = any(lanes_up(gpu) for gpu in self.old.cards if gpu.vendor == "nvidia")
+        had_links = any(lanes_up(gpu) for gpu in self.old.gpu_facts if gpu.vendor == "nvidia")
         return had_links and nvlink_is_disabled(self.new.facts) and self.new.hardware.settings.nvlink != "disabled"
 
     def slots(self) -> None:
         old, new = self.old.facts, self.new.facts
         if old.cpu and new.cpu and old.cpu != new.cpu:
-            before, after = phrases.cpus(old.cpu), phrases.cpus(new.cpu)
+            before, after = describe.cpus(old.cpu), describe.cpus(new.cpu)
             detail = _arrow(before, after) if before != after else f"{after}, now grouped or numbered otherwise"
             self._take([Change("cpus", detail)], self.same_slot, LOCALITY, cpu=new.cpu)
         moved = [
@@ -167,29 +169,33 @@ class _Walk:
             if all(each.local_cpus or each.numa_node is not None for each in (gpu, self.facts.gpus[position]))
         ]
         if moved:
-            self._take([Change("locality", self._described(moved, phrases.locality))], moved, LOCALITY)
+            self._take([Change("locality", self._described(moved, describe.locality))], moved, LOCALITY)
         if not self.same_slots:
             return
         if self._differing(self.same_slot, ["minor"], "minor"):
             # Capability files are numbered by the GPU's minor.
-            self._copy([(at, gpu) for at, gpu in self.same_slot if not _mig_change(self.old.cards[at], gpu)], MIG)
-            self._take([Change("minors", minors_detail(self.old.cards, self.new.cards))], self.same_slot, ["minor"])
+            self._copy([(at, gpu) for at, gpu in self.same_slot if not _mig_change(self.old.gpu_facts[at], gpu)], MIG)
+            self._take(
+                [Change("minors", minors_detail(self.old.gpu_facts, self.new.gpu_facts))], self.same_slot, ["minor"]
+            )
         if self._differing(self.same_slot, ["cuda_index"], "cuda_index"):
-            orders = (phrases.listed(gpu.cuda_index for gpu in node.cards) for node in (self.old, self.new))
+            orders = (describe.listed(gpu.cuda_index for gpu in node.gpu_facts) for node in (self.old, self.new))
             self._take([Change("cuda-order", _arrow(*orders))], self.same_slot, ["cuda_index"])
 
     def cards(self) -> None:
         self._field("model", self.same_card, "model")
         self._field("memory", self.same_card, "memory_mib")
-        found = [(pair, change) for pair in self.same_card if (change := _mig_change(self.old.cards[pair[0]], pair[1]))]
+        found = [
+            (pair, change) for pair in self.same_card if (change := _mig_change(self.old.gpu_facts[pair[0]], pair[1]))
+        ]
         for kind in dict.fromkeys(kind for _, (kind, _) in found):
             ours = [(pair, text) for pair, (its_kind, text) in found if its_kind == kind]
-            detail = phrases.for_gpus(((gpu, text) for (_, gpu), text in ours), self.new.cards)
-            if self.same_slots and any(self.old.cards[at].mig_mode != gpu.mig_mode for (at, gpu), _ in ours):
+            detail = describe.for_gpus(((gpu, text) for (_, gpu), text in ours), self.new.gpu_facts)
+            if self.same_slots and any(self.old.gpu_facts[at].mig_mode != gpu.mig_mode for (at, gpu), _ in ours):
                 self._copy(self.same_slot, LINKS)
             self._take([Change(kind, detail)], [pair for pair, _ in ours], MIG)
         if self.same_slots and (changed := self._differing(self.same_slot, LINKS, "links")):
-            self._take([Change("links", self._described(changed, phrases.links))], changed, LINKS)
+            self._take([Change("links", self._described(changed, describe.links))], changed, LINKS)
 
     def modes(self) -> None:
         wanted = {gpu.pci: gpu.wanted_mode for gpu in self.new.hardware.gpus}
@@ -207,7 +213,7 @@ class _Walk:
         reasons = {card.pci: f", before unusable ({card.reason})" for card in old.facts.unavailable}
         said: dict[Kind, list[tuple[GpuFacts, str]]] = {
             "gpu-added": [
-                (gpu, phrases.shown(gpu.model) + reasons.get(gpu.pci, "")) for gpu, *_ in self.matching.added
+                (gpu, describe.shown(gpu.model) + reasons.get(gpu.pci, "")) for gpu, *_ in self.matching.added
             ],
             "gpu-lost": [(gpu, "its card is no longer in the node") for gpu, *_ in self.matching.gone],
             "gpu-replaced": [],
@@ -222,10 +228,10 @@ class _Walk:
             if before[0].pci != after[0].pci:
                 said["gpu-moved"].append((before[0], f"now at {after[0].pci}"))
             if len(before) != len(after):
-                said["partitions"].append((before[0], _arrow(len(before), phrases.counted(len(after), "partition"))))
-        changes = [Change(kind, phrases.for_gpus(each, old.cards)) for kind, each in said.items() if each]
+                said["partitions"].append((before[0], _arrow(len(before), describe.counted(len(after), "partition"))))
+        changes = [Change(kind, describe.for_gpus(each, old.gpu_facts)) for kind, each in said.items() if each]
         if not changes and not self.same_slots:
-            orders = (phrases.listed(dict.fromkeys(gpu.pci for gpu in node.cards)) for node in (old, new))
+            orders = (describe.listed(dict.fromkeys(gpu.pci for gpu in node.gpu_facts)) for node in (old, new))
             changes = [Change("order", _arrow(*orders))]
         cards_changed = bool(changes)
         before_withheld, now_withheld = (
@@ -234,13 +240,13 @@ class _Walk:
         )
         if before_withheld != now_withheld:
             changes.append(Change("withholding", _arrow(before_withheld, now_withheld)))
-        gpus = new.cards if cards_changed else self.facts.gpus
+        gpus = new.gpu_facts if cards_changed else self.facts.gpus
         self._take(changes, gpus=gpus, undescribed_gpus=new.facts.undescribed_gpus)
 
     def remainder(self) -> None:
-        new = replace(self.new.facts, gpus=self.new.cards)
+        new = replace(self.new.facts, gpus=self.new.gpu_facts)
         before, after = ({card.pci: card.reason for card in facts.unavailable} for facts in (self.facts, new))
-        usable = {gpu.pci for gpu in (*self.old.cards, *new.gpus)}
+        usable = {gpu.pci for gpu in (*self.old.gpu_facts, *new.gpus)}
         arrows = [
             f"{address}: {_arrow(before.get(address, 'absent'), after.get(address, 'absent'))}"
             for address in sorted({*before, *after} - usable)

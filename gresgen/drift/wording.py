@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from gresgen.drift.meanings import ACTION_NAMES
-from gresgen.drift.phrases import counted
 from gresgen.drift.report import Action, Finding, Report
 from gresgen.errors import printable
-from gresgen.hostlist import fold
+from gresgen.present.describe import counted
+from gresgen.util.hostlist import fold
 
 MOST_DETAILS = 5
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from gresgen.errors import printable
 from gresgen.facts import store
 from gresgen.facts.schema import Facts, GpuFacts
-from gresgen.files import StrPath
+from gresgen.util.files import StrPath
 
 FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "driver-fault", "facts-incomplete"]
 
 
-class Verdict(Struct, frozen=True):
+class BaselineDecision(Struct, frozen=True):
     """`facts` is the node's baseline from now on; it is the stored one where there are faults."""
 
     facts: Facts | None
@@ -29,27 +29,27 @@ class Verdict(Struct, frozen=True):
         return printable(f"{node}: {'; '.join(self.faults.values()).rstrip('.')}. So {kept}. {advice}.")
 
 
-def judge(stored: Facts | None, fresh: Facts, accept: bool = False) -> Verdict:
+def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> BaselineDecision:
     # These leave the picture incomplete, so nobody can accept them.
     blinding = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
     if blinding:
         details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in blinding)
         broken = any(fault.kind.startswith("driver") for fault in blinding)
         kind: FaultKind = "driver-fault" if broken else "facts-incomplete"
-        return Verdict(stored, False, {kind: "; ".join(details)}, acceptable=False)
+        return BaselineDecision(stored, False, {kind: "; ".join(details)}, acceptable=False)
     losses = {} if accept else _losses(stored, fresh)
     if losses:
-        return Verdict(stored, False, losses)
+        return BaselineDecision(stored, False, losses)
     # Such a node stays in the schedulers' files, with no GPUs.
     had_gpus = not fresh.gpus and (fresh.had_gpus or bool(stored and (stored.gpus or stored.had_gpus)))
     facts = replace(fresh, faults=(), had_gpus=had_gpus)
-    return Verdict(facts, facts != stored)
+    return BaselineDecision(facts, facts != stored)
 
 
-def record(folder: StrPath, fresh: Facts, accept: bool = False) -> Verdict:
+def record(folder: StrPath, fresh: Facts, accept: bool = False) -> BaselineDecision:
     """Store the facts unless they show a fault."""
     with store.locked(folder):
-        verdict = judge(store.read_node(folder, fresh.node), fresh, accept)
+        verdict = evaluate(store.read_node(folder, fresh.node), fresh, accept)
         if verdict.facts and verdict.changed:
             store.write(folder, verdict.facts)
     return verdict

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
+from gresgen.common.number_list import MAX_LIST_NUMBER, parse_list
+from gresgen.common.pci import canonical_pci
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import FORMAT, NODE_NAME_PATTERN, Cpu, Facts, Link
-from gresgen.node.notation import MAX_LIST_NUMBER, canonical_pci, parse_list
-from gresgen.validation import FieldPath, InvalidField, explain
+from gresgen.util.validation import FieldPath, InvalidField, explain
 
 _DECODER = msgspec.json.Decoder(Facts)
 

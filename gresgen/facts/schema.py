@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gresgen.validation import text_like
+from gresgen.util.validation import text_like
 
 FORMAT = 1
 

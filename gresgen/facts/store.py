@@ -5,11 +5,11 @@ import fcntl
 import os
 from collections.abc import Callable, Iterable, Iterator
 
+from gresgen.common import atomic
 from gresgen.errors import GresgenError
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
-from gresgen.files import MIB, StrPath, read_text
-from gresgen.node import atomic
+from gresgen.util.files import MIB, StrPath, read_text
 
 MAX_FACTS_BYTES = 4 * MIB
 RETIRED = "retired"
@@ -33,7 +33,7 @@ def read_file(path: StrPath) -> Facts:
 
 def read_node(folder: StrPath, node: str) -> Facts | None:
     path = facts_path(folder, node)
-    return named_rightly(read_file(path), path) if os.path.exists(path) else None
+    return check_filename(read_file(path), path) if os.path.exists(path) else None
 
 
 def read_all(source: StrPath, progress: Progress = iter) -> dict[str, Facts]:
@@ -43,11 +43,11 @@ def read_all(source: StrPath, progress: Progress = iter) -> dict[str, Facts]:
         return {facts.node: facts}
     prefix = os.path.join(source, "")
     paths = [prefix + name for name in sorted(os.listdir(source)) if is_facts_name(name)]
-    fleet = (named_rightly(read_file(path), path) for path in progress(paths))
+    fleet = (check_filename(read_file(path), path) for path in progress(paths))
     return {facts.node: facts for facts in fleet}
 
 
-def named_rightly(facts: Facts, path: str) -> Facts:
+def check_filename(facts: Facts, path: str) -> Facts:
     """Otherwise two files could speak for one node."""
     if path.rpartition("/")[2] != f"{facts.node}.json":
         raise GresgenError(f"{path}: node: the facts of {facts.node} belong in a file named {facts.node}.json")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
-from gresgen.lint.sources import Source
+from gresgen.formats.sources import Source
 
 SLURM_KINDS = ("gres", "slurm", "cgroup", "nodes")
 _NAMES = {

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gresgen.errors import GresgenError, printable
-from gresgen.hostlist import fold
-from gresgen.lint.sources import Place
+from gresgen.formats.sources import SourceLocation
 from gresgen.lint.versions import Versions
+from gresgen.util.hostlist import fold
 
 # fatal: a daemon exits. drained: the node gets no jobs. misbound: jobs get the wrong device or the wrong cores.
 Effect = Literal["fatal", "drained", "misbound", "none"]
 Severity = Literal["error", "warning"]
-Hits = Iterable[tuple[Place, str]]
+Hits = Iterable[tuple[SourceLocation, str]]
 Subject = TypeVar("Subject")
 
 MAX_FINDINGS = 50_000
@@ -61,7 +61,7 @@ class Findings:
         self._ignored = ignored
         self._found: dict[tuple[Rule, str, str], tuple[set[int], dict[int, Collection[str]]]] = {}
 
-    def add(self, rule: Rule, place: Place, message: str, nodes: Collection[str] = ()) -> bool:
+    def add(self, rule: Rule, place: SourceLocation, message: str, nodes: Collection[str] = ()) -> bool:
         """False if the rule is silenced there."""
         if rule.id in self._ignored or place.source.silences(rule.id, place.line):
             return False

@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from gresgen.errors import GresgenError
+from gresgen.formats.sources import Source
 from gresgen.lint import run
 from gresgen.lint.context import Context
 from gresgen.lint.discover import SLURM_KINDS, kind_by_name
 from gresgen.lint.rules import settings
-from gresgen.lint.sources import Source
 
 if TYPE_CHECKING:
     from gresgen.targets.rendering import Rendering

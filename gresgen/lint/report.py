@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from gresgen.common.number_list import format_list
 from gresgen.errors import printable
 from gresgen.lint.findings import Finding, Rule, clip
 from gresgen.lint.run import Result
-from gresgen.node.notation import format_list
 
 COLOURS = {"error": "red", "warning": "yellow"}
 

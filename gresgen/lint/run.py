@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint import discover
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Finding, clip
 from gresgen.lint.rules import all_rules, reading
-from gresgen.lint.sources import Place, Source
 
 
 class Result(NamedTuple):
@@ -31,11 +31,13 @@ def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Sourc
         read += lint_set(family, sources, context, node=_node_of(folder))
     for source in read[len(also_read) :]:
         if "\n" not in source.text and "\r" in source.text.strip():
-            context.findings.add(reading.LINE_ENDS, Place(source, 1), "its lines end with CR alone")
+            context.findings.add(reading.LINE_ENDS, SourceLocation(source, 1), "its lines end with CR alone")
     for source in read:
         for line, rule_id in source.silencers:
             if rule_id not in all_rules():
-                context.findings.add(reading.IGNORE_UNKNOWN, Place(source, line), f"there is no rule {clip(rule_id)}")
+                context.findings.add(
+                    reading.IGNORE_UNKNOWN, SourceLocation(source, line), f"there is no rule {clip(rule_id)}"
+                )
     has_slurm = any(group.family == "slurm" for group in groups)
     version = context.newest.slurmd if has_slurm else None
     paths_read = sorted({source.path for source in read})
@@ -52,12 +54,12 @@ def lint_set(
 
         return cluster.lint(cluster.Files(**dict(files)), context, on_disk)
     if family == "torque":
+        from gresgen.formats.torque import read
         from gresgen.lint.rules import torque
-        from gresgen.lint.torque import read
 
         torque.RULES.run(torque.NodesFile(sources[0], read(sources[0]), context), context.findings)
     elif family == "lsf":
-        from gresgen.lint.lsf import Config
+        from gresgen.formats.lsf import Config
         from gresgen.lint.rules import lsf
 
         lsf.RULES.run(lsf.Lsf(Config(sources), context), context.findings)

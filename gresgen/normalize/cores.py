@@ -3,10 +3,11 @@
 import functools
 from collections import Counter
 
+from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu
-from gresgen.node.notation import format_list
-from gresgen.normalize.model import Core, SlurmCores, SocketKind, Topology
+from gresgen.normalize.model import Core, Hardware, SlurmCores, SocketKind, Topology
+from gresgen.slurm_releases import Since, SlurmRelease
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -43,6 +44,13 @@ def slurm_cores(topology: Topology, sockets: SocketKind = "package", ecores: boo
     members = Counter(dict(_groups(core)).get(sockets, ("package", core.package)) for core in cores)
     cpus, even = sum(len(core.cpus) for core in cores), len(set(members.values())) == 1
     return SlurmCores(cores, len(members), len(cores) // len(members), cpus // len(cores), even, cpus)
+
+
+def counted_cores(hardware: Hardware, release: SlurmRelease) -> SlurmCores | None:
+    """The node's cores as that release counts them under the node's settings; None if its topology is unknown."""
+    slurm = hardware.settings.slurm
+    ecores = slurm.allow_ecores or not release.slurmd_has(Since.ECORES_LEFT_OUT)
+    return slurm_cores(hardware.topology, slurm.sockets, ecores) if hardware.topology else None
 
 
 @functools.lru_cache(maxsize=1 << 14)

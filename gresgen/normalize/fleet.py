@@ -5,14 +5,15 @@ import operator
 from collections.abc import Iterable
 from typing import cast
 
+from gresgen.common.compute_modes import plain_mode
+from gresgen.common.device_paths import capability_path
+from gresgen.common.order import order_key
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
-from gresgen.node.devices import capability_path
-from gresgen.node.modes import plain_mode
-from gresgen.node.order import order_key
 from gresgen.normalize import cores, names
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
+from gresgen.slurm_releases import FleetReleases
 
 _SHAPE = operator.attrgetter(
     *("pci", "vendor", "partition", "minor", "nvml_index", "cuda_index", "model", "memory_mib"),
@@ -24,7 +25,8 @@ _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
 _Choices = tuple[str | None, bool, ComputeMode | None]
 
 
-def normalize(fleet: Iterable[Facts], site: Site | None = None) -> Fleet:
+def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetReleases | None = None) -> Fleet:
+    """Build the model. Give `releases` where these nodes are only a part of their fleet."""
     site = site or Site()
     nodes = {}
     classes: dict[Hardware, list[str]] = {}
@@ -39,11 +41,19 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None) -> Fleet:
         hardware = known.get(key)
         if hardware is None:
             gpus = _gpus(cards, topology, choices, instances)
-            hardware = known[key] = Hardware(gpus, topology, facts.slurm_version, settings, facts.had_gpus)
+            hardware = known[key] = Hardware(gpus, topology, slurm_version(facts, site), settings, facts.had_gpus)
             classes[hardware] = []
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)
-    return Fleet(nodes, classes, site)
+    return Fleet(nodes, classes, site, releases or FleetReleases.among(hardware.slurm_version for hardware in classes))
+
+
+def slurm_version(facts: Facts, site: Site) -> str | None:
+    return site.for_node(facts.node).slurm.version or facts.slurm_version
+
+
+def releases_of(fleet: Iterable[Facts], site: Site) -> FleetReleases:
+    return FleetReleases.among(slurm_version(facts, site) for facts in fleet)
 
 
 def in_order(cards: Iterable[GpuFacts]) -> tuple[GpuFacts, ...]:

@@ -4,10 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gresgen.common import device_paths
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Vendor
-from gresgen.node import devices
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
+from gresgen.slurm_releases import FleetReleases
 
 SocketKind = Literal["package", "numa", "l3"]
 
@@ -87,11 +88,11 @@ class Gpu(Struct, frozen=True):
 
     @property
     def kernel_path(self) -> str | None:
-        return None if self.minor is None else devices.kernel_path(self.vendor, self.minor)
+        return None if self.minor is None else device_paths.kernel_path(self.vendor, self.minor)
 
     @property
     def stable_path(self) -> str:
-        return devices.stable_path(self.index)
+        return device_paths.stable_path(self.index)
 
 
 class Hardware(Struct, frozen=True, eq=False):
@@ -99,6 +100,7 @@ class Hardware(Struct, frozen=True, eq=False):
 
     gpus: tuple[Gpu, ...]
     topology: Topology | None
+    # That of the settings, else that of the facts.
     slurm_version: str | None
     settings: NodeSettings
     had_gpus: bool = False
@@ -117,13 +119,13 @@ class Node(Struct, frozen=True, eq=False):
     hardware: Hardware
     facts: Facts
     # The facts of hardware.gpus, in the same order.
-    cards: tuple[GpuFacts, ...]
+    gpu_facts: tuple[GpuFacts, ...]
 
     def order_is_known(self, vendor: str) -> bool:
         """A capture can leave out NVIDIA GPUs, and does not tell ROCm's order."""
         if vendor == "nvidia":
             return not self.facts.undescribed_gpus
-        cards = [card for card in self.cards if card.vendor == vendor]
+        cards = [card for card in self.gpu_facts if card.vendor == vendor]
         return len({card.pci for card in cards}) < 2 or all(card.kfd_node is not None for card in cards)
 
 
@@ -133,3 +135,4 @@ class Fleet(Struct, frozen=True, eq=False):
     nodes: dict[str, Node]
     classes: dict[Hardware, list[str]]
     site: Site
+    slurm_releases: FleetReleases

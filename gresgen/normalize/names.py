@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from gresgen.node.notation import canonical_pci
+from gresgen.common.pci import canonical_pci
 
 # Drivers add and drop these from one release to the next.
 _BRANDS = re.compile(r"^(?:(?:nvidia|tesla|geforce|amd|instinct) +)+")

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from gresgen.errors import GresgenError
-from gresgen.files import MIB, StrPath, read_text
-from gresgen.validation import FieldPath
+from gresgen.util.files import MIB, StrPath, read_text
+from gresgen.util.validation import FieldPath
 
 MAX_BYTES = 4 * MIB
 MAX_DEPTH = 20

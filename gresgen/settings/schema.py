@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gresgen.validation import text_like
+from gresgen.util.validation import text_like
 
 TargetName = Literal["slurm", "torque", "lsf", "openpbs"]
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from gresgen import hostlist
+from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.errors import GresgenError
-from gresgen.files import StrPath
-from gresgen.node.modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
-from gresgen.validation import FieldPath, InvalidField, explain
+from gresgen.util import hostlist
+from gresgen.util.files import StrPath
+from gresgen.util.validation import FieldPath, InvalidField, explain
 
 OLDEST_SLURM = "20.11"
 # Cores= and Gres= are worked out for these, so another value would bind wrongly.

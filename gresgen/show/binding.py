@@ -41,7 +41,7 @@ def _has_ordinals(node: Node, vendor: str) -> bool:
 
 def _devices(node: Node) -> dict[str, list[_Device]]:
     by_vendor: defaultdict[str, list[_Device]] = defaultdict(list)
-    for gpu, card in zip(node.hardware.gpus, node.cards, strict=True):
+    for gpu, card in zip(node.hardware.gpus, node.gpu_facts, strict=True):
         if gpu.withheld:
             continue
         names = [str(gpu.ordinal) if _has_ordinals(node, gpu.vendor) else card.uuid]

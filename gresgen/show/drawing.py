@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from gresgen.drift.phrases import counted
 from gresgen.errors import printable
 from gresgen.facts.codec import cpu_set
 from gresgen.normalize.model import Gpu, Node
+from gresgen.present.describe import counted
 from gresgen.show.tables import MARK, minor_disagrees
 
 WIDTH, GAP = 1000, 10
@@ -131,7 +131,7 @@ class Drawing:
         return lines
 
     def _draw_links(self, boxes: dict[str, Box]) -> None:
-        cards = {card.pci: card for card in self._node.cards}
+        cards = {card.pci: card for card in self._node.gpu_facts}
         pairs = {
             tuple(sorted((pci, link.peer), key=lambda end: boxes[end].x)): link.lanes
             for pci, card in cards.items()

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-from gresgen.drift import phrases
-from gresgen.drift.options import changed_options
 from gresgen.facts.baseline import lanes_up
 from gresgen.facts.schema import GpuFacts
+from gresgen.present import describe
+from gresgen.present.describe import changed_options
 from gresgen.show.classes import Member, NodeClass
 from gresgen.show.peers import is_small_beside
 
@@ -14,22 +14,22 @@ Describe = Callable[[Member], str]
 
 
 def driver(member: Member) -> str:
-    return phrases.shown(member.facts.driver and member.facts.driver.version)
+    return describe.shown(member.facts.driver and member.facts.driver.version)
 
 
 def minors(member: Member) -> str:
-    return "unknown" if {gpu.minor for gpu in member.gpus} == {None} else phrases.minors(member.gpus)
+    return "unknown" if {gpu.minor for gpu in member.gpus} == {None} else describe.minors(member.gpus)
 
 
 def _each_gpu(field: str) -> Describe:
-    def describe(member: Member) -> str:
+    def word(member: Member) -> str:
         values = [getattr(gpu, field) for gpu in member.gpus]
-        return ",".join(map(phrases.shown, values[:1] if len(set(values)) == 1 else values))
+        return ",".join(map(describe.shown, values[:1] if len(set(values)) == 1 else values))
 
-    return describe
+    return word
 
 
-_OF_THE_NODE: dict[str, Describe] = {"driver": driver, "Slurm": lambda m: phrases.shown(m.facts.slurm_version)}
+_OF_THE_NODE: dict[str, Describe] = {"driver": driver, "Slurm": lambda m: describe.shown(m.facts.slurm_version)}
 _OF_ITS_GPUS: dict[str, Describe] = {
     "minors": minors,
     "CUDA's default order": _each_gpu("cuda_index"),
@@ -47,9 +47,9 @@ def oddities(classes: list[NodeClass], peers: dict[NodeClass, NodeClass]) -> dic
         families[usual] += odd.members
     for usual, family in families.items():
         for members, traits in ((family, _OF_THE_NODE), (usual.members, _OF_ITS_GPUS)):
-            for label, describe in traits.items():
-                for few, most in _minorities(members, describe):
-                    found[f"{label} {_against(describe(few[0]), describe(most))}"] += [m.facts.node for m in few]
+            for label, word in traits.items():
+                for few, most in _minorities(members, word):
+                    found[f"{label} {_against(word(few[0]), word(most))}"] += [m.facts.node for m in few]
         for few, most in _minorities(family, _options):
             for name, (theirs, ours) in changed_options(most.facts, few[0].facts).items():
                 found[f"module option {name} {_against(ours, theirs)}"] += [member.facts.node for member in few]
@@ -57,7 +57,7 @@ def oddities(classes: list[NodeClass], peers: dict[NodeClass, NodeClass]) -> dic
 
 
 def _against(ours: object, theirs: object) -> str:
-    return f"{phrases.shown(ours)} (peers: {phrases.shown(theirs)})"
+    return f"{describe.shown(ours)} (peers: {describe.shown(theirs)})"
 
 
 def _options(member: Member) -> Hashable:
@@ -80,19 +80,19 @@ def _hardware(ours: Member, theirs: Member) -> Iterator[str]:
     own, usual = ({gpu.pci: gpu for gpu in member.gpus} for member in (ours, theirs))
     same_cpus = ours.facts.cpu == theirs.facts.cpu
     if not same_cpus:
-        described = [phrases.cpus(member.facts.cpu) for member in (ours, theirs)]
+        described = [describe.cpus(member.facts.cpu) for member in (ours, theirs)]
         yield _against(*described) if described[0] != described[1] else "its CPUs are grouped or numbered otherwise"
     if len(own) != len(usual):
-        yield _against(phrases.counted(len(own), "GPU"), len(usual))
+        yield _against(describe.counted(len(own), "GPU"), len(usual))
     reasons, usual_reasons = ({card.pci: card.reason for card in m.facts.unavailable} for m in (ours, theirs))
     said = [(gpu, "missing") for pci, gpu in usual.items() if pci not in own and pci not in reasons]
     said += [(gpu, "not on its peers") for pci, gpu in own.items() if pci not in usual]
     traits: list[Callable[[Member, GpuFacts], str]] = [
-        lambda member, gpu: phrases.shown(gpu.model),
-        lambda member, gpu: phrases.counted(sum(other.pci == gpu.pci for other in member.gpus), "partition"),
-        lambda member, gpu: f"{phrases.shown(gpu.memory_mib)} MiB",
-        lambda member, gpu: phrases.mig(gpu),
-        lambda member, gpu: phrases.locality(gpu) if same_cpus else "",
+        lambda member, gpu: describe.shown(gpu.model),
+        lambda member, gpu: describe.counted(sum(other.pci == gpu.pci for other in member.gpus), "partition"),
+        lambda member, gpu: f"{describe.shown(gpu.memory_mib)} MiB",
+        lambda member, gpu: describe.mig(gpu),
+        lambda member, gpu: describe.locality(gpu) if same_cpus else "",
         lambda member, gpu: "withheld" if gpu.pci in member.withheld else "offered",
     ]
     for pci in (pci for pci in own if pci in usual):
@@ -102,9 +102,9 @@ def _hardware(ours: Member, theirs: Member) -> Iterator[str]:
     if not said and own.keys() == usual.keys():
         said = [(gpu, text) for pci, gpu in own.items() if (text := _links(gpu, usual[pci]))]
         if list(own) != list(usual):
-            yield f"GPU order {_against(phrases.listed(own), phrases.listed(usual))}"
+            yield f"GPU order {_against(describe.listed(own), describe.listed(usual))}"
     if said:
-        yield phrases.for_gpus(said, (*ours.gpus, *theirs.gpus))
+        yield describe.for_gpus(said, (*ours.gpus, *theirs.gpus))
     for pci in sorted({*reasons, *usual_reasons} - own.keys()):
         if reasons.get(pci) != usual_reasons.get(pci):
             usually = "working" if pci in usual else usual_reasons.get(pci, "absent")
@@ -113,6 +113,6 @@ def _hardware(ours: Member, theirs: Member) -> Iterator[str]:
 
 def _links(ours: GpuFacts, theirs: GpuFacts) -> str:
     if ours.links is not None and theirs.links is not None and lanes_up(ours) != lanes_up(theirs):
-        return _against(f"{phrases.counted(lanes_up(ours), 'link')} up", lanes_up(theirs))
-    described = phrases.links(ours), phrases.links(theirs)
+        return _against(f"{describe.counted(lanes_up(ours), 'link')} up", lanes_up(theirs))
+    described = describe.links(ours), describe.links(theirs)
     return _against(*described) if described[0] != described[1] else ""

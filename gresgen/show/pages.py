@@ -1,7 +1,7 @@
 """Views as pages."""
 
+from gresgen.present.html import page
 from gresgen.show.drawing import Drawing
-from gresgen.show.page import page
 from gresgen.show.views import ClassView, FleetView, NodeView
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from gresgen.drift.phrases import shown
+from gresgen.common.number_list import format_list
 from gresgen.errors import printable
 from gresgen.facts.schema import GpuFacts
-from gresgen.node.notation import format_list
 from gresgen.normalize.cores import local_cores, slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, Node
+from gresgen.present.describe import shown
 
 UNKNOWN = "-"
 MARK = "*"
@@ -54,7 +54,7 @@ def _cores(hardware: Hardware, gpu: Gpu) -> str | None:
 
 def node_tables(node: Node) -> list[Table]:
     hardware = node.hardware
-    gpus = list(zip(hardware.gpus, node.cards, strict=True))
+    gpus = list(zip(hardware.gpus, node.gpu_facts, strict=True))
 
     def per_gpu(title: str, columns: dict[str, Callable[[Gpu, GpuFacts], object]]) -> list[Table]:
         rows = ([gpu.index, *(column(gpu, card) for column in columns.values())] for gpu, card in gpus)

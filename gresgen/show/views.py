@@ -5,17 +5,17 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from gresgen.drift import phrases
 from gresgen.errors import printable
 from gresgen.facts.schema import Facts
-from gresgen.hostlist import fold
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Node
+from gresgen.present import describe
 from gresgen.settings.site import Site
 from gresgen.show import binding, oddities
 from gresgen.show.classes import Member, NodeClass, classes_of
 from gresgen.show.peers import peers_of
 from gresgen.show.tables import Table, minor_disagrees, node_tables
+from gresgen.util.hostlist import fold
 
 MOST_CLASSES = 50
 MOST_ODDITIES = 50
@@ -70,7 +70,7 @@ def fleet_view(fleet: Collection[Facts], site: Site) -> FleetView:
     kinds = f"{len(classes):,} hardware class{'es' * (len(classes) > 1)}"
     differ = "differs from its" if len(odd) == 1 else "differ from their"
     return FleetView(
-        headline=f"{phrases.counted(len(fleet), 'node')}, {phrases.counted(gpus, 'GPU')}, {kinds}",
+        headline=f"{describe.counted(len(fleet), 'node')}, {describe.counted(gpus, 'GPU')}, {kinds}",
         verdict=f"{len(odd):,} of {len(fleet):,} {differ} peers:" if odd else "No node differs from its peers.",
         oddities=lines,
         classes=[_class_view(each, site, odd=each in peers) for each in classes[:MOST_CLASSES]],
@@ -86,22 +86,22 @@ def _class_view(each: NodeClass, site: Site, odd: bool = False, with_cpu_maps: b
     out_of_order = len(minors) == 1 and any(map(minor_disagrees, node.hardware.gpus))
     left_out = first.facts.undescribed_gpus
     lines = {
-        "CPUs": phrases.cpus(first.facts.cpu),
+        "CPUs": describe.cpus(first.facts.cpu),
         "Driver": _spread(Counter(map(oddities.driver, each.members))) if first.facts.driver else "",
         "Minors": _spread(minors) + " (not the GPUs' order)" * out_of_order,
         "Links": _links(first),
         "Partitions": str(len(first.gpus)) if len(first.gpus) > len(cards) else "",
-        "MIG": phrases.for_gpus(((gpu, phrases.mig(gpu)) for gpu in first.gpus if gpu.mig_mode), first.gpus),
+        "MIG": describe.for_gpus(((gpu, describe.mig(gpu)) for gpu in first.gpus if gpu.mig_mode), first.gpus),
         "Withheld": ", ".join(dict.fromkeys(first.withheld)),
         "Unusable": ", ".join(f"{card.pci} ({card.reason})" for card in first.facts.unavailable),
-        "Missing": f"{phrases.counted(left_out, 'GPU')} that the capture counts and leaves out" if left_out else "",
+        "Missing": f"{describe.counted(left_out, 'GPU')} that the capture counts and leaves out" if left_out else "",
         "Faults": "; ".join(dict.fromkeys(fault.detail for fault in first.facts.faults)),
         "Binding": "; ".join(value for _, value in binding.cpu_maps(node)) if with_cpu_maps else "",
     }
     return ClassView(
         hostlist=fold(each.names),
-        size=phrases.counted(len(each.members), "node"),
-        gpus=printable(phrases.tally(gpu.model or "unknown model" for gpu in cards.values()) or "no GPUs"),
+        size=describe.counted(len(each.members), "node"),
+        gpus=printable(describe.tally(gpu.model or "unknown model" for gpu in cards.values()) or "no GPUs"),
         lines=[(label, printable(text)) for label, text in lines.items() if text],
         odd=odd,
         node=node,
@@ -112,9 +112,9 @@ def _class_view(each: NodeClass, site: Site, odd: bool = False, with_cpu_maps: b
 def _spread(values: Counter[str]) -> str:
     if len(values) == 1:
         return next(iter(values))
-    common = [f"{value} on {phrases.counted(count, 'node')}" for value, count in values.most_common(MOST_VALUES)]
+    common = [f"{value} on {describe.counted(count, 'node')}" for value, count in values.most_common(MOST_VALUES)]
     rest = len(values) - len(common)
-    return "; ".join(common) + (f"; {phrases.counted(rest, 'other')}" if rest else "")
+    return "; ".join(common) + (f"; {describe.counted(rest, 'other')}" if rest else "")
 
 
 def _links(member: Member) -> str:

@@ -1,10 +1,10 @@
 """The boot unit, which keeps the order true across boots, and the optional MPS daemon."""
 
-from gresgen.deploy.bundle import program
-from gresgen.node.boot_conf import PATH as CONF
-from gresgen.node.boot_conf import PROGRAM
+from gresgen.bundle import program
+from gresgen.common.boot_conf import PATH as CONF
+from gresgen.common.boot_conf import PROGRAM
 from gresgen.normalize.model import Hardware
-from gresgen.targets.rendering import Refusal, Rendering
+from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
 UNITS = "/etc/systemd/system"
@@ -28,7 +28,7 @@ NODE_PATHS = (
 def render(rendering: Rendering) -> None:
     layouts = lay_out_fleet(rendering.fleet)
     daemons = list(DAEMONS.values())
-    boot_program = rendering.text("boot/gresgen-boot", source=program("gresgen.node.boot").rstrip())
+    boot_program = rendering.text("boot/gresgen-boot", source=program("boot").rstrip())
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=PROGRAM)
     drop_in = rendering.text("boot/daemon.conf")
     for hardware, names in rendering.fleet.classes.items():
@@ -83,13 +83,15 @@ def conf_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
 def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], daemons: list[str]) -> None:
     settings = hardware.settings
     if "lsf" in settings.targets or ("slurm" in settings.targets and settings.slurm.mps):
-        raise Refusal(names, "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job")
+        raise NodeRenderError(names, "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job")
     if not settings.boot_unit:
-        raise Refusal(names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts")
+        raise NodeRenderError(
+            names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts"
+        )
     for name in names:
-        cards = zip(hardware.nvidia_gpus, rendering.fleet.nodes[name].cards, strict=False)
+        cards = zip(hardware.nvidia_gpus, rendering.fleet.nodes[name].gpu_facts, strict=False)
         uuids = [card.uuid for gpu, card in cards if not gpu.withheld and not gpu.mig_mode]
         if not uuids or not all(uuids):
-            raise Refusal([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
+            raise NodeRenderError([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
         text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids)
         rendering.add_to_nodes([name], f"{UNITS}/{MPS_UNIT}", text)

@@ -2,7 +2,7 @@
 
 import functools
 
-from gresgen.node.gpu_map import COLUMNS, PATH, UNKNOWN, word
+from gresgen.common.gpu_map import COLUMNS, PATH, UNKNOWN, word
 from gresgen.targets.rendering import Rendering
 
 PLACES = ()
@@ -23,6 +23,6 @@ def render(rendering: Rendering) -> None:
             for gpu in hardware.gpus
         ]
         for name in names if halves else ():
-            cards = zip(halves, rendering.fleet.nodes[name].cards, strict=True)
+            cards = zip(halves, rendering.fleet.nodes[name].gpu_facts, strict=True)
             rows = [f"{left} {card.uuid or UNKNOWN} {right}" for (left, right), card in cards]
             rendering.add_to_nodes([name], PATH, rendering.text("gpu_map/gpu.map", columns=columns, rows=rows))

@@ -1,10 +1,10 @@
 """Options for NVIDIA's kernel module."""
 
 from gresgen.facts.schema import Driver
+from gresgen.formats.driver_keys import KEYS, is_older, loaded_name, same_value
 from gresgen.normalize.model import Hardware
 from gresgen.settings.schema import NodeSettings
-from gresgen.targets.driver_keys import KEYS, is_older, loaded_name, same_value
-from gresgen.targets.rendering import Refusal, Rendering
+from gresgen.targets.rendering import NodeRenderError, Rendering
 
 PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
 PLACES = ()
@@ -49,7 +49,9 @@ def render(rendering: Rendering) -> None:
             continue
         for key, value in hardware.settings.driver_options.items():
             if value is not None and not same_value(str(value), options[key]):
-                raise Refusal(names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}")
+                raise NodeRenderError(
+                    names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}"
+                )
         if options.get("NVreg_NvLinkDisable") == "1" and any(gpu.switch_lanes for gpu in hardware.gpus):
             rendering.warn(
                 names,
@@ -72,4 +74,6 @@ def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, st
             continue
         since = KEYS[key].since or "0"
         if old := [name for name, driver in unlisted.items() if driver.version and is_older(driver.version, since)]:
-            raise Refusal(old, f"{key} needs driver {since} or later; set it in an override for the other nodes")
+            raise NodeRenderError(
+                old, f"{key} needs driver {since} or later; set it in an override for the other nodes"
+            )

@@ -1,7 +1,7 @@
 """OpenPBS: the ngpus resource, and a vnode file for each node."""
 
 from gresgen.targets.merging import MergeError, merge_keys
-from gresgen.targets.rendering import File, Place, Rendering
+from gresgen.targets.rendering import File, InstallLocation, Rendering
 
 
 def merge_sched_config(theirs: str, ours: str) -> str:
@@ -16,9 +16,9 @@ def _with_resource(key: str, theirs: str, ours: str) -> str:
     return theirs if ours in map(str.strip, theirs.split(",")) else ", ".join(filter(None, [theirs, ours]))
 
 
-SCHED_CONFIG = Place("openpbs", "sched_priv/sched_config", merge_sched_config)
+SCHED_CONFIG = InstallLocation("openpbs", "sched_priv/sched_config", merge_sched_config)
 # Where `pbs_mom -s insert gresgen FILE` would put it.
-VNODES = Place("openpbs", "mom_priv/config.d/gresgen")
+VNODES = InstallLocation("openpbs", "mom_priv/config.d/gresgen")
 PLACES = (SCHED_CONFIG, VNODES)
 NODE_PATHS = ()
 

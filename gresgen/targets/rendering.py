@@ -1,7 +1,6 @@
 """What a target is given to write with, and what it leaves behind."""
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -9,29 +8,28 @@ from typing import Any
 import jinja2
 from msgspec import Struct
 
-import gresgen
+from gresgen.common.ownership import MARK, is_ours
 from gresgen.errors import GresgenError, printable
-from gresgen.hostlist import fold
-from gresgen.node.ownership import MARK, is_ours
 from gresgen.normalize.model import Fleet, Hardware
+from gresgen.util.files import TEMPLATES
+from gresgen.util.hostlist import fold
 
-TEMPLATES = os.path.join(os.path.dirname(gresgen.__file__), "templates")
 HEADER = f"# {MARK}. Change its facts or settings and render again; edits here are lost."
 
 
-class Unrenderable(Exception):
+class LayoutError(Exception):
     """No right configuration exists for these nodes under these settings."""
 
 
-class Refusal(GresgenError):
-    """An Unrenderable, with the nodes that it is about."""
+class NodeRenderError(GresgenError):
+    """An LayoutError, with the nodes that it is about."""
 
     def __init__(self, nodes: Iterable[str], cause: object) -> None:
         self.nodes, self.cause = set(nodes), printable(str(cause))
         super().__init__(f"{fold(self.nodes)}: {self.cause}")
 
 
-class Place(Struct, frozen=True):
+class InstallLocation(Struct, frozen=True):
     """Where the role puts a file: `name` under one of the host's folders (see gresgen.deploy.places).
 
     With `merge`, the file there is the site's, and merge(theirs, ours) gives its new text. Such a file is left out
@@ -49,7 +47,7 @@ class File(Struct, frozen=True):
 
     path: str
     text: str
-    place: Place | None = None
+    place: InstallLocation | None = None
     nodes: Collection[str] = ()
     mode: int = 0o644
 

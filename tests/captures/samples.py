@@ -2,7 +2,7 @@
 
 from xml.sax.saxutils import escape
 
-from gresgen.facts.captures import import_captures
+from gresgen.captures import import_captures
 from tests.sim.tree import mig_uuid
 
 MODES = {0: "Default", 2: "Prohibited", 3: "Exclusive_Process"}

@@ -5,9 +5,9 @@ import re
 import pytest
 from hypothesis import given, settings, strategies
 
+from gresgen.captures import MAX_CAPTURE_BYTES
+from gresgen.captures.markup import MAX_DEPTH
 from gresgen.errors import GresgenError
-from gresgen.facts.captures import MAX_CAPTURE_BYTES
-from gresgen.facts.captures.markup import MAX_DEPTH
 from tests.captures.samples import imported, line_of, lstopo_xml, saved, smi_listing, smi_text, smi_xml
 from tests.sim import catalog
 from tests.sim.catalog import at

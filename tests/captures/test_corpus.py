@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from gresgen.captures import import_captures
 from gresgen.errors import GresgenError
-from gresgen.facts.captures import import_captures
 from gresgen.normalize.fleet import normalize
 from tests.support import CORPUS, needs_corpus, rendered
 

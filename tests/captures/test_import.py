@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings, strategies
 from msgspec.structs import replace
 
+from gresgen.captures import import_captures
 from gresgen.facts import codec
-from gresgen.facts.captures import import_captures
 from gresgen.normalize.fleet import normalize
 from tests.captures.samples import imported, lstopo_xml, saved, smi_listing, smi_text, smi_xml
 from tests.sim import catalog

@@ -3,16 +3,15 @@
 import ast
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
-from gresgen.node import probe
+from gresgen.node.probe import main as probe
 from tests.collector.trees import change, collect_changed, faults
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
-from tests.support import facts_of, gresgen
+from tests.support import REPOSITORY, facts_of, gresgen
 
 CPUS = "sys/devices/system/cpu"
 
@@ -93,10 +92,13 @@ def test_the_installed_slurm_version(tmp_path, monkeypatch):
     assert probe._slurm_version() == "24.11.5"
 
 
-@pytest.mark.parametrize("path", sorted(Path(probe.__file__).parent.glob("*.py")), ids=lambda path: path.name)
+NODE_CODE = sorted(path for folder in ("common", "node") for path in (REPOSITORY / "gresgen" / folder).rglob("*.py"))
+
+
+@pytest.mark.parametrize("path", NODE_CODE, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_node_code_needs_only_python_3_6_and_pynvml(path):
     nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 6))))
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    outside = {name.partition(".")[0] for name in modules if not name.startswith("gresgen.node")}
+    outside = {name.partition(".")[0] for name in modules if not name.startswith(("gresgen.node", "gresgen.common"))}
     assert outside <= {*sys.stdlib_module_names, "pynvml"}

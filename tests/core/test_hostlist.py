@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gresgen.hostlist import HostlistError, HostlistTooLong, expand, fold
+from gresgen.util.hostlist import HostlistError, HostlistTooLong, expand, fold
 from tests.rig.scenario import slurm_on
 from tests.sim import catalog
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from gresgen.drift.report import Report
-from gresgen.validation import schema_of
+from gresgen.util.validation import schema_of
 from tests.drift.changes import CHANGES
 from tests.support import REPOSITORY, assert_expected, collect, gresgen
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from gresgen.lint.json_report import Report
-from gresgen.validation import schema_of
+from gresgen.util.validation import schema_of
 from tests.lint.cases import BASE, FIRST, NODES, SECOND, SLURM, edit, pair
 from tests.lint.linting import lint, write
 from tests.sim import catalog

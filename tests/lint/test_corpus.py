@@ -5,15 +5,15 @@ import re
 
 import pytest
 
-from gresgen import hostlist
+from gresgen.formats.lists import Expander
+from gresgen.formats.sources import Source
 from gresgen.lint.context import Context
-from gresgen.lint.lists import Expander
 from gresgen.lint.run import lint_paths
 from gresgen.lint.slurm import cluster, merge, values
 from gresgen.lint.slurm.gres_conf import GresConf
 from gresgen.lint.slurm.slurm_conf import SlurmConf
 from gresgen.lint.slurm.syntax import Reader
-from gresgen.lint.sources import Source
+from gresgen.util import hostlist
 from tests.lint.linting import verdict
 from tests.support import CORPUS, needs_corpus
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gresgen.errors import GresgenError
+from gresgen.formats.sources import MAX_BYTES, Source
 from gresgen.lint import report, run
 from gresgen.lint.context import Context
 from gresgen.lint.discover import SLURM_KINDS, kind_by_name
 from gresgen.lint.json_report import as_json
 from gresgen.lint.rules import all_rules
 from gresgen.lint.sarif import as_sarif
-from gresgen.lint.sources import MAX_BYTES, Source
 from gresgen.normalize.fleet import normalize
 from tests.lint.cases import BASE, CASES, FIRST, LSF, LSF_CONF, NODES, OPTIONS, SECOND, SLURM, edit, pair
 from tests.lint.linting import lint, random_facts, write

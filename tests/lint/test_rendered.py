@@ -11,7 +11,8 @@ from gresgen.output import all_files
 from gresgen.render import render
 from gresgen.settings.site import Site
 from gresgen.targets import slurm
-from gresgen.targets.rendering import TEMPLATES, Rendering
+from gresgen.targets.rendering import Rendering
+from gresgen.util.files import TEMPLATES
 from tests.lint.cases import two_vendors
 from tests.lint.linting import lint, random_facts
 from tests.sim import catalog

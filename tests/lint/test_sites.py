@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gresgen import hostlist
 from gresgen.lint.context import Context
 from gresgen.lint.run import lint_paths
+from gresgen.util import hostlist
 from tests.rig.scenario import slurm_on
 from tests.rig.slurm import version_of
 from tests.sim.catalog import at

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies
 
+from gresgen.captures import import_captures
 from gresgen.facts import codec
-from gresgen.facts.captures import import_captures
-from gresgen.node.probe import probe
+from gresgen.node.probe.main import probe
 from gresgen.normalize.cores import local_cores, slurm_cores, topology_of
 from tests.collector.trees import unpack
 from tests.sim import tree

@@ -7,10 +7,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from gresgen import hostlist
 from gresgen.errors import GresgenError
 from gresgen.render import render
 from gresgen.settings.site import Site
+from gresgen.util import hostlist
 from tests.sim import catalog
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine

@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
-from gresgen.hostlist import fold
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet, clip
 from gresgen.lint.slurm import values
 from gresgen.lint.slurm.gres_conf import GresConf
 from gresgen.lint.slurm.slurm_conf import SlurmConf
-from gresgen.lint.sources import Place, Source
+from gresgen.util.hostlist import fold
 
 TRES_KINDS = {"billing", "cpu", "energy", "mem", "node", "pages", "vmem"}
 NAMED_TRES_KINDS = {"bb", "fs", "gres", "ic", "license"}
@@ -34,7 +34,7 @@ class Cluster(NamedTuple):
     def tres(self) -> list[str]:
         return [name for name in self.slurm.value("accountingstoragetres").lower().split(",") if name]
 
-    def at(self, key: str) -> Place:
+    def at(self, key: str) -> SourceLocation:
         return self.slurm.settings[key].place
 
 
@@ -208,7 +208,7 @@ def gres_conf_missing(cluster: Cluster) -> Hits:
 def nodes_not_included(cluster: Cluster) -> Hits:
     nodes, slurm = cluster.nodes_conf, cluster.slurm
     if nodes and slurm.complete and all(source.text != nodes.text for source in slurm.sources):
-        yield Place(nodes, 1), "slurm.conf does not include this file"
+        yield SourceLocation(nodes, 1), "slurm.conf does not include this file"
 
 
 @RULES.rule(
@@ -253,7 +253,7 @@ def file_on_some_nodes(cluster: Cluster) -> Hits:
     if cluster.gres is None:
         return
     with_file: dict[str, str] = {}
-    without: dict[str, tuple[str, Place]] = {}
+    without: dict[str, tuple[str, SourceLocation]] = {}
     for listed, (_, positions) in cluster.gres.blocks.items():
         for place, entry, _ in map(cluster.gres.lines.__getitem__, positions):
             if entry.has_file:

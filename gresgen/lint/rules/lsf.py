@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from gresgen.formats.lsf import Config, instances
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.lsf import Config, instances
 
 TABLES = {"resource": "RESOURCENAME", "resourcemap": "RESOURCENAME", "reservationusage": "RESOURCE"}
 RESERVED = {

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from gresgen.common.modprobe_syntax import parse_options
+from gresgen.formats.driver_keys import KEYS, is_older, same_value
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.sources import Place, Source
-from gresgen.node.kmod import parse_options
-from gresgen.targets.driver_keys import KEYS, is_older, same_value
 
 VALUES = {
     "NVreg_NvLinkDisable": ("(?:0x)?0*[01]", "0 or 1"),
@@ -19,7 +19,7 @@ _BY_LOWER_CASE = {key.lower(): key for key in KEYS}
 
 
 class Option(NamedTuple):
-    place: Place
+    place: SourceLocation
     module: str
     key: str
     value: str
@@ -35,7 +35,7 @@ class Folder(NamedTuple):
 
 def read(sources: list[Source], driver: str | None) -> Folder:
     options = [
-        Option(Place(source, line), module, key, value)
+        Option(SourceLocation(source, line), module, key, value)
         for source in sources
         for line, module, key, value in parse_options(source.text)
         if module.startswith("nvidia")
@@ -67,9 +67,9 @@ def comment(folder: Folder) -> Hits:
 def ignored(folder: Folder) -> Hits:
     for source in dict.fromkeys(option.place.source for option in folder.options):
         if not source.path.endswith(".conf"):
-            yield Place(source, 1), "the name does not end with .conf"
+            yield SourceLocation(source, 1), "the name does not end with .conf"
         elif source.has_bom and source.text.startswith("options"):
-            yield Place(source, 1), "the file starts with a byte order mark"
+            yield SourceLocation(source, 1), "the file starts with a byte order mark"
 
 
 @RULES.rule(

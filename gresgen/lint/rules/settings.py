@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gresgen import hostlist
+from gresgen.common.compute_modes import plain_mode
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
-from gresgen.lint.sources import Place, Source
-from gresgen.node.modes import plain_mode
 from gresgen.normalize.model import Fleet
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
-from gresgen.validation import FieldPath
+from gresgen.util import hostlist
+from gresgen.util.validation import FieldPath
 
 
 class Choices(NamedTuple):
@@ -23,8 +23,8 @@ class Choices(NamedTuple):
     source: Source
     lines: Mapping[FieldPath, int]
 
-    def at(self, key: str) -> Place:
-        return Place(self.source, next((line for path, line in self.lines.items() if path[-1:] == (key,)), 1))
+    def at(self, key: str) -> SourceLocation:
+        return SourceLocation(self.source, next((line for path, line in self.lines.items() if path[-1:] == (key,)), 1))
 
     def shares(self, kind: str) -> bool:
         return "slurm" in self.settings.targets and getattr(self.settings.slurm, kind) is not None
@@ -47,7 +47,7 @@ def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list
             groups = defaultdict(list)
             for name in names:
                 # A mode that the settings leave alone is the one in the facts.
-                cards = fleet.nodes[name].cards
+                cards = fleet.nodes[name].gpu_facts
                 groups[frozenset(gpu.wanted_mode or cards[gpu.index].compute_mode or "default" for gpu in gpus)].append(
                     name
                 )

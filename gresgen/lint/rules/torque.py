@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from gresgen.formats.sources import Source, SourceLocation
+from gresgen.formats.torque import NodeLine
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.sources import Place, Source
-from gresgen.lint.torque import NodeLine
 
 ATTRIBUTES = {
     *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
@@ -42,7 +42,7 @@ def comment(file: NodesFile) -> Hits:
 )
 def node_name(file: NodesFile) -> Hits:
     if file.source.has_bom:
-        yield Place(file.source, 1), "the file starts with a byte order mark"
+        yield SourceLocation(file.source, 1), "the file starts with a byte order mark"
     for line in file.lines:
         if not line.names and "#" not in line.listed:
             yield line.place, f"{clip(line.listed)} is not a name or a range that Torque reads"

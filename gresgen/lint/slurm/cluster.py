@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gresgen.errors import GresgenError
+from gresgen.formats.lists import Expander
+from gresgen.formats.sources import Source
 from gresgen.lint.context import Context
-from gresgen.lint.lists import Expander
 from gresgen.lint.rules import affinity, cluster, counts, lines, links
 from gresgen.lint.slurm.gres_conf import GresConf
 from gresgen.lint.slurm.node import Node
 from gresgen.lint.slurm.slurm_conf import SlurmConf
 from gresgen.lint.slurm.syntax import Reader
-from gresgen.lint.sources import Source
 
 if TYPE_CHECKING:
     from gresgen.normalize.model import Hardware

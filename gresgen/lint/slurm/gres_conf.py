@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError
-from gresgen.hostlist import HostlistError
+from gresgen.formats.lists import Expander
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import clip
-from gresgen.lint.lists import Expander
 from gresgen.lint.rules import reading
 from gresgen.lint.slurm import syntax, values
-from gresgen.lint.sources import Place, Source
+from gresgen.util.hostlist import HostlistError
 
 MAX_FILES = 100_000
 MAX_ENTRIES = 100_000
@@ -23,7 +23,7 @@ KEYS = {
 class Entry:
     """What a line says, apart from its nodes. Equal lines share one object."""
 
-    def __init__(self, pairs: dict[str, str], files: Expander, place: Place) -> None:
+    def __init__(self, pairs: dict[str, str], files: Expander, place: SourceLocation) -> None:
         self.written_name = pairs.get("name")
         self.name = (self.written_name or "").lower()
         self.type = pairs.get("type")
@@ -48,14 +48,14 @@ class Entry:
 
 
 class Line(NamedTuple):
-    place: Place
+    place: SourceLocation
     entry: Entry
     for_all_nodes: bool
 
 
 class GresConf:
     def __init__(self, source: Source, reader: syntax.Reader, hosts: Expander, version: str) -> None:
-        self.start = Place(source, 1)
+        self.start = SourceLocation(source, 1)
         self.lines: list[Line] = []
         # Positions in `lines`: of those for every node, and of the rest by their NodeName= text.
         self.common: list[int] = []
@@ -86,7 +86,7 @@ class GresConf:
             cause = f"the line starts with {clip(key)}, and must start with Name or NodeName, or be a lone AutoDetect"
             self._reader.findings.add(reading.SYNTAX, place, cause)
 
-    def _block(self, listed: str, place: Place) -> list[int]:
+    def _block(self, listed: str, place: SourceLocation) -> list[int]:
         if listed not in self.blocks:
             try:
                 self.blocks[listed] = self._hosts.expand(listed, place), []
@@ -95,7 +95,7 @@ class GresConf:
                 return []
         return self.blocks[listed][1]
 
-    def _entry(self, text: str, place: Place) -> Entry:
+    def _entry(self, text: str, place: SourceLocation) -> Entry:
         if text not in self._entries:
             if len(self._entries) >= MAX_ENTRIES:
                 raise GresgenError(

@@ -3,11 +3,11 @@
 import functools
 import re
 
+from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.lint.slurm.merge import Record
 from gresgen.lint.slurm.node import Node
 from gresgen.lint.slurm.slurm_conf import Topology
 from gresgen.lint.slurm.values import span
-from gresgen.node.devices import STABLE_FOLDER
 from gresgen.normalize.cores import local_cores, slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, SlurmCores, SocketKind
 from gresgen.normalize.names import detected_mig_type, detected_type

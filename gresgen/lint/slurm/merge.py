@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gresgen.hostlist import natural_key
+from gresgen.formats.sources import SourceLocation
 from gresgen.lint.slurm import values
 from gresgen.lint.slurm.gres_conf import Line
 from gresgen.lint.slurm.slurm_conf import Promise
-from gresgen.lint.sources import Place
+from gresgen.util.hostlist import natural_key
 
 if TYPE_CHECKING:
     from gresgen.normalize.model import Gpu
@@ -19,7 +19,7 @@ _path_key = functools.lru_cache(maxsize=1 << 12)(natural_key)
 class Record(NamedTuple):
     """One device, or an amount without a device. `cores` is a bit mask."""
 
-    place: Place
+    place: SourceLocation
     type: str | None
     amount: int
     files: tuple[str, ...]
@@ -36,7 +36,7 @@ class Taken(NamedTuple):
     surplus: list[tuple[Line, int]]
 
 
-def take(lines: list[Line], promises: Sequence[Promise], promised_at: Place, version: str) -> Taken:
+def take(lines: list[Line], promises: Sequence[Promise], promised_at: SourceLocation, version: str) -> Taken:
     """Each type of Gres= takes its lines in turn. What no line supplies stays as an amount without a device."""
     amounts: dict[int | None, tuple[str | None, int]] = {}
     for _, type_name, amount in promises:

@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
-from gresgen.hostlist import HostlistError
+from gresgen.formats.lists import Expander
+from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import clip
-from gresgen.lint.lists import Expander
 from gresgen.lint.rules import reading
 from gresgen.lint.slurm import syntax, values
-from gresgen.lint.sources import Place, Source
+from gresgen.util.hostlist import HostlistError
 
 COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
 NODE_KEYS = {
@@ -63,7 +63,7 @@ class NodeSpec(NamedTuple):
 
 
 class NodeLine(NamedTuple):
-    place: Place
+    place: SourceLocation
     names: list[str]
     spec: NodeSpec
 

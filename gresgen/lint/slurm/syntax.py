@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError
-from gresgen.files import MIB
+from gresgen.formats.sources import MAX_BYTES, MAX_LINES, Source, SourceLocation
 from gresgen.lint.findings import Findings, Rule, clip
 from gresgen.lint.rules import reading
-from gresgen.lint.sources import MAX_BYTES, MAX_LINES, Place, Source
+from gresgen.util.files import MIB
 
 MAX_INCLUDES = 2_000
 MAX_INCLUDE_DEPTH = 32
@@ -28,7 +28,7 @@ Flaw = tuple[Rule, str]
 class Statement(NamedTuple):
     """A line's first Key=Value, and what follows it."""
 
-    place: Place
+    place: SourceLocation
     key: str
     value: str
     rest: str
@@ -47,9 +47,11 @@ class Reader:
     def statements(self, source: Source, within: tuple[Source, ...] = ()) -> Iterator[Statement]:
         self.sources.append(source)
         if source.has_bom:
-            self.findings.add(reading.BYTE_ORDER_MARK, Place(source, 1), "the file starts with a byte order mark")
+            self.findings.add(
+                reading.BYTE_ORDER_MARK, SourceLocation(source, 1), "the file starts with a byte order mark"
+            )
         for number, line in _logical_lines(source):
-            place = Place(source, number)
+            place = SourceLocation(source, number)
             if pair := _PAIR.match(line):
                 if not line.isascii() and not pair[0].isascii() and pair[1].lower() in ("nodename", "grestypes"):
                     self.findings.add(reading.ODD_CHARACTER, place, f"the line starts with {clip(pair[0].strip())!a}")
@@ -63,11 +65,11 @@ class Reader:
                 self.complete = False
                 self.findings.add(reading.SYNTAX, place, stray(line))
 
-    def report(self, place: Place, flaws: tuple[Flaw, ...]) -> bool:
+    def report(self, place: SourceLocation, flaws: tuple[Flaw, ...]) -> bool:
         """False if a daemon would exit, by a rule that is not silenced."""
         return "fatal" not in [rule.effect for rule, message in flaws if self.findings.add(rule, place, message)]
 
-    def _included(self, name: str, place: Place, within: tuple[Source, ...]) -> Source | None:
+    def _included(self, name: str, place: SourceLocation, within: tuple[Source, ...]) -> Source | None:
         name = name.replace("%c", self.cluster_name or "%c")
         open_files = {os.path.realpath(source.path) for source in within}
         # 22.05 looks beside the including file, and 24.11 beside the first. Between them, either will do.

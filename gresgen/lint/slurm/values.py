@@ -3,7 +3,7 @@
 import functools
 import re
 
-from gresgen.node.notation import MAX_LIST_NUMBER, format_list
+from gresgen.common.number_list import MAX_LIST_NUMBER, format_list
 
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
 _LINK = re.compile(r"[-+]?[0-9]{1,4}")

@@ -1,12 +1,12 @@
 """LSF finds GPUs itself. It gets the keys that turn that on, and labels to select hosts by."""
 
 from gresgen.targets.lsf.merge import merge_conf, merge_sections
-from gresgen.targets.rendering import File, Place, Refusal, Rendering
+from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 
-CONF = Place("lsf", "lsf.conf", merge_conf)
-SHARED = Place("lsf", "lsf.shared", merge_sections)
-CLUSTER = Place("lsf", "lsf.cluster.{lsf_cluster}", merge_sections)
-RESOURCES = Place("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
+CONF = InstallLocation("lsf", "lsf.conf", merge_conf)
+SHARED = InstallLocation("lsf", "lsf.shared", merge_sections)
+CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections)
+RESOURCES = InstallLocation("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
 PLACES = (CONF, SHARED, CLUSTER, RESOURCES)
 NODE_PATHS = ()
 
@@ -29,9 +29,11 @@ def render(rendering: Rendering) -> None:
     models: dict[str, str] = {}
     for hardware, names in classes.items():
         if len(hardware.gpus) > LARGEST_HOST_MAX_GPU:
-            raise Refusal(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
+            raise NodeRenderError(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
         if hardware.settings.lsf != lsf:
-            raise Refusal(names, "the lsf settings hold for the whole cluster, so an override cannot change them")
+            raise NodeRenderError(
+                names, "the lsf settings hold for the whole cluster, so an override cannot change them"
+            )
         if not lsf.gpu_req and any(gpu.wanted_mode == "exclusive_process" for gpu in hardware.gpus):
             rendering.warn(
                 names,

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from gresgen.hostlist import fold
-from gresgen.targets.rendering import File, Place, Rendering
+from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
+from gresgen.util.hostlist import fold
 
-GRES_CONF = Place("slurm", "gres.conf")
-NODES_CONF = Place("slurm_nodes", "")
+GRES_CONF = InstallLocation("slurm", "gres.conf")
+NODES_CONF = InstallLocation("slurm_nodes", "")
 PLACES = (GRES_CONF, NODES_CONF)
 NODE_PATHS = ()
 

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 
-from gresgen.node.notation import format_list
+from gresgen.common.number_list import format_list
 from gresgen.normalize.cores import local_cores
 from gresgen.normalize.model import SlurmCores
 from gresgen.targets.slurm.releases import Releases

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gresgen.normalize.model import Gpu, Hardware, MigInstance
 from gresgen.normalize.names import detected_mig_type, detected_type
-from gresgen.targets.rendering import Unrenderable
+from gresgen.targets.rendering import LayoutError
 from gresgen.targets.slurm.releases import Releases
 
 WITHHELD = "withheld"
@@ -41,13 +41,13 @@ def devices_of(gpus: list[Gpu], releases: Releases) -> list[Device]:
     devices = [Device(gpu, None, WITHHELD if gpu.withheld else gpu.type) for gpu in gpus if not gpu.mig_mode]
     for gpu in gpus:
         if gpu.mig_mode and not gpu.mig:
-            raise Unrenderable(f"GPU {gpu.pci} is in MIG mode and has no instances; make them, and collect again")
+            raise LayoutError(f"GPU {gpu.pci} is in MIG mode and has no instances; make them, and collect again")
         for instance in gpu.mig:
             if not gpu.model or not instance.profile:
-                raise Unrenderable(f"the facts lack the model or a MIG profile of GPU {gpu.pci}; collect on the node")
+                raise LayoutError(f"the facts lack the model or a MIG profile of GPU {gpu.pci}; collect on the node")
             name = detected_mig_type(gpu.model, instance.profile, instance.memory_mib, releases.invents_mig_profiles)
             if not TYPE_NAME.fullmatch(name):
-                raise Unrenderable(f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold")
+                raise LayoutError(f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold")
             devices.append(Device(gpu, instance, WITHHELD if gpu.withheld else name))
     if is_interleaved(devices):
         _lend_types_to_withheld(devices)
@@ -72,7 +72,7 @@ def check_detectable(devices: list[Device]) -> None:
         if device.type and not device.mig:
             name = detected_type(device.gpu.model or "")
             if next((known for known in longest_first if known.lower() in name), None) != device.type:
-                raise Unrenderable(
+                raise LayoutError(
                     f"under AutoDetect, Slurm would not give GPU {device.gpu.pci} the type {device.type}: a type must "
                     f"be part of the detected name {name!r}, and the longest such. Change it in `types`"
                 )

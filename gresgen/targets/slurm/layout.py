@@ -5,16 +5,16 @@ from collections import Counter
 
 from msgspec import Struct
 
-from gresgen.hostlist import expand
 from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Fleet, Hardware, SlurmCores
 from gresgen.settings.schema import Sharing
 from gresgen.settings.site import OLDEST_SLURM
-from gresgen.targets.rendering import Refusal, Unrenderable
+from gresgen.targets.rendering import LayoutError, NodeRenderError
 from gresgen.targets.slurm import affinity
 from gresgen.targets.slurm import devices as slurm_devices
 from gresgen.targets.slurm.devices import Device
 from gresgen.targets.slurm.releases import Releases, releases_for
+from gresgen.util.hostlist import expand
 
 SOCKET_PARAMETERS = {"numa": ("numa_node_as_socket", "22.05"), "l3": ("l3cache_as_socket", "21.08")}
 CONSTRAINED = "ConstrainDevices=yes in cgroup.conf, with TaskPlugin=task/cgroup"
@@ -38,21 +38,21 @@ class Layout(Struct, frozen=True):
 
 @functools.lru_cache(maxsize=1)
 def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
-    versions = {hardware: hardware.settings.slurm.version or hardware.slurm_version for hardware in fleet.classes}
-    newest = max(filter(None, versions.values()), default=None)
     layouts = {}
     for hardware, names in fleet.classes.items():
         # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
         has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
         if (hardware.is_gpu_node or has_own_gres) and "slurm" in hardware.settings.targets:
             try:
-                layouts[hardware] = _Draft(hardware, releases_for(versions[hardware], newest)).layout()
-            except Unrenderable as error:
-                raise Refusal(names, error) from error
+                layouts[hardware] = _LayoutBuilder(
+                    hardware, releases_for(hardware.slurm_version, fleet.slurm_releases.newest)
+                ).layout()
+            except LayoutError as error:
+                raise NodeRenderError(names, error) from error
     return layouts
 
 
-class _Draft:
+class _LayoutBuilder:
     def __init__(self, hardware: Hardware, releases: Releases) -> None:
         self.hardware, self.slurm, self.releases = hardware, hardware.settings.slurm, releases
         self.notes: list[str] = []
@@ -94,7 +94,7 @@ class _Draft:
 
     def _needs(self, release: str, feature: str) -> None:
         if self.releases.predates(release):
-            raise Unrenderable(f"{feature} needs Slurm {release} or later, and this is {self.releases.slurmd}")
+            raise LayoutError(f"{feature} needs Slurm {release} or later, and this is {self.releases.slurmd}")
 
     def _count_cores(self) -> SlurmCores | None:
         if self.slurm.sockets in SOCKET_PARAMETERS:
@@ -124,7 +124,7 @@ class _Draft:
             self.requirements.append(CONSTRAINED)
             self.why_autodetect = "slurm.mig: autodetect"
             if self.slurm.mig == "static" and not self.slurm.is_constrained:
-                raise Unrenderable(
+                raise LayoutError(
                     f"slurm.mig: static gives jobs numbers in place of MIG UUIDs, which is right only with "
                     f"{CONSTRAINED}. Set slurm.constrain_devices: true if you have that"
                 )
@@ -144,12 +144,12 @@ class _Draft:
         self._needs("21.08", self.why_autodetect)
         self.requirements.append("a Slurm that was built with NVML")
         if any(device.gpu.withheld for device in self.devices):
-            raise Unrenderable(f"`withhold` needs static lines, and {self.why_autodetect} leaves the GPUs to Slurm")
+            raise LayoutError(f"`withhold` needs static lines, and {self.why_autodetect} leaves the GPUs to Slurm")
         slurm_devices.check_detectable(self.devices)
         if {affinity.WIDENED, affinity.NARROWED, affinity.UNEVEN} & set(self._affinity()[1]):
             if not self.releases.needs_whole_sockets:
                 return
-            raise Unrenderable(
+            raise LayoutError(
                 f"{self.why_autodetect} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
                 "not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, set "
                 "slurm.version if yours is older, or choose static lines"
@@ -185,24 +185,22 @@ class _Draft:
             if self.slurm.device_paths == "stable":
                 self.warnings.append(f"{self.why_autodetect} uses kernel paths, whatever slurm.device_paths says")
             if self.slurm.cross_check and any(gpu.minor is None for gpu in gpus):
-                raise Unrenderable("slurm.cross_check needs the minors, which its facts lack; collect on the node")
+                raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
             return False
         if any(device.mig and len(device.mig.files) != 2 for device in self.devices):
-            raise Unrenderable(
-                "slurm.mig: static needs the capability files, which its facts lack; collect on the node"
-            )
+            raise LayoutError("slurm.mig: static needs the capability files, which its facts lack; collect on the node")
         cause = None
         if any(gpu.minor is None for gpu in gpus):
             cause = "its facts lack the minors"
         elif self.releases.names_gpus_by_digits and any(gpu.minor != gpu.ordinal for gpu in gpus):
             cause = f"Slurm {self.releases.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
         if cause and self.slurm.device_paths == "kernel":
-            raise Unrenderable(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
+            raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
         stable = bool(gpus) and (bool(cause) or self.slurm.device_paths == "stable")
         if stable and self.releases.names_gpus_by_digits and gpus[0].index != gpus[0].ordinal:
-            raise Unrenderable(f"Slurm {self.releases.slurmd} cannot number AMD GPUs that follow withheld NVIDIA ones")
+            raise LayoutError(f"Slurm {self.releases.slurmd} cannot number AMD GPUs that follow withheld NVIDIA ones")
         if stable and not self.hardware.settings.boot_unit:
-            raise Unrenderable("stable device paths are made by the boot unit, and boot_unit is false")
+            raise LayoutError("stable device paths are made by the boot unit, and boot_unit is false")
         if stable:
             self.notes.append("gresgen-boot.service makes these links at each boot, whatever the minors are.")
         elif any(gpu.minor != gpu.ordinal for gpu in gpus):
@@ -249,9 +247,7 @@ class _Draft:
             self._needs("22.05", "slurm.shards")
         mps = self.slurm.mps if self.vendors == ["nvidia"] else None
         if self.slurm.shards and mps:
-            raise Unrenderable(
-                "Slurm shares a GPU as shards or through MPS; set only one of slurm.shards and slurm.mps"
-            )
+            raise LayoutError("Slurm shares a GPU as shards or through MPS; set only one of slurm.shards and slurm.mps")
         name, sharing = ("mps", mps) if mps else ("shard", self.slurm.shards)
         offered = [device for device in self.devices if not device.gpu.withheld]
         if not sharing or not offered:
@@ -262,9 +258,9 @@ class _Draft:
             # Slurm spreads the count evenly, which also serves devices that have no line of ours.
             lines.append(f"Name={name} Count={sum(counts)}")
         elif self.has_mig:
-            raise Unrenderable(f"MIG instances can only have equal {name} counts; use per_gpu, and withhold none")
+            raise LayoutError(f"MIG instances can only have equal {name} counts; use per_gpu, and withhold none")
         elif self.autodetect and any(device.gpu.minor is None for device in offered):
-            raise Unrenderable(f"unequal {name} counts need the minors, which its facts lack; collect on the node")
+            raise LayoutError(f"unequal {name} counts need the minors, which its facts lack; collect on the node")
         else:
             lines += [f"Name={name} {self._file(d)} Count={n}" for d, n in zip(offered, counts, strict=True)]
 
@@ -298,5 +294,5 @@ def _shares(sharing: Sharing, device: Device) -> int:
     if sharing.memory_mib is None:
         return sharing.per_gpu or 1
     if device.memory_mib is None:
-        raise Unrenderable(f"shares by memory need the memory of GPU {device.gpu.pci}, which its facts lack")
+        raise LayoutError(f"shares by memory need the memory of GPU {device.gpu.pci}, which its facts lack")
     return max(1, device.memory_mib // sharing.memory_mib)

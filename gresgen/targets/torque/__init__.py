@@ -5,15 +5,15 @@ import functools
 from gresgen.normalize.model import Hardware, Node
 from gresgen.settings.schema import NodeSettings
 from gresgen.targets.merging import merge_keys
-from gresgen.targets.rendering import File, Place, Refusal, Rendering
+from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 from gresgen.targets.torque.nodes_file import merge_nodes
 
 _merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<value>[^\r\n]*)")
 _merge_config = functools.partial(merge_keys, pattern=r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)", any_case=True)
 
-NODES = Place("torque", "server_priv/nodes", merge_nodes, create=True)
-ENVIRONMENT = Place("torque", "pbs_environment", _merge_environment, create=True)
-MOM_CONFIG = Place("torque", "mom_priv/config", _merge_config, create=True)
+NODES = InstallLocation("torque", "server_priv/nodes", merge_nodes, create=True)
+ENVIRONMENT = InstallLocation("torque", "pbs_environment", _merge_environment, create=True)
+MOM_CONFIG = InstallLocation("torque", "mom_priv/config", _merge_config, create=True)
 PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)
 HOOK = "/etc/profile.d/gresgen-torque.sh"
 NODE_PATHS = (HOOK,)
@@ -25,12 +25,12 @@ def render(rendering: Rendering) -> None:
     classes = {hardware: names for hardware, names in served if hardware.nvidia_gpus or hardware.had_gpus}
     nodes = [node for node in rendering.fleet.nodes.values() if node.hardware in classes]
     if misnamed := [node.name for node in nodes if not node.name[0].isalpha()]:
-        raise Refusal(misnamed, "Torque's server exits on a node name that does not start with a letter")
+        raise NodeRenderError(misnamed, "Torque's server exits on a node name that does not start with a letter")
     attributes = {hardware: _attributes(hardware) for hardware in classes}
     lines = [f"{node.name} {attributes[node.hardware]}" for node in nodes]
     fleet_settings = rendering.fleet.site.settings
 
-    def add(name: str, place: Place | None, hosts: set[str], variant: str = "", **values: object) -> None:
+    def add(name: str, place: InstallLocation | None, hosts: set[str], variant: str = "", **values: object) -> None:
         text = rendering.text(f"torque/{name.rpartition('/')[2]}", **values)
         rendering.files.append(File(f"torque/{name}{variant}", text, place, hosts))
 
@@ -46,7 +46,7 @@ def render(rendering: Rendering) -> None:
         if hardware.settings.torque.cgroups is not False and _has_minor_gaps(hardware):
             rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
     for node in nodes:
-        if node.cards and not node.hardware.settings.torque.cgroups:
+        if node.gpu_facts and not node.hardware.settings.torque.cgroups:
             rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
 
 
@@ -74,9 +74,9 @@ def _default_gpu_mode(settings: NodeSettings) -> str | None:
 def _hook(rendering: Rendering, node: Node) -> str:
     torque = node.hardware.settings.torque
     rows = []
-    for gpu, card in zip(node.hardware.nvidia_gpus, node.cards, strict=False):
+    for gpu, card in zip(node.hardware.nvidia_gpus, node.gpu_facts, strict=False):
         if torque.visible_devices == "uuid" and not card.uuid:
-            raise Refusal([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
+            raise NodeRenderError([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
         # Where NVML was not asked, it is taken to count in PCI order, as it does on every known machine.
         nvml_index = gpu.ordinal if gpu.nvml_index is None else gpu.nvml_index
         value = card.uuid if torque.visible_devices == "uuid" else gpu.ordinal

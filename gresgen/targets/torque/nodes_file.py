@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 
-from gresgen import hostlist
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, split_lines
+from gresgen.util import hostlist
 
 _LINE = re.compile(r"(\ufeff?[ \t]*)([^\s#]+)(.*)", re.DOTALL)
 _GPUS = re.compile(r"(?<=\sgpus=)\S*", re.IGNORECASE)

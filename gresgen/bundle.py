@@ -1,0 +1,100 @@
+"""Pack gresgen.node and pynvml into one Python program, so that nodes install nothing."""
+
+import ast
+import functools
+import importlib.util
+import re
+from pathlib import Path
+
+# Each may import only those before it.
+PACKAGES = ("common", "node.shared", "node.probe", "node.boot", "node.agent")
+
+# A module is compiled only when it is imported.
+_LOADER = """\
+import sys
+
+
+class Bundled:
+    def find_spec(self, name, path=None, target=None):
+        if name in SOURCES:
+            return type(sys.__spec__)(name, self, is_package=not SOURCES[name])
+
+    def create_module(self, spec):
+        return None
+
+    def exec_module(self, module):
+        exec(compile(SOURCES[module.__name__], module.__name__, "exec"), vars(module))
+
+
+sys.meta_path.insert(0, Bundled())
+SOURCES = {{
+{sources}
+}}
+
+from gresgen.node.{job}.main import main
+
+main({argument})
+"""
+
+
+def program(job: str, argument: str | None = None) -> str:
+    """Source text that calls main() of gresgen.node.<job>.main."""
+    return _LOADER.format(sources=_sources(job), job=job, argument="" if argument is None else ascii(argument))
+
+
+@functools.cache
+def _sources(job: str) -> str:
+    """The text of every module in the job's package and in those below it, by name. A package's own text is empty."""
+    top = Path(__file__).parent
+    sources = {"gresgen": "", "gresgen.node": ""}
+    for package in PACKAGES[: PACKAGES.index(f"node.{job}") + 1]:
+        sources[f"gresgen.{package}"] = ""
+        for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
+            sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
+    sources["pynvml"] = _pynvml(frozenset(re.findall(r"\bpynvml\.(\w+)", "".join(sources.values()))))
+    return "\n".join(f"{name!r}: {_literal(text)}," for name, text in sorted(sources.items()))
+
+
+def _literal(text: str) -> str:
+    """Keeps the lines, so that an admin can read the installed program."""
+    escaped = text.replace("\\", "\\\\").replace("'''", "\\'\\'\\'")
+    return f"'''{escaped.encode('ascii', 'backslashreplace').decode()}'''"
+
+
+@functools.cache
+def _pynvml(used: frozenset[str]) -> str:
+    """NVIDIA's own text and licence, less what we never reach: compiling all of it costs more than the whole probe."""
+    spec = importlib.util.find_spec("pynvml")
+    text = Path(str(spec and spec.origin)).read_text("utf-8")
+    statements = ast.parse(text).body
+    defining: dict[str, list[ast.stmt]] = {}
+    for statement in statements:
+        for name in _names_bound(statement):
+            defining.setdefault(name, []).append(statement)
+    # Its error classes are made at import, from every NVML_ERROR_ name.
+    pending = [*used, *(name for name in defining if name.startswith("NVML_ERROR_") or name in ("*", "<call>"))]
+    kept = set()
+    while pending:
+        for statement in defining.pop(pending.pop(), ()):
+            kept.add(statement)
+            pending += [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    lines = text.split("\n")
+    parts = lines[: statements[0].lineno - 1]
+    for statement in filter(kept.__contains__, statements):
+        first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
+        parts += lines[first - 1 : statement.end_lineno]
+    return "\n".join([*parts, ""])
+
+
+def _names_bound(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return [name]
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+            return [alias.asname or alias.name.partition(".")[0] for alias in aliases]
+        case ast.Assign(targets=targets):
+            return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
+        case ast.Expr(value=ast.Constant()):
+            return []
+        case _:
+            return ["<call>"]

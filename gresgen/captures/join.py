@@ -1,0 +1,126 @@
+"""Join captures by PCI address. They may complete one another, and may not contradict one another."""
+
+import operator
+from typing import Any
+
+from gresgen.captures.capture import Capture, Card, CardKey, SourcedValue
+from gresgen.common.pci import pci_key
+from gresgen.normalize.names import short_type
+
+UNIQUE_FIELDS = ("minor", "nvml_index", "cuda_index")
+SAME_NODE = "give captures of one node, taken at one time"
+_INSTANCE = operator.itemgetter("gpu_instance", "compute_instance")
+
+
+def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[str]]:
+    """Data shaped as the probe's, and warnings."""
+    if not any(capture.cards or capture.fields or capture.attached or capture.shows_bus for capture in captures):
+        raise captures[0].place.error("describes neither GPUs nor CPUs; add the output of nvidia-smi -q -x")
+    # Of two spellings of one model, nvidia-smi's is kept.
+    captures = sorted(captures, key=lambda capture: capture.shows_bus)
+    node: dict[str, SourcedValue] = {}
+    mig_names: dict[str, SourcedValue] = {}
+    cards: dict[CardKey, Card] = {}
+    for capture in captures:
+        _merge(node, capture.fields | ({"attached": capture.attached} if capture.attached else {}), "the node")
+        _merge(mig_names, capture.mig_names, "the MIG devices")
+        for key, card in capture.cards.items():
+            _merge(cards.setdefault(key, Card(card.place)).fields, card.fields, f"GPU {key[0]}")
+    warnings = [warning for capture in captures for warning in capture.warnings]
+    _check_on_the_bus(captures, cards)
+    undescribed = 0
+    if attached := node.pop("attached", None):
+        undescribed, doubts = _settle_count(captures, cards, attached, accept)
+        warnings += doubts
+    elif not cards and not any(capture.shows_bus for capture in captures):
+        warnings.append(captures[0].place.says("lists no PCI devices, so no GPUs; add the output of nvidia-smi -q -x"))
+    _check_unique(cards)
+    if not undescribed and not any(capture.shows_bus for capture in captures):
+        warnings += _gap_in_minors(cards)
+    in_order = sorted(cards, key=lambda key: (pci_key(key[0]), key[1] or 0))
+    gpus = [_gpu(key, cards[key], mig_names, warnings) for key in in_order]
+    if unused := next(iter(mig_names.values()), None):
+        raise unused.place.error(f"no capture of nvidia-smi -q has a GPU with this UUID; {SAME_NODE}")
+    fields = {field: stated.value for field, stated in node.items()}
+    return {"gpus": gpus, "undescribed_gpus": undescribed, **fields}, list(dict.fromkeys(warnings))
+
+
+def _merge(known: dict[str, SourcedValue], more: dict[str, SourcedValue], subject: str) -> None:
+    for field, stated in more.items():
+        first = known.setdefault(field, stated)
+        if _comparable(field, first.value) != _comparable(field, stated.value):
+            values = f"is {stated.value} here and {first.value}" if isinstance(first.value, str | int) else "is not as"
+            raise stated.place.error(f"{subject}: {field} {values} at {first.place}; {SAME_NODE}")
+
+
+def _comparable(field: str, value: Any) -> Any:
+    return short_type(value) if field == "model" else value.lower() if field == "uuid" else value
+
+
+def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, Card]) -> None:
+    for capture in captures:
+        for key, card in cards.items():
+            if capture.shows_bus and key not in capture.cards:
+                raise card.place.error(f"GPU {key[0]} is not among the devices of {capture.place.source}; {SAME_NODE}")
+
+
+def _settle_count(
+    captures: list[Capture], cards: dict[CardKey, Card], attached: SourcedValue, accept: bool
+) -> tuple[int, list[str]]:
+    """The GPUs left undescribed, and warnings. A missing GPU shifts the others, so it is dropped only on request."""
+    described = {key for capture in captures if not capture.shows_bus for key in capture.cards}
+    nvidia = {key: card for key, card in cards.items() if card.fields["vendor"].value == "nvidia"}
+    driven = {key for capture in captures for key, card in capture.cards.items() if card.driven and key in nvidia}
+    if len(driven) > attached.value:
+        extra = max(driven - described or driven)
+        cause = f"with GPU {extra[0]} there are {len(driven)} GPUs, and {attached.place} counts {attached.value}"
+        raise cards[extra].place.error(f"{cause}; {SAME_NODE}, outside any job")
+    advice = "Take the capture again, or use --accept to go on without what it lacks"
+    if len(described) < attached.value:
+        cause = f"counts {attached.value} GPUs and describes {len(described)}: truncated, edited or taken with -i"
+        if accept:
+            return 0, [attached.place.says(cause)]
+        return attached.value - len(described), [attached.place.says(f"{cause}, so it will not render. {advice}")]
+    warnings = []
+    for key in sorted(nvidia.keys() - described):
+        cause = f"GPU {key[0]} is on the bus and nvidia-smi lacks it: dead, hidden by a job or on another driver"
+        if not accept:
+            raise cards[key].place.error(f"{cause}. {advice}")
+        warnings.append(cards.pop(key).place.says(cause))
+    return 0, warnings
+
+
+def _gap_in_minors(cards: dict[CardKey, Card]) -> list[str]:
+    """In a job, nvidia-smi counts only the job's GPUs. Without lstopo, this is the one sign of the others."""
+    minors = [card.fields["minor"] for card in cards.values() if "minor" in card.fields]
+    cause = "the minors have a gap: a GPU is excluded, dead, or hidden by a job; add lstopo's XML to check"
+    return [minor.place.says(cause) for minor in minors if minor.value >= len(cards)][:1]
+
+
+def _check_unique(cards: dict[CardKey, Card]) -> None:
+    owners: dict[tuple[str, str, int], CardKey] = {}
+    for key, card in cards.items():
+        for field in UNIQUE_FIELDS:
+            if stated := card.fields.get(field):
+                owner = owners.setdefault((card.fields["vendor"].value, field, stated.value), key)
+                if owner != key:
+                    raise stated.place.error(f"GPUs {owner[0]} and {key[0]} both have the {field} {stated.value}")
+
+
+def _gpu(key: CardKey, card: Card, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
+    """Takes the GPU's entry out of `mig_names`."""
+    gpu = {"pci": key[0], "partition": key[1], **{field: stated.value for field, stated in card.fields.items()}}
+    # lstopo tells what programs can use, a little under nvidia-smi's total.
+    gpu.setdefault("memory_mib", gpu.pop("usable_memory_mib", None))
+    devices = {device["index"]: device for device in gpu.get("mig_devices", [])}
+    names = mig_names.pop(gpu.get("uuid", "").lower(), None)
+    if names and names.value.keys() != devices.keys():
+        raise names.place.error(f"the MIG devices of GPU {key[0]} are not as at {card.place}; {SAME_NODE}")
+    if devices and not names:
+        warnings.append(card.place.says("its MIG profiles are unknown; add the output of nvidia-smi -L"))
+    gpu["mig_devices"] = []
+    for index, device in sorted(devices.items(), key=lambda item: _INSTANCE(item[1])):
+        profile, uuid = names.value[index] if names else (None, None)
+        unindexed = {field: value for field, value in device.items() if field != "index"}
+        gpu["mig_devices"].append({**unindexed, "profile": profile, "uuid": uuid})
+    return gpu

@@ -1,0 +1,121 @@
+"""What lstopo's XML states: the GPUs on the bus, their libraries' numbers for them, and their place among the CPUs."""
+
+import re
+from collections.abc import Iterator
+
+from gresgen.captures import hwloc, lstopo_cpu, lstopo_links
+from gresgen.captures.capture import Capture, Card
+from gresgen.captures.element import Element
+from gresgen.common.cpu_topology import share_out
+from gresgen.common.number_list import format_list
+from gresgen.node.probe.pci import GPU_CLASSES, VENDORS
+
+NEWEST_FORMAT = 3
+_OS_DEVICE = re.compile(r"(cuda|nvml|rsmi|renderD|opencl\d+d)(\d{1,9})", re.ASCII)
+_MEMORY_KEYS = ("RSMIVRAMSize", "CUDAGlobalMemorySize", "OpenCLGlobalMemorySize")
+
+# By library (cuda, nvml, rsmi, opencl, renderD): a PCI device's objects, each with its number.
+Handles = dict[str, list[tuple[int, Element]]]
+
+
+def read(topology: Element) -> Capture:
+    version = topology.place.match(r"(\d{1,4})(?:\.\d+)?", topology.get("version") or "1", "a format version")
+    if int(version.group(1)) > NEWEST_FORMAT:
+        raise topology.place.error(f"hwloc's format {version.group()} is newer than {NEWEST_FORMAT}, which is read")
+    machines = hwloc.objects(topology, "machine")
+    if len(machines) != 1:
+        raise topology.place.error(f"describes {len(machines)} machines, and one is needed")
+    machine = machines[0]
+    capture = Capture(topology.place, shows_bus=bool(hwloc.objects(machine, "pcidev")))
+    lstopo_cpu.read_cpu(topology, machine, capture)
+    numa_nodes = share_out(lstopo_cpu.read_numa_nodes(machine))
+    owners: lstopo_links.Owners = {}
+    for device, host in _pci_devices(machine, machine):
+        for card in _read_device(device, capture, owners):
+            cpus = hwloc.cpus_of(host)
+            near = [node for node, its_cpus in numa_nodes.items() if its_cpus & cpus]
+            card.state("local_cpus", format_list(cpus) or None, device.place)
+            card.state("numa_node", near[0] if len(near) == 1 else None, device.place)
+    lstopo_links.read_nvlinks(topology, machine, owners, capture)
+    lstopo_links.read_xgmi(topology, owners, capture)
+    _warn_of_uncertain_order(capture)
+    return capture
+
+
+def _warn_of_uncertain_order(capture: Capture) -> None:
+    nvidia = {key[0]: card for key, card in capture.cards.items() if card.fields["vendor"].value == "nvidia"}
+    if len(capture.cards) - len(nvidia) > 1:
+        cause = "lstopo does not tell ROCm's order, so AMD GPUs stand in PCI order; gresgen collect finds the true one"
+        capture.warnings.append(capture.place.says(cause))
+    if any(card.driven for card in nvidia.values()):
+        capture.warnings += [
+            card.place.says(f"NVIDIA's libraries saw other GPUs and not {address}; a job may have hidden it")
+            for address, card in nvidia.items()
+            if not card.driven
+        ]
+
+
+def _pci_devices(parent: Element, host: Element) -> Iterator[tuple[Element, Element]]:
+    """Each PCI device, with the nearest object above it that has CPUs."""
+    for child in parent.all("object"):
+        if hwloc.kind_of(child) == "pcidev":
+            yield child, host
+        yield from _pci_devices(child, child if child.get("cpuset") else host)
+
+
+def _read_device(device: Element, capture: Capture, owners: lstopo_links.Owners) -> list[Card]:
+    """No cards if it is no GPU, and several if it is an AMD GPU in partitions."""
+    pattern = r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\].*"
+    codes = device.place.match(pattern, device.get("pci_type"), "a pci_type such as 0302 [10de:20b0]")
+    kind, vendor_id, device_id = (int(code, 16) for code in codes.groups())
+    vendor, handles = VENDORS.get(vendor_id), _handles(device)
+    driven = bool(handles.keys() - {"renderD"})
+    if vendor is None or not (driven or kind in GPU_CLASSES[vendor]):
+        return []
+    address = device.place.address(device.get("pci_busid"))
+    parts = (handles.get("rsmi") or handles.get("opencl", [])) if vendor == "amd" else []
+    views = [handle for name in ("nvml", "cuda", "rsmi", "opencl") for _, handle in handles.get(name, [])]
+    cards = []
+    for partition in range(len(parts)) if len(parts) > 1 else [None]:
+        card = capture.add_card(address, vendor, device.place, partition)
+        card.driven = driven
+        own = views if partition is None else [parts[partition][1]]
+        _read_identity(card, own, views)
+        if partition is None:
+            _read_numbers(card, vendor, handles)
+        for element in [*own, device]:
+            owners.setdefault(element.get("gp_index"), ((address, partition), device_id))
+        cards.append(card)
+    return cards
+
+
+def _handles(device: Element) -> Handles:
+    handles: Handles = {}
+    for child in device.all("object"):
+        if name := _OS_DEVICE.fullmatch(child.get("name")):
+            library = "opencl" if name.group(1).startswith("opencl") else name.group(1)
+            handles.setdefault(library, []).append((int(name.group(2)), child))
+    return {library: sorted(found, key=lambda handle: handle[0]) for library, found in handles.items()}
+
+
+def _read_numbers(card: Card, vendor: str, handles: Handles) -> None:
+    # NVIDIA's cards have render nodes too, and those are not their minors.
+    fields = {"nvml": "nvml_index", "cuda": "cuda_index"} if vendor == "nvidia" else {"renderD": "minor"}
+    for library, field in fields.items():
+        for number, handle in handles.get(library, [])[:1]:
+            card.state(field, number, handle.place)
+
+
+def _read_identity(card: Card, own: list[Element], views: list[Element]) -> None:
+    """The first library that tells a value wins. Of a card's partitions only the first tells the model."""
+    for handle in reversed(views):
+        # Under MIG, CUDA names an instance.
+        card.state("model", hwloc.info(handle, "GPUModel").partition(" MIG ")[0] or None, handle.place)
+    for handle in reversed(own):
+        if uuid := hwloc.info(handle, "NVIDIAUUID"):
+            card.state("uuid", handle.place.uuid(uuid), handle.place)
+        elif (serial := hwloc.info(handle, "AMDUUID")).strip("0"):
+            card.state("uuid", handle.place.uuid(f"GPU-{serial.zfill(16)}"), handle.place)
+        for size in filter(None, (hwloc.info(handle, key) for key in _MEMORY_KEYS)):
+            kib = handle.place.match(r"(\d{1,12})(?:KiB)?", size, "a size in KiB").group(1)
+            card.state("usable_memory_mib", int(kib) >> 10 or None, handle.place)

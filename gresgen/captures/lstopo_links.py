@@ -1,0 +1,83 @@
+"""NVLink and XGMI lanes from lstopo's bandwidth matrices."""
+
+import re
+from collections import Counter
+
+from gresgen.captures import hwloc
+from gresgen.captures.capture import Capture, CardKey
+from gresgen.captures.element import Element
+from gresgen.common.pci import pci_key
+
+# NVIDIA's PCI device ids rise with the generation.
+FIRST_VOLTA, FIRST_TURING, FIRST_BLACKWELL = 0x1D80, 0x1E00, 0x2900
+
+# By hwloc's gp_index of one end, then of the other.
+Matrix = dict[str, dict[str, int]]
+# By gp_index: the GPU that an object stands for, and its PCI device id.
+Owners = dict[str, tuple[CardKey, int]]
+
+
+def read_nvlinks(topology: Element, machine: Element, owners: Owners, capture: Capture) -> None:
+    element = _named(topology, "NVLinkBandwidth")
+    if element is None:
+        return
+    version = hwloc.info(machine, "hwlocVersion") or hwloc.info(topology, "hwlocVersion")
+    rows = {end: row for end, row in _matrix(element).items() if end in owners}
+    rates = {end: _lane_rate(owners[end][1], version) for end in rows}
+    if not all(rate and not any(value % rate for value in rows[end].values()) for end, rate in rates.items()):
+        cause = "its NVLink bandwidths do not tell the number of links for this GPU and hwloc, so links are unknown"
+        capture.warnings.append(element.place.says(cause))
+        return
+    packages = {package.get("gp_index") for package in hwloc.objects(machine, "package")}
+    for end, row in rows.items():
+        lanes: Counter[str] = Counter()
+        for other, bandwidth in row.items():
+            far = owners[other][0][0] if other in owners else "cpu" if other in packages else "switch"
+            lanes[far] += bandwidth // rates[end]
+        card = capture.cards[owners[end][0]]
+        card.state("switch_lanes", lanes.pop("switch", 0), element.place)
+        card.state("cpu_lanes", lanes.pop("cpu", 0), element.place)
+        card.state("links", _links(lanes), element.place)
+
+
+def read_xgmi(topology: Element, owners: Owners, capture: Capture) -> None:
+    """As in KFD's topology, a pair is linked or not."""
+    element = _named(topology, "XGMIBandwidth")
+    if element is None:
+        return
+    for end, row in _matrix(element).items():
+        if end in owners:
+            key = owners[end][0]
+            peers = {owners[other][0][0] for other in row if other in owners} - {key[0]}
+            capture.cards[key].state("links", _links(Counter(peers)), element.place)
+
+
+def _lane_rate(device_id: int, hwloc_version: str) -> int:
+    """The MB/s that hwloc adds for each link, or 0 if unknown. Older releases doubled it for some newer GPUs."""
+    if device_id < FIRST_TURING:
+        return 20000 if device_id < FIRST_VOLTA else 25000
+    release = re.match(r"(\d{1,4})\.(\d{1,4})", hwloc_version)
+    mended = release is not None and (int(release.group(1)), int(release.group(2))) >= (2, 10)
+    return 25000 if mended and device_id < FIRST_BLACKWELL else 0
+
+
+def _links(lanes: Counter[str]) -> list[dict[str, object]]:
+    return [{"peer": peer, "lanes": lanes[peer]} for peer in sorted(lanes, key=pci_key)]
+
+
+def _named(topology: Element, name: str) -> Element | None:
+    return next((found for found in topology.all("distances2", "distances2hetero") if found.get("name") == name), None)
+
+
+def _matrix(element: Element) -> Matrix:
+    """Without the diagonal and the zeros. A matrix of mixed objects writes its indexes as Type:index."""
+    ends = [word.rpartition(":")[2] for part in element.all("indexes") for word in part.text.split()]
+    values = [part.place.number(word, "a bandwidth") for part in element.all("u64values") for word in part.text.split()]
+    size = len(ends)
+    if len(values) != size * size:
+        raise element.place.error(f"{element.get('name')} has {len(values)} values for {size} objects")
+    rows = (zip(ends, values[row * size : (row + 1) * size], strict=True) for row in range(size))
+    return {
+        end: {other: value for other, value in row if value and other != end}
+        for end, row in zip(ends, rows, strict=True)
+    }

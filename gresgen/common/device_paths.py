@@ -1,0 +1,15 @@
+"""The paths of a GPU's device files."""
+
+STABLE_FOLDER = "/dev/gresgen"
+
+
+def kernel_path(vendor: str, minor: int) -> str:
+    return f"/dev/nvidia{minor}" if vendor == "nvidia" else f"/dev/dri/renderD{minor}"
+
+
+def capability_path(minor: int) -> str:
+    return f"/dev/nvidia-caps/nvidia-cap{minor}"
+
+
+def stable_path(index: int) -> str:
+    return f"{STABLE_FOLDER}/gpu{index}"

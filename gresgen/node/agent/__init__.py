@@ -1,0 +1,1 @@
+"""What a play runs on a host."""

@@ -1,0 +1,101 @@
+"""What a play runs on a node: one request in, one reply out, with nothing left behind."""
+
+import json
+import os
+import sys
+from typing import Any, Dict, List
+
+from gresgen.node.agent import file_install
+from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
+from gresgen.node.shared.sysroot import Sysroot
+
+# Tells the reply from a login banner or a talkative shell profile.
+REPLY_MARK = "gresgen-reply:"
+SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def main(request_json: str) -> None:
+    request = json.loads(request_json)
+    # The scheduler's daemons read these files as other users.
+    os.umask(0o022)
+    try:
+        reply = {"look": look, "install": install, "set_modes": set_modes}[request["do"]](request)
+    except (file_install.InstallError, DriverCallFailed, OSError, ValueError) as error:
+        reply = {"error": str(error)}
+    sys.stdout.write(f"\n{REPLY_MARK}{json.dumps(reply)}\n")
+    sys.stdout.flush()
+    # The interpreter's tidy end costs a tenth of the whole run.
+    os._exit(0)
+
+
+def look(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.probe.main import probe
+
+    try:
+        reply = {"observation": probe(request["sysroot"], request["timeout"])}
+    except ValueError as error:
+        raise ValueError(f"{request['sysroot']}: {error}") from error
+    if request["watch"]:
+        reply["survey"] = _survey(request)
+    return reply
+
+
+def _survey(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.agent import kmod
+    from gresgen.node.boot import devices
+
+    watch, root = request["watch"], request["watch"]["root"]
+    return {
+        "own": file_install.survey_own(root, watch["own"]),
+        "shared": file_install.survey_shared(root, watch["shared"]),
+        "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or request["sysroot"])),
+        "links": {} if root else devices.read_links(),
+    }
+
+
+def install(request: Dict[str, Any]) -> Dict[str, Any]:
+    reply: Dict[str, Any] = {"actions": []}
+
+    def prepare(staged: Dict[str, str]) -> None:
+        if request["run_boot"]:
+            reply["actions"] = _prepare_gpus(request, staged)
+
+    changed = file_install.apply(request["root"], request["edits"], request["check"], prepare)
+    if request["reload_units"] and not request["check"] and os.path.isdir("/run/systemd/system"):
+        _run(["systemctl", "daemon-reload"], "the files are installed, but systemctl daemon-reload failed")
+    reply["files"] = changed if request["diff"] else [dict(file, before="") for file in changed]
+    reply["survey"] = _survey(request["look"])
+    if reply["actions"]:
+        # The modes are facts too.
+        reply.update(look(request["look"]))
+    return reply
+
+
+def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
+    """Before anything is installed: gres.conf may name the links, and a check that fails would keep slurmd down."""
+    from gresgen.common import boot_conf, gpu_map
+    from gresgen.node.boot import main as boot
+
+    program, map_path, conf_path = (
+        staged.get(path, path) for path in (boot_conf.PROGRAM, gpu_map.PATH, boot_conf.PATH)
+    )
+    _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
+    outcome = boot.run(False, request["look"]["timeout"], 0, request["force_modes"], map_path, conf_path)
+    if outcome["problems"]:
+        raise file_install.InstallError(f"nothing was installed: {'; '.join(outcome['problems'])}")
+    return outcome["changes"]
+
+
+def _run(command: List[str], failure: str) -> None:
+    import subprocess
+
+    quiet = subprocess.DEVNULL
+    if subprocess.call(command, stdin=quiet, stdout=quiet, stderr=quiet, env={"PATH": SYSTEMD_PATH}):
+        raise file_install.InstallError(failure)
+
+
+def set_modes(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.boot import modes
+
+    arguments = request["compute"], request["persistence"], request["check"]
+    return {"outcome": run_with_timeout(request["timeout"], lambda: modes.set_modes(*arguments))}

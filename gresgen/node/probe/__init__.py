@@ -1,0 +1,1 @@
+"""Observe a node's GPUs and CPUs."""

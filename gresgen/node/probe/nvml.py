@@ -1,0 +1,131 @@
+"""Queries through pynvml. Call them only under gresgen.node.deadline."""
+
+import os
+from typing import Any, Dict, List, Optional
+
+import pynvml
+
+from gresgen.common.compute_modes import COMPUTE_MODES
+from gresgen.common.pci import canonical_pci
+
+# A lost GPU is documented to give the first, and often gives the second.
+LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
+FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOUND: "unlisted"}
+REMOTE_CPU, REMOTE_SWITCH = 1, 2
+
+
+def start() -> None:
+    # With this set, NVML shows MPS's view of the devices.
+    os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
+    pynvml.nvmlInit()
+
+
+def optional(call: Any, *arguments: Any) -> Any:
+    """None where the GPU or the driver lacks the call. A lost GPU still raises."""
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+    except pynvml.NVMLLibraryMismatchError:
+        pass
+    return None
+
+
+def read_gpus(addresses: List[str]) -> Dict[str, Any]:
+    """{'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error': why not}."""
+    try:
+        start()
+    except pynvml.NVMLError as error:
+        return {"error": str(error), "installed": error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND}
+    gpus = {}
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            address = canonical_pci(pynvml.nvmlDeviceGetPciInfo(handle).busId)
+            gpus[address] = dict(_read_gpu(handle), nvml_index=index)
+        except pynvml.NVMLError:
+            # A handle that fails tells no address; the look-up by address below names the GPU.
+            continue
+    return {"gpus": gpus, "failures": {address: _failure(address) for address in addresses if address not in gpus}}
+
+
+def _failure(address: str) -> str:
+    try:
+        pynvml.nvmlDeviceGetHandleByPciBusId(address)
+    except pynvml.NVMLError as error:
+        return FAILURES.get(error.value, "lost")
+    return "lost"
+
+
+def _read_gpu(handle: Any) -> Dict[str, Any]:
+    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
+    mig = optional(pynvml.nvmlDeviceGetMigMode, handle)
+    return {
+        "minor": optional(pynvml.nvmlDeviceGetMinorNumber, handle),
+        "uuid": _read_uuid(handle),
+        "model": optional(pynvml.nvmlDeviceGetName, handle),
+        "memory_mib": memory.total >> 20 if memory else None,
+        "compute_mode": COMPUTE_MODES.get(optional(pynvml.nvmlDeviceGetComputeMode, handle)),
+        "persistence_mode": None if persistence is None else bool(persistence),
+        "mig_mode": bool(mig[0]) if mig else None,
+        "mig_devices": _read_mig_devices(handle) if mig and mig[0] else [],
+        "lanes": _read_lanes(handle),
+    }
+
+
+def _read_uuid(handle: Any) -> Any:
+    """A lost GPU can still give a handle. Every GPU that works knows its UUID, so here 'unknown error' means lost."""
+    try:
+        return pynvml.nvmlDeviceGetUUID(handle)
+    except pynvml.NVMLError as error:
+        if error.value in LOST:
+            raise
+    return None
+
+
+def _read_lanes(handle: Any) -> List[Optional[str]]:
+    """The far end of each NVLink that is up: 'switch', 'cpu', a PCI address, or None if NVML does not tell."""
+    ends: List[Optional[str]] = []
+    for lane in range(pynvml.NVML_NVLINK_MAX_LINKS):
+        if not optional(pynvml.nvmlDeviceGetNvLinkState, handle, lane):
+            continue
+        kind = optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, lane)
+        if kind in (REMOTE_CPU, REMOTE_SWITCH):
+            ends.append("cpu" if kind == REMOTE_CPU else "switch")
+        else:
+            remote = optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, lane)
+            ends.append(canonical_pci(remote.busId) if remote and remote.busId else None)
+    return ends
+
+
+def _read_mig_devices(handle: Any) -> List[Dict[str, Any]]:
+    devices = []
+    for slot in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        device = optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot)
+        if device is None:
+            continue
+        _, named, profile = (optional(pynvml.nvmlDeviceGetName, device) or "").rpartition(" MIG ")
+        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, device)
+        devices.append(
+            {
+                "gpu_instance": pynvml.nvmlDeviceGetGpuInstanceId(device),
+                "compute_instance": pynvml.nvmlDeviceGetComputeInstanceId(device),
+                "profile": profile if named else _profile_from_slices(device),
+                "uuid": optional(pynvml.nvmlDeviceGetUUID, device),
+                "memory_mib": memory.total >> 20 if memory else None,
+            }
+        )
+    # Slots follow the order in which the instances were made.
+    return sorted(devices, key=lambda device: (device["gpu_instance"], device["compute_instance"]))
+
+
+def _profile_from_slices(device: Any) -> Optional[str]:
+    """Early MIG drivers leave the profile out of the name. Slurm then makes it up the same way."""
+    size = optional(pynvml.nvmlDeviceGetAttributes, device)
+    if size is None:
+        return None
+    shared = size.computeInstanceSliceCount != size.gpuInstanceSliceCount
+    compute = f"{size.computeInstanceSliceCount}c." if shared else ""
+    return f"{compute}{size.gpuInstanceSliceCount}g.{(size.memorySizeMB + 1023) // 1024}gb"

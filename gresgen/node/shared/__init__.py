@@ -1,0 +1,1 @@
+"""What the probe, the boot program and the agent share."""

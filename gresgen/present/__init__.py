@@ -1,0 +1,1 @@
+"""Wording and pages that several reports share."""

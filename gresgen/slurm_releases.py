@@ -1,0 +1,67 @@
+"""What changed in which Slurm release, and which release a node runs. 'YY.MM' texts compare rightly."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+OLDEST_READ, OLDEST_WRITTEN, NEWEST = "20.02", "20.11", "26.05"
+VERSION_PATTERN = r"[0-9]{2}\.(?:0[1-9]|1[0-2])(?:\.[0-9]{1,3})?"
+
+
+class Since:
+    """The first release with each behaviour that more than one part of gresgen must know."""
+
+    # Before it, a job is told the last digits of File= in place of the line's position.
+    GPUS_NAMED_BY_INDEX = "21.08"
+    MIG = "21.08"
+    L3_CACHE_AS_SOCKET = "21.08"
+    NUMA_NODE_AS_SOCKET = "22.05"
+    SHARDS = "22.05"
+    # From it, Intel's efficiency cores count only with SlurmdParameters=allow_ecores.
+    ECORES_LEFT_OUT = "23.02"
+    # Before it, AutoDetect makes up a MIG profile from slices and memory.
+    MIG_PROFILES_FROM_DRIVER = "23.02.6"
+    # The controller drains a node whose Cores= is a part of a socket; later, one with several sockets but not all.
+    WHOLE_SOCKETS = "24.11"
+    ONE_SOCKET_OR_ALL = "25.11"
+
+
+# For each value of slurm.sockets but "package": its word in SlurmdParameters, and its first release. The first wins.
+SOCKET_PARAMETERS = {
+    "l3": ("l3cache_as_socket", Since.L3_CACHE_AS_SOCKET),
+    "numa": ("numa_node_as_socket", Since.NUMA_NODE_AS_SOCKET),
+}
+
+
+class SlurmRelease(NamedTuple):
+    """A node's Slurm. slurmd reads gres.conf; the controller, which may be newer, decides whether to drain the node."""
+
+    slurmd: str
+    controller: str
+    # slurmd's patch level. An unknown one is taken for the last.
+    patch: int
+    # Whether neither the node's settings nor its facts give a version.
+    assumed: bool
+
+    def slurmd_has(self, since: str) -> bool:
+        return (self.slurmd, self.patch) >= (since[:5], int(since[6:] or 0))
+
+    def controller_has(self, since: str) -> bool:
+        return self.controller >= since
+
+
+class FleetReleases(NamedTuple):
+    """Says which release each node runs. The newest version in the fleet is taken for the controller's."""
+
+    oldest: str | None
+    newest: str | None
+
+    @classmethod
+    def among(cls, versions: Iterable[str | None]) -> "FleetReleases":
+        known = sorted(set(filter(None, versions)), key=lambda version: [*map(int, version.split(".")), 999])
+        return cls(known[0], known[-1]) if known else cls(None, None)
+
+    def of_node(self, version: str | None) -> SlurmRelease:
+        """The release of a node with this version. One without is taken to run the fleet's newest, or Slurm's."""
+        slurmd = version or self.newest or NEWEST
+        controller = max(slurmd[:5], (self.newest or slurmd)[:5])
+        return SlurmRelease(slurmd[:5], controller, int(slurmd[6:].partition(".")[0] or 999), assumed=version is None)

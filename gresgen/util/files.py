@@ -1,0 +1,26 @@
+"""Read the files that users bring."""
+
+import os
+
+from gresgen.errors import GresgenError
+
+StrPath = str | os.PathLike[str]
+MIB = 1 << 20
+TEMPLATES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "templates")
+
+
+def read_text(path: StrPath, limit: int) -> str:
+    """UTF-8 text without its BOM, with line ends as saved. Refuses more than `limit` bytes."""
+    try:
+        with open(path, "rb") as file:
+            # Asking for the limit outright would allocate that much for every small file.
+            content = file.read(min(os.fstat(file.fileno()).st_size or limit, limit) + 1)
+    except OSError as error:
+        raise GresgenError(f"{path}: {error.strerror}") from error
+    if len(content) > limit:
+        raise GresgenError(f"{path}: larger than the limit of {limit // MIB} MiB")
+    try:
+        return content.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise GresgenError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from error

@@ -1,0 +1,54 @@
+"""Explain why data does not fit its type. msgspec checks fast; jsonschema runs only to word a failure."""
+
+import difflib
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from gresgen.errors import printable
+
+FieldPath = tuple[str | int, ...]
+
+
+class InvalidField(ValueError):
+    def __init__(self, path: Sequence[str | int], cause: str) -> None:
+        self.path: FieldPath = tuple(path)
+        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        super().__init__(printable(f"{field}: {cause}" if field else cause))
+
+
+def schema_of(model: Any) -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/render_unchecked/2020-12/schema", **msgspec.json.schema(model)}
+
+
+def explain(data: Any, model: Any, failure: msgspec.ValidationError) -> InvalidField:
+    import jsonschema
+
+    error = next(jsonschema.Draft202012Validator(schema_of(model)).iter_errors(data), None)
+    if error is None:
+        return InvalidField((), str(failure))
+    while error.context:
+        # Of a union's branches, follow one that has the value's type; failing that, any but null.
+        error = max(error.context, key=lambda e: (bool(e.path) or e.validator != "type", e.validator_value != "null"))
+    path, value = tuple(error.absolute_path), reprlib.repr(error.instance)
+    schema: Any = error.schema
+    if error.validator == "additionalProperties":
+        known = list(schema["properties"])
+        unknown = next(key for key in dict(error.instance) if key not in known)
+        close = difflib.get_close_matches(str(unknown).lower(), known, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {', '.join(known)}"
+        return InvalidField((*path, unknown), f"unknown key; {hint}")
+    if error.validator == "pattern":
+        return InvalidField(path, f"{value} is not {schema['description']}")
+    if error.validator == "type":
+        return InvalidField(path, f"expected {error.validator_value}, not {value}")
+    if error.validator in ("maxItems", "maxLength", "maxProperties"):
+        return InvalidField(path, f"longer than the limit of {error.validator_value}")
+    return InvalidField(path, error.message.replace(repr(error.instance), value))
+
+
+def text_like(pattern: str, description: str, max_length: int = 256) -> msgspec.Meta:
+    """A string constraint. A plain $ would let a final line break through, in Python but not in JSON Schema."""
+    return msgspec.Meta(pattern=f"^(?:{pattern})(?!\\n)$", description=description, max_length=max_length)

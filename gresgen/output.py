@@ -10,8 +10,8 @@ from msgspec import Struct
 from gresgen.common import atomic
 from gresgen.common.ownership import backup_name, is_ours
 from gresgen.errors import GresgenError
-from gresgen.render import SCHEDULERS
 from gresgen.targets.rendering import File, Rendering
+from gresgen.targets.table import SCHEDULERS, UNMARKED_SHAPES
 from gresgen.util.files import StrPath
 
 # Copies of a larger file, such as the boot program, are hard links.
@@ -30,7 +30,7 @@ class Change(Struct, frozen=True):
 
     @property
     def is_foreign(self) -> bool:
-        return self.before is not None and not is_ours(self.before)
+        return self.before is not None and not is_ours(self.before, UNMARKED_SHAPES)
 
 
 def all_files(rendering: Rendering) -> Iterator[tuple[str, File]]:

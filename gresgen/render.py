@@ -1,7 +1,6 @@
 """Facts and settings in, every target's files out. Nothing is written here."""
 
-from collections.abc import Iterable, Mapping
-from types import ModuleType
+from collections.abc import Iterable
 
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
@@ -9,17 +8,13 @@ from gresgen.lint import rendered
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
-from gresgen.targets import boot, gpu_map, input_warnings, lsf, modprobe, openpbs, slurm, torque
+from gresgen.targets import input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
-
-SCHEDULERS: Mapping[str, ModuleType] = {"slurm": slurm, "torque": torque, "lsf": lsf, "openpbs": openpbs}
-# These write into OUT/nodes, for every node whose settings call for them.
-NODE_TARGETS: Mapping[str, ModuleType] = {"map": gpu_map, "modprobe": modprobe, "boot": boot}
-TARGETS = {**SCHEDULERS, **NODE_TARGETS}
+from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
 
 
 def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
-    """Raises GresgenError where no right output exists, or where lint finds an error in it."""
+    """Render every target, or `only` one. Raises GresgenError if no right output exists, or lint finds an error."""
     rendering = render_unchecked(fleet_facts, site, only)
     rendered.check(rendering)
     return rendering
@@ -31,8 +26,10 @@ def render_unchecked(
     only: str | None = None,
     releases: FleetReleases | None = None,
 ) -> Rendering:
-    """Not linted, and so only for comparing."""
-    fleet = normalize(fleet_facts, site, releases)
+    """Render without linting the result, which is then fit only for comparing."""
+    if only is not None and only not in TARGETS:
+        raise GresgenError(f"only: {only!r} is not one of {', '.join(TARGETS)}")
+    fleet = normalize(fleet_facts, site and check_target_names(site), releases)
     for node in fleet.nodes.values():
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
@@ -42,12 +39,12 @@ def render_unchecked(
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
             raise NodeRenderError([node.name], f"{cause}; import a whole capture, or import with --accept")
-    rendering = Rendering(fleet)
+    rendering = Rendering(fleet, TARGETS)
     input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:
         raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")
     for name, target in TARGETS.items():
-        if only in (None, name) and (name in enabled or name in NODE_TARGETS):
+        if only in (None, name) and (name in enabled or not target.is_scheduler):
             target.render(rendering)
     return rendering

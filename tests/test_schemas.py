@@ -8,6 +8,7 @@ import pytest
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
 from gresgen.settings.schema import Settings
+from gresgen.targets.table import SCHEDULERS
 from gresgen.util.validation import schema_of
 from tests.sim import catalog
 from tests.support import REPOSITORY, assert_expected, facts_of
@@ -15,9 +16,17 @@ from tests.support import REPOSITORY, assert_expected, facts_of
 SCHEMAS = REPOSITORY / "schemas"
 
 
-@pytest.mark.parametrize(("name", "model"), [("facts", Facts), ("settings", Settings)])
-def test_the_published_schema_is_that_of_the_type(name, model):
-    assert_expected(SCHEMAS / f"{name}.schema.json", json.dumps(schema_of(model), indent=2) + "\n")
+def settings_schema():
+    """The type leaves the names of targets open, so they come from the table."""
+    schema = schema_of(Settings)
+    for section in ("Settings", "Override"):
+        schema["$defs"][section]["properties"]["targets"]["items"] = {"enum": sorted(SCHEDULERS)}
+    return schema
+
+
+@pytest.mark.parametrize(("name", "schema"), [("facts", schema_of(Facts)), ("settings", settings_schema())])
+def test_the_published_schema_is_that_of_the_type(name, schema):
+    assert_expected(SCHEMAS / f"{name}.schema.json", json.dumps(schema, indent=2) + "\n")
 
 
 @pytest.mark.parametrize("machine", [catalog.reversed_minors, catalog.partly_mig, catalog.amd_four, catalog.no_gpus])

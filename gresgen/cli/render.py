@@ -5,8 +5,9 @@ import click
 
 from gresgen import output
 from gresgen.cli import shared
-from gresgen.render import TARGETS, render
+from gresgen.render import render
 from gresgen.settings.site import Site
+from gresgen.targets.table import TARGETS
 
 
 @click.command("render")

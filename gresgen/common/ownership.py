@@ -2,16 +2,16 @@
 
 import os
 import re
+from typing import Iterable
 
 MARK = "Written by gresgen"
-# OpenPBS allows no comment in a vnode file, so ours is known by its whole shape.
-_VNODE_FILE = rb"\$configversion 2\n\S+: resources_available\.ngpus = \d+\n"
 
 
-def is_ours(content: bytes) -> bool:
-    """The mark is on the second line where the first is fixed, as in a script."""
+def is_ours(content: bytes, unmarked_shapes: Iterable[str] = ()) -> bool:
+    """Whether the file has our mark on its first or second line, or matches the pattern of one that allows none."""
     lines = content[:1024].lstrip(b"\xef\xbb\xbf").split(b"\n")[:2]
-    return any(line.startswith(b"# " + MARK.encode()) for line in lines) or bool(re.fullmatch(_VNODE_FILE, content))
+    marked = any(line.startswith(b"# " + MARK.encode()) for line in lines)
+    return marked or any(re.fullmatch(shape.encode(), content) for shape in unmarked_shapes)
 
 
 def backup_name(path: str) -> str:

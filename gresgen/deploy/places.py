@@ -7,29 +7,31 @@ from typing import Any
 from msgspec import Struct
 
 from gresgen.errors import GresgenError
-from gresgen.render import SCHEDULERS, TARGETS
 from gresgen.targets.rendering import InstallLocation
+from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
 
-NODE_PATHS = tuple(path for target in TARGETS.values() for path in target.NODE_PATHS)
 
-
-class Places(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Places(Struct, frozen=True):
     """An empty folder means that the host gets none of its files. `root` is a prefix for every path."""
 
     root: str
-    slurm: str
-    # The whole path of nodes.conf.
-    slurm_nodes: str
-    torque: str
-    lsf: str
     lsf_cluster: str
-    openpbs: str
+    # Each scheduler's folder by its name, and whole paths by InstallLocation.path_key.
+    paths: dict[str, str]
 
-    def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
-            value = getattr(self, name)
-            if value and name != "lsf_cluster" and not os.path.isabs(value):
+    @classmethod
+    def from_option(cls, option: dict[str, Any]) -> "Places":
+        """Check the `places` option. A scheduler that it leaves out has its default folder."""
+        paths = {name: target.default_folder for name, target in SCHEDULERS.items()}
+        path_keys = (place.path_key for target in SCHEDULERS.values() for place in target.locations)
+        known = ["root", "lsf_cluster", *paths, *filter(None, path_keys)]
+        for name, value in option.items():
+            if name not in known:
+                raise GresgenError(f"there is no folder {name!r} to set; the names are {', '.join(known)}")
+            paths[name] = str(value or "")
+            if value and name != "lsf_cluster" and not os.path.isabs(paths[name]):
                 raise GresgenError(f"the path for {name} must be absolute, and is {value!r}")
+        return cls(paths.pop("root", ""), paths.pop("lsf_cluster", ""), paths)
 
     @property
     def prefix(self) -> str:
@@ -37,15 +39,18 @@ class Places(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.root.rstrip("/")
 
     def path(self, place: InstallLocation) -> str | None:
-        folder: str = getattr(self, place.folder)
-        name = place.name.format(lsf_cluster=self.lsf_cluster or "*")
+        folder, name = self.paths[place.target], place.name.format(lsf_cluster=self.lsf_cluster or "*")
+        if place.path_key in self.paths:
+            folder, name = self.paths[place.path_key], ""
         return os.path.normpath(os.path.join(folder, name)) if folder else None
 
     def watch(self, targets: Collection[str]) -> dict[str, Any]:
         """What a node is asked about, along with its facts, so that a converged play needs no second visit."""
-        paths = [(path, place) for name in targets for place in SCHEDULERS[name].PLACES if (path := self.path(place))]
+        locations = [place for name in targets for place in SCHEDULERS[name].locations]
+        paths = [(path, place) for place in locations if (path := self.path(place))]
         return {
             "root": self.prefix,
             "own": [*NODE_PATHS, *(path for path, place in paths if not place.merge)],
+            "unmarked_shapes": UNMARKED_SHAPES,
             "shared": [path for path, place in paths if place.merge],
         }

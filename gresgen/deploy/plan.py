@@ -9,13 +9,14 @@ from gresgen.common import boot_conf
 from gresgen.common.content import digest, to_bytes
 from gresgen.deploy import module_options
 from gresgen.deploy.node_lines import changed_nodes, gres_by_node, lines_by_node
-from gresgen.deploy.places import NODE_PATHS, Places
+from gresgen.deploy.places import Places
 from gresgen.deploy.spool import Edit, Plan, Spool
 from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Node
 from gresgen.targets import boot, modprobe, slurm
 from gresgen.targets.merging import MergeError
 from gresgen.targets.rendering import File, InstallLocation, Rendering
+from gresgen.targets.table import NODE_PATHS, SCHEDULERS
 from gresgen.util import hostlist
 
 _digest = functools.lru_cache(maxsize=64)(lambda text: digest(to_bytes(text)))
@@ -128,7 +129,7 @@ def _gpus_need_preparing(node: Node, links: dict[str, str]) -> bool:
     gpus, settings = node.hardware.gpus, node.hardware.settings
     if links != {gpu.stable_path: gpu.kernel_path for gpu in gpus if gpu.kernel_path}:
         return True
-    if boot.PER_JOB_MODES.intersection(settings.targets):
+    if any(SCHEDULERS[name].sets_modes_per_job for name in settings.targets):
         # The modes that they have now are their jobs'.
         return False
     return any(

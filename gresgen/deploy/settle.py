@@ -44,7 +44,7 @@ def settle(spool: Spool, options: dict[str, Any], batches: Batches, check: bool,
     facts_dir, dest = os.path.abspath(options["facts_dir"]), options["dest"]
     reports = answered(spool, options["settings"])
     fresh = [report for report in reports if not report.settled]
-    served = bool(dest or batches.later) or any(report.places is None or report.places.slurm for report in reports)
+    served = bool(dest or batches.later) or any(r.places is None or r.places.paths["slurm"] for r in reports)
     # Held to the end, so that of two runs at once the later one renders the facts of both.
     with store.locked(facts_dir) if fresh and not check else contextlib.nullcontext():
         intake = Intake(store.read_all(facts_dir) if os.path.isdir(facts_dir) else {}, site, options["only"], served)

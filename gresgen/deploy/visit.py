@@ -16,6 +16,7 @@ from gresgen.facts import baseline, codec
 from gresgen.node.agent.main import REPLY_MARK
 from gresgen.settings.schema import ComputeModeName
 from gresgen.settings.site import Site
+from gresgen.targets.table import check_target_names
 
 # Runs a Python program on the host, and gives its standard output and standard error.
 Transport = Callable[[bytes], tuple[str, str]]
@@ -40,7 +41,7 @@ def ask(transport: Transport, request: dict[str, Any]) -> dict[str, Any]:
 
 def site_from(settings: Any) -> Site:
     """From a mapping, or the path of a settings file."""
-    return Site.read(settings) if isinstance(settings, str) else Site(settings, "gresgen_settings")
+    return check_target_names(Site.read(settings) if isinstance(settings, str) else Site(settings, "gresgen_settings"))
 
 
 def settings_digest(settings: Any) -> str:
@@ -53,7 +54,7 @@ def look(transport: Transport, spool: Spool, host: str, options: dict[str, Any])
     request = {"do": "look", "sysroot": options["sysroot"], "timeout": options["timeout"], "watch": None}
     report = Report(host, node, request)
     if options["places"] is not None:
-        report.places = msgspec.convert({key: value or "" for key, value in options["places"].items()}, Places)
+        report.places = Places.from_option(options["places"])
         report.settings_digest = settings_digest(options["settings"])
         try:
             targets = site_from(options["settings"]).for_node(node).targets

@@ -6,7 +6,6 @@ from msgspec import Meta, Struct, field
 
 from gresgen.util.validation import text_like
 
-TargetName = Literal["slurm", "torque", "lsf", "openpbs"]
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
 Word = Annotated[str, text_like(r"[A-Za-z][A-Za-z0-9._-]*", "a word of letters, digits and . _ -", 64)]
 # No white space, quote, backslash or #, which would end the value or the line in a configuration file.
@@ -75,7 +74,8 @@ class LsfSettings(Section, frozen=True):
 class NodeSettings(Section, frozen=True):
     """What an override can change."""
 
-    targets: tuple[TargetName, ...] = ("slurm",)
+    # gresgen.targets.table checks these names.
+    targets: tuple[str, ...] = ("slurm",)
     types: dict[str, TypeName] = field(default_factory=dict)
     withhold: tuple[str, ...] = ()
     compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None

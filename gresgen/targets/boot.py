@@ -9,74 +9,63 @@ from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
 UNITS = "/etc/systemd/system"
 BOOT_UNIT, MPS_UNIT = "gresgen-boot.service", "gresgen-mps.service"
-DAEMONS = {"slurm": "slurmd.service", "torque": "pbs_mom.service", "lsf": "lsfd.service", "openpbs": "pbs.service"}
-# These set a GPU's compute mode at each job's start.
-PER_JOB_MODES = {"torque", "lsf"}
 
 
-def _drop_in(unit: str) -> str:
+def drop_in_path(unit: str) -> str:
     return f"{UNITS}/{unit}.d/gresgen.conf"
 
 
-PLACES = ()
-NODE_PATHS = (
-    *(CONF, PROGRAM, f"{UNITS}/{BOOT_UNIT}", f"{UNITS}/{MPS_UNIT}"),
-    *map(_drop_in, ["multi-user.target", *DAEMONS.values()]),
-)
+NODE_PATHS = (CONF, PROGRAM, f"{UNITS}/{BOOT_UNIT}", f"{UNITS}/{MPS_UNIT}", drop_in_path("multi-user.target"))
 
 
 def render(rendering: Rendering) -> None:
     layouts = lay_out_fleet(rendering.fleet)
-    daemons = list(DAEMONS.values())
+    daemons = [target.daemon_unit for target in rendering.targets.values() if target.is_scheduler]
     boot_program = rendering.text("boot/gresgen-boot", source=program("boot").rstrip())
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=PROGRAM)
     drop_in = rendering.text("boot/daemon.conf")
     for hardware, names in rendering.fleet.classes.items():
         settings = hardware.settings
-        has_mps = settings.mps_daemon and bool(hardware.nvidia_gpus)
-        if has_mps:
+        units = [BOOT_UNIT]
+        if settings.mps_daemon and hardware.nvidia_gpus:
             _add_mps_unit(rendering, hardware, names, daemons)
+            units.append(MPS_UNIT)
         if not hardware.gpus or not settings.boot_unit:
             if any(gpu.wanted_mode for gpu in hardware.gpus):
                 rendering.warn(names, "compute modes are set by the boot unit, and boot_unit is false")
             continue
-        lines = conf_lines(hardware, layouts.get(hardware))
-        wants = rendering.text("boot/wants.conf", units=[BOOT_UNIT, *[MPS_UNIT] * has_mps])
+        schedulers = [rendering.targets[name] for name in dict.fromkeys(settings.targets)]
+        lines = [*_relies_on_lines(hardware, layouts.get(hardware)), *_mode_lines(hardware)]
+        if any(scheduler.sets_modes_per_job for scheduler in schedulers):
+            lines.append("modes once_a_boot")
         rendering.add_to_nodes(names, CONF, rendering.text("boot/boot.conf", lines=lines))
         rendering.add_to_nodes(names, PROGRAM, boot_program, 0o755)
         rendering.add_to_nodes(names, f"{UNITS}/{BOOT_UNIT}", unit)
-        rendering.add_to_nodes(names, _drop_in("multi-user.target"), wants)
-        for target in dict.fromkeys(settings.targets):
-            rendering.add_to_nodes(names, _drop_in(DAEMONS[target]), drop_in)
+        rendering.add_to_nodes(names, drop_in_path("multi-user.target"), rendering.text("boot/wants.conf", units=units))
+        for scheduler in schedulers:
+            rendering.add_to_nodes(names, drop_in_path(scheduler.daemon_unit), drop_in)
 
 
-def conf_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
-    settings = hardware.settings
-    nvidia = hardware.nvidia_gpus
-    lines = []
-    hook = bool(nvidia) and "torque" in settings.targets and not settings.torque.cgroups
-    static_mig = [(gpu, mig) for gpu in nvidia for mig in gpu.mig] if layout and not layout.autodetect else []
-    # Capability files are numbered by the GPU's minor, so stable links do not free static MIG of it.
-    if (
-        hook
-        or static_mig
-        or (layout and not layout.stable_paths and any("File=" in line for line in layout.gres_lines))
-    ):
-        lines.append("relies_on minor")
-    if nvidia and (settings.mps_daemon or (hook and settings.torque.visible_devices == "uuid")):
-        lines.append("relies_on uuid")
-    if layout and layout.stable_paths:
-        lines.append("relies_on links")
-    if layout and settings.slurm.cores:
-        lines.append("relies_on numa")
-    if layout and not layout.autodetect:
-        lines.append("relies_on mig")
-        lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for gpu, mig in static_mig]
-    lines += [f"compute_mode {gpu.pci} {gpu.wanted_mode}" for gpu in nvidia if gpu.wanted_mode]
-    if settings.persistence_mode is not None:
-        lines += [f"persistence_mode {gpu.pci} {'on' if settings.persistence_mode else 'off'}" for gpu in nvidia]
-    if PER_JOB_MODES.intersection(settings.targets):
-        lines.append("modes once_a_boot")
+def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
+    """The lines of boot.conf that say which facts must still hold at boot for the installed files to be right."""
+    settings, nvidia = hardware.settings, hardware.nvidia_gpus
+    has_hook = nvidia and "torque" in settings.targets and not settings.torque.cgroups
+    hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
+    relies_on = {"minor": has_hook, "uuid": hook_has_uuids or (nvidia and settings.mps_daemon)}
+    slurm_relies_on = layout.relies_on if layout else ()
+    kinds = ("minor", "uuid", "links", "numa", "mig")
+    lines = [f"relies_on {kind}" for kind in kinds if relies_on.get(kind) or kind in slurm_relies_on]
+    if "mig" in slurm_relies_on:
+        for gpu in nvidia:
+            lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]
+    return lines
+
+
+def _mode_lines(hardware: Hardware) -> list[str]:
+    nvidia, persistence = hardware.nvidia_gpus, hardware.settings.persistence_mode
+    lines = [f"compute_mode {gpu.pci} {gpu.wanted_mode}" for gpu in nvidia if gpu.wanted_mode]
+    if persistence is not None:
+        lines += [f"persistence_mode {gpu.pci} {'on' if persistence else 'off'}" for gpu in nvidia]
     return lines
 
 

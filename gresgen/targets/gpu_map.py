@@ -5,7 +5,6 @@ import functools
 from gresgen.common.gpu_map import COLUMNS, PATH, UNKNOWN, word
 from gresgen.targets.rendering import Rendering
 
-PLACES = ()
 NODE_PATHS = (PATH,)
 
 _word = functools.lru_cache(maxsize=1 << 12, typed=True)(word)

@@ -7,8 +7,6 @@ from gresgen.settings.schema import NodeSettings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 
 PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
-PLACES = ()
-NODE_PATHS = (PATH,)
 # Debian renames the module, and udev then loads it without the options of "nvidia".
 MODULES = ("nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla")
 

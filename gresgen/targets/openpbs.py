@@ -20,7 +20,8 @@ SCHED_CONFIG = InstallLocation("openpbs", "sched_priv/sched_config", merge_sched
 # Where `pbs_mom -s insert gresgen FILE` would put it.
 VNODES = InstallLocation("openpbs", "mom_priv/config.d/gresgen")
 PLACES = (SCHED_CONFIG, VNODES)
-NODE_PATHS = ()
+# OpenPBS allows no comment in a vnode file, so ours is known by its whole text.
+SHAPE = r"\$configversion 2\n\S+: resources_available\.ngpus = \d+\n"
 
 
 def render(rendering: Rendering) -> None:

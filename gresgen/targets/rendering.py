@@ -2,10 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from msgspec import Struct
 
 from gresgen.common.ownership import MARK, is_ours
@@ -13,6 +12,9 @@ from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.util.files import TEMPLATES
 from gresgen.util.hostlist import fold
+
+if TYPE_CHECKING:
+    import jinja2
 
 HEADER = f"# {MARK}. Change its facts or settings and render again; edits here are lost."
 
@@ -22,7 +24,7 @@ class LayoutError(Exception):
 
 
 class NodeRenderError(GresgenError):
-    """An LayoutError, with the nodes that it is about."""
+    """These nodes cannot be rendered. A play holds them back and goes on with the others."""
 
     def __init__(self, nodes: Iterable[str], cause: object) -> None:
         self.nodes, self.cause = set(nodes), printable(str(cause))
@@ -30,20 +32,22 @@ class NodeRenderError(GresgenError):
 
 
 class InstallLocation(Struct, frozen=True):
-    """Where the role puts a file: `name` under one of the host's folders (see gresgen.deploy.places).
+    """Where the role puts a file: `name` under the host's folder for the scheduler `target`.
 
     With `merge`, the file there is the site's, and merge(theirs, ours) gives its new text. Such a file is left out
-    where it does not exist, unless `create` is set and its folder does.
+    where it does not exist, unless `create` is set and its folder does. `path_key` is a key of the `places` option that
+    gives the file another whole path.
     """
 
-    folder: str
+    target: str
     name: str
     merge: Callable[[str, str], str] | None = None
     create: bool = False
+    path_key: str | None = None
 
 
 class File(Struct, frozen=True):
-    """`path` is relative to OUT. `nodes` are the hosts that get it at `place`."""
+    """A rendered file. `path` is relative to OUT, and `nodes` are the hosts that get it at `place`."""
 
     path: str
     text: str
@@ -52,14 +56,39 @@ class File(Struct, frozen=True):
     mode: int = 0o644
 
 
+class Target(Struct, frozen=True):
+    """One kind of output. A scheduler is rendered where the settings name it; the other targets always are."""
+
+    name: str
+    render: Callable[["Rendering"], None]
+    # A scheduler's daemon on the nodes, which must start after the boot unit.
+    daemon_unit: str = ""
+    # Where a host keeps the scheduler's files, unless the role is told otherwise, and the files that go there.
+    default_folder: str = ""
+    locations: tuple[InstallLocation, ...] = ()
+    # Every path that it can give to Rendering.add_to_nodes, so that a file no longer wanted is removed.
+    node_paths: tuple[str, ...] = ()
+    # Whether the scheduler sets a GPU's compute mode at each job's start.
+    sets_modes_per_job: bool = False
+    # For a file that allows no comment, and so no header: a regular expression for all of our text in it.
+    unmarked_shape: str = ""
+
+    @property
+    def is_scheduler(self) -> bool:
+        return bool(self.daemon_unit)
+
+
 class Rendering:
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
+    """The files and warnings for a fleet. Each target's render function adds its own."""
+
+    def __init__(self, fleet: Fleet, targets: Mapping[str, Target]) -> None:
+        self.fleet, self.targets = fleet, targets
+        self._shapes = [target.unmarked_shape for target in targets.values() if target.unmarked_shape]
         # The fleet's files, and each node's own by its real path.
         self.files: list[File] = []
         self.node_files: defaultdict[str, list[File]] = defaultdict(list)
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
-        self._environment = _environment(fleet.site.templates)
+        self._environment, self._template_error = _load_jinja(fleet.site.templates)
 
     def classes_for(self, target: str) -> dict[Hardware, list[str]]:
         """The GPU nodes that the target is on for, with those that have lost their last GPU."""
@@ -67,17 +96,18 @@ class Rendering:
         return {hardware: names for hardware, names in classes if target in hardware.settings.targets}
 
     def hosts_for(self, target: str) -> set[str]:
-        """With those that have no GPU, such as the scheduler's server."""
+        """The hosts that the target is on for, with those that have no GPU, such as the scheduler's server."""
         classes = self.fleet.classes.items()
         return {name for hardware, names in classes if target in hardware.settings.targets for name in names}
 
     def text(self, template: str, **values: Any) -> str:
+        """Fill in templates/TEMPLATE.j2, or the site's own template of that name."""
         try:
             text = self._environment.get_template(f"{template}.j2").render(header=HEADER, **values)
-        except (jinja2.TemplateError, TypeError, ValueError) as error:
-            line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        except (self._template_error, TypeError, ValueError) as error:
+            line = f":{error.lineno}" if hasattr(error, "lineno") else ""
             raise GresgenError(f"template {template}.j2{line}: {error}") from error
-        if not is_ours(text[:1024].encode()):
+        if not is_ours(text[:1024].encode(), self._shapes):
             raise GresgenError(f"template {template}.j2: put {{{{ header }}}} on its first or second line")
         return text
 
@@ -90,13 +120,16 @@ class Rendering:
         self._warned[message].extend(nodes)
 
     def warnings(self) -> list[str]:
-        """Each stands once, for a folded list of nodes."""
+        """The warnings as text. Each stands once, for a folded list of nodes."""
         return [printable(f"{fold(nodes)}: {text}" if nodes else text) for text, nodes in self._warned.items()]
 
 
 @functools.cache
-def _environment(site_templates: str | None) -> jinja2.Environment:
-    return jinja2.Environment(
+def _load_jinja(site_templates: str | None) -> tuple["jinja2.Environment", type[Exception]]:
+    """Import jinja2 only now, since commands that render nothing read the table of targets too."""
+    import jinja2
+
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([site_templates, TEMPLATES] if site_templates else TEMPLATES, "utf-8-sig"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -104,3 +137,4 @@ def _environment(site_templates: str | None) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=bool(site_templates),
     )
+    return environment, jinja2.TemplateError

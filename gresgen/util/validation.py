@@ -20,7 +20,7 @@ class InvalidField(ValueError):
 
 
 def schema_of(model: Any) -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/render_unchecked/2020-12/schema", **msgspec.json.schema(model)}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(model)}
 
 
 def explain(data: Any, model: Any, failure: msgspec.ValidationError) -> InvalidField:

@@ -30,6 +30,8 @@ def refusal(folder, *arguments):
     [
         ("slurm:\n  Sockets: numa\n", "s.yml:2: slurm.Sockets: unknown key; did you mean 'sockets'?"),
         ("\ntargets: slurm\n", "s.yml:2: targets: expected array, not 'slurm'"),
+        ("overrides:\n- nodes: a\n  targets: [slurm, torqe]\n", "s.yml:3: overrides[0].targets[1]: 'torqe' is not one"),
+        ("targets: [torqe]\n", "; did you mean 'torque'?"),
         ("targets: [Slurm]\n", "s.yml:1: targets[0]: 'Slurm' is not one of ['lsf', 'openpbs', 'slurm', 'torque']"),
         ("compute_mode: exclusive\n", "s.yml:1: compute_mode: 'exclusive' is not one of"),
         ("compute_mode: exclusive_thread\n", "no longer supports the thread-exclusive mode"),

@@ -12,6 +12,7 @@ from gresgen.render import render
 from gresgen.settings.site import Site
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
+from gresgen.targets.table import TARGETS
 from gresgen.util.files import TEMPLATES
 from tests.lint.cases import two_vendors
 from tests.lint.linting import lint, random_facts
@@ -88,7 +89,9 @@ def test_a_template_that_sorts_the_lines_is_refused(tmp_path):
     (tmp_path / "slurm/gres.conf.j2").write_text(template)
 
     def rendering(**settings):
-        made = Rendering(normalize([facts(catalog.reversed_minors)], Site({"templates": str(tmp_path), **settings})))
+        made = Rendering(
+            normalize([facts(catalog.reversed_minors)], Site({"templates": str(tmp_path), **settings})), TARGETS
+        )
         slurm.render(made)
         return made
 
@@ -109,6 +112,6 @@ def test_a_template_that_sorts_the_lines_is_refused(tmp_path):
     ],
 )
 def test_settings_that_clash_with_the_mode_in_the_facts_are_warned_of(machine, settings, warned):
-    rendering = Rendering(normalize([facts(machine)], Site(settings)))
+    rendering = Rendering(normalize([facts(machine)], Site(settings)), TARGETS)
     check(rendering)
     assert [warning[: len(warned)] for warning in rendering.warnings()] == [warned]

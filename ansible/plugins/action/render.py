@@ -13,7 +13,7 @@ class ActionModule(GresgenAction):
         "facts_dir": {"type": "path", "required": True},
         "settings": {"type": "raw"},
         "dest": {"type": "path"},
-        "only": {"type": "str", "choices": ["slurm", "torque", "lsf", "openpbs", "map", "modprobe", "boot"]},
+        "only": {"type": "str"},
         "accept": {"type": "raw"},
         "replace_foreign": {"type": "bool", "default": False},
     }

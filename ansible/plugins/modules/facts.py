@@ -24,7 +24,8 @@ options:
   places:
     description:
       - Where the host keeps its schedulers' files. The role sets it, to learn their state in the same visit.
-      - The keys are C(root), C(slurm), C(slurm_nodes), C(torque), C(lsf), C(lsf_cluster) and C(openpbs).
+      - A scheduler's name, such as C(slurm), gives its folder. One that is left out has its default folder.
+      - C(root) is a prefix for every path, C(slurm_nodes) is the path of nodes.conf, and C(lsf_cluster) is a name.
     type: dict
   settings:
     description: With O(places), the settings that M(gresgen.gpu.render) will get. They say which files to look at.

@@ -19,9 +19,8 @@ options:
     description: A folder on the controller for the output, as with C(gresgen render -o).
     type: path
   only:
-    description: Render one target. Not for use before M(gresgen.gpu.install).
+    description: Render one target, as with C(gresgen render --only). Not for use before M(gresgen.gpu.install).
     type: str
-    choices: [slurm, torque, lsf, openpbs, map, modprobe, boot]
   accept:
     description: Nodes, as a host list or a list, whose lost GPUs or links become the new baseline.
     type: raw

@@ -35,7 +35,7 @@ def _read(path: str) -> Optional[bytes]:
         return None
 
 
-def survey_own(root: str, paths: List[str]) -> Dict[str, Dict[str, Any]]:
+def survey_own(root: str, paths: List[str], unmarked_shapes: List[str]) -> Dict[str, Dict[str, Any]]:
     """The state of each of these files that exists."""
     booted = time.time() - time.clock_gettime(7)  # CLOCK_BOOTTIME, which Python 3.6 does not name
     states = {}
@@ -45,7 +45,7 @@ def survey_own(root: str, paths: List[str]) -> Dict[str, Dict[str, Any]]:
             status = os.stat(root + path)
             states[path] = {
                 "digest": digest(content),
-                "ours": is_ours(content),
+                "ours": is_ours(content, unmarked_shapes),
                 "mode": status.st_mode & 0o7777,
                 "since_boot": status.st_mtime > booted,
                 "node_lines": node_line_digests(content),

@@ -46,7 +46,7 @@ def _survey(request: Dict[str, Any]) -> Dict[str, Any]:
 
     watch, root = request["watch"], request["watch"]["root"]
     return {
-        "own": file_install.survey_own(root, watch["own"]),
+        "own": file_install.survey_own(root, watch["own"], watch["unmarked_shapes"]),
         "shared": file_install.survey_shared(root, watch["shared"]),
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or request["sysroot"])),
         "links": {} if root else devices.read_links(),

@@ -8,7 +8,6 @@ SHARED = InstallLocation("lsf", "lsf.shared", merge_sections)
 CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections)
 RESOURCES = InstallLocation("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
 PLACES = (CONF, SHARED, CLUSTER, RESOURCES)
-NODE_PATHS = ()
 
 DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU = 8, 32
 # Whether each is consumable.

@@ -7,9 +7,8 @@ from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 from gresgen.util.hostlist import fold
 
 GRES_CONF = InstallLocation("slurm", "gres.conf")
-NODES_CONF = InstallLocation("slurm_nodes", "")
+NODES_CONF = InstallLocation("slurm", "nodes.conf", path_key="slurm_nodes")
 PLACES = (GRES_CONF, NODES_CONF)
-NODE_PATHS = ()
 
 
 def render(rendering: Rendering) -> None:

@@ -32,8 +32,8 @@ class Layout(Struct, frozen=True):
     # What the site's own files must say for these lines to be right.
     requirements: tuple[str, ...]
     warnings: tuple[str, ...]
-    stable_paths: bool
-    autodetect: bool
+    # What the boot program must find unchanged, in the words of boot.conf.
+    relies_on: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=1)
@@ -88,9 +88,16 @@ class _LayoutBuilder:
             gres_types=tuple(entry.partition(":")[0] for entry in gres),
             requirements=tuple(self.requirements),
             warnings=tuple(self.warnings),
-            stable_paths=self.stable,
-            autodetect=self.autodetect,
+            relies_on=self._relies_on(lines),
         )
+
+    def _relies_on(self, lines: list[str]) -> tuple[str, ...]:
+        # The names of MIG's capability files come from the GPU's minor, even where its own path is a stable link.
+        static_mig = not self.autodetect and any(gpu.mig for gpu in self.hardware.gpus)
+        kernel_paths = not self.stable and any("File=" in line for line in lines)
+        minor = static_mig or kernel_paths
+        kinds = {"minor": minor, "links": self.stable, "numa": self.slurm.cores, "mig": not self.autodetect}
+        return tuple(kind for kind, relied_on in kinds.items() if relied_on)
 
     def _needs(self, release: str, feature: str) -> None:
         if self.releases.predates(release):

@@ -16,7 +16,6 @@ ENVIRONMENT = InstallLocation("torque", "pbs_environment", _merge_environment, c
 MOM_CONFIG = InstallLocation("torque", "mom_priv/config", _merge_config, create=True)
 PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)
 HOOK = "/etc/profile.d/gresgen-torque.sh"
-NODE_PATHS = (HOOK,)
 
 
 def render(rendering: Rendering) -> None:

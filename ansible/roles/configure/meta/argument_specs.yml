@@ -49,6 +49,10 @@ argument_specs:
         description: After the modprobe file changes, rebuild an initramfs that holds NVIDIA's module.
         type: bool
         default: true
+      gresgen_folders:
+        description: The folder of any scheduler's files, by the scheduler's name. If empty, the host gets none of them.
+        type: dict
+        default: {}
       gresgen_slurm_dir:
         description: The folder for gres.conf. If empty, the host gets no Slurm files.
         type: str

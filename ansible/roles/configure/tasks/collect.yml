@@ -5,7 +5,9 @@
     sysroot: "{{ gresgen_sysroot }}"
     timeout: "{{ gresgen_timeout }}"
     settings: "{{ gresgen_settings }}"
-    places:
+    places: "{{ gresgen_folders | combine(gresgen_named_places) }}"
+  vars:  # noqa: var-naming[no-role-prefix]
+    gresgen_named_places:
       root: "{{ gresgen_root }}"
       slurm: "{{ gresgen_slurm_dir }}"
       slurm_nodes: "{{ gresgen_slurm_nodes_conf }}"

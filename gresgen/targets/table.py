@@ -1,0 +1,40 @@
+"""Every target, in the order of rendering. A new one is a module, a folder under templates/ and a row here."""
+
+import difflib
+
+from gresgen.settings.site import Site
+from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
+from gresgen.targets.rendering import Target
+from gresgen.util.validation import FieldPath, InvalidField
+
+_ROWS = (
+    Target("slurm", slurm.render, "slurmd.service", "/etc/slurm", slurm.PLACES),
+    Target("torque", torque.render, "pbs_mom.service", "/var/spool/torque", torque.PLACES, node_paths=(torque.HOOK,),
+           sets_modes_per_job=True),
+    Target("lsf", lsf.render, "lsfd.service", "/usr/share/lsf/conf", lsf.PLACES, sets_modes_per_job=True),
+    Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE),
+    Target("map", gpu_map.render, node_paths=gpu_map.NODE_PATHS),
+    Target("modprobe", modprobe.render, node_paths=(modprobe.PATH,)),
+    Target("boot", boot.render, node_paths=boot.NODE_PATHS),
+)  # fmt: skip
+TARGETS = {target.name: target for target in _ROWS}
+SCHEDULERS = {target.name: target for target in _ROWS if target.is_scheduler}
+NODE_PATHS = (
+    *(path for target in _ROWS for path in target.node_paths),
+    *(boot.drop_in_path(target.daemon_unit) for target in SCHEDULERS.values()),
+)
+UNMARKED_SHAPES = tuple(target.unmarked_shape for target in _ROWS if target.unmarked_shape)
+
+
+def check_target_names(site: Site) -> Site:
+    """Return the settings, or raise GresgenError if a `targets` list in them names an unknown scheduler."""
+    lists: dict[FieldPath, tuple[str, ...]] = {(): site.settings.targets}
+    lists |= {("overrides", index): override.targets for index, override in enumerate(site.settings.overrides)}
+    for path, names in lists.items():
+        for index, name in enumerate(names):
+            if name not in SCHEDULERS:
+                close = difflib.get_close_matches(name.lower(), SCHEDULERS, 1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                cause = f"{name[:64]!r} is not one of {sorted(SCHEDULERS)}{hint}"
+                raise site.error(InvalidField([*path, "targets", index], cause))
+    return site

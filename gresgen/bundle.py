@@ -51,19 +51,20 @@ def _sources(job: str) -> str:
         sources[f"gresgen.{package}"] = ""
         for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
             sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
+    # So code for nodes must write each use as pynvml.NAME.
     sources["pynvml"] = _pynvml(frozenset(re.findall(r"\bpynvml\.(\w+)", "".join(sources.values()))))
     return "\n".join(f"{name!r}: {_literal(text)}," for name, text in sorted(sources.items()))
 
 
 def _literal(text: str) -> str:
-    """Keeps the lines, so that an admin can read the installed program."""
+    """A string literal that keeps the text's lines, so that an admin can read the installed program."""
     escaped = text.replace("\\", "\\\\").replace("'''", "\\'\\'\\'")
     return f"'''{escaped.encode('ascii', 'backslashreplace').decode()}'''"
 
 
 @functools.cache
 def _pynvml(used: frozenset[str]) -> str:
-    """NVIDIA's own text and licence, less what we never reach: compiling all of it costs more than the whole probe."""
+    """pynvml and its licence, less what `used` never reaches. Compiling all of it costs more than the whole probe."""
     spec = importlib.util.find_spec("pynvml")
     text = Path(str(spec and spec.origin)).read_text("utf-8")
     statements = ast.parse(text).body

@@ -27,7 +27,7 @@ def import_captures(node: str, paths: Sequence[StrPath], accept: bool = False) -
 
 
 def parse(text: str, source: str) -> list[Capture]:
-    """Tell the tool by the content. One text file can hold several runs of nvidia-smi."""
+    """Read a file's captures, telling the tool by the content. One text file can hold several runs of nvidia-smi."""
     lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
     smi.refuse_lost_gpus(lines, source)
     captures = [*map(smi.read, smi_text.parse(lines, source)), *smi_listing.read(lines, source)]
@@ -37,7 +37,6 @@ def parse(text: str, source: str) -> list[Capture]:
         return captures
     for number, line in enumerate(lines, 1):
         if line.strip():
-            raise CaptureLocation(source, number).error(
-                f"not the output of {KINDS}; it starts with {line.strip()[:100]!r}"
-            )
+            cause = f"not the output of {KINDS}; it starts with {line.strip()[:100]!r}"
+            raise CaptureLocation(source, number).error(cause)
     raise CaptureLocation(source, 1).error(f"the file is empty; expected the output of {KINDS}")

@@ -12,10 +12,11 @@ class SourcedValue(Struct, frozen=True):
     place: CaptureLocation
 
 
-class Card(Struct):
-    """`fields` has the keys of GpuFacts. `driven` is whether the vendor's library was seen to reach it."""
+class CapturedGpu(Struct):
+    """One GPU in a capture. `fields` has the keys of GpuFacts. `driven` is whether its library reached it."""
 
     place: CaptureLocation
+    vendor: str
     fields: dict[str, SourcedValue] = {}
     driven: bool = True
 
@@ -30,20 +31,18 @@ CardKey = tuple[str, int | None]
 
 class Capture(Struct):
     place: CaptureLocation
-    cards: dict[CardKey, Card] = {}
-    # The node's `cpu` and `driver`.
+    cards: dict[CardKey, CapturedGpu] = {}
+    # The node's `cpu` and `driver`, and `attached`, which is nvidia-smi's own count of GPUs.
     fields: dict[str, SourcedValue] = {}
-    # nvidia-smi's own count of GPUs.
-    attached: SourcedValue | None = None
     # Whether lstopo listed the PCI devices, so that a GPU which it lacks is not there.
     shows_bus: bool = False
     # By a GPU's UUID: the profile and UUID of each of its MIG devices, by index.
     mig_names: dict[str, SourcedValue] = {}
     warnings: list[str] = []
 
-    def add_card(self, address: str, vendor: str, place: CaptureLocation, partition: int | None = None) -> Card:
+    def add_card(self, address: str, vendor: str, place: CaptureLocation, partition: int | None = None) -> CapturedGpu:
         if (address, partition) in self.cards:
             raise place.error(f"a second GPU at the address {address}")
-        card = self.cards[address, partition] = Card(place)
+        card = self.cards[address, partition] = CapturedGpu(place, vendor)
         card.state("vendor", vendor, place)
         return card

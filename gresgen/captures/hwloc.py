@@ -25,7 +25,7 @@ def os_index(element: Element) -> int:
 
 
 def cpus_of(element: Element, attribute: str = "cpuset") -> set[int]:
-    """hwloc leaves out words that are zero. 1024 words hold as many CPUs as facts can."""
+    """The CPUs in a mask. hwloc leaves out words that are zero; 1024 words hold as many CPUs as facts can."""
     word = r"(?:(?:0x)?[0-9a-f]{1,8})?"
     mask = element.place.match(rf"{word}(?:,{word}){{0,1023}}", element.get(attribute), f"a CPU mask ({attribute})")
     return set(parse_mask(mask.group()))

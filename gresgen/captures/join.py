@@ -3,8 +3,9 @@
 import operator
 from typing import Any
 
-from gresgen.captures.capture import Capture, Card, CardKey, SourcedValue
+from gresgen.captures.capture import Capture, CapturedGpu, CardKey, SourcedValue
 from gresgen.common.pci import pci_key
+from gresgen.common.vendors import NVIDIA
 from gresgen.normalize.names import short_type
 
 UNIQUE_FIELDS = ("minor", "nvml_index", "cuda_index")
@@ -13,29 +14,30 @@ _INSTANCE = operator.itemgetter("gpu_instance", "compute_instance")
 
 
 def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[str]]:
-    """Data shaped as the probe's, and warnings."""
-    if not any(capture.cards or capture.fields or capture.attached or capture.shows_bus for capture in captures):
+    """Join the captures into data shaped as the probe's. Also gives warnings."""
+    shows_bus = any(capture.shows_bus for capture in captures)
+    if not shows_bus and not any(capture.cards or capture.fields for capture in captures):
         raise captures[0].place.error("describes neither GPUs nor CPUs; add the output of nvidia-smi -q -x")
     # Of two spellings of one model, nvidia-smi's is kept.
     captures = sorted(captures, key=lambda capture: capture.shows_bus)
     node: dict[str, SourcedValue] = {}
     mig_names: dict[str, SourcedValue] = {}
-    cards: dict[CardKey, Card] = {}
+    cards: dict[CardKey, CapturedGpu] = {}
     for capture in captures:
-        _merge(node, capture.fields | ({"attached": capture.attached} if capture.attached else {}), "the node")
+        _merge(node, capture.fields, "the node")
         _merge(mig_names, capture.mig_names, "the MIG devices")
         for key, card in capture.cards.items():
-            _merge(cards.setdefault(key, Card(card.place)).fields, card.fields, f"GPU {key[0]}")
+            _merge(cards.setdefault(key, CapturedGpu(card.place, card.vendor)).fields, card.fields, f"GPU {key[0]}")
     warnings = [warning for capture in captures for warning in capture.warnings]
     _check_on_the_bus(captures, cards)
     undescribed = 0
     if attached := node.pop("attached", None):
-        undescribed, doubts = _settle_count(captures, cards, attached, accept)
+        undescribed, doubts = _check_count(captures, cards, attached, accept)
         warnings += doubts
-    elif not cards and not any(capture.shows_bus for capture in captures):
+    elif not cards and not shows_bus:
         warnings.append(captures[0].place.says("lists no PCI devices, so no GPUs; add the output of nvidia-smi -q -x"))
     _check_unique(cards)
-    if not undescribed and not any(capture.shows_bus for capture in captures):
+    if not undescribed and not shows_bus:
         warnings += _gap_in_minors(cards)
     in_order = sorted(cards, key=lambda key: (pci_key(key[0]), key[1] or 0))
     gpus = [_gpu(key, cards[key], mig_names, warnings) for key in in_order]
@@ -57,19 +59,19 @@ def _comparable(field: str, value: Any) -> Any:
     return short_type(value) if field == "model" else value.lower() if field == "uuid" else value
 
 
-def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, Card]) -> None:
+def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, CapturedGpu]) -> None:
     for capture in captures:
         for key, card in cards.items():
             if capture.shows_bus and key not in capture.cards:
                 raise card.place.error(f"GPU {key[0]} is not among the devices of {capture.place.source}; {SAME_NODE}")
 
 
-def _settle_count(
-    captures: list[Capture], cards: dict[CardKey, Card], attached: SourcedValue, accept: bool
+def _check_count(
+    captures: list[Capture], cards: dict[CardKey, CapturedGpu], attached: SourcedValue, accept: bool
 ) -> tuple[int, list[str]]:
     """The GPUs left undescribed, and warnings. A missing GPU shifts the others, so it is dropped only on request."""
     described = {key for capture in captures if not capture.shows_bus for key in capture.cards}
-    nvidia = {key: card for key, card in cards.items() if card.fields["vendor"].value == "nvidia"}
+    nvidia = {key: card for key, card in cards.items() if card.vendor == NVIDIA.name}
     driven = {key for capture in captures for key, card in capture.cards.items() if card.driven and key in nvidia}
     if len(driven) > attached.value:
         extra = max(driven - described or driven)
@@ -90,25 +92,25 @@ def _settle_count(
     return 0, warnings
 
 
-def _gap_in_minors(cards: dict[CardKey, Card]) -> list[str]:
-    """In a job, nvidia-smi counts only the job's GPUs. Without lstopo, this is the one sign of the others."""
+def _gap_in_minors(cards: dict[CardKey, CapturedGpu]) -> list[str]:
+    """Warn of a gap in the minors: without lstopo, the one sign that a job hid GPUs from nvidia-smi."""
     minors = [card.fields["minor"] for card in cards.values() if "minor" in card.fields]
     cause = "the minors have a gap: a GPU is excluded, dead, or hidden by a job; add lstopo's XML to check"
     return [minor.place.says(cause) for minor in minors if minor.value >= len(cards)][:1]
 
 
-def _check_unique(cards: dict[CardKey, Card]) -> None:
+def _check_unique(cards: dict[CardKey, CapturedGpu]) -> None:
     owners: dict[tuple[str, str, int], CardKey] = {}
     for key, card in cards.items():
         for field in UNIQUE_FIELDS:
             if stated := card.fields.get(field):
-                owner = owners.setdefault((card.fields["vendor"].value, field, stated.value), key)
+                owner = owners.setdefault((card.vendor, field, stated.value), key)
                 if owner != key:
                     raise stated.place.error(f"GPUs {owner[0]} and {key[0]} both have the {field} {stated.value}")
 
 
-def _gpu(key: CardKey, card: Card, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
-    """Takes the GPU's entry out of `mig_names`."""
+def _gpu(key: CardKey, card: CapturedGpu, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
+    """One GPU as the probe would give it. Its entry is taken out of `mig_names`."""
     gpu = {"pci": key[0], "partition": key[1], **{field: stated.value for field, stated in card.fields.items()}}
     # lstopo tells what programs can use, a little under nvidia-smi's total.
     gpu.setdefault("memory_mib", gpu.pop("usable_memory_mib", None))

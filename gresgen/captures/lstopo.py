@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from gresgen.captures import hwloc, lstopo_cpu, lstopo_links
-from gresgen.captures.capture import Capture, Card
+from gresgen.captures.capture import Capture, CapturedGpu
 from gresgen.captures.element import Element
 from gresgen.common.cpu_topology import share_out
 from gresgen.common.number_list import format_list
-from gresgen.node.probe.pci import GPU_CLASSES, VENDORS
+from gresgen.common.vendors import AMD, NVIDIA, VENDORS, VENDORS_BY_PCI_ID
 
 NEWEST_FORMAT = 3
 _OS_DEVICE = re.compile(r"(cuda|nvml|rsmi|renderD|opencl\d+d)(\d{1,9})", re.ASCII)
@@ -43,8 +43,8 @@ def read(topology: Element) -> Capture:
 
 
 def _warn_of_uncertain_order(capture: Capture) -> None:
-    nvidia = {key[0]: card for key, card in capture.cards.items() if card.fields["vendor"].value == "nvidia"}
-    if len(capture.cards) - len(nvidia) > 1:
+    nvidia = {key[0]: card for key, card in capture.cards.items() if card.vendor == NVIDIA.name}
+    if sum(card.vendor == AMD.name for card in capture.cards.values()) > 1:
         cause = "lstopo does not tell ROCm's order, so AMD GPUs stand in PCI order; gresgen collect finds the true one"
         capture.warnings.append(capture.place.says(cause))
     if any(card.driven for card in nvidia.values()):
@@ -63,26 +63,27 @@ def _pci_devices(parent: Element, host: Element) -> Iterator[tuple[Element, Elem
         yield from _pci_devices(child, child if child.get("cpuset") else host)
 
 
-def _read_device(device: Element, capture: Capture, owners: lstopo_links.Owners) -> list[Card]:
-    """No cards if it is no GPU, and several if it is an AMD GPU in partitions."""
+def _read_device(device: Element, capture: Capture, owners: lstopo_links.Owners) -> list[CapturedGpu]:
+    """Add a PCI device's GPUs to the capture: none if it is no GPU, and several for an AMD GPU in partitions."""
     pattern = r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\].*"
     codes = device.place.match(pattern, device.get("pci_type"), "a pci_type such as 0302 [10de:20b0]")
     kind, vendor_id, device_id = (int(code, 16) for code in codes.groups())
-    vendor, handles = VENDORS.get(vendor_id), _handles(device)
+    vendor, handles = VENDORS_BY_PCI_ID.get(vendor_id), _handles(device)
     driven = bool(handles.keys() - {"renderD"})
-    if vendor is None or not (driven or kind in GPU_CLASSES[vendor]):
+    if vendor is None or not (driven or kind in vendor.gpu_classes):
         return []
     address = device.place.address(device.get("pci_busid"))
-    parts = (handles.get("rsmi") or handles.get("opencl", [])) if vendor == "amd" else []
+    parts = (handles.get("rsmi") or handles.get("opencl", [])) if vendor is AMD else []
     views = [handle for name in ("nvml", "cuda", "rsmi", "opencl") for _, handle in handles.get(name, [])]
     cards = []
-    for partition in range(len(parts)) if len(parts) > 1 else [None]:
-        card = capture.add_card(address, vendor, device.place, partition)
+    partitions = range(len(parts)) if len(parts) > 1 else [None]
+    for partition in partitions:
+        card = capture.add_card(address, vendor.name, device.place, partition)
         card.driven = driven
         own = views if partition is None else [parts[partition][1]]
         _read_identity(card, own, views)
         if partition is None:
-            _read_numbers(card, vendor, handles)
+            _read_numbers(card, handles)
         for element in [*own, device]:
             owners.setdefault(element.get("gp_index"), ((address, partition), device_id))
         cards.append(card)
@@ -98,16 +99,17 @@ def _handles(device: Element) -> Handles:
     return {library: sorted(found, key=lambda handle: handle[0]) for library, found in handles.items()}
 
 
-def _read_numbers(card: Card, vendor: str, handles: Handles) -> None:
-    # NVIDIA's cards have render nodes too, and those are not their minors.
-    fields = {"nvml": "nvml_index", "cuda": "cuda_index"} if vendor == "nvidia" else {"renderD": "minor"}
+def _read_numbers(card: CapturedGpu, handles: Handles) -> None:
+    # An object that is named as the vendor's device files are tells the minor. NVIDIA's render nodes do not.
+    device_name = VENDORS[card.vendor].device_prefix.rpartition("/")[2]
+    fields = {"nvml": "nvml_index", "cuda": "cuda_index", device_name: "minor"}
     for library, field in fields.items():
         for number, handle in handles.get(library, [])[:1]:
             card.state(field, number, handle.place)
 
 
-def _read_identity(card: Card, own: list[Element], views: list[Element]) -> None:
-    """The first library that tells a value wins. Of a card's partitions only the first tells the model."""
+def _read_identity(card: CapturedGpu, own: list[Element], views: list[Element]) -> None:
+    """Read model, UUID and memory from the first library that tells each. Only a first partition tells the model."""
     for handle in reversed(views):
         # Under MIG, CUDA names an instance.
         card.state("model", hwloc.info(handle, "GPUModel").partition(" MIG ")[0] or None, handle.place)

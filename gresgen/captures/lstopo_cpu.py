@@ -35,7 +35,7 @@ def read_cpu(topology: Element, machine: Element, capture: Capture) -> None:
 
 
 def _warn_of_absent_cpus(machine: Element, listed: set[int], capture: Capture) -> None:
-    """From format 2 on, a CPU that a job's cgroup hides looks like one that is offline."""
+    """Warn of CPUs that the capture lacks. From format 2 on, one that a job hides looks like one that is offline."""
     absent = hwloc.cpus_of(machine, "online_cpuset" if machine.get("online_cpuset") else "complete_cpuset") - listed
     if absent:
         capture.warnings.append(

@@ -41,7 +41,7 @@ def read_nvlinks(topology: Element, machine: Element, owners: Owners, capture: C
 
 
 def read_xgmi(topology: Element, owners: Owners, capture: Capture) -> None:
-    """As in KFD's topology, a pair is linked or not."""
+    """Read the links between AMD GPUs. As in KFD's topology, a pair is linked or not."""
     element = _named(topology, "XGMIBandwidth")
     if element is None:
         return
@@ -70,7 +70,7 @@ def _named(topology: Element, name: str) -> Element | None:
 
 
 def _matrix(element: Element) -> Matrix:
-    """Without the diagonal and the zeros. A matrix of mixed objects writes its indexes as Type:index."""
+    """Read a matrix, less its diagonal and zeros. One of mixed objects writes its indexes as Type:index."""
     ends = [word.rpartition(":")[2] for part in element.all("indexes") for word in part.text.split()]
     values = [part.place.number(word, "a bandwidth") for part in element.all("u64values") for word in part.text.split()]
     size = len(ends)

@@ -15,7 +15,7 @@ _END = re.compile(rf"</(?:{'|'.join(ROOTS)})>", re.IGNORECASE)
 
 
 def parse(lines: list[str], source: str) -> Element | None:
-    """None if there is no XML. Text around it, such as a shell prompt, is skipped."""
+    """The root element, or None if there is no XML. Text around it, such as a shell prompt, is skipped."""
     skipped = next((index for index, line in enumerate(lines) if _START.match(line)), None)
     if skipped is None:
         return None
@@ -40,7 +40,7 @@ def parse(lines: list[str], source: str) -> Element | None:
 
 
 class _Builder:
-    """The parser calls start, data and end."""
+    """Builds the tree as the parser calls start, data and end."""
 
     def __init__(self, source: str, skipped: int) -> None:
         self.source, self.skipped = source, skipped

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gresgen.captures.capture import Capture, Card, SourcedValue
+from gresgen.captures.capture import Capture, CapturedGpu, SourcedValue
 from gresgen.captures.element import CaptureLocation, Element, slug
 from gresgen.common.compute_modes import COMPUTE_MODES
+from gresgen.common.vendors import NVIDIA
 
 _NO_VALUE = re.compile(
     r"\[?(?:|N/A|Not Supported|(?:Function )?Not Found|Unknown Error|Insufficient Permissions|.*deprecated)\]?",
@@ -16,7 +17,7 @@ _LOST = re.compile(r"Unable to determine the device handle|GPU is lost|GPU requi
 
 
 def refuse_lost_gpus(lines: list[str], source: str) -> None:
-    """nvidia-smi prints these amid its output, in place of a GPU or of a value."""
+    """Raise if nvidia-smi printed an error about a GPU, in place of that GPU or of a value."""
     for number, line in enumerate(lines, 1):
         if _LOST.search(line):
             cause = f"nvidia-smi could not reach a GPU ({' '.join(line.split())[:120]!r})"
@@ -31,19 +32,19 @@ def read(log: Element) -> Capture:
     gpus = log.all("gpu")
     count = _stated(log, "attached_gpus")
     if count:
-        capture.attached = SourcedValue(_number(count), count.place)
+        capture.fields["attached"] = SourcedValue(_number(count), count.place)
     elif not gpus:
         raise log.place.error("lists no GPU and no count of GPUs; save the whole output of nvidia-smi -q -x")
     for index, gpu in enumerate(gpus):
-        card = capture.add_card(gpu.place.address(gpu.get("id")), "nvidia", gpu.place)
+        card = capture.add_card(gpu.place.address(gpu.get("id")), NVIDIA.name, gpu.place)
         _read_gpu(gpu, card)
         # nvidia-smi lists GPUs by index, but with -i only some.
-        if capture.attached and capture.attached.value == len(gpus):
+        if count and _number(count) == len(gpus):
             card.state("nvml_index", index, gpu.place)
     return capture
 
 
-def _read_gpu(gpu: Element, card: Card) -> None:
+def _read_gpu(gpu: Element, card: CapturedGpu) -> None:
     for field, (convert, paths) in _FIELDS.items():
         if element := _stated(gpu, *paths):
             card.state(field, convert(element), element.place)
@@ -53,7 +54,7 @@ def _read_gpu(gpu: Element, card: Card) -> None:
 
 
 def _read_mig_device(device: Element) -> dict[str, Any]:
-    """`index` joins it to its name in `nvidia-smi -L`."""
+    """Read one MIG device. `index` joins it to its name in `nvidia-smi -L`."""
     memory = _stated(device, "fb_memory_usage/total", "shared_fb_memory_usage/total")
     found = {"memory_mib": _memory(memory) if memory else None}
     for field, tag in [("index", "index"), *((kind, f"{kind}_id") for kind in ("gpu_instance", "compute_instance"))]:

@@ -43,7 +43,7 @@ def _element(content: str, place: CaptureLocation) -> Element:
 
 
 def _check_whole(log: Element) -> None:
-    """The text has no closing mark, but every driver lists a GPU's processes after all that is read here."""
+    """Refuse truncated text. It has no closing mark, but a GPU's processes follow all that is read here."""
     for gpu in log.all("gpu"):
         if not gpu.all("processes", "compute_processes"):
             *_, last = gpu.walk()

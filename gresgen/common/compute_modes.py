@@ -9,5 +9,5 @@ def is_thread_exclusive(mode: object) -> bool:
 
 
 def plain_mode(mode: str) -> str:
-    """Users call the default mode 'shared'."""
+    """NVIDIA's name for a mode. Users call the default mode 'shared'."""
     return "default" if mode == "shared" else mode

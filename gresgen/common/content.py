@@ -8,7 +8,7 @@ def digest(content: bytes) -> str:
 
 
 def to_text(content: bytes) -> str:
-    """A site's file may be in any encoding, and must come back byte for byte."""
+    """Decode so that to_bytes gives the same bytes back, whatever the encoding of a site's file."""
     return content.decode("utf-8", "surrogateescape")
 
 

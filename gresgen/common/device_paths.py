@@ -1,10 +1,12 @@
 """The paths of a GPU's device files."""
 
+from gresgen.common.vendors import VENDORS
+
 STABLE_FOLDER = "/dev/gresgen"
 
 
 def kernel_path(vendor: str, minor: int) -> str:
-    return f"/dev/nvidia{minor}" if vendor == "nvidia" else f"/dev/dri/renderD{minor}"
+    return f"{VENDORS[vendor].device_prefix}{minor}"
 
 
 def capability_path(minor: int) -> str:

@@ -7,7 +7,7 @@ WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 
 
 def module_name(name: str) -> str:
-    """kmod takes - and _ for the same."""
+    """One spelling of a module's name, since kmod takes - and _ for the same."""
     return name.replace("_", "-")
 
 
@@ -24,7 +24,9 @@ def parse_options(text: str) -> List[Tuple[int, str, str, str]]:
     """(line, module, key, value) of each option. As in kmod, a trailing '# comment' is more options."""
     options = []
     for number, words in commands(text):
-        for word in words[2:] if words[:1] == ["options"] else ():
+        if words[:1] != ["options"]:
+            continue
+        for word in words[2:]:
             key, _, value = word.partition("=")
             options.append((number, module_name(words[1]), key, value.strip('"')))
     return options

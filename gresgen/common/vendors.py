@@ -24,12 +24,29 @@ class Vendor(NamedTuple):
 
 
 NVIDIA = Vendor(
-    "nvidia", 0x10DE, (VGA_CLASS, 0x0302), "nvidia", "/dev/nvidia", True,
-    "CUDA", "CUDA_VISIBLE_DEVICES", "nvml", "nvidia_gpu_env"
-)  # fmt: skip
+    name="nvidia",
+    pci_vendor_id=0x10DE,
+    gpu_classes=(VGA_CLASS, 0x0302),
+    kernel_driver="nvidia",
+    device_prefix="/dev/nvidia",
+    minors_count_from_zero=True,
+    runtime="CUDA",
+    visible_devices_variable="CUDA_VISIBLE_DEVICES",
+    slurm_detector="nvml",
+    slurm_env_flag="nvidia_gpu_env",
+)
 AMD = Vendor(
-    "amd", 0x1002, (0x0380, 0x1200), "amdgpu", "/dev/dri/renderD", False,
-    "ROCm", "ROCR_VISIBLE_DEVICES", "rsmi", "amd_gpu_env"
-)  # fmt: skip
+    name="amd",
+    pci_vendor_id=0x1002,
+    gpu_classes=(0x0380, 0x1200),
+    kernel_driver="amdgpu",
+    device_prefix="/dev/dri/renderD",
+    minors_count_from_zero=False,
+    runtime="ROCm",
+    visible_devices_variable="ROCR_VISIBLE_DEVICES",
+    slurm_detector="rsmi",
+    slurm_env_flag="amd_gpu_env",
+)
 # On a node with several vendors' GPUs, they stand in this order.
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD)}
+VENDORS_BY_PCI_ID = {vendor.pci_vendor_id: vendor for vendor in VENDORS.values()}

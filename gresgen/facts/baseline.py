@@ -1,21 +1,24 @@
 """Decide whether fresh facts may replace the stored ones. A fault never becomes the baseline by itself."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 from gresgen.facts import store
 from gresgen.facts.schema import Facts, GpuFacts
 from gresgen.util.files import StrPath
 
 FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "driver-fault", "facts-incomplete"]
+# Each GPU as it was stored, and as it is now.
+GpuPairs = list[tuple[GpuFacts, GpuFacts]]
 
 
 class BaselineDecision(Struct, frozen=True):
-    """`facts` is the node's baseline from now on; it is the stored one where there are faults."""
+    """What becomes of a node's facts. `facts` is its baseline from now on: the stored one, if there are faults."""
 
     facts: Facts | None
     changed: bool
@@ -31,13 +34,13 @@ class BaselineDecision(Struct, frozen=True):
 
 def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> BaselineDecision:
     # These leave the picture incomplete, so nobody can accept them.
-    blinding = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
-    if blinding:
-        details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in blinding)
-        broken = any(fault.kind.startswith("driver") for fault in blinding)
+    fatal_faults = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
+    if fatal_faults:
+        details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in fatal_faults)
+        broken = any(fault.kind.startswith("driver") for fault in fatal_faults)
         kind: FaultKind = "driver-fault" if broken else "facts-incomplete"
         return BaselineDecision(stored, False, {kind: "; ".join(details)}, acceptable=False)
-    losses = {} if accept else _losses(stored, fresh)
+    losses = {} if accept else _losses(stored or Facts(format=1, node=fresh.node, gpus=()), fresh)
     if losses:
         return BaselineDecision(stored, False, losses)
     # Such a node stays in the schedulers' files, with no GPUs.
@@ -49,10 +52,10 @@ def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> Baseli
 def record(folder: StrPath, fresh: Facts, accept: bool = False) -> BaselineDecision:
     """Store the facts unless they show a fault."""
     with store.locked(folder):
-        verdict = evaluate(store.read_node(folder, fresh.node), fresh, accept)
-        if verdict.facts and verdict.changed:
-            store.write(folder, verdict.facts)
-    return verdict
+        decision = evaluate(store.read_node(folder, fresh.node), fresh, accept)
+        if decision.facts and decision.changed:
+            store.write(folder, decision.facts)
+    return decision
 
 
 def lanes_up(gpu: GpuFacts) -> int:
@@ -63,48 +66,69 @@ def nvlink_is_disabled(facts: Facts) -> bool:
     return facts.driver is not None and facts.driver.params.get("NvLinkDisable") == "1"
 
 
-def _losses(stored: Facts | None, fresh: Facts) -> dict[FaultKind, str]:
-    accepted = {card.pci for card in stored.unavailable if card.reason in ("lost", "no-driver")} if stored else ()
-    lost = {f.pci: f"GPU {f.pci} is lost: {f.detail}" for f in fresh.faults if f.pci not in accepted}
-    if stored is None:
-        return {"gpu-lost": "; ".join(lost.values())} if lost else {}
+def _losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
+    """Describe what the node has lost, by kind."""
     by_address = {gpu.pci: gpu for gpu in fresh.gpus}
     by_uuid = {gpu.uuid: gpu for gpu in fresh.gpus if gpu.uuid}
+    matches = [(old, by_uuid.get(old.uuid or "") or by_address.get(old.pci)) for old in stored.gpus]
+    # A lost GPU takes its peers' links with it; that is the same fault.
+    if lost := _lost_gpus(stored, fresh, [old for old, new in matches if new is None]):
+        return {"gpu-lost": lost}
+    pairs = [(old, new) for old, new in matches if new]
+    if unknown := _lost_facts(stored, fresh, pairs):
+        return {"facts-incomplete": unknown}
+    losses: dict[FaultKind, str] = {"link-lost": _lost_links(fresh, pairs), "mig-lost": _lost_mig_devices(pairs)}
+    return {kind: text for kind, text in losses.items() if text}
+
+
+def _lost_gpus(stored: Facts, fresh: Facts, unmatched: list[GpuFacts]) -> str:
+    accepted = {card.pci for card in stored.unavailable if card.reason in ("lost", "no-driver")}
+    lost = {f.pci: f"GPU {f.pci} is lost: {f.detail}" for f in fresh.faults if f.pci not in accepted}
     reasons = {card.pci: card.reason for card in fresh.unavailable}
-    pairs = [(old, by_uuid.get(old.uuid or "") or by_address.get(old.pci)) for old in stored.gpus]
-    for old, new in pairs:
-        if new is None:
-            where = f"is no longer usable ({reasons[old.pci]})" if old.pci in reasons else "is gone from the bus"
-            lost.setdefault(old.pci, f"GPU {old.pci} {where}")
-    if lost:
-        # Its peers' links went with it; that is the same fault.
-        return {"gpu-lost": "; ".join(lost.values())}
+    for gpu in unmatched:
+        where = f"is no longer usable ({reasons[gpu.pci]})" if gpu.pci in reasons else "is gone from the bus"
+        lost.setdefault(gpu.pci, f"GPU {gpu.pci} {where}")
+    # When a GPU falls off the bus, the others may take over the addresses.
     before, now = (len({gpu.pci for gpu in facts.gpus}) for facts in (stored, fresh))
-    if now < before:
-        # A GPU fell off the bus and the others took over the addresses.
-        return {"gpu-lost": f"it has {now} GPUs and had {before}"}
-    if any(new and new.nvml_index is None and old.nvml_index is not None for old, new in pairs):
-        return {"facts-incomplete": "NVML answered before, and now its library is not found"}
-    if stored.cpu and not fresh.cpu:
-        return {"facts-incomplete": "its CPU topology is no longer known"}
-    # GPUs in the same state are named together.
-    states: defaultdict[tuple[FaultKind, str], dict[str, None]] = defaultdict(dict)
-    for old, new in pairs:
-        if new and new.links is not None and lanes_up(new) < _lanes_to_expect(old, new, fresh):
-            states["link-lost", f"has {lanes_up(new)} of its {lanes_up(old)} links up"][new.pci] = None
-        if new and new.mig_mode and not new.mig_devices and (old.mig_devices or not old.mig_mode):
-            state = "has lost its instances" if old.mig_devices else "has no instances"
-            states["mig-lost", f"is in MIG mode and {state}"][new.pci] = None
-    losses: dict[FaultKind, str] = {}
-    for (kind, state), addresses in states.items():
-        text = f"{'each of the GPUs' if len(addresses) > 1 else 'GPU'} {', '.join(addresses)} {state}"
-        losses[kind] = f"{losses[kind]}; {text}" if kind in losses else text
-    return losses
+    return "; ".join(lost.values()) or (f"it has {now} GPUs and had {before}" if now < before else "")
+
+
+def _lost_facts(stored: Facts, fresh: Facts, pairs: GpuPairs) -> str:
+    if any(new.nvml_index is None and old.nvml_index is not None for old, new in pairs):
+        return "NVML answered before, and now its library is not found"
+    return "its CPU topology is no longer known" if stored.cpu and not fresh.cpu else ""
+
+
+def _lost_links(fresh: Facts, pairs: GpuPairs) -> str:
+    return _describe_states(
+        (new.pci, f"has {lanes_up(new)} of its {lanes_up(old)} links up")
+        for old, new in pairs
+        if new.links is not None and lanes_up(new) < _lanes_to_expect(old, new, fresh)
+    )
+
+
+def _lost_mig_devices(pairs: GpuPairs) -> str:
+    return _describe_states(
+        (new.pci, f"is in MIG mode and has {'lost its' if old.mig_devices else 'no'} instances")
+        for old, new in pairs
+        if new.mig_mode and not new.mig_devices and (old.mig_devices or not old.mig_mode)
+    )
+
+
+def _describe_states(states: Iterable[tuple[str, str]]) -> str:
+    """Word each (address, state), naming GPUs in the same state together."""
+    addresses: dict[str, list[str]] = {}
+    for address, state in dict.fromkeys(states):
+        addresses.setdefault(state, []).append(address)
+    return "; ".join(
+        f"{'each of the GPUs' if len(gpus) > 1 else 'GPU'} {', '.join(gpus)} {state}"
+        for state, gpus in addresses.items()
+    )
 
 
 def _lanes_to_expect(old: GpuFacts, new: GpuFacts, fresh: Facts) -> int:
-    """MIG mode turns off the NVLinks of its GPU, at both ends."""
-    if new.vendor == "nvidia" and (new.mig_mode or nvlink_is_disabled(fresh)):
+    """The lanes that should still be up. MIG mode turns off the NVLinks of its GPU, at both ends."""
+    if new.vendor == NVIDIA.name and (new.mig_mode or nvlink_is_disabled(fresh)):
         return 0
     partitioned = {gpu.pci for gpu in fresh.gpus if gpu.mig_mode}
     return lanes_up(old) - sum(link.lanes for link in old.links or () if link.peer in partitioned)

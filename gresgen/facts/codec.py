@@ -18,12 +18,12 @@ _DECODER = msgspec.json.Decoder(Facts)
 
 
 def encode(facts: Facts) -> bytes:
-    """The same facts give the same bytes."""
+    """Facts as JSON. The same facts give the same bytes."""
     return msgspec.json.format(msgspec.json.encode(facts), indent=2) + b"\n"
 
 
 def decode(text: str, source: str) -> Facts:
-    """`source` names the file in messages."""
+    """Read and check facts in JSON. `source` names the file in messages."""
     try:
         try:
             return _checked(_DECODER.decode(text))
@@ -39,7 +39,7 @@ def decode(text: str, source: str) -> Facts:
 
 
 def from_observation(node: str, observation: dict[str, Any], source: str) -> Facts:
-    """Facts from the result of gresgen.node.probe, or from data of that shape."""
+    """Facts from the result of gresgen.node.probe.main.probe, or from data of that shape."""
     try:
         return _converted({**observation, "format": FORMAT, "node": node})
     except InvalidField as error:
@@ -63,7 +63,7 @@ def _converted(data: Any) -> Facts:
 
 
 def _checked(facts: Facts) -> Facts:
-    """Also gives addresses one spelling, and lets equal nodes share their largest parts in memory."""
+    """Check what the types cannot, give addresses one spelling, and let equal nodes share their largest parts."""
     if facts.cpu:
         force_setattr(facts, "cpu", _checked_cpu(facts.cpu))
     seen: dict[tuple[object, ...], int] = {}

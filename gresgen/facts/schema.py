@@ -1,9 +1,10 @@
 """The facts format. schemas/facts.schema.json is made from these types. An absent value is unknown."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gresgen.common.vendors import VENDORS
 from gresgen.util.validation import text_like
 
 FORMAT = 1
@@ -18,25 +19,28 @@ Uuid = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9/-]*", "a UUID")]
 Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
 FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
 Number = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
-Vendor = Literal["nvidia", "amd"]
+if TYPE_CHECKING:
+    VendorName = str
+else:
+    VendorName = Literal[tuple(VENDORS)]
 ComputeMode = Literal["default", "exclusive_thread", "prohibited", "exclusive_process"]
 
 
-class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class FactsStruct(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     pass
 
 
-class Package(Record, frozen=True):
+class Package(FactsStruct, frozen=True):
     id: Number
     cores: Annotated[tuple[str, ...], Meta(min_length=1, max_length=8192, description="A CPU list for each core.")]
 
 
-class NumaNode(Record, frozen=True):
+class NumaNode(FactsStruct, frozen=True):
     id: Number
     cpus: CpuList
 
 
-class Cpu(Record, frozen=True, cache_hash=True):
+class Cpu(FactsStruct, frozen=True, cache_hash=True):
     """Online CPUs, by their Linux numbers."""
 
     packages: Annotated[tuple[Package, ...], Meta(min_length=1, max_length=1024)]
@@ -45,21 +49,21 @@ class Cpu(Record, frozen=True, cache_hash=True):
     efficiency_cpus: CpuList | None = None
 
 
-class Driver(Record, frozen=True):
+class Driver(FactsStruct, frozen=True):
     """NVIDIA's kernel module, with the values in /proc/driver/nvidia/params."""
 
     version: Version | None = None
     params: dict[str, str] = {}
 
 
-class Link(Record, frozen=True):
+class Link(FactsStruct, frozen=True):
     """NVLink or XGMI lanes that are up and end at another GPU."""
 
     peer: str
     lanes: Annotated[int, Meta(ge=1, le=1023)]
 
 
-class MigDevice(Record, frozen=True):
+class MigDevice(FactsStruct, frozen=True):
     gpu_instance: Number
     compute_instance: Number
     profile: Annotated[str, text_like(r"[A-Za-z0-9.+_-]+", "a MIG profile such as 3g.20gb")] | None = None
@@ -68,11 +72,11 @@ class MigDevice(Record, frozen=True):
     capability_minors: Annotated[tuple[Number, ...], Meta(max_length=2)] = ()
 
 
-class GpuFacts(Record, frozen=True):
+class GpuFacts(FactsStruct, frozen=True):
     """One GPU, or one partition of an AMD GPU. The minor is that of /dev/nvidiaN or /dev/dri/renderDN."""
 
     pci: PciAddress
-    vendor: Vendor
+    vendor: VendorName
     partition: Number | None = None
     minor: Number | None = None
     nvml_index: Number | None = None
@@ -92,15 +96,15 @@ class GpuFacts(Record, frozen=True):
     mig_devices: Annotated[tuple[MigDevice, ...], Meta(max_length=64)] = ()
 
 
-class Unavailable(Record, frozen=True):
+class Unavailable(FactsStruct, frozen=True):
     """A GPU on the bus that jobs cannot use."""
 
     pci: PciAddress
-    vendor: Vendor
+    vendor: VendorName
     reason: Literal["excluded", "vfio", "nouveau", "other-driver", "no-driver", "lost", "hidden"]
 
 
-class Fault(Record, frozen=True):
+class Fault(FactsStruct, frozen=True):
     """A reason not to take these facts as the node's truth."""
 
     kind: Literal["gpu-lost", "driver-hung", "driver-error", "confined"]
@@ -108,7 +112,7 @@ class Fault(Record, frozen=True):
     pci: PciAddress | None = None
 
 
-class Facts(Record, frozen=True):
+class Facts(FactsStruct, frozen=True):
     """What gresgen observed on one node."""
 
     format: Literal[1]

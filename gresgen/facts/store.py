@@ -23,7 +23,7 @@ def facts_path(folder: StrPath, node: str) -> str:
 
 
 def is_facts_name(name: str) -> bool:
-    """In any letter case, so that NODE.JSON is refused by its name and not passed over."""
+    """Whether a file counts as facts. NODE.JSON does, so that it is refused by its name and not passed over."""
     return name.lower().endswith(".json") and not name.startswith(".")
 
 
@@ -48,7 +48,7 @@ def read_all(source: StrPath, progress: Progress = iter) -> dict[str, Facts]:
 
 
 def check_filename(facts: Facts, path: str) -> Facts:
-    """Otherwise two files could speak for one node."""
+    """Refuse facts whose file is not named after their node, so that no node has two files."""
     if path.rpartition("/")[2] != f"{facts.node}.json":
         raise GresgenError(f"{path}: node: the facts of {facts.node} belong in a file named {facts.node}.json")
     return facts
@@ -81,7 +81,7 @@ def _is_at(descriptor: int, path: str) -> bool:
 
 
 def write(folder: StrPath, facts: Facts) -> None:
-    """Call it under locked()."""
+    """Store a node's facts, and end its retirement. Call it under locked()."""
     atomic.write(facts_path(folder, facts.node), codec.encode(facts))
     with contextlib.suppress(FileNotFoundError):
         os.unlink(facts_path(os.path.join(folder, RETIRED), facts.node))

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gresgen.common import device_paths
-from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Vendor
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, VendorName
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
@@ -64,7 +64,7 @@ class Gpu(Struct, frozen=True):
     index: int
     # The number that CUDA gives it under CUDA_DEVICE_ORDER=PCI_BUS_ID, or that ROCm gives it.
     ordinal: int
-    vendor: Vendor
+    vendor: VendorName
     pci: str
     partition: int | None
     minor: int | None

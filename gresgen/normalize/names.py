@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterable
 
+from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
 
 # Drivers add and drop these from one release to the next.
@@ -26,7 +27,7 @@ def detected_type(model: str) -> str:
 def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_size: bool) -> str:
     """With `from_size`, as old releases name it: by slices and memory, so that 7g.80gb can become 7g.79gb."""
     if from_size and memory_mib:
-        profile = f"{profile.partition('g.')[0]}g.{-(-memory_mib // 1024)}gb"
+        profile = profile_from_size(profile.partition("g.")[0], memory_mib)
     return f"{detected_type(model).partition('-')[0]}_{profile}"
 
 

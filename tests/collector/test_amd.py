@@ -3,7 +3,7 @@
 import shutil
 
 from gresgen.normalize.fleet import normalize
-from tests.collector.trees import collect_changed, collect_tree, faults, set_aside
+from tests.collector.trees import collect_changed, collect_tree, faults, unavailable
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
@@ -51,7 +51,7 @@ def test_a_vm_without_numa_data_is_not_put_on_node_0():
 
 def test_a_denied_gpu_is_hidden_and_not_lost(tmp_path):
     facts = collect_changed(catalog.amd_four(), tmp_path, {f"{NODES}/2/properties": None}, status=1)
-    assert set_aside(facts) == [(at(0x63), "hidden")]
+    assert unavailable(facts) == [(at(0x63), "hidden")]
     assert {kind for kind, _ in faults(facts)} == {"confined"}
 
 

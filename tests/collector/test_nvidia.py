@@ -6,7 +6,7 @@ import pytest
 
 from gresgen.facts import codec
 from gresgen.facts.schema import GpuFacts, Link
-from tests.collector.trees import collect_changed, collect_tree, faults, set_aside
+from tests.collector.trees import collect_changed, collect_tree, faults, unavailable
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine, link_all
@@ -84,25 +84,25 @@ def test_an_old_library_lacks_calls(tmp_path):
 @pytest.mark.parametrize("call", ["handle", "uuid"])
 def test_a_lost_gpu_is_a_fault_and_the_others_are_read(call, error, tmp_path):
     facts = collect_changed(three(), tmp_path, {f"nvml/1/{call}": error}, status=1)
-    assert (set_aside(facts), faults(facts)) == ([(SECOND, "lost")], [("gpu-lost", SECOND)])
+    assert (unavailable(facts), faults(facts)) == ([(SECOND, "lost")], [("gpu-lost", SECOND)])
     assert [(gpu.minor, gpu.nvml_index) for gpu in facts.gpus] == [(2, 0), (11, 2)]
 
 
 @pytest.mark.parametrize("state", ["vfio", "nouveau", "excluded"])
 def test_cards_set_aside_on_purpose_are_no_fault(state):
     facts = facts_of(three(state))
-    assert (set_aside(facts), minors(facts)) == ([(SECOND, state)], [(FIRST, 2), (THIRD, 11)])
+    assert (unavailable(facts), minors(facts)) == ([(SECOND, state)], [(FIRST, 2), (THIRD, 11)])
     assert [gpu.switch_lanes for gpu in facts.gpus] == [0, 0]
 
 
 def test_an_unbound_card_is_a_fault_until_accepted():
     assert faults(facts_of(three("unbound"), status=1)) == [("gpu-lost", SECOND)]
-    assert set_aside(facts_of(three("unbound"), "--accept")) == [(SECOND, "no-driver")]
+    assert unavailable(facts_of(three("unbound"), "--accept")) == [(SECOND, "no-driver")]
 
 
 def test_a_job_that_hides_a_gpu_is_noticed():
     facts = facts_of(three("hidden"), "--accept", status=1)
-    assert (set_aside(facts), faults(facts)) == ([(SECOND, "hidden")], [("confined", SECOND)])
+    assert (unavailable(facts), faults(facts)) == ([(SECOND, "hidden")], [("confined", SECOND)])
 
 
 @pytest.mark.parametrize(("devices", "fault"), [(3, "gpu-lost"), (2, "confined")])

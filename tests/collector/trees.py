@@ -34,7 +34,7 @@ def unpack(archive, folder, strip=1):
     return folder
 
 
-def set_aside(facts):
+def unavailable(facts):
     return [(card.pci, card.reason) for card in facts.unavailable]
 
 

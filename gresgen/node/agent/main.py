@@ -95,7 +95,7 @@ def _run(command: List[str], failure: str) -> None:
 
 
 def set_modes(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.boot import modes
+    from gresgen.node.shared import modes
 
     arguments = request["compute"], request["persistence"], request["check"]
     return {"outcome": run_with_timeout(request["timeout"], lambda: modes.set_modes(*arguments))}

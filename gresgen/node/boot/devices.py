@@ -2,33 +2,38 @@
 
 import os
 import stat
-from typing import Any, Dict, List
+from typing import Any, Dict, Iterator, List, Tuple
 
 from gresgen.common import atomic
 from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path
+from gresgen.common.vendors import NVIDIA
 from gresgen.node.shared.sysroot import Sysroot
 
 NVIDIA_MAJOR, NVIDIACTL_MINOR = 195, 255
 
 
-def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> List[str]:
-    """NVIDIA's module makes none, and slurmd exits if one is missing. Returns those made."""
-    nvidia = [gpu for gpu in gpus if gpu["vendor"] == "nvidia" and gpu.get("minor") is not None]
-    mode = int(params.get("DeviceFileMode", 0o666))
-    wanted = [(kernel_path("nvidia", gpu["minor"]), NVIDIA_MAJOR, gpu["minor"], mode) for gpu in nvidia]
-    if nvidia:
-        wanted.append(("/dev/nvidiactl", NVIDIA_MAJOR, NVIDIACTL_MINOR, mode))
+def _needed_files(nvidia: List[Dict[str, Any]], mode: int) -> Iterator[Tuple[str, int, int, int]]:
+    """The path, major, minor and permissions of each device file that these GPUs need."""
+    for gpu in nvidia:
+        yield kernel_path(NVIDIA.name, gpu["minor"]), NVIDIA_MAJOR, gpu["minor"], mode
+    yield "/dev/nvidiactl", NVIDIA_MAJOR, NVIDIACTL_MINOR, mode
     lines = map(str.split, (Sysroot().text("/proc/devices") or "").splitlines())
     majors = {words[1]: int(words[0]) for words in lines if len(words) == 2 and words[0].isdigit()}
-    if nvidia and "nvidia-uvm" in majors:
-        wanted += [
-            (f"/dev/nvidia-{name}", majors["nvidia-uvm"], n, 0o666) for n, name in enumerate(["uvm", "uvm-tools"])
-        ]
+    if "nvidia-uvm" in majors:
+        yield "/dev/nvidia-uvm", majors["nvidia-uvm"], 0, 0o666
+        yield "/dev/nvidia-uvm-tools", majors["nvidia-uvm"], 1, 0o666
     if "nvidia-caps" in majors:
-        minors = [n for gpu in nvidia for mig in gpu.get("mig_devices", ()) for n in mig["capability_minors"]]
-        wanted += [(capability_path(minor), majors["nvidia-caps"], minor, 0o444) for minor in minors]
+        for minor in (n for gpu in nvidia for mig in gpu.get("mig_devices", ()) for n in mig["capability_minors"]):
+            yield capability_path(minor), majors["nvidia-caps"], minor, 0o444
+
+
+def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> List[str]:
+    """Make NVIDIA's missing device files and return their paths. Its module makes none, and slurmd needs them."""
+    nvidia = [gpu for gpu in gpus if gpu["vendor"] == NVIDIA.name and gpu.get("minor") is not None]
+    if not nvidia:
+        return []
     made = []
-    for path, major, minor, permissions in wanted:
+    for path, major, minor, permissions in _needed_files(nvidia, int(params.get("DeviceFileMode", 0o666))):
         if not os.path.lexists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.mknod(path, stat.S_IFCHR | 0o600, os.makedev(major, minor))
@@ -44,7 +49,7 @@ def read_links() -> Dict[str, str]:
 
 
 def make_links(wanted: Dict[str, str]) -> List[str]:
-    """A link whose GPU is gone is removed, since its old minor may now be another GPU's. Returns those changed."""
+    """Make these links and remove the rest, whose minors may now be other GPUs'. Returns the paths that changed."""
     os.makedirs(STABLE_FOLDER, exist_ok=True)
     present = read_links()
     changed = sorted(path for path in {*present, *wanted} if present.get(path) != wanted.get(path))
@@ -56,3 +61,13 @@ def make_links(wanted: Dict[str, str]) -> List[str]:
         else:
             os.unlink(path)
     return changed
+
+
+def link_problems(wanted: Dict[str, str], required: bool) -> Iterator[str]:
+    """Name missing device files and wrong links. A node may have no links at all, unless they are required."""
+    present = read_links()
+    for path, device in wanted.items():
+        if not os.path.exists(device):
+            yield f"{device} does not exist"
+        elif present.get(path) != device and (present or required):
+            yield f"{path} does not lead to {device}; run gresgen-boot"

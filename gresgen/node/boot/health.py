@@ -1,24 +1,25 @@
-"""Would the installed configuration bind jobs rightly on the hardware as it is now?"""
+"""Check that the installed configuration would bind jobs rightly on the hardware as it is now."""
 
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import kernel_path, stable_path
 from gresgen.common.gpu_map import UNKNOWN, word
 from gresgen.common.order import order_key
+from gresgen.common.vendors import VENDORS
 
-Row = Dict[str, str]
-Gpu = Dict[str, Any]
-Pairs = List[Tuple[Row, Optional[Gpu]]]
+MapRow = Dict[str, str]
+ProbedGpu = Dict[str, Any]
+Pairs = List[Tuple[MapRow, Optional[ProbedGpu]]]
 
 DIFFERENCES = {"minor": ("minor", "minor"), "uuid": ("uuid", "UUID"), "numa": ("numa_node", "NUMA node")}
 
 
-def in_order(gpus: List[Gpu]) -> List[Gpu]:
+def in_order(gpus: List[ProbedGpu]) -> List[ProbedGpu]:
     return sorted(gpus, key=lambda gpu: order_key(gpu["vendor"], gpu["pci"], gpu.get("kfd_node"), gpu.get("partition")))
 
 
-def pair(rows: List[Row], gpus: List[Gpu]) -> Pairs:
+def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> Pairs:
     """Each row of the map with the GPU now at its address. An AMD GPU's partitions pair up in order."""
     unpaired = in_order(gpus)
     pairs: Pairs = []
@@ -35,32 +36,36 @@ def wanted_links(pairs: Pairs) -> Dict[str, str]:
     return {stable_path(int(row["index"])): kernel_path(gpu["vendor"], gpu["minor"]) for row, gpu in known}
 
 
-def compare(pairs: Pairs, gpus: List[Gpu], conf: BootConf) -> Tuple[List[str], List[str]]:
-    """(what would bind wrongly, what only differs)"""
+def compare(pairs: Pairs, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[List[str], List[str]]:
+    """Compare the hardware with the map. Gives what would bind jobs wrongly, and what only differs."""
     problems = [f"GPU {row['index']} at {row['pci']} is missing" for row, gpu in pairs if gpu is None]
     paired = [gpu for _, gpu in pairs if gpu]
     problems += [f"the GPU at {gpu['pci']} is not in the map, and shifts others" for gpu in gpus if gpu not in paired]
-    if paired != in_order(paired):
-        problems.append("ROCm counts the GPUs in another order than the map")
+    moved = next((gpu for gpu, expected in zip(paired, in_order(paired)) if gpu != expected), None)
+    if moved:
+        problems.append(f"{VENDORS[moved['vendor']].runtime} counts the GPUs in another order than the map")
     notes: List[str] = []
     for row, gpu in pairs:
-        if gpu is None:
-            continue
-        name = f"GPU {row['index']} at {row['pci']}"
-        for column, (field, label) in DIFFERENCES.items():
-            if _differs(row[column], gpu.get(field)):
-                said = f"{name} has the {label} {word(gpu[field])}, and the map says {row[column]}"
-                (problems if column in conf.relies_on else notes).append(said)
-        # A new driver may rename a model, but not change the UUID too.
-        model = word(gpu.get("model"))
-        renamed = model.endswith(row["model"]) or row["model"].endswith(model)
-        if _differs(row["uuid"], gpu.get("uuid")) and _differs(row["model"], gpu.get("model")) and not renamed:
-            problems.append(f"{name} is now a {model}, and was configured as a {row['model']}")
-        if "mig" in conf.relies_on and gpu.get("mig_mode") is not None:
-            layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}
-            if layout != conf.mig.get(row["pci"], set()) or gpu["mig_mode"] != bool(layout):
-                problems.append(f"{name} has another MIG layout than gres.conf")
+        if gpu:
+            for binds_wrongly, text in _differences(row, gpu, conf):
+                (problems if binds_wrongly else notes).append(f"GPU {row['index']} at {row['pci']} {text}")
     return problems, notes
+
+
+def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[bool, str]]:
+    """Each way in which a GPU differs from its row: whether it would bind jobs wrongly, and its wording."""
+    for column, (field, label) in DIFFERENCES.items():
+        if _differs(row[column], gpu.get(field)):
+            yield column in conf.relies_on, f"has the {label} {word(gpu[field])}, and the map says {row[column]}"
+    # A new driver may rename a model, but not change the UUID too.
+    model = word(gpu.get("model"))
+    renamed = model.endswith(row["model"]) or row["model"].endswith(model)
+    if _differs(row["uuid"], gpu.get("uuid")) and _differs(row["model"], gpu.get("model")) and not renamed:
+        yield True, f"is now a {model}, and was configured as a {row['model']}"
+    if "mig" in conf.relies_on and gpu.get("mig_mode") is not None:
+        layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}
+        if layout != conf.mig.get(row["pci"], set()) or gpu["mig_mode"] != bool(layout):
+            yield True, "has another MIG layout than gres.conf"
 
 
 def _differs(mapped: str, live: object) -> bool:

@@ -6,11 +6,12 @@ Exit status: 0 jobs will be bound rightly, 1 they would not, 2 the check could n
 import os
 import sys
 import time
-from typing import Any, Dict, List, Tuple
+from typing import Dict, List, Set, Tuple
 
 from gresgen.common import boot_conf, gpu_map
+from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.node.boot import devices, health, modes
+from gresgen.node.boot import devices, health
 from gresgen.node.probe import cpu
 from gresgen.node.probe.main import probe_gpus
 from gresgen.node.probe.result import ProbeResult
@@ -20,6 +21,8 @@ from gresgen.node.shared.sysroot import Sysroot
 # /dev is empty at each boot. The file lists the GPUs that we set to prohibited.
 MODES_WERE_SET = f"{STABLE_FOLDER}/.modes-set"
 ADVICE = "Repair the node, or collect, render and install again."
+# The lines of "problems", "notes" and "changes".
+Outcome = Dict[str, List[str]]
 
 
 def run(
@@ -29,16 +32,14 @@ def run(
     force_modes: bool = False,
     map_path: str = gpu_map.PATH,
     conf_path: str = boot_conf.PATH,
-) -> Dict[str, List[str]]:
-    """{'problems', 'notes', 'changes'}. Raises OSError or ValueError if its files cannot be read."""
-    with open(map_path, encoding="utf-8-sig") as file:
-        rows = gpu_map.parse(file.read())
-    with open(conf_path, encoding="utf-8-sig") as file:
-        conf = boot_conf.BootConf(file.read())
+) -> Outcome:
+    """Prepare and check the GPUs. Raises OSError or ValueError if the map or boot.conf cannot be read."""
+    with open(map_path, encoding="utf-8-sig") as map_file, open(conf_path, encoding="utf-8-sig") as conf_file:
+        rows, conf = gpu_map.parse(map_file.read()), BootConf(conf_file.read())
     # Drivers probe GPUs, and sites' units make MIG instances, while the boot goes on.
     end = time.monotonic() + wait
     while True:
-        found, changes = _look(check_only, timeout)
+        found, changes = _probe_with_device_files(check_only, timeout)
         pairs = health.pair(rows, found.gpus)
         problems, notes = health.compare(pairs, found.gpus, conf)
         if not problems or time.monotonic() + 2 > end:
@@ -49,29 +50,16 @@ def run(
     links = health.wanted_links(pairs)
     if not check_only:
         changes += [f"linked {path}" for path in devices.make_links(links)]
-    present = devices.read_links()
-    for path, device in links.items():
-        if not os.path.exists(device):
-            problems.append(f"{device} does not exist")
-        elif present.get(path) != device and (present or "links" in conf.relies_on):
-            problems.append(f"{path} does not lead to {device}; run gresgen-boot")
-    if not problems and not (conf.modes_once and (check_only or (os.path.exists(MODES_WERE_SET) and not force_modes))):
-        # A card that is no longer withheld would stay closed, while the scheduler offers it.
-        for address in {row["pci"] for row in rows}.intersection((Sysroot().text(MODES_WERE_SET) or "").split()):
-            conf.compute_modes.setdefault(address, "default")
-        outcome = _set_modes(conf, check_only, timeout)
-        said = [f"{c['setting']} of GPU {c['pci']}: {c['before']}, wanted {c['after']}" for c in outcome["changes"]]
-        (notes if check_only else changes).extend(said)
-        notes += outcome["skipped"]
-        if outcome["error"]:
-            problems.append(f"the modes could not be set: {outcome['error']}")
-        elif not check_only:
-            with open(MODES_WERE_SET, "w") as file:
-                file.writelines(f"{gpu}\n" for gpu, mode in conf.compute_modes.items() if mode == "prohibited")
-    return {"problems": problems, "notes": notes, "changes": changes}
+    problems += devices.link_problems(links, required="links" in conf.relies_on)
+    outcome = {"problems": problems, "notes": notes, "changes": changes}
+    leave_modes = conf.modes_once and (check_only or (os.path.exists(MODES_WERE_SET) and not force_modes))
+    if not problems and not leave_modes:
+        _apply_modes(conf, {row["pci"] for row in rows}, check_only, timeout, outcome)
+    return outcome
 
 
-def _look(check_only: bool, timeout: float) -> Tuple[ProbeResult, List[str]]:
+def _probe_with_device_files(check_only: bool, timeout: float) -> Tuple[ProbeResult, List[str]]:
+    """Probe the GPUs, and make the device files that they lack. Also gives the changes."""
     sysroot = Sysroot()
     online = cpu.online_cpus(sysroot)
     found = probe_gpus(sysroot, online, timeout)
@@ -82,15 +70,27 @@ def _look(check_only: bool, timeout: float) -> Tuple[ProbeResult, List[str]]:
     return found, [f"made {path}" for path in made]
 
 
-def _set_modes(conf: boot_conf.BootConf, check_only: bool, timeout: float) -> Dict[str, Any]:
-    if not conf.compute_modes and not conf.persistence_modes:
-        return {"changes": [], "skipped": [], "error": None}
-    try:
-        return dict(
-            run_with_timeout(timeout, lambda: modes.set_modes(conf.compute_modes, conf.persistence_modes, check_only))
-        )
-    except DriverCallFailed as error:
-        return {"changes": [], "skipped": [], "error": f"NVML: {error}"}
+def _apply_modes(conf: BootConf, mapped: Set[str], check_only: bool, timeout: float, outcome: Outcome) -> None:
+    """Set or check the modes of boot.conf, and add what happened to the outcome."""
+    # A card that is no longer withheld would stay closed, while the scheduler offers it.
+    closed = mapped.intersection((Sysroot().text(MODES_WERE_SET) or "").split())
+    compute = {**dict.fromkeys(closed, "default"), **conf.compute_modes}
+    if compute or conf.persistence_modes:
+        # It imports pynvml, which is slow to load.
+        from gresgen.node.shared.modes import set_modes
+
+        try:
+            result = run_with_timeout(timeout, lambda: set_modes(compute, conf.persistence_modes, check_only))
+        except DriverCallFailed as error:
+            result = {"changes": [], "skipped": [], "error": f"NVML: {error}"}
+        wording = "{setting} of GPU {pci}: {before}, wanted {after}"
+        outcome["notes" if check_only else "changes"] += [wording.format(**change) for change in result["changes"]]
+        outcome["notes"] += result["skipped"]
+        if result["error"]:
+            outcome["problems"].append(f"the modes could not be set: {result['error']}")
+    if not check_only and not outcome["problems"]:
+        with open(MODES_WERE_SET, "w") as file:
+            file.writelines(f"{gpu}\n" for gpu, mode in compute.items() if mode == "prohibited")
 
 
 def main() -> None:

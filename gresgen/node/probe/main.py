@@ -1,12 +1,14 @@
 """Observe one node. The result follows schemas/facts.schema.json, less the node's name and the format."""
 
+import importlib
 import os
 import re
 from typing import Any, Dict, Optional, Set
 
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
-from gresgen.node.probe import amd, cpu, nvidia, pci, procfs
+from gresgen.common.vendors import VENDORS
+from gresgen.node.probe import cpu, pci
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
@@ -17,7 +19,7 @@ SLURM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin")
 
 
 def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
-    """Raises ValueError if the tree under root is not what a kernel writes."""
+    """Read the node's CPUs and GPUs. Raises ValueError if the tree under root is not what a kernel writes."""
     sysroot = Sysroot(root)
     if not sysroot.names("/sys") and not sysroot.names("/proc"):
         raise ValueError("has neither sys/ nor proc/")
@@ -25,7 +27,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
     found = probe_gpus(sysroot, online, timeout)
     hidden = cpu.hidden_cpus(sysroot, online)
     if hidden:
-        found.fault("confined", f"a container hides CPUs {format_list(hidden)}; collect on the host")
+        found.add_fault("confined", f"a container hides CPUs {format_list(hidden)}; collect on the host")
     return {
         "cpu": cpu.read_topology(sysroot, online),
         "driver": found.driver,
@@ -37,16 +39,25 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
 
 
 def probe_gpus(sysroot: Sysroot, online: Set[int], timeout: float) -> ProbeResult:
+    """Call each vendor's probe(), and its explain_unlisted() for a card that its driver holds and does not list."""
     found = ProbeResult()
     cards = pci.read_cards(sysroot)
-    nvidia.probe(sysroot, cards, timeout, found)
-    amd.probe(sysroot, found)
+    modules = {name: importlib.import_module(f"gresgen.node.probe.{name}") for name in VENDORS}
+    for module in modules.values():
+        module.probe(sysroot, cards, timeout, found)
     accounted = {entry["pci"] for entry in found.gpus + found.unavailable}
     if cards.keys() - accounted:
         # Read again, since NVML's start may have loaded the module.
-        for address, card in pci.read_cards(sysroot).items():
-            if address not in accounted:
-                _explain_absence(sysroot, address, card, found)
+        for address, (vendor, driver) in pci.read_cards(sysroot).items():
+            if address in accounted:
+                continue
+            if driver == vendor.kernel_driver:
+                modules[vendor.name].explain_unlisted(sysroot, address, found)
+            elif driver is None:
+                found.mark_lost(address, vendor.name, "no-driver", "it is on the bus, but no driver is bound to it")
+            else:
+                reason = next((name for name in ("vfio", "nouveau") if name in driver), "other-driver")
+                found.mark_unavailable(address, vendor.name, reason)
     for gpu in found.gpus:
         gpu.update(pci.read_locality(sysroot, gpu["pci"], online))
     # The same hardware gives the same bytes. The normalizer decides the order that counts.
@@ -54,24 +65,6 @@ def probe_gpus(sysroot: Sysroot, online: Set[int], timeout: float) -> ProbeResul
     found.unavailable.sort(key=lambda card: pci_key(card["pci"]))
     found.faults.sort(key=lambda fault: (fault["kind"], fault["pci"] or ""))
     return found
-
-
-def _explain_absence(sysroot: Sysroot, address: str, card: pci.Card, found: ProbeResult) -> None:
-    """Say why a card on the bus is not among the driver's GPUs."""
-    vendor, driver = card
-    if driver == "nvidia" and not sysroot.is_live and not sysroot.names(procfs.DRIVER):
-        # A snapshot of sysfs alone: the GPU is there, and the rest is unknown.
-        found.gpus.append({"vendor": vendor, "pci": address})
-    elif driver == "nvidia" or (driver == "amdgpu" and found.amd_is_confined):
-        found.hide(address, vendor)
-    elif driver is None:
-        found.lose(address, vendor, "no-driver", "it is on the bus, but no driver is bound to it")
-    elif driver == "amdgpu":
-        found.lose(address, vendor, "lost", "amdgpu is bound to it, but KFD does not list it")
-    elif "vfio" in driver:
-        found.set_aside(address, vendor, "vfio")
-    else:
-        found.set_aside(address, vendor, "nouveau" if driver == "nouveau" else "other-driver")
 
 
 def _slurm_version() -> Optional[str]:

@@ -1,45 +1,34 @@
 """NVIDIA GPUs: procfs and NVML joined by PCI address."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 from gresgen.common.pci import pci_key
+from gresgen.common.vendors import NVIDIA
 from gresgen.node.probe import procfs
-from gresgen.node.probe.pci import Card
+from gresgen.node.probe.pci import BusGpu
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot
 
 
-def probe(sysroot: Sysroot, cards: Dict[str, Card], timeout: float, found: ProbeResult) -> None:
-    ours = [address for address, card in cards.items() if card.vendor == "nvidia" and card.driver in (None, "nvidia")]
+def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: ProbeResult) -> None:
+    ours = [pci for pci, card in cards.items() if card.vendor is NVIDIA and card.driver in (None, NVIDIA.kernel_driver)]
     if not ours and not sysroot.names(procfs.DRIVER):
         return
-    # NVML goes first: its start loads the module and initialises the GPUs, which fills in procfs.
-    addresses = sorted({*ours, *sysroot.addresses(f"{procfs.DRIVER}/gpus")})
-    answer = _ask(found, "NVML", timeout, lambda: _read_nvml(addresses)) or {}
-    driver = _ask(found, procfs.DRIVER, timeout, lambda: _read_procfs(sysroot))
-    if isinstance(driver, str):
-        raise ValueError(driver)
-    listed = driver["gpus"] if driver else {}
-    if not sysroot.is_live and not _same_machine(answer, listed):
-        answer = {}
-    if driver:
-        found.driver = {"version": driver["version"], "params": driver["params"]}
-        if answer.get("installed"):
-            found.fault("driver-error", f"NVML does not start: {answer['error']}")
+    listed, answer = _query_driver(sysroot, ours, timeout, found)
     seen = answer.get("gpus", {})
     for address in {*listed, *seen}:
-        gpu: Dict[str, Any] = {**listed.get(address, {}), "vendor": "nvidia", "pci": address}
+        gpu: Dict[str, Any] = {**listed.get(address, {}), "vendor": NVIDIA.name, "pci": address}
         failure = answer.get("failures", {}).get(address)
         if failure == "unlisted":
             # NVML leaves out both a GPU that failed to start and one that this process may not open.
-            failure = "hidden" if sysroot.withholds(f"/dev/nvidia{gpu.get('minor')}") else "lost"
+            failure = "hidden" if sysroot.denies(f"{NVIDIA.device_prefix}{gpu.get('minor')}") else "lost"
         if gpu.pop("excluded", False):
-            found.set_aside(address, "nvidia", "excluded")
+            found.mark_unavailable(address, NVIDIA.name, "excluded")
         elif failure == "lost":
-            found.lose(address, "nvidia", "lost", "the driver lists it, but NVML cannot reach it")
+            found.mark_lost(address, NVIDIA.name, "lost", "the driver lists it, but NVML cannot reach it")
         elif failure == "hidden" or _hides_instances(seen.get(address), gpu):
-            found.hide(address, "nvidia")
+            found.mark_hidden(address, NVIDIA.name)
         else:
             gpu.update((key, value) for key, value in seen.get(address, {}).items() if value is not None)
             if "lanes" in gpu:
@@ -50,6 +39,31 @@ def probe(sysroot: Sysroot, cards: Dict[str, Card], timeout: float, found: Probe
     _add_capability_minors(sysroot, found.gpus)
 
 
+def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None:
+    if sysroot.is_live or sysroot.names(procfs.DRIVER):
+        found.mark_hidden(address, NVIDIA.name)
+    else:
+        # A snapshot of sysfs alone: the GPU is there, and the rest is unknown.
+        found.gpus.append({"vendor": NVIDIA.name, "pci": address})
+
+
+def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: ProbeResult) -> Tuple[Any, Any]:
+    """The GPUs that procfs lists, and NVML's answer. The driver's version and faults go into `found`."""
+    # NVML goes first: its start loads the module and initialises the GPUs, which fills in procfs.
+    addresses = sorted({*on_bus, *sysroot.addresses(f"{procfs.DRIVER}/gpus")})
+    answer = _call_driver(found, "NVML", timeout, lambda: _read_nvml(addresses))
+    driver = _call_driver(found, procfs.DRIVER, timeout, lambda: _read_procfs(sysroot))
+    if "malformed" in driver:
+        raise ValueError(driver["malformed"])
+    listed = driver.pop("gpus", {})
+    if not sysroot.is_live and not _same_machine(answer, listed):
+        answer = {}
+    found.driver = driver or None
+    if driver and answer.get("installed"):
+        found.add_fault("driver-error", f"NVML does not start: {answer['error']}")
+    return listed, answer
+
+
 def _read_nvml(addresses: List[str]) -> Dict[str, Any]:
     from gresgen.node.probe import nvml
 
@@ -57,23 +71,23 @@ def _read_nvml(addresses: List[str]) -> Dict[str, Any]:
 
 
 def _read_procfs(sysroot: Sysroot) -> Any:
-    """Text in place of the driver says what is malformed, which is bad input and not a fault of the node."""
+    """Read procfs. A malformed file is bad input and no fault of the driver, so its error comes back as data."""
     try:
-        return procfs.read_driver(sysroot)
+        return procfs.read_driver(sysroot) or {}
     except ValueError as error:
-        return str(error)
+        return {"malformed": str(error)}
 
 
-def _ask(found: ProbeResult, source: str, timeout: float, question: Any) -> Any:
+def _call_driver(found: ProbeResult, source: str, timeout: float, question: Any) -> Any:
     try:
         return run_with_timeout(timeout, question)
     except DriverCallFailed as error:
-        found.fault("driver-hung", f"{source}: {error}")
-        return None
+        found.add_fault("driver-hung", f"{source}: {error}")
+        return {}
 
 
 def _same_machine(answer: Dict[str, Any], listed: Dict[str, Any]) -> bool:
-    """Under another root, NVML may describe the machine that reads the tree and not the tree."""
+    """Whether NVML describes the tree. Under another root, it may describe the machine that reads the tree."""
     return all(
         address in listed and (not gpu["uuid"] or listed[address]["uuid"] in (None, gpu["uuid"]))
         for address, gpu in answer.get("gpus", {}).items()
@@ -81,7 +95,7 @@ def _same_machine(answer: Dict[str, Any], listed: Dict[str, Any]) -> bool:
 
 
 def _hides_instances(seen: Optional[Dict[str, Any]], listed: Dict[str, Any]) -> bool:
-    """A job that has one MIG device can open its GPU, and NVML shows it none of the others."""
+    """Whether NVML shows fewer MIG devices than procfs, as it does in a job that has one of them."""
     return seen is not None and len(seen["mig_devices"]) < len(listed.get("mig_devices", []))
 
 

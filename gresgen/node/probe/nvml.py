@@ -1,12 +1,13 @@
-"""Queries through pynvml. Call them only under gresgen.node.deadline."""
+"""Queries through pynvml. Any of them can hang, so use deadline.run_with_timeout."""
 
-import os
 from typing import Any, Dict, List, Optional
 
 import pynvml
 
 from gresgen.common.compute_modes import COMPUTE_MODES
+from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
+from gresgen.node.shared.nvml_calls import optional, start
 
 # A lost GPU is documented to give the first, and often gives the second.
 LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
@@ -14,26 +15,8 @@ FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOU
 REMOTE_CPU, REMOTE_SWITCH = 1, 2
 
 
-def start() -> None:
-    # With this set, NVML shows MPS's view of the devices.
-    os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
-    pynvml.nvmlInit()
-
-
-def optional(call: Any, *arguments: Any) -> Any:
-    """None where the GPU or the driver lacks the call. A lost GPU still raises."""
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
-            raise
-    except pynvml.NVMLLibraryMismatchError:
-        pass
-    return None
-
-
 def read_gpus(addresses: List[str]) -> Dict[str, Any]:
-    """{'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error': why not}."""
+    """Read all GPUs: {'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error'}."""
     try:
         start()
     except pynvml.NVMLError as error:
@@ -76,7 +59,7 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
 
 
 def _read_uuid(handle: Any) -> Any:
-    """A lost GPU can still give a handle. Every GPU that works knows its UUID, so here 'unknown error' means lost."""
+    """Read the UUID. Every GPU that works knows its own, so here 'unknown error' raises as a lost GPU does."""
     try:
         return pynvml.nvmlDeviceGetUUID(handle)
     except pynvml.NVMLError as error:
@@ -122,10 +105,10 @@ def _read_mig_devices(handle: Any) -> List[Dict[str, Any]]:
 
 
 def _profile_from_slices(device: Any) -> Optional[str]:
-    """Early MIG drivers leave the profile out of the name. Slurm then makes it up the same way."""
+    """Make up the profile from the device's size, since early MIG drivers leave it out of the name."""
     size = optional(pynvml.nvmlDeviceGetAttributes, device)
     if size is None:
         return None
     shared = size.computeInstanceSliceCount != size.gpuInstanceSliceCount
     compute = f"{size.computeInstanceSliceCount}c." if shared else ""
-    return f"{compute}{size.gpuInstanceSliceCount}g.{(size.memorySizeMB + 1023) // 1024}gb"
+    return profile_from_size(f"{compute}{size.gpuInstanceSliceCount}", size.memorySizeMB)

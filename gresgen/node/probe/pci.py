@@ -3,27 +3,23 @@
 from typing import Any, Dict, NamedTuple, Optional, Set
 
 from gresgen.common.number_list import format_list
+from gresgen.common.vendors import VENDORS_BY_PCI_ID, Vendor
 from gresgen.node.shared.sysroot import Sysroot
 
 DEVICES = "/sys/bus/pci/devices"
-VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
-VGA = 0x0300
-# The class leaves out NVSwitches (0680) and a card's audio and USB functions. AMD's VGA class also holds old
-# BMC displays, so such a card counts only when KFD lists it.
-GPU_CLASSES = {"nvidia": (VGA, 0x0302), "amd": (0x0380, 0x1200)}
 
 
-class Card(NamedTuple):
-    vendor: str
+class BusGpu(NamedTuple):
+    vendor: Vendor
     driver: Optional[str]
 
 
-def read_cards(sysroot: Sysroot) -> Dict[str, Card]:
+def read_cards(sysroot: Sysroot) -> Dict[str, BusGpu]:
     cards = {}
     for address in sysroot.addresses(DEVICES):
-        vendor = VENDORS.get(sysroot.number(f"{DEVICES}/{address}/vendor") or 0)
-        if vendor and read_class(sysroot, address) in GPU_CLASSES[vendor]:
-            cards[address] = Card(vendor, sysroot.link_name(f"{DEVICES}/{address}/driver"))
+        vendor = VENDORS_BY_PCI_ID.get(sysroot.number(f"{DEVICES}/{address}/vendor") or 0)
+        if vendor and read_class(sysroot, address) in vendor.gpu_classes:
+            cards[address] = BusGpu(vendor, sysroot.link_name(f"{DEVICES}/{address}/driver"))
     return cards
 
 
@@ -32,7 +28,7 @@ def read_class(sysroot: Sysroot, address: str) -> int:
 
 
 def read_locality(sysroot: Sysroot, address: str, online: Set[int]) -> Dict[str, Any]:
-    """From sysfs, because NVML masks its answer with the caller's own cpuset."""
+    """A GPU's NUMA node and CPUs. They come from sysfs, because NVML masks its answer with the caller's own cpuset."""
     device = f"{DEVICES}/{address}"
     found: Dict[str, Any] = {}
     numa_node = sysroot.number(f"{device}/numa_node")

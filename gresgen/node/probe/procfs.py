@@ -9,7 +9,7 @@ DRIVER = "/proc/driver/nvidia"
 
 
 def read_driver(sysroot: Sysroot) -> Optional[Dict[str, Any]]:
-    """None if the module is not loaded."""
+    """The module's version, parameters and GPUs, or None if it is not loaded."""
     if not sysroot.names(DRIVER):
         return None
     version = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", sysroot.text(f"{DRIVER}/version") or "")
@@ -36,7 +36,7 @@ def _read_gpu(sysroot: Sysroot, address: str) -> Dict[str, Any]:
 
 
 def _read_mig_devices(sysroot: Sysroot, minor: Optional[int]) -> List[Dict[str, Any]]:
-    """The driver has a folder for each instance that exists, whatever a job may see of them through NVML."""
+    """Every instance that exists, whatever a job may see of them through NVML."""
     folder = f"{DRIVER}/capabilities/gpu{minor}/mig"
     return [
         {"gpu_instance": gpu_instance, "compute_instance": compute_instance}
@@ -46,5 +46,5 @@ def _read_mig_devices(sysroot: Sysroot, minor: Optional[int]) -> List[Dict[str, 
 
 
 def read_mig_minors(sysroot: Sysroot) -> Dict[str, str]:
-    """Keys look like gpu3/gi1/ci0/access, where 3 is the GPU's minor and not its index."""
+    """The capability minors, by keys such as gpu3/gi1/ci0/access, where 3 is the GPU's minor and not its index."""
     return sysroot.fields("/proc/driver/nvidia-caps/mig-minors", " ")

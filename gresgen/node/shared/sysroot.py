@@ -1,4 +1,4 @@
-"""The one door to /sys and /proc, under a replaceable root."""
+"""Read /sys and /proc, under a replaceable root."""
 
 import os
 from typing import Callable, Dict, List, Optional, TypeVar
@@ -19,13 +19,10 @@ def parsed(path: str, text: str, parse: Callable[[str], T], expected: str) -> T:
 class Sysroot:
     def __init__(self, root: str = "/") -> None:
         self.prefix = os.path.abspath(root).rstrip("/")
-
-    @property
-    def is_live(self) -> bool:
-        return not self.prefix
+        self.is_live = not self.prefix
 
     def text(self, path: str) -> Optional[str]:
-        """None if the kernel does not offer the file, or refuses to read it."""
+        """A file's text, or None if the kernel does not offer the file, or refuses to read it."""
         try:
             with open(self.prefix + path, "rb", buffering=0) as file:
                 return file.readall().decode("utf-8", "replace").strip("\0 \t\r\n")
@@ -37,7 +34,7 @@ class Sysroot:
         return parsed(path, text, lambda digits: int(digits, 0), "a number") if text else None
 
     def cpus(self, list_path: str, mask_path: Optional[str] = None) -> Optional[List[int]]:
-        """Old kernels and captures of sysfs have only the mask."""
+        """Read a CPU list, or else its mask, which is all that old kernels and captures of sysfs have."""
         listed = self.text(list_path)
         if listed is not None:
             return parsed(list_path, listed, parse_list, "a CPU list")
@@ -63,7 +60,7 @@ class Sysroot:
         tails = (name[len(stem) :] for name in self.names(path) if name.startswith(stem))
         return sorted(int(tail) for tail in tails if tail.isdecimal())
 
-    def withholds(self, device: str) -> bool:
+    def denies(self, device: str) -> bool:
         """Whether a device file is missing or denied, as in a container or a job. Asking does not wake the driver."""
         return os.path.isdir(f"{self.prefix}/dev") and not os.access(self.prefix + device, os.R_OK)
 

@@ -1,26 +1,23 @@
 """Set compute and persistence modes through NVML."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List
+
+import pynvml
 
 from gresgen.common.compute_modes import COMPUTE_MODES, plain_mode
 from gresgen.common.pci import canonical_pci
-
-
-class ModeError(Exception):
-    pass
+from gresgen.node.shared.nvml_calls import optional, start
 
 
 def set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: bool) -> Dict[str, Any]:
-    """Keys are a PCI address, a UUID or '*'. Run it under gresgen.node.deadline.
+    """Set the modes of the GPUs that the keys pick: a PCI address, a UUID or '*'. Use deadline.run_with_timeout.
 
     Gives {'changes': [...], 'skipped': [...], 'error': None or why it stopped}; what was set before an error is listed.
     """
-    import pynvml
-
     outcome: Dict[str, Any] = {"changes": [], "skipped": [], "error": None}
     try:
         _set_modes(compute, persistence, check, outcome)
-    except ModeError as error:
+    except ValueError as error:
         outcome["error"] = str(error)
     except pynvml.NVMLError as error:
         denied = error.value == pynvml.NVML_ERROR_NO_PERMISSION
@@ -29,11 +26,7 @@ def set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: bool
 
 
 def _set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: bool, outcome: Dict[str, Any]) -> None:
-    import pynvml
-
-    from gresgen.node.probe import nvml
-
-    nvml.start()
+    start()
     handles, names = [], []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
@@ -44,12 +37,12 @@ def _set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: boo
             outcome["skipped"].append(f"NVML's GPU {index} cannot be reached: {error}")
             continue
         handles.append(handle)
-        names.append([address, (nvml.optional(pynvml.nvmlDeviceGetUUID, handle) or "").lower()])
+        names.append([address, (optional(pynvml.nvmlDeviceGetUUID, handle) or "").lower()])
     # Every name is resolved before the first GPU is touched.
     wanted = zip(handles, names, _assign(compute, names), _assign(persistence, names))
     codes = {name: code for code, name in COMPUTE_MODES.items()}
     for handle, (address, _), mode, persist in wanted:
-        mig = nvml.optional(pynvml.nvmlDeviceGetMigMode, handle)
+        mig = optional(pynvml.nvmlDeviceGetMigMode, handle)
         if mode is not None and mig and mig[0]:
             outcome["skipped"].append(f"GPU {address} is in MIG mode, which has no compute mode to set")
         elif mode is not None:
@@ -66,7 +59,7 @@ def _set_modes(compute: Dict[str, str], persistence: Dict[str, bool], check: boo
             outcome["changes"].append(change)
 
 
-def _assign(wanted: Dict[str, Any], names: List[List[str]]) -> List[Optional[Any]]:
+def _assign(wanted: Dict[str, Any], names: List[List[str]]) -> List[Any]:
     """The value wanted for each GPU."""
     values = [wanted.get("*")] * len(names)
     for selector in wanted.keys() - {"*"}:
@@ -77,6 +70,6 @@ def _assign(wanted: Dict[str, Any], names: List[List[str]]) -> List[Optional[Any
         matches = [index for index, known in enumerate(names) if name in known]
         if not matches:
             addresses = ", ".join(known[0] for known in names)
-            raise ModeError(f"no GPU has the PCI address or UUID {selector!r}; this node has {addresses}")
+            raise ValueError(f"no GPU has the PCI address or UUID {selector!r}; this node has {addresses}")
         values[matches[0]] = wanted[selector]
     return values

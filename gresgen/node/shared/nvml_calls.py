@@ -1,0 +1,24 @@
+"""The pynvml calls that reading and setting share. Any of them can hang, so use deadline.run_with_timeout."""
+
+import os
+from typing import Any
+
+import pynvml
+
+
+def start() -> None:
+    # With this set, NVML shows MPS's view of the devices.
+    os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
+    pynvml.nvmlInit()
+
+
+def optional(call: Any, *arguments: Any) -> Any:
+    """The call's result, or None where the GPU or the driver lacks the call. A lost GPU still raises."""
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+    except pynvml.NVMLLibraryMismatchError:
+        pass
+    return None

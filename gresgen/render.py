@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
-from gresgen.lint import rendered
+from gresgen.lint.rendered import lint_rendered
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
@@ -12,12 +12,28 @@ from gresgen.targets import input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
 
+MAX_SHOWN = 10
+
 
 def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | None = None) -> Rendering:
     """Render every target, or `only` one. Raises GresgenError if no right output exists, or lint finds an error."""
     rendering = render_unchecked(fleet_facts, site, only)
-    rendered.check(rendering)
+    check_output(rendering)
     return rendering
+
+
+def check_output(rendering: Rendering) -> None:
+    """Raise GresgenError if lint finds an error in the output. Settings that clash become its warnings."""
+    errors = []
+    for finding in lint_rendered(rendering.fleet, [(file.path, file.text) for file in rendering.files]):
+        text = f"{finding.explained} [{finding.rule.id}]"
+        if finding.rule.severity == "error":
+            errors.append(f"{finding.path}:{finding.lines[0]}: {text}")
+        else:
+            rendering.warn([], text)
+    if errors:
+        more = [f"and {len(errors) - MAX_SHOWN} more"] if len(errors) > MAX_SHOWN else []
+        raise GresgenError("\n".join(["the output has errors, so nothing was written:", *errors[:MAX_SHOWN], *more]))
 
 
 def render_unchecked(

@@ -4,7 +4,7 @@ import click
 
 from gresgen.cli import shared
 from gresgen.formats.sources import Source
-from gresgen.lint import report, run, versions
+from gresgen.lint import report, run
 from gresgen.lint.context import Context
 from gresgen.lint.rules import all_rules
 
@@ -38,11 +38,11 @@ def command(
         raise click.UsageError("Give a file or a folder to lint, or settings with -c.")
     ignored = ",".join(ignore).replace(",", " ").split()
     run.check_rule_ids(ignored, "--ignore")
-    version = None if slurm_version is None else versions.checked(slurm_version)
+    run.check_slurm_version(slurm_version)
     if facts is None and settings is None:
-        result = run.lint_paths(paths, Context(slurm_version=version, ignored=ignored))
+        result = run.lint_paths(paths, Context(slurm_version=slurm_version, ignored=ignored))
     else:
-        result = _lint_with_site(paths, facts, settings, version, ignored)
+        result = _lint_with_site(paths, facts, settings, slurm_version, ignored)
     _write(result, form)
     sys.exit(bool(result.errors))
 

@@ -11,7 +11,7 @@ _NAME = re.compile(r"[A-Za-z][\w.-]*(?:\[[0-9]+-[0-9]+\][\w.-]*)?", re.ASCII)
 _WORD = re.compile(r"\S+", re.ASCII)
 
 
-class NodeLine(NamedTuple):
+class TorqueNodeLine(NamedTuple):
     """`names` is empty if the server cannot read `listed`."""
 
     place: SourceLocation
@@ -24,7 +24,7 @@ class NodeLine(NamedTuple):
         return next((word[5:] for word in reversed(self.words) if word.lower().startswith("gpus=")), None)
 
 
-def read(source: Source) -> list[NodeLine]:
+def read_nodes(source: Source) -> list[TorqueNodeLine]:
     hosts = Expander("nodes")
     lines = []
     for number, text in source.numbered_lines():
@@ -35,5 +35,5 @@ def read(source: Source) -> list[NodeLine]:
                 names = hosts.expand(listed, place) if _NAME.fullmatch(listed) else []
             except HostlistError:
                 names = []
-            lines.append(NodeLine(place, listed, names, words[1:]))
+            lines.append(TorqueNodeLine(place, listed, names, words[1:]))
     return lines

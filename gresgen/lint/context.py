@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from gresgen.formats.openers import DiskOpener, Opener
 from gresgen.lint.findings import Findings
-from gresgen.lint.versions import Versions, versions_for
 
 if TYPE_CHECKING:
-    from gresgen.normalize.model import Fleet, Hardware
+    from gresgen.normalize.model import Fleet
     from gresgen.settings.site import Site
 
 
 class Context:
-    """A node's Slurm version is the one asked for, else that of its settings, of its facts, or the newest."""
+    """The facts, settings and options of one run, and its findings so far. `slurm_version` wins over all others."""
 
     def __init__(
         self,
@@ -21,18 +21,11 @@ class Context:
         slurm_version: str | None = None,
         ignored: Collection[str] = (),
     ) -> None:
-        self.fleet, self.site, self._asked = fleet, site, slurm_version
+        self.fleet, self.slurm_version = fleet, slurm_version
         self.findings = Findings({*ignored, *(site.settings.lint.ignore if site else ())})
-        known = {self._version_of(hardware) for hardware in fleet.classes} - {None} if fleet else set()
-        self._newest = max(filter(None, known), default=None)
-        # Nodes without facts, or without Slurm yet, are taken to run what the site or the rest of the fleet does.
-        self._usual = slurm_version or (site and site.settings.slurm.version) or self._newest
-        self.assumes_newest = self._usual is None
-        self.newest = versions_for(self._newest or self._usual)
-        self.oldest = versions_for(min(filter(None, known), default=self._usual))
-
-    def versions_of(self, hardware: "Hardware | None") -> Versions:
-        return versions_for((hardware and self._version_of(hardware)) or self._usual, self._newest)
-
-    def _version_of(self, hardware: "Hardware") -> str | None:
-        return self._asked or hardware.settings.slurm.version or hardware.slurm_version
+        self.opener: Opener = DiskOpener()
+        self.assume_confined: bool | None = None
+        # A fleet's nodes have their settings in them.
+        if site and not (fleet and fleet.nodes):
+            self.slurm_version = slurm_version or site.settings.slurm.version
+            self.assume_confined = site.settings.slurm.is_constrained or None

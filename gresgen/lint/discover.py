@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.sources import Source
@@ -27,12 +26,8 @@ _CONTENTS = {
 _KNOWN = "gres.conf, slurm.conf, nodes.conf, cgroup.conf, server_priv/nodes, lsf.* or modprobe.d/*.conf"
 
 
-class Group(NamedTuple):
-    """`family` is slurm, torque, lsf or modprobe. `files` are (kind, path)."""
-
-    family: str
-    folder: str
-    files: list[tuple[str, str]]
+def family_of(kind: str) -> str:
+    return "slurm" if kind in SLURM_KINDS else kind
 
 
 def kind_by_name(path: str) -> str | None:
@@ -47,7 +42,8 @@ def kind_by_name(path: str) -> str | None:
     return _NAMES.get(name)
 
 
-def groups_of(paths: Sequence[str]) -> list[Group]:
+def groups_of(paths: Sequence[str]) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Sort the files into sets. Each is a family, and the (kind, path) of its files."""
     found: dict[str, str] = {}
     for path in paths:
         if not os.path.isdir(path):
@@ -63,12 +59,12 @@ def groups_of(paths: Sequence[str]) -> list[Group]:
     one_cluster = len(slurm_kinds) == len(set(slurm_kinds)) and not any(map(os.path.isdir, paths))
     sets: defaultdict[tuple[str, str], list[list[tuple[str, str]]]] = defaultdict(lambda: [[]])
     for path, kind in sorted(found.items()):
-        family = "slurm" if kind in SLURM_KINDS else kind
+        family = family_of(kind)
         same_folder = sets[family, "" if family == "slurm" and one_cluster else os.path.dirname(path)]
         if family in ("slurm", "torque") and kind in dict(same_folder[-1]):
             same_folder.append([])
         same_folder[-1].append((kind, path))
-    return [Group(family, folder, files) for (family, folder), each in sets.items() for files in each]
+    return [(family, files) for (family, _), each in sets.items() for files in each]
 
 
 def _walk(top: str) -> Iterator[tuple[str, str]]:
@@ -80,10 +76,10 @@ def _walk(top: str) -> Iterator[tuple[str, str]]:
         for name in names:
             path = os.path.join(folder, name)
             known_as = os.path.abspath(path) if folder == top else path
-            if kind := kind_by_name(known_as) or (
-                "torque" if name == "nodes" and _by_content(path) == "torque" else None
-            ):
+            if kind := kind_by_name(known_as):
                 yield os.path.normpath(path), kind
+            elif name == "nodes" and _by_content(path) == "torque":
+                yield os.path.normpath(path), "torque"
 
 
 def _kind_of_named(path: str) -> str:

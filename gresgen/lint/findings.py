@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gresgen.errors import GresgenError, printable
+from gresgen.formats.problems import MAX_FINDINGS
 from gresgen.formats.sources import SourceLocation
-from gresgen.lint.versions import Versions
+from gresgen.slurm_releases import SlurmRelease
 from gresgen.util.hostlist import fold
 
 # fatal: a daemon exits. drained: the node gets no jobs. misbound: jobs get the wrong device or the wrong cores.
@@ -13,12 +14,11 @@ Effect = Literal["fatal", "drained", "misbound", "none"]
 Severity = Literal["error", "warning"]
 Hits = Iterable[tuple[SourceLocation, str]]
 Subject = TypeVar("Subject")
-
-MAX_FINDINGS = 50_000
+Check = Callable[[Subject], Hits]
 
 
 class Rule(NamedTuple):
-    """It holds for the Slurm releases from `since`, and before `before`."""
+    """One kind of mistake. It holds for the Slurm releases from `since`, and before `before`."""
 
     id: str
     effect: Effect
@@ -31,13 +31,13 @@ class Rule(NamedTuple):
     def severity(self) -> Severity:
         return "warning" if self.effect == "none" else "error"
 
-    def holds_for(self, versions: Versions) -> bool:
-        version = versions.controller if self.effect == "drained" else versions.slurmd
+    def holds_for(self, release: SlurmRelease) -> bool:
+        version = release.controller if self.effect == "drained" else release.slurmd
         return (self.since or version) <= version and (self.before is None or version < self.before)
 
 
 class Finding(NamedTuple):
-    """Its texts are printable. `nodes` is a folded list, and empty where the finding is not about certain nodes."""
+    """One broken rule, in printable text. `nodes` is a host list, and empty unless it is about certain nodes."""
 
     rule: Rule
     path: str
@@ -55,15 +55,15 @@ class Finding(NamedTuple):
 
 
 class Findings:
-    """The same message for the same file stands once, with all of its lines and nodes."""
+    """Collects findings. The same message for the same file stands once, with all of its lines and nodes."""
 
     def __init__(self, ignored: Collection[str] = ()) -> None:
-        self._ignored = ignored
+        self.ignored = ignored
         self._found: dict[tuple[Rule, str, str], tuple[set[int], dict[int, Collection[str]]]] = {}
 
     def add(self, rule: Rule, place: SourceLocation, message: str, nodes: Collection[str] = ()) -> bool:
-        """False if the rule is silenced there."""
-        if rule.id in self._ignored or place.source.silences(rule.id, place.line):
+        """Record a finding. Return False if the rule is silenced there."""
+        if rule.id in self.ignored or place.source.silences(rule.id, place.line):
             return False
         lines, groups = self._found.setdefault((rule, place.source.path, message), (set(), {}))
         lines.add(place.line)
@@ -89,39 +89,31 @@ class RuleSet(Generic[Subject]):
 
     def __init__(self, title: str) -> None:
         self.title = title
-        self.rules: list[Rule] = []
-        self._checks: list[tuple[Rule, Callable[[Subject], Hits]]] = []
-        self._holding: dict[Versions | None, list[tuple[Rule, Callable[[Subject], Hits]]]] = {None: self._checks}
-
-    def declare(self, id: str, effect: Effect, *, reason: str, fix: str, since: str | None = None) -> Rule:
-        """A rule that a reader reports as it goes."""
-        self.rules.append(Rule(id, effect, reason, fix, since))
-        return self.rules[-1]
+        self.by_id: dict[str, Rule] = {}
+        self._checks: list[tuple[Rule, Check[Subject]]] = []
+        self._holding: dict[SlurmRelease | None, list[tuple[Rule, Check[Subject]]]] = {None: self._checks}
 
     def rule(
         self, id: str, effect: Effect, *, reason: str, fix: str, since: str | None = None, before: str | None = None
-    ) -> Callable[[Callable[[Subject], Hits]], Callable[[Subject], Hits]]:
-        def register(check: Callable[[Subject], Hits]) -> Callable[[Subject], Hits]:
-            self.rules.append(Rule(id, effect, reason, fix, since, before))
-            self._checks.append((self.rules[-1], check))
+    ) -> Callable[[Check[Subject]], Check[Subject]]:
+        """Declare a rule, and return the decorator for its check. A rule that a reader reports has no check."""
+        self.by_id[id] = Rule(id, effect, reason, fix, since, before)
+
+        def register(check: Check[Subject]) -> Check[Subject]:
+            self._checks.append((self.by_id[id], check))
             return check
 
         return register
 
     def run(
-        self, subject: Subject, findings: Findings, versions: Versions | None = None, nodes: Collection[str] = ()
+        self, subject: Subject, findings: Findings, release: SlurmRelease | None = None, nodes: Collection[str] = ()
     ) -> bool:
-        """False if a daemon would exit, after which nothing more can be said. A silenced rule hides no others."""
-        if versions and versions not in self._holding:
-            self._holding[versions] = [entry for entry in self._checks if entry[0].holds_for(versions)]
+        """Run the checks. Return False if a daemon would exit, by a rule that is not silenced."""
+        if release and release not in self._holding:
+            self._holding[release] = [entry for entry in self._checks if entry[0].holds_for(release)]
         survives = True
-        for rule, check in self._holding[versions]:
+        for rule, check in self._holding[release]:
             for place, message in check(subject):
                 if findings.add(rule, place, message, nodes) and rule.effect == "fatal":
                     survives = False
         return survives
-
-
-def clip(text: str, length: int = 80) -> str:
-    """A value from a file, short enough for a message."""
-    return text if len(text) <= length else f"{text[:length]}..."

@@ -1,40 +1,31 @@
 """Lint what render made, before it is written."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-from gresgen.errors import GresgenError
+from gresgen.formats.openers import MemoryOpener
 from gresgen.formats.sources import Source
 from gresgen.lint import run
 from gresgen.lint.context import Context
-from gresgen.lint.discover import SLURM_KINDS, kind_by_name
+from gresgen.lint.discover import family_of, kind_by_name
+from gresgen.lint.findings import Finding
 from gresgen.lint.rules import settings
-
-if TYPE_CHECKING:
-    from gresgen.targets.rendering import Rendering
-
-MAX_SHOWN = 10
+from gresgen.normalize.model import Fleet
 
 
-def check(rendering: "Rendering") -> None:
-    """Raises GresgenError if the output has an error. Settings that clash become warnings of the rendering."""
-    site = rendering.fleet.site
+def lint_rendered(fleet: Fleet, files: Iterable[tuple[str, str]]) -> list[Finding]:
+    """Return the errors in these (path, text) pairs, and the warnings about settings that clash."""
+    site = fleet.site
     run.check_rule_ids(site.settings.lint.ignore, f"{site.source}: lint.ignore")
-    context = Context(rendering.fleet, site)
-    families: defaultdict[str, list[tuple[str, Source]]] = defaultdict(list)
-    # The modprobe rules only warn, so each node's own files are not looked at.
-    for file in rendering.files:
-        if kind := kind_by_name(file.path):
-            families["slurm" if kind in SLURM_KINDS else kind].append((kind, Source(file.path, file.text)))
-    for family, files in families.items():
-        run.lint_set(family, files, context, on_disk=False)
+    context = Context(fleet, site)
+    # The output must be right for unconfined jobs, unless a node's settings say that they are confined.
+    context.opener, context.assume_confined = MemoryOpener({}), False
+    families: defaultdict[str, run.KindsAndSources] = defaultdict(list)
+    for path, text in files:
+        if kind := kind_by_name(path):
+            families[family_of(kind)].append((kind, Source(path, text)))
+    for family, sources in families.items():
+        run.FAMILIES[family](sources, context)
     settings.lint(site, Source(site.source, ""), {}, context)
-    errors = []
-    for finding in context.findings.listed():
-        if finding.rule.severity == "error":
-            errors.append(f"{finding.path}:{finding.lines[0]}: {finding.explained} [{finding.rule.id}]")
-        elif finding.rule in settings.RULES.rules:
-            rendering.warn([], f"{finding.explained} [{finding.rule.id}]")
-    if errors:
-        more = [f"and {len(errors) - MAX_SHOWN} more"] if len(errors) > MAX_SHOWN else []
-        raise GresgenError("\n".join(["the output has errors, so nothing was written:", *errors[:MAX_SHOWN], *more]))
+    found = context.findings.listed()
+    return [each for each in found if each.rule.severity == "error" or each.rule.id in settings.RULES.by_id]

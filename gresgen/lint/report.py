@@ -6,7 +6,8 @@ import click
 
 from gresgen.common.number_list import format_list
 from gresgen.errors import printable
-from gresgen.lint.findings import Finding, Rule, clip
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Finding, Rule
 from gresgen.lint.run import Result
 
 COLOURS = {"error": "red", "warning": "yellow"}

@@ -1,14 +1,23 @@
 """Hand each set of files to its reader and its rules."""
 
-from collections.abc import Iterable, Sequence
+import importlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from gresgen.cluster.view import ClusterView, SlurmFiles, releases_to_judge
 from gresgen.errors import GresgenError, printable
+from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint import discover
 from gresgen.lint.context import Context
-from gresgen.lint.findings import Finding, clip
+from gresgen.lint.findings import Finding
 from gresgen.lint.rules import all_rules, reading
+from gresgen.lint.slurm import lint_view
+from gresgen.slurm_releases import OLDEST_READ, VERSION_PATTERN
+
+KindsAndSources = list[tuple[str, Source]]
 
 
 class Result(NamedTuple):
@@ -24,52 +33,57 @@ class Result(NamedTuple):
 
 
 def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Source] = ()) -> Result:
-    read = list(also_read)
+    """Lint these files and folders. Of `also_read`, only the comments that silence rules are checked."""
+    read = []
     groups = discover.groups_of(paths)
-    for family, folder, files in groups:
-        sources = [(kind, Source.read(path)) for kind, path in files]
-        read += lint_set(family, sources, context, node=_node_of(folder))
-    for source in read[len(also_read) :]:
+    for family, files in groups:
+        read += FAMILIES[family]([(kind, Source.read(path)) for kind, path in files], context)
+    rules = reading.RULES.by_id
+    for source in read:
         if "\n" not in source.text and "\r" in source.text.strip():
-            context.findings.add(reading.LINE_ENDS, SourceLocation(source, 1), "its lines end with CR alone")
+            context.findings.add(rules["line-ends"], SourceLocation(source, 1), "its lines end with CR alone")
+    read += also_read
     for source in read:
         for line, rule_id in source.silencers:
             if rule_id not in all_rules():
-                context.findings.add(
-                    reading.IGNORE_UNKNOWN, SourceLocation(source, line), f"there is no rule {clip(rule_id)}"
-                )
-    has_slurm = any(group.family == "slurm" for group in groups)
-    version = context.newest.slurmd if has_slurm else None
-    paths_read = sorted({source.path for source in read})
-    return Result(context.findings.listed(), paths_read, version, has_slurm and context.assumes_newest)
+                message = f"there is no rule {clip(rule_id)}"
+                context.findings.add(rules["ignore-unknown"], SourceLocation(source, line), message)
+    findings, paths_read = context.findings.listed(), sorted({source.path for source in read})
+    if not any(family == "slurm" for family, _ in groups):
+        return Result(findings, paths_read, slurm_version=None, version_assumed=False)
+    releases = releases_to_judge(context.fleet, context.slurm_version)
+    newest = releases.of_node(releases.newest)
+    return Result(findings, paths_read, newest.slurmd, newest.assumed)
 
 
-def lint_set(
-    family: str, files: list[tuple[str, Source]], context: Context, node: str | None = None, on_disk: bool = True
-) -> list[Source]:
-    """`files` are (kind, source), and `node` is whose they are. Returns all the files that were read."""
+def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
+    view = ClusterView(
+        SlurmFiles(**dict(files)),
+        context.fleet,
+        opener=context.opener,
+        slurm_version=context.slurm_version,
+        assume_confined=context.assume_confined,
+        ignored=context.findings.ignored,
+    )
+    lint_view(view, context.findings)
+    return view.sources
+
+
+def _lint_by_rules(module: str, files: KindsAndSources, context: Context) -> list[Source]:
+    """Lint with a module of rules whose read() makes their subject. It is imported late, for a fast start."""
+    rules = importlib.import_module(f"gresgen.lint.rules.{module}")
     sources = [source for _, source in files]
-    if family == "slurm":
-        from gresgen.lint.slurm import cluster
-
-        return cluster.lint(cluster.Files(**dict(files)), context, on_disk)
-    if family == "torque":
-        from gresgen.formats.torque import read
-        from gresgen.lint.rules import torque
-
-        torque.RULES.run(torque.NodesFile(sources[0], read(sources[0]), context), context.findings)
-    elif family == "lsf":
-        from gresgen.formats.lsf import Config
-        from gresgen.lint.rules import lsf
-
-        lsf.RULES.run(lsf.Lsf(Config(sources), context), context.findings)
-    else:
-        from gresgen.lint.rules import modprobe
-
-        known = context.fleet.nodes.get(node or "") if context.fleet else None
-        driver = known.facts.driver.version if known and known.facts.driver else None
-        modprobe.RULES.run(modprobe.read(sources, driver), context.findings)
+    rules.RULES.run(rules.read(sources, context.fleet), context.findings)
     return sources
+
+
+# For each family of files, the function that lints one set of them and returns all the files that it read.
+FAMILIES: dict[str, Callable[[KindsAndSources, Context], list[Source]]] = {
+    "slurm": _lint_slurm,
+    "torque": partial(_lint_by_rules, "torque"),
+    "lsf": partial(_lint_by_rules, "lsf"),
+    "modprobe": partial(_lint_by_rules, "modprobe"),
+}
 
 
 def check_rule_ids(ids: Iterable[str], source: str) -> None:
@@ -82,7 +96,8 @@ def check_rule_ids(ids: Iterable[str], source: str) -> None:
             raise GresgenError(printable(f"{source}: there is no rule {clip(rule_id)}; {hint}"))
 
 
-def _node_of(folder: str) -> str | None:
-    """The node of OUT/nodes/NODE/etc/modprobe.d."""
-    parts = folder.split("/")
-    return parts[-3] if len(parts) > 2 and parts[-2] == "etc" else None
+def check_slurm_version(version: str | None) -> None:
+    if version is not None and not re.fullmatch(VERSION_PATTERN, version):
+        raise GresgenError(f"--slurm-version: {version!r} is not a Slurm version such as 24.11")
+    if version and version < OLDEST_READ:
+        raise GresgenError(f"--slurm-version: the oldest Slurm that lint knows is {OLDEST_READ}")

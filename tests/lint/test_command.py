@@ -149,7 +149,7 @@ def test_one_small_file_loads_no_heavy_library(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "gresgen", "lint", write(tmp_path, BASE)]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "gresgen.lint.slurm.merge" in loaded
+    assert "gresgen.cluster.merge" in loaded
     assert loaded.isdisjoint({"jinja2", "yaml", "rich", "jsonschema", "msgspec"})
 
 

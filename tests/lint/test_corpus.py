@@ -5,14 +5,13 @@ import re
 
 import pytest
 
-from gresgen.formats.lists import Expander
+from gresgen.cluster import merge, values
+from gresgen.cluster.view import ClusterView, SlurmFiles
 from gresgen.formats.sources import Source
 from gresgen.lint.context import Context
+from gresgen.lint.findings import Findings
 from gresgen.lint.run import lint_paths
-from gresgen.lint.slurm import cluster, merge, values
-from gresgen.lint.slurm.gres_conf import GresConf
-from gresgen.lint.slurm.slurm_conf import SlurmConf
-from gresgen.lint.slurm.syntax import Reader
+from gresgen.lint.slurm import lint_view
 from gresgen.util import hostlist
 from tests.lint.linting import verdict
 from tests.support import CORPUS, needs_corpus
@@ -30,17 +29,14 @@ def cases(name):
 
 def model(node_line, types, gres_lines, detected, version):
     """The merged node and the verdict. `detected` is (type, cores, links, file) of each GPU that AutoDetect finds."""
-    context, hosts, slurm_conf = Context(slurm_version=version), Expander("nodes"), SlurmConf()
-    version = context.newest.slurmd
-    text = f"GresTypes={types}\n{node_line}\n"
-    slurm_conf.read(Source("slurm.conf", text), Reader(context.findings, version), hosts, version)
-    gres_conf = GresConf(Source("gres.conf", "\n".join(gres_lines)), Reader(context.findings, version), hosts, version)
-    cluster.cluster.RULES.run(cluster.cluster.Cluster(slurm_conf, gres_conf, context), context.findings, context.newest)
-    ((node, names, _),) = cluster.nodes_of(gres_conf, slurm_conf, context)
+    slurm_conf = Source("slurm.conf", f"GresTypes={types}\n{node_line}\n")
+    view = ClusterView(SlurmFiles(Source("gres.conf", "\n".join(gres_lines)), slurm_conf), slurm_version=version)
+    ((names, node, _),) = view.node_classes()
+    version = node.version
     if detected is not None:
         node.set_detected(
             [
-                merge.Record(
+                merge.GresRecord(
                     node.place,
                     kind,
                     1,
@@ -52,12 +48,15 @@ def model(node_line, types, gres_lines, detected, version):
                 if file
             ]
         )
-    cluster.judge(node, names, context)
-    return node, verdict(context.findings.listed())
+        node.merge()
+    view.node_classes = lambda: [(names, node, None)]
+    findings = Findings()
+    lint_view(view, findings)
+    return node, verdict(findings.listed())
 
 
 def shares_of(node, name):
-    return merge.shares(node.taken[name].records, node.gpus)
+    return merge.shares(node.matched[name].records, node.gpus)
 
 
 @cases("observed-static.json")
@@ -105,7 +104,7 @@ def test_slurms_own_merge_cases(case):
     if shares := [record["count"] for record in records if record["name"] == "mps"]:
         assert shares_of(node, "mps") == shares
     others = {(r["name"], r["type"], r["count"]) for r in records if r["name"] not in ("gpu", "mps")}
-    taken = {name: each.records for name, each in node.taken.items() if name not in ("gpu", "mps")}
+    taken = {name: each.records for name, each in node.matched.items() if name not in ("gpu", "mps")}
     assert {(name, record.type, record.amount) for name, each in taken.items() for record in each} == others
 
 

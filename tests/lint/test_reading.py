@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gresgen.errors import GresgenError
+from gresgen.formats.openers import MemoryOpener
 from gresgen.formats.sources import MAX_BYTES, Source
 from gresgen.lint import report, run
 from gresgen.lint.context import Context
-from gresgen.lint.discover import SLURM_KINDS, kind_by_name
+from gresgen.lint.discover import family_of, kind_by_name
 from gresgen.lint.json_report import as_json
 from gresgen.lint.rules import all_rules
 from gresgen.lint.sarif import as_sarif
@@ -147,8 +148,9 @@ def test_no_damage_to_a_file_gives_a_traceback(case, edits, version, machine, ig
         files[name] = files[name][:start] + piece + files[name][start + length :]
     sources = [(kind, Source(name, text)) for name, text in files.items() if (kind := kind_by_name(name))]
     context = Context(None if machine is None else normalize([random_facts(machine)]), None, version, ignored)
+    context.opener = MemoryOpener({})
     with contextlib.suppress(GresgenError):
-        run.lint_set("slurm" if sources[0][0] in SLURM_KINDS else sources[0][0], sources, context, "n1", on_disk=False)
+        run.FAMILIES[family_of(sources[0][0])](sources, context)
     result = run.Result(context.findings.listed(), list(files), version, False)
     assert all(line.isprintable() for line in report.as_github(result))
     assert all(1 <= line <= files[each.path].count("\n") + 1 for each in result.findings for line in each.lines)

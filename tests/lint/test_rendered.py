@@ -5,10 +5,9 @@ import functools
 import pytest
 
 from gresgen.errors import GresgenError
-from gresgen.lint.rendered import check
 from gresgen.normalize.fleet import normalize
 from gresgen.output import all_files
-from gresgen.render import render
+from gresgen.render import check_output, render
 from gresgen.settings.site import Site
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
@@ -71,14 +70,20 @@ def renderings(machine):
 def test_our_output_is_clean(machine, tmp_path):
     tried = 0
     for tried, (version, rendering) in enumerate(renderings(machine), 1):
-        check(rendering)
+        check_output(rendering)
         files = {
             path: file.text
             for path, file in all_files(rendering)
             if not path.startswith("nodes/") or "modprobe" in path
         }
+        # Lint is given neither the settings nor cgroup.conf here, so it warns of what needs confined jobs.
+        expected = (
+            {"vendor-unlisted", "mig-static"}
+            if rendering.fleet.site.settings.slurm.is_constrained
+            else {"vendor-unlisted"}
+        )
         for fleet in ([], [facts(machine)]):
-            found = [f for f in lint(tmp_path / str(tried), files, version, fleet) if f.rule.id != "vendor-unlisted"]
+            found = [f for f in lint(tmp_path / str(tried), files, version, fleet) if f.rule.id not in expected]
             assert [f"{f.rule.id}: {f.message}" for f in found] == [], (version, files)
     assert tried > 10
 
@@ -98,10 +103,10 @@ def test_a_template_that_sorts_the_lines_is_refused(tmp_path):
     with pytest.raises(
         GresgenError, match=r"slurm/gres.conf:\d+: reversed01: Slurm's order is nvidia0 .*\[gpu-order\]"
     ):
-        check(rendering())
-    check(rendering(lint={"ignore": ["gpu-order"]}))
+        check_output(rendering())
+    check_output(rendering(lint={"ignore": ["gpu-order"]}))
     with pytest.raises(GresgenError, match=r"lint\.ignore: there is no rule gpu-ordre; did you mean gpu-order"):
-        check(rendering(lint={"ignore": ["gpu-ordre"]}))
+        check_output(rendering(lint={"ignore": ["gpu-ordre"]}))
 
 
 @pytest.mark.parametrize(
@@ -113,5 +118,5 @@ def test_a_template_that_sorts_the_lines_is_refused(tmp_path):
 )
 def test_settings_that_clash_with_the_mode_in_the_facts_are_warned_of(machine, settings, warned):
     rendering = Rendering(normalize([facts(machine)], Site(settings)), TARGETS)
-    check(rendering)
+    check_output(rendering)
     assert [warning[: len(warned)] for warning in rendering.warnings()] == [warned]

@@ -34,7 +34,7 @@ def found(folder, files, version, machine):
 
 
 def test_every_rule_has_its_own_id_and_a_case():
-    ids = [rule.id for rule_set in rule_sets() for rule in rule_set.rules]
+    ids = [rule.id for rule_set in rule_sets() for rule in rule_set.by_id.values()]
     assert sorted(ids) == sorted([*CASES, *SETTINGS_CASES])
     assert all(re.fullmatch(r"[a-z]+(-[a-z]+)*", rule_id) for rule_id in ids)
 
@@ -66,7 +66,7 @@ def test_the_page_of_rules_is_that_of_the_rules():
     page = RULES_HEAD
     for rule_set in rule_sets():
         page += f"\n## {rule_set.title}\n\n| Rule | Severity | Slurm | Why | Fix |\n|---|---|---|---|---|\n"
-        for rule in rule_set.rules:
+        for rule in rule_set.by_id.values():
             severity = "warning" if rule.effect == "none" else f"error, {rule.effect}"
             page += f"| `{rule.id}` | {severity} | {report.releases(rule)} | {rule.reason} | {rule.fix} |\n"
     assert_expected(REPOSITORY / "docs/lint-rules.md", page)

@@ -18,4 +18,4 @@ def rule_sets() -> list[RuleSet[Any]]:
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
-    return {rule.id: rule for rule_set in rule_sets() for rule in rule_set.rules}
+    return {id: rule for rule_set in rule_sets() for id, rule in rule_set.by_id.items()}

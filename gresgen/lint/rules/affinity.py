@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.slurm.merge import Record
-from gresgen.lint.slurm.node import Node
-from gresgen.lint.slurm.slurm_conf import Topology
-from gresgen.lint.slurm.values import core_mask, format_mask, span
+from gresgen.cluster.merge import GresRecord
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.slurm_conf import NodeLineTopology
+from gresgen.cluster.values import core_mask, format_mask, span
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Hits, RuleSet
+from gresgen.slurm_releases import Since
 
-RULES: RuleSet[Node] = RuleSet("Cores")
+RULES: RuleSet[SlurmNodeView] = RuleSet("Cores")
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _RANGE_FIX = "Use Slurm's core numbers, which count socket by socket and leave threads out, and not Linux CPU numbers."
@@ -24,11 +26,11 @@ def whole_sockets(cores: int, per_socket: int) -> tuple[int, ...]:
     return tuple(span(first, per_socket) for first in firsts if cores >> first & span(0, per_socket))
 
 
-def described(record: Record) -> str:
-    return f"{'the detected ' if record.found else ''}Cores={clip(format_mask(record.cores or 0))}"
+def described(record: GresRecord) -> str:
+    return f"{'the detected ' if record.detected_gpu else ''}Cores={clip(format_mask(record.cores or 0))}"
 
 
-def _with_cores(node: Node) -> Iterator[tuple[Record, int, Topology]]:
+def _with_cores(node: SlurmNodeView) -> Iterator[tuple[GresRecord, int, NodeLineTopology]]:
     if node.topology:
         for _, records in node.devices():
             for record in records:
@@ -36,7 +38,7 @@ def _with_cores(node: Node) -> Iterator[tuple[Record, int, Topology]]:
                     yield record, record.cores, node.topology
 
 
-def _in_range(node: Node) -> Iterator[tuple[Record, int, Topology]]:
+def _in_range(node: SlurmNodeView) -> Iterator[tuple[GresRecord, int, NodeLineTopology]]:
     return (each for each in _with_cores(node) if not each[1] >> each[2].cores)
 
 
@@ -52,7 +54,7 @@ def _is_plain(text: str) -> bool:
     reason="Slurm skips what it does not understand, and reads an empty item as core 0.",
     fix="Write ascending ranges such as 0-15,32-47.",
 )
-def cores_malformed(node: Node) -> Hits:
+def cores_malformed(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.cores and not _is_plain(entry.cores):
             yield (
@@ -67,21 +69,19 @@ def cores_malformed(node: Node) -> Hits:
     reason="The controller reads gres.conf for cloud nodes, and exits.",
     fix=_RANGE_FIX,
 )
-def cloud_cores_out_of_range(node: Node) -> Hits:
-    for record, cores, topology in _with_cores(node) if node.cloud else ():
+def cloud_cores_out_of_range(node: SlurmNodeView) -> Hits:
+    if not node.cloud:
+        return
+    for record, cores, topology in _with_cores(node):
         if cores >> topology.cpus:
             yield record.place, f"{described(record)} is beyond the cloud node's {topology.cpus} CPUs"
 
 
-def _out_of_range(node: Node) -> Hits:
+@RULES.rule("cores-out-of-range", "drained", since="24.11", reason="The controller drains the node.", fix=_RANGE_FIX)
+def cores_out_of_range(node: SlurmNodeView) -> Hits:
     for record, cores, topology in _with_cores(node):
         if cores >> topology.cores:
             yield record.place, f"{described(record)} is beyond the node's cores, 0-{topology.cores - 1}"
-
-
-RULES.rule("cores-out-of-range", "drained", since="24.11", reason="The controller drains the node.", fix=_RANGE_FIX)(
-    _out_of_range
-)
 
 
 @RULES.rule(
@@ -91,9 +91,9 @@ RULES.rule("cores-out-of-range", "drained", since="24.11", reason="The controlle
     reason="Slurm drops the affinity, so jobs run on cores far from their GPU. From 24.11 it drains the node.",
     fix=_RANGE_FIX,
 )
-def cores_dropped(node: Node) -> Hits:
+def cores_dropped(node: SlurmNodeView) -> Hits:
     # On one socket no core is far.
-    return _out_of_range(node) if node.topology and node.topology.sockets > 1 else ()
+    return cores_out_of_range(node) if node.topology and node.topology.sockets > 1 else ()
 
 
 @RULES.rule(
@@ -103,18 +103,18 @@ def cores_dropped(node: Node) -> Hits:
     reason="On one socket that costs nothing yet, but from 24.11 Slurm drains the node.",
     fix=_RANGE_FIX,
 )
-def cores_out_of_range_later(node: Node) -> Hits:
-    return _out_of_range(node) if node.topology and node.topology.sockets == 1 else ()
+def cores_out_of_range_later(node: SlurmNodeView) -> Hits:
+    return cores_out_of_range(node) if node.topology and node.topology.sockets == 1 else ()
 
 
 @RULES.rule(
     "cores-part-of-socket",
     "drained",
-    since="24.11",
+    since=Since.WHOLE_SOCKETS,
     reason="The controller drains the node.",
     fix="Write the whole socket in a static line, or use SlurmdParameters=numa_node_as_socket and count sockets so.",
 )
-def cores_part_of_socket(node: Node) -> Hits:
+def cores_part_of_socket(node: SlurmNodeView) -> Hits:
     for record, cores, topology in _in_range(node):
         sockets = sum(whole_sockets(cores, topology.cores_per_socket))
         if cores != sockets:
@@ -127,11 +127,11 @@ def cores_part_of_socket(node: Node) -> Hits:
 @RULES.rule(
     "cores-several-sockets",
     "drained",
-    since="25.11",
+    since=Since.ONE_SOCKET_OR_ALL,
     reason="The controller takes one socket or all of them, and drains the node.",
     fix="Write one socket's cores, or leave Cores= out. Check the sockets on the node line.",
 )
-def cores_several_sockets(node: Node) -> Hits:
+def cores_several_sockets(node: SlurmNodeView) -> Hits:
     for record, cores, topology in _in_range(node):
         sockets = whole_sockets(cores, topology.cores_per_socket)
         if cores == sum(sockets) and 1 < len(sockets) < topology.sockets:
@@ -145,9 +145,9 @@ def cores_several_sockets(node: Node) -> Hits:
     reason="The controller drains the node.",
     fix="Set RestrictedCoresPerGPU only for nodes whose GPUs have Cores=, and leave each GPU that many of its own.",
 )
-def restricted_cores_unmet(node: Node) -> Hits:
+def restricted_cores_unmet(node: SlurmNodeView) -> Hits:
     wanted = node.line.spec.restricted_cores if node.line else 0
-    if not wanted or (node.blind and node.promised("gpu")):
+    if not wanted or (node.autodetect_unknown and node.configured_count("gpu")):
         return
     if not node.tells_gpus_apart():
         yield node.place, f"RestrictedCoresPerGPU={wanted} is set, and no GPU has Cores"
@@ -162,7 +162,7 @@ def restricted_cores_unmet(node: Node) -> Hits:
     reason="Slurm takes a GPU without Cores= for near to every core.",
     fix="Put Cores= on all of the node's gpu lines.",
 )
-def cores_on_some_lines(node: Node) -> Hits:
+def cores_on_some_lines(node: SlurmNodeView) -> Hits:
     if not node.detector and any(gpu.cores for gpu in node.gpus):
         for gpu in node.gpus:
             if gpu.cores is None:

@@ -2,31 +2,33 @@
 
 from collections import Counter
 
-from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.slurm import merge, values
-from gresgen.lint.slurm.node import Node
+from gresgen.cluster import merge, values
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Hits, RuleSet
+from gresgen.slurm_releases import Since
 
-RULES: RuleSet[Node] = RuleSet("Counts, types and shares")
+RULES: RuleSet[SlurmNodeView] = RuleSet("Counts, types and shares")
 
 
 def _label(name: str, type_name: str | None) -> str:
     return clip(f"{name}:{type_name}" if type_name else name)
 
 
-def _checks_types(node: Node, reports: int) -> bool:
-    """An older controller looks at types only where slurmd reports a GRES in several parts."""
-    return reports > 1 or node.versions.controller >= "23.11"
+def _checks_types(node: SlurmNodeView, reports: int) -> bool:
+    """Whether the controller checks types. An older one does only where slurmd reports a GRES in several parts."""
+    return reports > 1 or node.release.controller >= "23.11"
 
 
 @RULES.rule("file-repeated", "fatal", reason="slurmd exits.", fix="Name each device once for each node.")
-def file_repeated(node: Node) -> Hits:
+def file_repeated(node: SlurmNodeView) -> Hits:
     for name, records in node.devices():
         if name not in ("gpu", "nic") and node.version < "24.11":
             continue
         seen: set[str] = set()
         for record in records:
             # MIG instances share their parent's file, which 20.11 does not allow.
-            if len(record.files) == 1 or node.version < "21.08":
+            if len(record.files) == 1 or node.version < Since.MIG:
                 for path in seen.intersection(record.files):
                     yield record.place, f"{clip(path)} is listed twice"
                 seen.update(record.files)
@@ -38,22 +40,22 @@ def file_repeated(node: Node) -> Hits:
     reason="The controller drains the node.",
     fix="Make Gres= and gres.conf agree in count and in type. Each GPU needs a File=, or AutoDetect.",
 )
-def count_too_low(node: Node) -> Hits:
-    if node.blind or len(node.gpus) >= node.promised("gpu"):
+def count_too_low(node: SlurmNodeView) -> Hits:
+    if node.autodetect_unknown or len(node.gpus) >= node.configured_count("gpu"):
         return
-    if node.versions.controller < "21.08" and "config_overrides" in node.slurm_conf.value("slurmdparameters").lower():
+    if node.release.controller < "21.08" and "config_overrides" in node.slurm_conf.value("slurmdparameters").lower():
         return
     missing: Counter[str] = Counter()
-    for promise in node.promises["gpu"]:
-        missing[(promise.type or "").lower()] += promise.amount
-    for type_name, promised in missing.items():
+    for request in node.requests["gpu"]:
+        missing[(request.type or "").lower()] += request.amount
+    for type_name, configured in missing.items():
         found = sum((gpu.type or "").lower() == type_name for gpu in node.gpus)
-        if found < promised:
+        if found < configured:
             label = _label("gpu", type_name)
-            yield node.place, f"Gres= has {label}:{promised}, and slurmd finds {found}{_why(node, type_name)}"
+            yield node.place, f"Gres= has {label}:{configured}, and slurmd finds {found}{_why_too_few(node, type_name)}"
 
 
-def _why(node: Node, type_name: str) -> str:
+def _why_too_few(node: SlurmNodeView, type_name: str) -> str:
     entries = [line.entry for line in node.lines_of.get("gpu", ())]
     if node.detected:
         return f" (it detects {len(node.detected)}: {clip(', '.join(sorted({r.type or '' for r in node.detected})))})"
@@ -71,17 +73,17 @@ def _why(node: Node, type_name: str) -> str:
     reason="slurmd accepts it, but the controller tells letter cases apart, and drains the node.",
     fix="Spell names and types in gres.conf exactly as in slurm.conf.",
 )
-def letter_case(node: Node) -> Hits:
+def letter_case(node: SlurmNodeView) -> Hits:
     for name, lines in node.lines_of.items():
         for place, entry, _ in lines:
-            if entry.written_name != name and node.promised(name) and (node.line or name == "gpu"):
+            if entry.written_name != name and node.configured_count(name) and (node.line or name == "gpu"):
                 yield place, f"Name={clip(entry.written_name or '')} is {clip(name)} in Gres="
     for name, records in node.devices():
-        promised = {promise.type for promise in node.promises.get(name, ())}
+        configured = {request.type for request in node.requests.get(name, ())}
         # AutoDetect splits a line's range.
         reports = len(records if node.detector and name == "gpu" else {record.place for record in records})
-        for record in records if _checks_types(node, reports) else ():
-            if record.type not in promised:
+        for record in records:
+            if record.type not in configured and _checks_types(node, reports):
                 yield record.place, f"Gres= spells the type {clip(record.type or '')} in another letter case"
 
 
@@ -91,9 +93,9 @@ def letter_case(node: Node) -> Hits:
     reason="Slurm tells types apart by a weak hash, takes these two for one, and drains the node.",
     fix="Rename one of the types.",
 )
-def types_collide(node: Node) -> Hits:
+def types_collide(node: SlurmNodeView) -> Hits:
     seen: dict[int, str] = {}
-    for _, type_name, _ in node.promises.get("gpu", ()):
+    for _, type_name, _ in node.requests.get("gpu", ()):
         if type_name and (other := seen.setdefault(values.name_hash(type_name), type_name)) != type_name:
             yield node.place, f"the types {clip(other)} and {clip(type_name)} have the same hash"
 
@@ -104,12 +106,12 @@ def types_collide(node: Node) -> Hits:
     reason="Slurm drops the surplus. A device that it drops is open to every job.",
     fix="Raise the count in Gres=, or limit the line with NodeName=.",
 )
-def count_surplus(node: Node) -> Hits:
-    for name, taken in node.taken.items():
-        for line, _ in taken.surplus:
+def count_surplus(node: SlurmNodeView) -> Hits:
+    for name, matched in node.matched.items():
+        for line in matched.surplus:
             yield line.place, f"gres.conf has more {_label(name, line.entry.type)} than Gres= takes"
-    if node.detected and len(node.detected) > node.promised("gpu"):
-        yield node.place, f"AutoDetect finds {len(node.detected)} GPUs, and Gres= has {node.promised('gpu')}"
+    if node.detected and len(node.detected) > node.configured_count("gpu"):
+        yield node.place, f"AutoDetect finds {len(node.detected)} GPUs, and Gres= has {node.configured_count('gpu')}"
 
 
 @RULES.rule(
@@ -118,9 +120,9 @@ def count_surplus(node: Node) -> Hits:
     reason="Slurm erases the types, so no job can ask for one, and it logs a misleading warning.",
     fix="Name the types in Gres=, or drop Type=.",
 )
-def types_erased(node: Node) -> Hits:
+def types_erased(node: SlurmNodeView) -> Hits:
     lines = node.lines_of.get("gpu")
-    if lines and lines[0].entry.type and node.promised("gpu") and not node.promises["gpu"][0].type:
+    if lines and lines[0].entry.type and node.configured_count("gpu") and not node.requests["gpu"][0].type:
         yield lines[0].place, "the lines have Type, and Gres= has none"
 
 
@@ -130,7 +132,7 @@ def types_erased(node: Node) -> Hits:
     reason="Slurm drops a GPU whose line disagrees with what it detects, and then drains the node.",
     fix="Write the detected value, leave the key out, or set AutoDetect=off.",
 )
-def autodetect_mismatch(node: Node) -> Hits:
+def autodetect_mismatch(node: SlurmNodeView) -> Hits:
     for configured, detected in node.mismatched:
         if detected.cores and configured.cores not in (None, detected.cores):
             value = f"Cores={clip(values.format_mask(detected.cores))}"
@@ -145,16 +147,19 @@ def autodetect_mismatch(node: Node) -> Hits:
     reason="slurmd exits.",
     fix="Give the node GPUs, and either one line with the whole Count of Gres=, or lines with File= that add up to it.",
 )
-def shares_invalid(node: Node) -> Hits:
-    for name, (records, _) in node.taken.items():
+def shares_invalid(node: SlurmNodeView) -> Hits:
+    for name, (records, _) in node.matched.items():
         if not records or not node.is_shared(name):
             continue
-        if not node.promised("gpu") and (node.line or not node.detector):
+        if not node.configured_count("gpu") and (node.line or not node.detector):
             yield records[0].place, f"the node has {name} and no GPU"
         elif len(records) > 1 and not all(record.files for record in records):
             listed = sum(line.entry.count or 0 for line in node.lines_of.get(name, ()))
-            short = f"the lines give {listed} {name}, and Gres= has {node.promised(name)}"
-            yield records[0].place, short if listed < node.promised(name) else f"several {name} lines have no File"
+            short = f"the lines give {listed} {name}, and Gres= has {node.configured_count(name)}"
+            yield (
+                records[0].place,
+                short if listed < node.configured_count(name) else f"several {name} lines have no File",
+            )
 
 
 @RULES.rule(
@@ -163,12 +168,12 @@ def shares_invalid(node: Node) -> Hits:
     reason="Slurm drops shares of a file that is no GPU's, and the remainder of a Count, and then drains the node.",
     fix="Name each GPU's File once, as its gpu line does, with a Count that the number of files divides.",
 )
-def shares_too_few(node: Node) -> Hits:
-    for name, (records, _) in node.taken.items():
-        if records and node.is_shared(name) and node.gpus and not node.blind:
+def shares_too_few(node: SlurmNodeView) -> Hits:
+    for name, (records, _) in node.matched.items():
+        if records and node.is_shared(name) and node.gpus and not node.autodetect_unknown:
             given = sum(merge.shares(records, node.gpus))
-            if given < node.promised(name):
-                yield records[0].place, f"{given} of {node.promised(name)} {name} fall to a GPU"
+            if given < node.configured_count(name):
+                yield records[0].place, f"{given} of {node.configured_count(name)} {name} fall to a GPU"
 
 
 @RULES.rule(
@@ -177,18 +182,23 @@ def shares_too_few(node: Node) -> Hits:
     reason="A share has the type of its GPU, whatever its line says, so the controller drains the node.",
     fix="Leave the shares' type out of Gres=, or name the GPUs' types, with File= lines if there are several.",
 )
-def shares_wrong_type(node: Node) -> Hits:
-    if node.blind or not _checks_types(node, len(node.gpus)):
+def shares_wrong_type(node: SlurmNodeView) -> Hits:
+    if node.autodetect_unknown or not _checks_types(node, len(node.gpus)):
         return
-    for name, (records, _) in node.taken.items():
+    for name, (records, _) in node.matched.items():
         if node.is_shared(name) and node.gpus and all(gpu.type for gpu in node.gpus):
             given: Counter[str | None] = Counter()
             for gpu, amount in zip(node.gpus, merge.shares(records, node.gpus), strict=True):
                 given[gpu.type] += amount
-            for _, type_name, promised in node.promises[name] if given.total() >= node.promised(name) else ():
-                if type_name and given[type_name] < promised:
+            if given.total() < node.configured_count(name):
+                continue
+            for _, type_name, configured in node.requests[name]:
+                if type_name and given[type_name] < configured:
                     label = _label(name, type_name)
-                    yield node.place, f"Gres= has {label}:{promised}, and {given[type_name]} fall to GPUs of that type"
+                    yield (
+                        node.place,
+                        f"Gres= has {label}:{configured}, and {given[type_name]} fall to GPUs of that type",
+                    )
 
 
 @RULES.rule(
@@ -198,8 +208,8 @@ def shares_wrong_type(node: Node) -> Hits:
     "If the lines are in PCI order, jobs get the wrong GPU.",
     fix="List types in Gres= in the order of the lines, and use one style of line. --facts tells which order is right.",
 )
-def order_changed(node: Node) -> Hits:
-    if node.machine or node.blind or node.detected is not None or node.slurm_conf.constrained():
+def order_changed(node: SlurmNodeView) -> Hits:
+    if node.hardware or node.autodetect_unknown or node.detected is not None or node.confined:
         return
     position = {line.place: number for number, line in enumerate(node.lines)}
     for before, gpu in zip(node.gpus, node.gpus[1:], strict=False):
@@ -214,9 +224,7 @@ def order_changed(node: Node) -> Hits:
     reason="Jobs get a number in place of the instance's UUID, which is right only where they see no other device.",
     fix="Use AutoDetect=nvml, or set ConstrainDevices=yes with TaskPlugin=task/cgroup.",
 )
-def mig_static(node: Node) -> Hits:
-    for gpu in () if node.detector else node.gpus:
-        if "nvidia-caps" in gpu.files[-1] and not (
-            node.machine.constrained if node.machine else node.slurm_conf.constrained()
-        ):
+def mig_static(node: SlurmNodeView) -> Hits:
+    for gpu in node.gpus:
+        if "nvidia-caps" in gpu.files[-1] and not node.detector and not node.confined:
             yield gpu.place, "a MIG instance is listed without AutoDetect"

@@ -1,12 +1,31 @@
 """Rules that compare Slurm's view of a node with its facts. Slurm itself reports few of these."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.cluster import values
+from gresgen.cluster.hardware import ActualHardware
+from gresgen.cluster.merge import GresRecord
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.common.vendors import NVIDIA
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Hits, RuleSet
 from gresgen.lint.rules.affinity import described, whole_sockets
-from gresgen.lint.slurm import values
-from gresgen.lint.slurm.machine import Comparison
+from gresgen.normalize.model import Gpu
+from gresgen.slurm_releases import Since
+
+
+class Comparison:
+    """A merged node, with the real GPU behind each of its records."""
+
+    def __init__(self, node: SlurmNodeView, hardware: ActualHardware) -> None:
+        self.node, self.hardware = node, hardware
+        self.pairs = [(record, gpu) for record in node.gpus if (gpu := hardware.gpu_of(record))]
+        # A path of the site's own making may be any of the GPUs.
+        self.is_complete = not node.autodetect_unknown and len(self.pairs) == len(node.gpus)
+        # Where nothing tells, what is wrong only for unconfined jobs is no error.
+        self.is_unconfined = node.confined is False
+
 
 RULES: RuleSet[Comparison] = RuleSet("Slurm's files against the facts")
 
@@ -20,36 +39,39 @@ _CONSTRAINED = "ConstrainDevices=yes with TaskPlugin=task/cgroup"
     "than the one whose cores, type and links it got.",
     fix="Write static lines in PCI order, and the types in Gres= in that order. Leave out types that alternate.",
 )
-def gpu_order(seen: Comparison) -> Hits:
-    for vendor in seen.machine.vendors:
-        listed = [(record, gpu) for record, gpu in seen.pairs if gpu.vendor == vendor and not gpu.mig_mode]
+def gpu_order(comparison: Comparison) -> Hits:
+    for vendor in comparison.hardware.vendors:
+        listed = [(record, gpu) for record, gpu in comparison.pairs if gpu.vendor == vendor and not gpu.mig_mode]
         right = sorted(listed, key=lambda pair: pair[1].index)
-        types = [record.type for record, _ in right]
-        if seen.machine.constrained and len(list(itertools.groupby(types))) > len(set(types)):
+        if not comparison.is_unconfined and _types_alternate(right) and not _types_alternate(listed):
             # Slurm must group alternating types, and confined jobs do not suffer from it.
-            slurms = [record.type for record, _ in listed]
-            if len(list(itertools.groupby(slurms))) == len(set(slurms)):
-                right.sort(key=lambda pair: slurms.index(pair[0].type))
+            slurm_types = [record.type for record, _ in listed]
+            right.sort(key=lambda pair: slurm_types.index(pair[0].type))
         first = next((ours[0] for ours, theirs in zip(listed, right, strict=True) if ours is not theirs), None)
         if first:
-            orders = (
-                clip(" ".join(record.files[0].rpartition("/")[2] for record, _ in each), 200)
-                for each in (listed, right)
-            )
-            yield first.place, "Slurm's order is {}, and the hardware's is {}".format(*orders)
+            yield first.place, f"Slurm's order is {_file_names(listed)}, and the hardware's is {_file_names(right)}"
+
+
+def _types_alternate(pairs: list[tuple[GresRecord, Gpu]]) -> bool:
+    types = [record.type for record, _ in pairs]
+    return len(list(itertools.groupby(types))) > len(set(types))
+
+
+def _file_names(pairs: list[tuple[GresRecord, Gpu]]) -> str:
+    return clip(" ".join(record.files[0].rpartition("/")[2] for record, _ in pairs), 200)
 
 
 @RULES.rule(
     "gpu-named-by-minor",
     "misbound",
-    before="21.08",
+    before=Since.GPUS_NAMED_BY_INDEX,
     reason="These releases tell a job the digits of File=, which CUDA and ROCm read as another GPU.",
     fix=f"Use links whose digits are the ordinals (slurm.device_paths: stable), or {_CONSTRAINED}.",
 )
-def gpu_named_by_minor(seen: Comparison) -> Hits:
-    for record, gpu in () if seen.machine.constrained else seen.pairs:
+def gpu_named_by_minor(comparison: Comparison) -> Hits:
+    for record, gpu in comparison.pairs:
         path = record.files[0]
-        if path.removeprefix(path.rstrip("0123456789")) != str(gpu.ordinal):
+        if comparison.is_unconfined and path.removeprefix(path.rstrip("0123456789")) != str(gpu.ordinal):
             yield record.place, f"{path} is GPU {gpu.ordinal}"
             return
 
@@ -60,20 +82,21 @@ def gpu_named_by_minor(seen: Comparison) -> Hits:
     reason="Slurm confines only the devices that it lists. This one is open to every job, and takes a CUDA ordinal.",
     fix='List every GPU in gres.conf and in Gres=. To keep jobs off one, give it Cores="" (the withhold setting).',
 )
-def gpu_unlisted(seen: Comparison) -> Hits:
-    node = seen.node
-    if not seen.is_complete or len(node.gpus) < node.promised("gpu"):
+def gpu_unlisted(comparison: Comparison) -> Hits:
+    node = comparison.node
+    if not comparison.is_complete or len(node.gpus) < node.configured_count("gpu"):
         return
-    listed = {gpu.index for _, gpu in seen.pairs}
-    vendors = {gpu.vendor for _, gpu in seen.pairs} or seen.machine.vendors
-    missing = [gpu.pci for gpu in seen.machine.gpus if gpu.index not in listed and gpu.vendor in vendors]
-    if missing and (listed or "slurm" in seen.machine.hardware.settings.targets):
+    listed = {gpu.index for _, gpu in comparison.pairs}
+    vendors = {gpu.vendor for _, gpu in comparison.pairs} or comparison.hardware.vendors
+    missing = [gpu.pci for gpu in comparison.hardware.gpus if gpu.index not in listed and gpu.vendor in vendors]
+    if missing and (listed or "slurm" in comparison.hardware.settings.targets):
         yield node.place, f"Slurm does not get the GPU at {clip(', '.join(missing), 200)}"
-    for gpu in seen.machine.gpus:
-        instances = (
-            sum(other is gpu and "nvidia-caps" in record.files[-1] for record, other in seen.pairs) if gpu.mig else 0
-        )
-        if 0 < instances < len(gpu.mig):
+    instance_counts = Counter(
+        gpu.index for record, gpu in comparison.pairs if gpu.mig and "nvidia-caps" in record.files[-1]
+    )
+    for index, instances in instance_counts.items():
+        gpu = comparison.hardware.gpus[index]
+        if instances < len(gpu.mig):
             yield node.place, f"Slurm gets {instances} of the {len(gpu.mig)} MIG instances at {gpu.pci}"
 
 
@@ -83,10 +106,10 @@ def gpu_unlisted(seen: Comparison) -> Hits:
     reason="Those GPUs are open to every job.",
     fix=f"With {_CONSTRAINED}, list both vendors' GPUs (slurm.constrain_devices: true).",
 )
-def vendor_unlisted(seen: Comparison) -> Hits:
-    if seen.is_complete and seen.pairs:
-        for vendor in seen.machine.vendors - {gpu.vendor for _, gpu in seen.pairs}:
-            yield seen.node.place, f"none of its {vendor} GPUs is listed"
+def vendor_unlisted(comparison: Comparison) -> Hits:
+    if comparison.is_complete and comparison.pairs:
+        for vendor in comparison.hardware.vendors - {gpu.vendor for _, gpu in comparison.pairs}:
+            yield comparison.node.place, f"none of its {vendor} GPUs is listed"
 
 
 @RULES.rule(
@@ -95,13 +118,13 @@ def vendor_unlisted(seen: Comparison) -> Hits:
     reason="Slurm has one index for all of a node's devices, and unconfined jobs read it as their vendor's ordinal.",
     fix=f"Set {_CONSTRAINED}.",
 )
-def index_needs_constraint(seen: Comparison) -> Hits:
-    if seen.machine.constrained is not False:
+def index_needs_constraint(comparison: Comparison) -> Hits:
+    if not comparison.is_unconfined:
         return
-    if len({gpu.vendor for _, gpu in seen.pairs}) > 1:
-        yield seen.node.place, "two vendors' GPUs are listed, and jobs are not confined"
-    elif any(gpu.mig_mode for _, gpu in seen.pairs):
-        for index, (record, gpu) in enumerate(seen.pairs):
+    if len({gpu.vendor for _, gpu in comparison.pairs}) > 1:
+        yield comparison.node.place, "two vendors' GPUs are listed, and jobs are not confined"
+    elif any(gpu.mig_mode for _, gpu in comparison.pairs):
+        for index, (record, gpu) in enumerate(comparison.pairs):
             if not gpu.mig_mode and index != gpu.ordinal:
                 yield record.place, f"beside MIG instances, GPU {gpu.ordinal} has the index {index}"
 
@@ -112,8 +135,8 @@ def index_needs_constraint(seen: Comparison) -> Hits:
     reason="Slurm hands out the card as one GPU, and CUDA can use only an instance of it.",
     fix="Use AutoDetect=nvml and list the instances in Gres=, or turn MIG off.",
 )
-def mig_as_whole_gpu(seen: Comparison) -> Hits:
-    for record, gpu in seen.pairs:
+def mig_as_whole_gpu(comparison: Comparison) -> Hits:
+    for record, gpu in comparison.pairs:
         if gpu.mig_mode and len(record.files) == 1 and "nvidia-caps" not in record.files[0]:
             yield record.place, f"{record.files[0]} is in MIG mode"
 
@@ -124,13 +147,13 @@ def mig_as_whole_gpu(seen: Comparison) -> Hits:
     reason="Jobs run on cores far from their GPU, and nothing fails.",
     fix="Write the GPU's own socket, in Slurm's core numbers and not Linux CPU numbers.",
 )
-def cores_far(seen: Comparison) -> Hits:
-    topology, real = seen.node.topology, seen.machine.topology
+def cores_far(comparison: Comparison) -> Hits:
+    topology, real = comparison.node.topology, comparison.hardware.topology
     if not topology or not real or topology.cores != real.cores:
         return
-    for record, gpu in seen.pairs:
-        cores, near = record.cores, seen.machine.near(gpu)
-        if not cores or not near or record.found or cores >> topology.cores:
+    for record, gpu in comparison.pairs:
+        cores, near = record.cores, comparison.hardware.near(gpu)
+        if not cores or not near or record.detected_gpu or cores >> topology.cores:
             continue
         local, packages = near
         sockets = whole_sockets(cores, topology.cores_per_socket)
@@ -148,10 +171,10 @@ def cores_far(seen: Comparison) -> Hits:
     reason="The controller drains the node.",
     fix="Count sockets, cores and threads as slurmd -C does, or render the node line.",
 )
-def cpus_too_few(seen: Comparison) -> Hits:
-    line, counted = seen.node.line, seen.machine.counted
-    if line and counted and not seen.machine.overridden and line.spec.topology.cpus > seen.machine.cpus:
-        yield line.place, f"the line makes {line.spec.topology.cpus} CPUs, and the node has {seen.machine.cpus}"
+def cpus_too_few(comparison: Comparison) -> Hits:
+    line, cores = comparison.node.line, comparison.hardware.slurm_cores
+    if line and cores and not comparison.hardware.config_overrides and line.spec.topology.cpus > cores.online_cpus:
+        yield line.place, f"the line makes {line.spec.topology.cpus} CPUs, and the node has {cores.online_cpus}"
 
 
 @RULES.rule(
@@ -160,8 +183,8 @@ def cpus_too_few(seen: Comparison) -> Hits:
     reason="Slurm reads Cores= by the node line, so the numbers do not mean the hardware's cores.",
     fix="Count sockets, cores and threads as slurmd -C does, or render the node line.",
 )
-def topology_differs(seen: Comparison) -> Hits:
-    node, real = seen.node, seen.machine.topology
+def topology_differs(comparison: Comparison) -> Hits:
+    node, real = comparison.node, comparison.hardware.topology
     if node.topology and real and node.topology.cores != real.cores and any(gpu.cores for gpu in node.gpus):
         yield node.place, f"the line makes {node.topology.cores} cores, and the node has {real.cores}"
 
@@ -172,10 +195,10 @@ def topology_differs(seen: Comparison) -> Hits:
     reason="Slurm picks badly linked GPUs for jobs that take several.",
     fix="Write the number of lanes to each GPU, in Slurm's order.",
 )
-def links_wrong(seen: Comparison) -> Hits:
-    columns = [gpu.index for _, gpu in seen.pairs]
-    for record, gpu in seen.pairs if seen.is_complete else ():
-        if record.links and gpu.links and not gpu.mig_mode and not record.found:
+def links_wrong(comparison: Comparison) -> Hits:
+    columns = [gpu.index for _, gpu in comparison.pairs]
+    for record, gpu in comparison.pairs:
+        if comparison.is_complete and record.links and gpu.links and not gpu.mig_mode and not record.detected_gpu:
             real = tuple([gpu.links[column] for column in columns])
             # Behind a switch all pairs are alike, whatever number is written.
             if record.links != real and not (gpu.switch_lanes and len(set(record.links) - {-1}) == 1):
@@ -188,12 +211,12 @@ def links_wrong(seen: Comparison) -> Hits:
     reason="A job that asks for the type can get either model.",
     fix="Check which file is which card; gresgen show lists them.",
 )
-def types_crossed(seen: Comparison) -> Hits:
+def types_crossed(comparison: Comparison) -> Hits:
     models: defaultdict[str | None, set[str]] = defaultdict(set)
-    offered = [(record, gpu) for record, gpu in seen.pairs if record.cores != 0 and not gpu.mig_mode]
+    offered = [(record, gpu) for record, gpu in comparison.pairs if record.cores != 0 and not gpu.mig_mode]
     for record, gpu in offered:
         models[record.type].add(gpu.model or "")
-    for record, gpu in offered if len(models) > 1 else ():
+    for record, gpu in offered:
         if len(models[record.type]) > 1 and sum(gpu.model in each for each in models.values()) > 1:
             yield (
                 record.place,
@@ -208,14 +231,18 @@ def types_crossed(seen: Comparison) -> Hits:
     reason="Jobs do not get their vendor's variable, so unconfined ones all use the first GPU.",
     fix="Write the flag of the GPUs' vendor.",
 )
-def flags_wrong_vendor(seen: Comparison) -> Hits:
-    node = seen.node
+def flags_wrong_vendor(comparison: Comparison) -> Hits:
+    node = comparison.node
     lines = node.lines_of.get("gpu")
-    if lines and lines[0].entry.flags and not seen.machine.constrained and not node.detector:
+    if lines and lines[0].entry.flags and comparison.is_unconfined and not node.detector:
         flags = values.flags_of(lines[0].entry.flags, node.version) & values.ENV_FLAGS.keys()
         # ROCm also obeys the other vendors' variables.
-        if flags and "nvidia_gpu_env" not in flags and any(gpu.vendor == "nvidia" for _, gpu in seen.pairs):
-            yield lines[0].place, f"Flags={clip(lines[0].entry.flags)} lacks nvidia_gpu_env"
+        if (
+            flags
+            and NVIDIA.slurm_env_flag not in flags
+            and any(gpu.vendor == NVIDIA.name for _, gpu in comparison.pairs)
+        ):
+            yield lines[0].place, f"Flags={clip(lines[0].entry.flags)} lacks {NVIDIA.slurm_env_flag}"
 
 
 @RULES.rule(
@@ -225,9 +252,9 @@ def flags_wrong_vendor(seen: Comparison) -> Hits:
     reason="These releases exit if the vendor's library is not installed.",
     fix="Limit AutoDetect with NodeName= to the nodes that have such GPUs.",
 )
-def autodetect_without_gpus(seen: Comparison) -> Hits:
-    node = seen.node
-    if node.autodetect_line and node.detector and not node.blind and node.detected is None:
+def autodetect_without_gpus(comparison: Comparison) -> Hits:
+    node = comparison.node
+    if node.autodetect_line and node.detector and not node.autodetect_unknown and node.detected is None:
         yield node.autodetect_line.place, f"the facts show no GPU for AutoDetect={node.detector}"
 
 
@@ -237,6 +264,6 @@ def autodetect_without_gpus(seen: Comparison) -> Hits:
     reason="Order, cores and links could not be compared with the hardware.",
     fix="Collect the facts on the node, or import a capture that has the minors.",
 )
-def facts_lack_minors(seen: Comparison) -> Hits:
-    if seen.machine.lacks_minors and len(seen.pairs) < len(seen.node.gpus):
-        yield seen.node.place, "the facts do not say which GPU each File is"
+def facts_lack_minors(comparison: Comparison) -> Hits:
+    if comparison.hardware.lacks_minors and len(comparison.pairs) < len(comparison.node.gpus):
+        yield comparison.node.place, "the facts do not say which GPU each File is"

@@ -2,12 +2,12 @@
 
 import re
 
-from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.slurm import values
-from gresgen.lint.slurm.gres_conf import Line
-from gresgen.lint.slurm.node import Node
+from gresgen.cluster import values
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Hits, RuleSet
 
-RULES: RuleSet[Node] = RuleSet("A node's lines in gres.conf")
+RULES: RuleSet[SlurmNodeView] = RuleSet("A node's lines in gres.conf")
 
 MAX_DEVICES = 1024
 _WILDCARD = re.compile(r"[*?]|^$")
@@ -15,7 +15,7 @@ _EVERY_VARIABLE = frozenset(["every vendor's variable"])
 
 
 @RULES.rule("name-missing", "none", reason="Slurm ignores the line.", fix="Add Name=.")
-def name_missing(node: Node) -> Hits:
+def name_missing(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if not entry.name and not entry.only_autodetect:
             yield place, "the line has no Name"
@@ -27,7 +27,7 @@ def name_missing(node: Node) -> Hits:
     reason="slurmd exits.",
     fix="Give paths without wildcards, as ascending ranges like /dev/nvidia[0-3] or lists like /dev/nvidia[3,2].",
 )
-def file_invalid(node: Node) -> Hits:
+def file_invalid(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         listed = entry.file or entry.multiple_files or ""
         if entry.path_error:
@@ -42,10 +42,10 @@ def file_invalid(node: Node) -> Hits:
     reason="slurmd waits 20 seconds for the file, and then exits.",
     fix="Name the files that the node has. A line without NodeName= is for every node.",
 )
-def file_missing(node: Node) -> Hits:
-    if machine := node.machine:
+def file_missing(node: SlurmNodeView) -> Hits:
+    if node.hardware:
         for place, entry, _ in node.lines:
-            if missing := [path for path in entry.paths if machine.lacks(path)]:
+            if missing := [path for path in entry.paths if node.hardware.lacks(path)]:
                 yield place, f"by the facts, no GPU is at {clip(', '.join(missing))}"
 
 
@@ -55,14 +55,14 @@ def file_missing(node: Node) -> Hits:
     reason="A file that is not a device gets no index on the node, so the devices after it shift.",
     fix="Name a device file, or a link to one.",
 )
-def file_not_device(node: Node) -> Hits:
+def file_not_device(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines_of.get("gpu", ()):
         if entry.paths and not entry.paths[0].startswith("/dev/"):
             yield place, f"{clip(entry.paths[0])} is not under /dev"
 
 
 @RULES.rule("files-too-many", "none", reason="Slurm counts only 1024 of them.", fix="Use Count= without File=.")
-def files_too_many(node: Node) -> Hits:
+def files_too_many(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if len(entry.devices) > MAX_DEVICES:
             yield place, f"the line has {len(entry.devices)} files"
@@ -74,7 +74,7 @@ def files_too_many(node: Node) -> Hits:
     reason="slurmd exits.",
     fix="Use File= for one file a device, and MultipleFiles= alone for one device of several files.",
 )
-def multiple_files_invalid(node: Node) -> Hits:
+def multiple_files_invalid(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.multiple_files and entry.file:
             yield place, "the line has both File and MultipleFiles"
@@ -88,7 +88,7 @@ def multiple_files_invalid(node: Node) -> Hits:
     reason="slurmd exits.",
     fix="Give a whole number, with K, M, G, T or P if needed. Beside File=, leave Count= out.",
 )
-def count_invalid(node: Node) -> Hits:
+def count_invalid(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.count is None:
             yield place, f"Count={clip(entry.written_count or '')} is not a count"
@@ -102,7 +102,7 @@ def count_invalid(node: Node) -> Hits:
     reason="slurmd exits.",
     fix="Put File= on all of a node's lines of one name or on none, and likewise Type=.",
 )
-def lines_disagree(node: Node) -> Hits:
+def lines_disagree(node: SlurmNodeView) -> Hits:
     for name, (first, *others) in node.lines_of.items():
         for place, entry, _ in others:
             if entry.has_file != first.entry.has_file:
@@ -112,7 +112,7 @@ def lines_disagree(node: Node) -> Hits:
 
 
 @RULES.rule("line-repeated", "fatal", reason="slurmd exits.", fix="Write one line with the whole Count, or add File=.")
-def line_repeated(node: Node) -> Hits:
+def line_repeated(node: SlurmNodeView) -> Hits:
     for name, lines in node.lines_of.items():
         for line in [line for line in lines if not line.entry.has_file and line.entry.type is None][1:]:
             yield line.place, f"a second {clip(name)} line has neither File nor Type"
@@ -125,7 +125,7 @@ def line_repeated(node: Node) -> Hits:
     reason="slurmd exits, even if the lines have different types.",
     fix="Put the same Flags= on all of a node's lines of one name, and no_gpu_env alone.",
 )
-def flags_conflict(node: Node) -> Hits:
+def flags_conflict(node: SlurmNodeView) -> Hits:
     previous_name, previous = None, _EVERY_VARIABLE
     for place, entry, _ in node.lines:
         flags = values.flags_of(entry.flags, node.version) if entry.flags else frozenset()
@@ -142,9 +142,11 @@ def flags_conflict(node: Node) -> Hits:
 
 
 @RULES.rule("flag-unknown", "none", reason="Slurm ignores it without a word.", fix="Correct the flag, or remove it.")
-def flag_unknown(node: Node) -> Hits:
+def flag_unknown(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
-        for flag in entry.flags.lower().split(",") if entry.flags and entry.flags not in values.ENV_FLAGS else ():
+        if not entry.flags or entry.flags in values.ENV_FLAGS:
+            continue
+        for flag in entry.flags.lower().split(","):
             if flag not in values.FLAGS:
                 yield place, f"{clip(flag)!r} is not a flag"
             # Before 21.08 every vendor's variable is set anyway.
@@ -155,7 +157,7 @@ def flag_unknown(node: Node) -> Hits:
 @RULES.rule(
     "autodetect-conflict", "fatal", since="20.11", reason="slurmd exits.", fix="Keep one AutoDetect= for each node."
 )
-def autodetect_conflict(node: Node) -> Hits:
+def autodetect_conflict(node: SlurmNodeView) -> Hits:
     first = None
     for place, entry, _ in node.autodetect_lines:
         detector = values.detector_of(entry.autodetect or "", node.version)
@@ -170,8 +172,8 @@ def autodetect_conflict(node: Node) -> Hits:
     reason="Slurm detects nothing on account of it.",
     fix="Use nvml, rsmi, oneapi, nrt, nvidia or off, on a line of its own or after NodeName=.",
 )
-def autodetect_ignored(node: Node) -> Hits:
-    lines: list[Line] = [*node.lines, node.global_autodetect] if node.global_autodetect else node.lines
+def autodetect_ignored(node: SlurmNodeView) -> Hits:
+    lines = [*node.lines, node.global_autodetect] if node.global_autodetect else node.lines
     for place, entry, for_all_nodes in lines:
         if entry.autodetect and for_all_nodes and entry.name:
             yield place, "AutoDetect stands on a Name= line"
@@ -179,7 +181,7 @@ def autodetect_ignored(node: Node) -> Hits:
             yield place, f"Slurm {node.version} does not know AutoDetect={clip(entry.autodetect)}"
 
 
-def _autodetect_in_cloud(node: Node) -> Hits:
+def _autodetect_in_cloud(node: SlurmNodeView) -> Hits:
     if node.cloud and node.detector and node.autodetect_line:
         yield node.autodetect_line.place, "AutoDetect applies to a cloud node"
 

@@ -1,12 +1,11 @@
 """Rules about Links= that need no facts."""
 
-from gresgen.lint.findings import Hits, RuleSet, clip
-from gresgen.lint.slurm.node import Node
-from gresgen.lint.slurm.values import links_of
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.values import links_of
+from gresgen.formats.problems import clip
+from gresgen.lint.findings import Hits, RuleSet
 
-RULES: RuleSet[Node] = RuleSet("Links")
-
-_SHAPE_FIX = "Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own."
+RULES: RuleSet[SlurmNodeView] = RuleSet("Links")
 
 
 @RULES.rule(
@@ -15,7 +14,7 @@ _SHAPE_FIX = "Give each GPU its own line, with one column for each GPU in Slurm'
     reason="Slurm drops them.",
     fix="Write numbers up to 1023 with commas between them, and exactly one -1.",
 )
-def links_malformed(node: Node) -> Hits:
+def links_malformed(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.links is not None and links_of(entry.links, node.version) is None:
             yield place, f"Links={clip(entry.links)} cannot be read"
@@ -28,31 +27,34 @@ def links_malformed(node: Node) -> Hits:
     reason="The controller drains the node.",
     fix="Write one column for each GPU in Gres=. Under AutoDetect, Gres= must count all of the node's GPUs.",
 )
-def links_too_long(node: Node) -> Hits:
-    count = node.promised("gpu")
-    for gpu in node.gpus if node.line or not node.blind else ():
+def links_too_long(node: SlurmNodeView) -> Hits:
+    if node.autodetect_unknown and not node.line:
+        return
+    count = node.configured_count("gpu")
+    for gpu in node.gpus:
         if gpu.links and len(gpu.links) > count and node.tells_gpus_apart():
-            yield gpu.place, f"{'the detected ' * bool(gpu.found)}Links has {len(gpu.links)} columns for {count} GPUs"
+            links = "the detected Links" if gpu.detected_gpu else "Links"
+            yield gpu.place, f"{links} has {len(gpu.links)} columns for {count} GPUs"
 
 
 @RULES.rule(
     "links-inconsistent",
     "none",
     reason="Slurm takes them as they are, and picks badly linked GPUs for a job. Links= does not set a static order.",
-    fix=_SHAPE_FIX,
+    fix="Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own.",
 )
-def links_inconsistent(node: Node) -> Hits:
+def links_inconsistent(node: SlurmNodeView) -> Hits:
     if node.detector:
         return
     rows = [gpu.links for gpu in node.gpus]
     if not any(rows):
         return
+    # The rule links-too-long reports those.
+    long_rows_drain = node.release.controller >= "22.05" and node.tells_gpus_apart()
     square = [row for row in rows if row and len(row) == len(rows)]
     columns = list(zip(*square, strict=True)) if len(square) == len(rows) else None
     for index, gpu in enumerate(node.gpus):
-        if not gpu.links or (
-            len(gpu.links) > len(rows) and node.versions.controller >= "22.05" and node.tells_gpus_apart()
-        ):
+        if not gpu.links or (len(gpu.links) > len(rows) and long_rows_drain):
             continue
         if len(gpu.links) != len(rows):
             yield gpu.place, f"Links has {len(gpu.links)} columns for {len(rows)} GPUs"
@@ -68,7 +70,7 @@ def links_inconsistent(node: Node) -> Hits:
     reason="The controller uses Links= only if the GPUs have a type or cores.",
     fix="Add Cores=, or a type in both files.",
 )
-def links_unused(node: Node) -> Hits:
+def links_unused(node: SlurmNodeView) -> Hits:
     # Where nothing is linked, nothing is lost.
     linked = next((gpu for gpu in node.gpus if gpu.links and max(gpu.links) > 0), None)
     if linked and not node.detector and not node.tells_gpus_apart():

@@ -1,11 +1,15 @@
 """Rules for LSF's GPU keys and resource sections."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gresgen.formats.lsf import Config, instances
-from gresgen.lint.context import Context
-from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.formats.problems import clip
+from gresgen.formats.sources import Source
+from gresgen.lint.findings import Hits, RuleSet
+
+if TYPE_CHECKING:
+    from gresgen.normalize.model import Fleet
 
 TABLES = {"resource": "RESOURCENAME", "resourcemap": "RESOURCENAME", "reservationusage": "RESOURCE"}
 RESERVED = {
@@ -24,7 +28,11 @@ _REFUSED = "LIM refuses the section or the row."
 
 class Lsf(NamedTuple):
     config: Config
-    context: Context
+    fleet: "Fleet | None"
+
+
+def read(sources: list[Source], fleet: "Fleet | None") -> Lsf:
+    return Lsf(Config(sources), fleet)
 
 
 RULES: RuleSet[Lsf] = RuleSet("LSF")
@@ -147,7 +155,7 @@ def gpus_unenforced(lsf: Lsf) -> Hits:
     fix="Set LSF_HOST_MAX_GPU to the largest count.",
 )
 def host_max_gpu(lsf: Lsf) -> Hits:
-    keys, fleet = lsf.config.keys, lsf.context.fleet
+    keys, fleet = lsf.config.keys, lsf.fleet
     if fleet and "LSF_GPU_AUTOCONFIG" in keys:
         place, limit = keys.get("LSF_HOST_MAX_GPU", (keys["LSF_GPU_AUTOCONFIG"][0], str(DEFAULT_HOST_MAX_GPU)))
         under_lsf = [kind for kind in fleet.classes if "lsf" in kind.settings.targets] or fleet.classes

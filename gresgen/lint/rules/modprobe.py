@@ -1,12 +1,16 @@
 """Rules for the options of NVIDIA's kernel module in modprobe.d."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gresgen.common.modprobe_syntax import parse_options
 from gresgen.formats.driver_keys import KEYS, is_older, same_value
+from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.lint.findings import Hits, RuleSet
+
+if TYPE_CHECKING:
+    from gresgen.normalize.model import Fleet
 
 VALUES = {
     "NVreg_NvLinkDisable": ("(?:0x)?0*[01]", "0 or 1"),
@@ -33,14 +37,17 @@ class Folder(NamedTuple):
     driver: str | None
 
 
-def read(sources: list[Source], driver: str | None) -> Folder:
+def read(sources: list[Source], fleet: "Fleet | None") -> Folder:
     options = [
         Option(SourceLocation(source, line), module, key, value)
         for source in sources
         for line, module, key, value in parse_options(source.text)
         if module.startswith("nvidia")
     ]
-    return Folder(sources, options, driver)
+    # The files in OUT/nodes/NODE/etc/modprobe.d are that node's.
+    owner = re.search(r"([^/]+)/etc/[^/]+/[^/]+$", sources[0].path)
+    node = fleet.nodes.get(owner[1]) if fleet and owner else None
+    return Folder(sources, options, node.facts.driver.version if node and node.facts.driver else None)
 
 
 RULES: RuleSet[Folder] = RuleSet("modprobe")

@@ -1,12 +1,15 @@
 """Rules for Torque's server_priv/nodes."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.formats.torque import NodeLine
-from gresgen.lint.context import Context
-from gresgen.lint.findings import Hits, RuleSet, clip
+from gresgen.formats.torque import TorqueNodeLine, read_nodes
+from gresgen.lint.findings import Hits, RuleSet
+
+if TYPE_CHECKING:
+    from gresgen.normalize.model import Fleet
 
 ATTRIBUTES = {
     *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
@@ -20,8 +23,12 @@ _DROPS = "pbs_server drops the node, and says so only in its log."
 
 class NodesFile(NamedTuple):
     source: Source
-    lines: list[NodeLine]
-    context: Context
+    lines: list[TorqueNodeLine]
+    fleet: "Fleet | None"
+
+
+def read(sources: list[Source], fleet: "Fleet | None") -> NodesFile:
+    return NodesFile(sources[0], read_nodes(sources[0]), fleet)
 
 
 RULES: RuleSet[NodesFile] = RuleSet("Torque")
@@ -58,7 +65,7 @@ def node_twice(file: NodesFile) -> Hits:
             seen.update(line.names)
 
 
-def _uncommented(line: NodeLine) -> list[str]:
+def _uncommented(line: TorqueNodeLine) -> list[str]:
     return [] if "#" in line.listed else " ".join(line.words).partition("#")[0].split()
 
 
@@ -106,8 +113,8 @@ def numa_gpus(file: NodesFile) -> Hits:
     fix="Write the node's number of NVIDIA GPUs.",
 )
 def gpu_count(file: NodesFile) -> Hits:
-    nodes = file.context.fleet.nodes if file.context.fleet else {}
-    for line in file.lines if nodes else ():
+    nodes = file.fleet.nodes if file.fleet else {}
+    for line in file.lines:
         written = (line.gpus or "0").lstrip("0") or "0"
         for real in {len(nodes[name].hardware.nvidia_gpus) for name in line.names if name in nodes}:
             if str(real) != written:

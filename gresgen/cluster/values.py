@@ -4,6 +4,7 @@ import functools
 import re
 
 from gresgen.common.number_list import MAX_LIST_NUMBER, format_list
+from gresgen.slurm_releases import Since
 
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
 _LINK = re.compile(r"[-+]?[0-9]{1,4}")
@@ -42,7 +43,7 @@ def count_of(text: str) -> int | None:
 
 @functools.lru_cache(maxsize=1 << 12)
 def core_mask(text: str) -> int:
-    """Slurm skips all but digits, dashes and commas, so 'null' and a trailing comma both mean core 0."""
+    """Read Cores= as a bit mask. Slurm skips all but digits, dashes and commas, so 'null' means core 0."""
     mask = 0
     for part in set(re.sub(r"[^0-9,-]", "", text).split(",")) if text else ():
         low, high = (min(int(end.lstrip("0")[:9] or 0), MAX_LIST_NUMBER) for end in (part.split("-") * 2)[-2:])
@@ -60,7 +61,7 @@ def format_mask(mask: int) -> str:
 
 @functools.lru_cache(maxsize=1 << 12)
 def links_of(text: str, version: str) -> tuple[int, ...] | None:
-    """None if slurmd would drop them."""
+    """Read Links=. Return None if slurmd would drop them."""
     words = [word for word in text.split(",") if word]
     if not words or not all(_LINK.fullmatch(word) and -2 <= int(word) <= 1023 for word in words):
         return None
@@ -70,7 +71,7 @@ def links_of(text: str, version: str) -> tuple[int, ...] | None:
 
 @functools.lru_cache(maxsize=1 << 8)
 def flags_of(text: str, version: str) -> frozenset[str]:
-    """Slurm searches the text for each flag that it knows."""
+    """Read Flags=. Slurm searches the text for each flag that it knows."""
     return frozenset(flag for flag, since in FLAGS.items() if since <= version and flag in text.lower())
 
 
@@ -80,10 +81,10 @@ def detector_of(text: str, version: str) -> str | None:
 
 @functools.lru_cache(maxsize=1 << 10)
 def name_hash(name: str) -> int:
-    """Slurm tells names and types apart by this sum of bytes in four lanes, so some different names are one to it."""
+    """Compute the sum by which Slurm tells names and types apart. Some different names have the same."""
     data = name.encode()
     return sum(sum(data[lane::4]) << 8 * lane for lane in range(4)) % (1 << 32)
 
 
 def is_shared(name: str, version: str) -> bool:
-    return name == "mps" or (name == "shard" and version >= "22.05")
+    return name == "mps" or (name == "shard" and version >= Since.SHARDS)

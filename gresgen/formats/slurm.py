@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError
+from gresgen.formats.openers import Opener
+from gresgen.formats.problems import Problems, clip
 from gresgen.formats.sources import MAX_BYTES, MAX_LINES, Source, SourceLocation
-from gresgen.lint.findings import Findings, Rule, clip
-from gresgen.lint.rules import reading
 from gresgen.util.files import MIB
 
 MAX_INCLUDES = 2_000
@@ -22,7 +22,9 @@ _INCLUDE = re.compile(r"include\s+(\S+)(.*)", re.ASCII | re.IGNORECASE)
 _BEFORE_COMMENT = re.compile(r"\\.|(#)")
 _ESCAPE = re.compile(r"\\(.)")
 
-Flaw = tuple[Rule, str]
+# A problem's id and message, without a place, so that equal lines can share it.
+Flaw = tuple[str, str]
+_HARMLESS_FLAWS = {"key-repeated", "odd-character"}
 
 
 class Statement(NamedTuple):
@@ -34,62 +36,63 @@ class Statement(NamedTuple):
     rest: str
 
 
-class Reader:
-    """Reads a file with all that it includes. `complete` is false once a part of it could not be read."""
+class StatementReader:
+    """Reads a file with all that it includes. `parsed_fully` is false once a part of it could not be read."""
 
-    def __init__(self, findings: Findings, version: str, on_disk: bool = True) -> None:
-        self.findings, self.version, self._on_disk = findings, version, on_disk
-        self.sources: list[Source] = []
-        self.complete = True
+    def __init__(self, problems: Problems, version: str, opener: Opener) -> None:
+        self.problems, self.version, self._opener = problems, version, opener
         self.cluster_name = ""
+        self.sources: list[Source] = []
+        self.parsed_fully = True
         self._bytes = self._lines = 0
 
     def statements(self, source: Source, within: tuple[Source, ...] = ()) -> Iterator[Statement]:
         self.sources.append(source)
         if source.has_bom:
-            self.findings.add(
-                reading.BYTE_ORDER_MARK, SourceLocation(source, 1), "the file starts with a byte order mark"
-            )
+            self.problems.add("byte-order-mark", SourceLocation(source, 1), "the file starts with a byte order mark")
         for number, line in _logical_lines(source):
             place = SourceLocation(source, number)
             if pair := _PAIR.match(line):
                 if not line.isascii() and not pair[0].isascii() and pair[1].lower() in ("nodename", "grestypes"):
-                    self.findings.add(reading.ODD_CHARACTER, place, f"the line starts with {clip(pair[0].strip())!a}")
+                    self.problems.add("odd-character", place, f"the line starts with {clip(pair[0].strip())!a}")
                 yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
             elif (include := _INCLUDE.match(line)) and not include[2]:
                 if included := self._included(include[1], place, (*within, source)):
                     yield from self.statements(included, (*within, source))
                 else:
-                    self.complete = False
+                    self.parsed_fully = False
             else:
-                self.complete = False
-                self.findings.add(reading.SYNTAX, place, stray(line))
+                self.parsed_fully = False
+                self.problems.add("syntax", place, describe_stray_text(line))
 
     def report(self, place: SourceLocation, flaws: tuple[Flaw, ...]) -> bool:
-        """False if a daemon would exit, by a rule that is not silenced."""
-        return "fatal" not in [rule.effect for rule, message in flaws if self.findings.add(rule, place, message)]
+        """Record a line's flaws. Return False if one that is not silenced makes a daemon exit."""
+        recorded = {id for id, message in flaws if self.problems.add(id, place, message)}
+        return recorded <= _HARMLESS_FLAWS
 
     def _included(self, name: str, place: SourceLocation, within: tuple[Source, ...]) -> Source | None:
+        """Open the file that an Include names, or record why that fails."""
         name = name.replace("%c", self.cluster_name or "%c")
-        open_files = {os.path.realpath(source.path) for source in within}
+        open_files = {self._opener.real_path(source.path) for source in within}
         # 22.05 looks beside the including file, and 24.11 beside the first. Between them, either will do.
-        beside = [within[-1]] * (self.version < "24.11") + [within[0]] * (self.version > "22.05" or os.path.isabs(name))
-        paths = (_locate(name, os.path.dirname(source.path), open_files) for source in beside if self._on_disk)
+        beside = [within[-1]] if self.version < "24.11" else []
+        if self.version > "22.05" or os.path.isabs(name):
+            beside.append(within[0])
+        paths = (self._opener.locate(name, os.path.dirname(source.path), open_files) for source in beside)
         path = next(filter(None, paths), None)
         if path is None:
-            elsewhere = os.path.isabs(name) or "%c" in name or not self._on_disk
-            rule = reading.INCLUDE_ELSEWHERE if elsewhere else reading.INCLUDE_MISSING
-            self.findings.add(rule, place, f"there is no file {clip(name)}")
+            problem = "include-elsewhere" if "%c" in name or self._opener.cluster_may_have(name) else "include-missing"
+            self.problems.add(problem, place, f"there is no file {clip(name)}")
             return None
-        if os.path.realpath(path) in open_files:
+        if self._opener.real_path(path) in open_files:
             message = f"{clip(name)} is being read already, and the limit is one reading of a file at a time"
-            self.findings.add(reading.INCLUDE_LOOP, place, message)
+            self.problems.add("include-loop", place, message)
             return None
         if len(within) > MAX_INCLUDE_DEPTH:
             raise GresgenError(f"{place}: Include is nested deeper than the limit of {MAX_INCLUDE_DEPTH}")
         if len(self.sources) > MAX_INCLUDES:
             raise GresgenError(f"{place}: more than the limit of {MAX_INCLUDES:,} included files")
-        source = Source.read(path)
+        source = self._opener.read(path)
         self._bytes += len(source.text)
         self._lines += source.text.count("\n")
         if self._bytes > MAX_BYTES or self._lines > MAX_LINES:
@@ -98,19 +101,8 @@ class Reader:
         return source
 
 
-def _locate(name: str, folder: str, open_files: set[str]) -> str | None:
-    """A repository holds /etc/slurm/nodes.conf as nodes.conf, so an absolute path is first sought there by its tail."""
-    if "\0" in name or len(name) > 4096:
-        return None
-    parts = name.split("/") if os.path.isabs(name) else []
-    tails = (os.path.join(folder, *parts[start:]) for start in range(1, len(parts)))
-    local = (path for path in tails if os.path.isfile(path) and os.path.realpath(path) not in open_files)
-    path = next(local, os.path.join(folder, name))
-    return path if os.path.isfile(path) else None
-
-
 def _logical_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Without comments, with continued lines joined, each under the number of its first line."""
+    """Drop comments and join continued lines. Each line comes with the number at which it starts."""
     start = 0
     pieces: list[str] = []
     for number, line in source.numbered_lines():
@@ -134,14 +126,14 @@ def _joined(start: int, pieces: list[str]) -> Iterator[tuple[int, str]]:
         yield start, line
 
 
-def stray(text: str) -> str:
+def describe_stray_text(text: str) -> str:
     shown = clip(text.strip(_SPACE))
     if shown.lower().startswith("include"):
         return f"{shown!r} must start in column 1 and name one file"
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
 
 
-def after_pairs(text: str) -> str:
+def text_after_pairs(text: str) -> str:
     position = 0
     while pair := _PAIR.match(text, position):
         position = pair.end()
@@ -149,27 +141,27 @@ def after_pairs(text: str) -> str:
 
 
 def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:
-    """Values by lower-case key. `keys` gives the first release that has each."""
+    """Read Key=Value pairs, by lower-case key. `keys` gives the first release that has each."""
     values: dict[str, str] = {}
     flaws: list[Flaw] = []
     position = 0
     while len(flaws) < MAX_PAIRS and (pair := _PAIR.match(text, position)):
         key, position = pair[1].lower(), pair.end()
         if key not in keys:
-            flaws.append((reading.UNKNOWN_KEY, unknown_key(pair[1], keys)))
+            flaws.append(("unknown-key", _describe_unknown_key(pair[1], keys)))
         elif version < keys[key]:
-            flaws.append((reading.KEY_TOO_NEW, f"{pair[1]} needs Slurm {keys[key]}, and this is {version}"))
+            flaws.append(("key-too-new", f"{pair[1]} needs Slurm {keys[key]}, and this is {version}"))
         elif key in values:
-            flaws.append((reading.KEY_REPEATED, f"{pair[1]} stands twice on the line"))
+            flaws.append(("key-repeated", f"{pair[1]} stands twice on the line"))
         values[key] = pair[3] or pair[2]
         if pair[3] and not (pair[3].isprintable() and pair[3].isascii()) and key != "reason":
-            flaws.append((reading.ODD_CHARACTER, f"the value of {clip(pair[1])} is {clip(pair[3])!a}"))
+            flaws.append(("odd-character", f"the value of {clip(pair[1])} is {clip(pair[3])!a}"))
     if text[position:].strip(_SPACE):
-        flaws.append((reading.SYNTAX, stray(text[position:])))
+        flaws.append(("syntax", describe_stray_text(text[position:])))
     return values, tuple(flaws)
 
 
-def unknown_key(key: str, keys: Mapping[str, str]) -> str:
+def _describe_unknown_key(key: str, keys: Mapping[str, str]) -> str:
     import difflib
 
     if key.lower() == "nodename":

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from gresgen.cluster import values
+from gresgen.cluster.gres_conf import GresLine
+from gresgen.cluster.slurm_conf import GresRequest
 from gresgen.formats.sources import SourceLocation
-from gresgen.lint.slurm import values
-from gresgen.lint.slurm.gres_conf import Line
-from gresgen.lint.slurm.slurm_conf import Promise
 from gresgen.util.hostlist import natural_key
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _path_key = functools.lru_cache(maxsize=1 << 12)(natural_key)
 
 
-class Record(NamedTuple):
+class GresRecord(NamedTuple):
     """One device, or an amount without a device. `cores` is a bit mask."""
 
     place: SourceLocation
@@ -26,24 +26,30 @@ class Record(NamedTuple):
     cores: int | None = None
     links: tuple[int, ...] | None = None
     # Set if AutoDetect found it.
-    found: "Gpu | None" = None
+    detected_gpu: "Gpu | None" = None
 
 
-class Taken(NamedTuple):
-    """The records of one GRES name, and how much of each line was left over."""
-
-    records: list[Record]
-    surplus: list[tuple[Line, int]]
+# The configured and the detected record of one GPU, which disagree. Slurm drops such a GPU.
+Mismatch = tuple[GresRecord, GresRecord]
 
 
-def take(lines: list[Line], promises: Sequence[Promise], promised_at: SourceLocation, version: str) -> Taken:
-    """Each type of Gres= takes its lines in turn. What no line supplies stays as an amount without a device."""
+class MatchedLines(NamedTuple):
+    """The records of one GRES name, and the lines that offer more than Gres= takes."""
+
+    records: list[GresRecord]
+    surplus: list[GresLine]
+
+
+def match_lines(
+    lines: list[GresLine], requests: Sequence[GresRequest], requested_at: SourceLocation, version: str
+) -> MatchedLines:
+    """Give each type of Gres= its lines, in turn. What no line supplies stays as an amount without a device."""
     amounts: dict[int | None, tuple[str | None, int]] = {}
-    for _, type_name, amount in promises:
+    for _, type_name, amount in requests:
         key = values.name_hash(type_name) if type_name else None
         first_name, so_far = amounts.get(key, (type_name, 0))
         amounts[key] = first_name, so_far + amount
-    records: list[Record] = []
+    records: list[GresRecord] = []
     surplus = []
     for type_name, missing in amounts.values():
         others = []
@@ -56,40 +62,40 @@ def take(lines: list[Line], promises: Sequence[Promise], promised_at: SourceLoca
             records += _records(line, entry.type if type_name else None, amount, version)
             missing -= amount
             if amount < (entry.count or 0):
-                surplus.append((line, (entry.count or 0) - amount))
+                surplus.append(line)
         if missing:
-            records.append(Record(promised_at, type_name, missing, ()))
+            records.append(GresRecord(requested_at, type_name, missing, ()))
         lines = others
-    return Taken(records, surplus + [(line, line.entry.count) for line in lines if line.entry.count])
+    return MatchedLines(records, surplus + [line for line in lines if line.entry.count])
 
 
-def _records(line: Line, type_name: str | None, amount: int, version: str) -> list[Record]:
+def _records(line: GresLine, type_name: str | None, amount: int, version: str) -> list[GresRecord]:
     entry = line.entry
     cores = None if entry.cores is None else values.core_mask(entry.cores)
     links = values.links_of(entry.links, version) if entry.links else None
     devices = entry.devices[:amount] or [()]
     # Shares are divided among the files, rounding down.
-    return [Record(line.place, type_name, amount // len(devices), files, cores, links) for files in devices if amount]
+    return [
+        GresRecord(line.place, type_name, amount // len(devices), files, cores, links) for files in devices if amount
+    ]
 
 
-class Detection(NamedTuple):
-    gpus: list[Record]
-    # Configured and detected records of one GPU that disagree. Slurm drops such a GPU.
-    mismatched: list[tuple[Record, Record]]
-
-
-def with_detected(configured: list[Record], detected: list[Record], version: str) -> Detection:
-    """A detected GPU replaces the configured one that it matches, and the list is then sorted."""
+def with_detected(
+    configured: list[GresRecord], detected: list[GresRecord], version: str
+) -> tuple[list[GresRecord], list[Mismatch]]:
+    """Replace each configured GPU by the detected one that it matches, and sort the list as slurmd does."""
     singles = [record for record in configured if record.files]
     for record in configured:
-        singles += [] if record.files else [record._replace(amount=1)] * min(record.amount, len(detected))
+        if not record.files:
+            singles += [record._replace(amount=1)] * min(record.amount, len(detected))
     singles.sort(key=_longest_type_first)
     unclaimed = sorted(_with_configured_types(detected, singles), key=_longest_type_first)
     gpus, mismatched = [], []
     for record in singles:
         match = next((other for other in unclaimed if _is_same_gpu(record, other)), None)
         if match is None:
-            gpus += [record] if record.files else []
+            if record.files:
+                gpus.append(record)
             continue
         unclaimed.remove(match)
         if _differ(record.cores, match.cores) or _differ(record.links, match.links):
@@ -99,11 +105,11 @@ def with_detected(configured: list[Record], detected: list[Record], version: str
     gpus.sort(key=_by_file)
     if version >= "21.08":
         gpus.sort(key=lambda gpu: (0, gpu.links.index(-1)) if gpu.links and -1 in gpu.links else (1, 0))
-    return Detection(gpus, mismatched)
+    return gpus, mismatched
 
 
-def _with_configured_types(detected: list[Record], singles: list[Record]) -> list[Record]:
-    """Each detected GPU uses up the longest configured type that is a part of its name."""
+def _with_configured_types(detected: list[GresRecord], singles: list[GresRecord]) -> list[GresRecord]:
+    """Give each detected GPU the longest unused configured type that is a part of its name."""
     unused = [record.type for record in singles if record.type]
     typed = []
     for gpu in sorted(detected, key=_longest_type_first):
@@ -114,7 +120,7 @@ def _with_configured_types(detected: list[Record], singles: list[Record]) -> lis
     return typed
 
 
-def _is_same_gpu(configured: Record, detected: Record) -> bool:
+def _is_same_gpu(configured: GresRecord, detected: GresRecord) -> bool:
     return configured.type in (None, detected.type) and configured.files in ((), detected.files)
 
 
@@ -122,18 +128,18 @@ def _differ(configured: object, detected: object) -> bool:
     return configured is not None and detected is not None and configured != detected
 
 
-def _by_file(record: Record) -> tuple[object, ...]:
+def _by_file(record: GresRecord) -> tuple[object, ...]:
     return (0, _path_key(",".join(record.files))) if record.files else (1,)
 
 
-def _longest_type_first(record: Record) -> tuple[object, ...]:
+def _longest_type_first(record: GresRecord) -> tuple[object, ...]:
     return -len(record.type or ""), record.type or "", _by_file(record)
 
 
-def shares(records: list[Record], gpus: list[Record]) -> list[int]:
+def shares(records: list[GresRecord], gpus: list[GresRecord]) -> list[int]:
     """How many shards or MPS shares each GPU gets."""
     if gpus and len(records) == 1 and not records[0].files:
         each, rest = divmod(records[0].amount, len(gpus))
-        return [each + (position >= len(gpus) - rest) for position in range(len(gpus))]
+        return [each] * (len(gpus) - rest) + [each + 1] * rest
     amounts = {record.files: record.amount for record in reversed(records)}
     return [amounts.get(gpu.files, 0) for gpu in gpus]

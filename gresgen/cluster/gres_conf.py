@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from gresgen.cluster import values
 from gresgen.errors import GresgenError
+from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
+from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.lint.findings import clip
-from gresgen.lint.rules import reading
-from gresgen.lint.slurm import syntax, values
 from gresgen.util.hostlist import HostlistError
 
 MAX_FILES = 100_000
@@ -20,7 +20,7 @@ KEYS = {
 }
 
 
-class Entry:
+class GresEntry:
     """What a line says, apart from its nodes. Equal lines share one object."""
 
     def __init__(self, pairs: dict[str, str], files: Expander, place: SourceLocation) -> None:
@@ -47,55 +47,55 @@ class Entry:
         self.count = (len(self.devices) or 1) if self.written_count is None else values.count_of(self.written_count)
 
 
-class Line(NamedTuple):
+class GresLine(NamedTuple):
     place: SourceLocation
-    entry: Entry
+    entry: GresEntry
     for_all_nodes: bool
 
 
 class GresConf:
-    def __init__(self, source: Source, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+    def __init__(self, source: Source, reader: syntax.StatementReader, hosts: Expander) -> None:
         self.start = SourceLocation(source, 1)
-        self.lines: list[Line] = []
+        self.lines: list[GresLine] = []
         # Positions in `lines`: of those for every node, and of the rest by their NodeName= text.
         self.common: list[int] = []
         self.blocks: dict[str, tuple[list[str], list[int]]] = {}
         # The last lone AutoDetect= line.
-        self.autodetect: Line | None = None
-        self._reader, self._hosts, self._version = reader, hosts, version
-        self._files = Expander("files", MAX_FILES, version)
-        self._entries: dict[str, tuple[Entry, tuple[syntax.Flaw, ...]]] = {}
+        self.autodetect: GresLine | None = None
+        self._reader, self._hosts = reader, hosts
+        self._files = Expander("files", MAX_FILES, reader.version)
+        self._entries: dict[str, tuple[GresEntry, tuple[syntax.Flaw, ...]]] = {}
         for statement in reader.statements(source):
             self._add(statement)
-        self.complete = reader.complete
+        self.parsed_fully = reader.parsed_fully
 
     def _add(self, statement: syntax.Statement) -> None:
         place, key, value, rest = statement
         first = key.lower()
         if first == "nodename":
             self._block(value, place).append(len(self.lines))
-            self.lines.append(Line(place, self._entry(rest, place), False))
+            self.lines.append(GresLine(place, self._entry(rest, place), False))
         elif first == "name":
             self.common.append(len(self.lines))
             written = f'Name="{value}"' if len(value.split()) != 1 and '"' not in value else f"Name={value}"
-            self.lines.append(Line(place, self._entry(f"{written} {rest}", place), True))
+            self.lines.append(GresLine(place, self._entry(f"{written} {rest}", place), True))
         elif first == "autodetect" and not rest:
-            self.autodetect = Line(place, Entry({first: value}, self._files, place), True)
+            self.autodetect = GresLine(place, GresEntry({first: value}, self._files, place), True)
         else:
-            self._reader.complete = False
+            self._reader.parsed_fully = False
             cause = f"the line starts with {clip(key)}, and must start with Name or NodeName, or be a lone AutoDetect"
-            self._reader.findings.add(reading.SYNTAX, place, cause)
+            self._reader.problems.add("syntax", place, cause)
 
     def _block(self, listed: str, place: SourceLocation) -> list[int]:
         if listed not in self.blocks:
             try:
                 self.blocks[listed] = self._hosts.expand(listed, place), []
             except HostlistError as error:
-                self._reader.findings.add(reading.NODE_LIST_IGNORED, place, f"NodeName={clip(listed)}: {error}")
+                self._reader.problems.add("node-list-ignored", place, f"NodeName={clip(listed)}: {error}")
                 return []
         return self.blocks[listed][1]
 
-    def _entry(self, text: str, place: SourceLocation) -> Entry:
+    def _entry(self, text: str, place: SourceLocation) -> GresEntry:
         if text not in self._entries:
             if len(self._entries) >= MAX_ENTRIES:
                 raise GresgenError(
@@ -103,9 +103,9 @@ class GresConf:
                 )
             if len(text) > MAX_ENTRY_LENGTH:
                 raise GresgenError(f"{place}: the line is longer than the limit of {MAX_ENTRY_LENGTH:,} characters")
-            pairs, flaws = syntax.read_pairs(text, KEYS, self._version)
-            self._entries[text] = Entry(pairs, self._files, place), flaws
+            pairs, flaws = syntax.read_pairs(text, KEYS, self._reader.version)
+            self._entries[text] = GresEntry(pairs, self._files, place), flaws
         entry, flaws = self._entries[text]
         if flaws and not self._reader.report(place, flaws):
-            self._reader.complete = False
+            self._reader.parsed_fully = False
         return entry

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from gresgen.cluster import values
+from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
+from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.lint.findings import clip
-from gresgen.lint.rules import reading
-from gresgen.lint.slurm import syntax, values
 from gresgen.util.hostlist import HostlistError
 
 COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
@@ -24,7 +24,7 @@ NODE_KEYS = {
 # Any other line holds one key.
 LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
 MAX_CPUS = 65_535
-# The keys that lint goes by. No key of Slurm's is one slip of the hand away from them.
+# The keys that are read here. No other key of Slurm's is one typing error away from them.
 READ_KEYS = (
     *("NodeName", "GresTypes", "SelectType", "TaskPlugin", "SlurmdParameters", "MaxNodeCount"),
     *("AccountingStorageType", "AccountingStorageTRES", "ConstrainDevices"),
@@ -32,7 +32,7 @@ READ_KEYS = (
 YES, NO = ("yes", "true", "up", "1"), ("no", "false", "down", "0")
 
 
-class Topology(NamedTuple):
+class NodeLineTopology(NamedTuple):
     sockets: int
     cores_per_socket: int
     threads: int
@@ -46,7 +46,7 @@ class Topology(NamedTuple):
         return self.cores * self.threads
 
 
-class Promise(NamedTuple):
+class GresRequest(NamedTuple):
     """One entry of a node's Gres=."""
 
     name: str
@@ -55,8 +55,8 @@ class Promise(NamedTuple):
 
 
 class NodeSpec(NamedTuple):
-    topology: Topology
-    promises: tuple[Promise, ...]
+    topology: NodeLineTopology
+    requests: tuple[GresRequest, ...]
     cloud: bool
     parameters: str
     restricted_cores: int
@@ -69,45 +69,45 @@ class NodeLine(NamedTuple):
 
 
 class SlurmConf:
-    """With `whole`, a key that it lacks has Slurm's default. A file of node lines alone is not whole."""
+    """slurm.conf and cgroup.conf. Only if `is_main_config` does a missing key have Slurm's default."""
 
     def __init__(self) -> None:
         self.settings: dict[str, syntax.Statement] = {}
         self.cgroup: dict[str, syntax.Statement] | None = None
         self.node_lines: list[NodeLine] = []
         self.line_of: dict[str, int] = {}
-        self.whole = False
-        self.complete = True
-        self.sources: list[Source] = []
+        self.is_main_config = False
+        self.parsed_fully = True
         self._defaults: dict[str, str] = {}
         self._specs: dict[str, tuple[NodeSpec, tuple[syntax.Flaw, ...]]] = {}
 
-    def read(self, source: Source, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+    def read(self, source: Source, reader: syntax.StatementReader, hosts: Expander) -> None:
         for statement in reader.statements(source):
             if statement.key.lower() == "nodename":
-                self._add_nodes(statement, reader, hosts, version)
+                self._add_nodes(statement, reader, hosts)
             else:
                 _store(self.settings, statement, reader)
                 if statement.key.lower() == "clustername":
                     reader.cluster_name = statement.value.lower()
-        self.sources += reader.sources
-        self.complete = self.complete and reader.complete
-        self.whole = self.complete and not self.settings.keys().isdisjoint({"slurmctldhost", "controlmachine"})
+        self.parsed_fully = reader.parsed_fully
+        self.is_main_config = self.parsed_fully and not self.settings.keys().isdisjoint(
+            {"slurmctldhost", "controlmachine"}
+        )
 
-    def read_cgroup(self, source: Source, reader: syntax.Reader) -> None:
+    def read_cgroup(self, source: Source, reader: syntax.StatementReader) -> None:
         self.cgroup = {}
         for statement in reader.statements(source):
             _store(self.cgroup, statement, reader)
             place, key, value, _ = statement
             if key.lower() == "constraindevices" and value.lower() not in YES + NO and reader.version >= "22.05":
-                reader.findings.add(reading.SYNTAX, place, f"{key}={clip(value)} is neither yes nor no")
+                reader.problems.add("syntax", place, f"{key}={clip(value)} is neither yes nor no")
 
     def value(self, key: str) -> str:
         return self.settings[key].value if key in self.settings else ""
 
     def gres_types(self) -> list[str] | None:
-        """None if they may stand in a file that was not read."""
-        if "grestypes" not in self.settings and not self.whole:
+        """The names in GresTypes; None if they may stand in a file that was not read."""
+        if "grestypes" not in self.settings and not self.is_main_config:
             return None
         return [name for name in self.value("grestypes").split(",") if name]
 
@@ -116,23 +116,24 @@ class SlurmConf:
         return statement is not None and statement.value.lower() in YES
 
     def has_cgroup_tasks(self) -> bool | None:
-        return "cgroup" in self.value("taskplugin") if self.whole or "taskplugin" in self.settings else None
+        return "cgroup" in self.value("taskplugin") if self.is_main_config or "taskplugin" in self.settings else None
 
-    def constrained(self) -> bool | None:
+    def confines_jobs(self) -> bool | None:
         """Whether a job sees only its own devices; None if the files do not tell."""
         if self.has_cgroup_tasks() is False:
             return False
-        if self.cgroup is not None:
-            return self.asks_constraint()
-        # Our nodes.conf says in its head what the site's files must hold.
-        return any("\n# Needs ConstrainDevices=yes" in source.text[:4096] for source in self.sources) or None
+        return None if self.cgroup is None else self.asks_constraint()
 
-    def _add_nodes(self, statement: syntax.Statement, reader: syntax.Reader, hosts: Expander, version: str) -> None:
+    def lists_all_nodes(self) -> bool:
+        """Whether every node has a line here. MaxNodeCount lets nodes join that have none."""
+        return self.parsed_fully and bool(self.node_lines) and "maxnodecount" not in self.settings
+
+    def _add_nodes(self, statement: syntax.Statement, reader: syntax.StatementReader, hosts: Expander) -> None:
         place, _, listed, rest = statement
         is_default = listed.upper() == "DEFAULT"
         if is_default or rest not in self._specs:
-            pairs, flaws = syntax.read_pairs(rest, NODE_KEYS, version)
-            flaws += tuple(_bad_counts(pairs, version))
+            pairs, flaws = syntax.read_pairs(rest, NODE_KEYS, reader.version)
+            flaws += tuple(_bad_counts(pairs, reader.version))
             if is_default:
                 reader.report(place, flaws)
                 self._defaults |= pairs
@@ -144,36 +145,36 @@ class SlurmConf:
         try:
             names = hosts.expand(listed, place)
         except HostlistError as error:
-            reader.findings.add(reading.NODE_LIST_INVALID, place, f"NodeName={clip(listed)}: {error}")
-            reader.complete = False
+            reader.problems.add("node-list-invalid", place, f"NodeName={clip(listed)}: {error}")
+            reader.parsed_fully = False
             return
         position = len(self.node_lines)
         self.node_lines.append(NodeLine(place, names, spec))
         # One name is enough, and keeps a long list that is repeated on many lines cheap.
         if repeated := next((name for name in names if name in self.line_of), None):
             first = self.node_lines[self.line_of[repeated]].place
-            reader.findings.add(reading.NODE_DEFINED_TWICE, place, f"{repeated} is also defined at {first}")
-            reader.complete = False
+            reader.problems.add("node-defined-twice", place, f"{repeated} is also defined at {first}")
+            reader.parsed_fully = False
             return
         known = len(self.line_of)
         self.line_of.update(dict.fromkeys(names, position))
         if len(self.line_of) - known < len(names):
-            reader.findings.add(reading.NODE_DEFINED_TWICE, place, f"NodeName={clip(listed)} names a node twice")
+            reader.problems.add("node-defined-twice", place, f"NodeName={clip(listed)} names a node twice")
 
 
-def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, reader: syntax.Reader) -> None:
+def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, reader: syntax.StatementReader) -> None:
     key = statement.key.lower()
     if key in LINES_WITH_MORE_KEYS:
-        if left := syntax.after_pairs(statement.rest):
-            reader.findings.add(reading.SYNTAX, statement.place, syntax.stray(left))
+        if left := syntax.text_after_pairs(statement.rest):
+            reader.problems.add("syntax", statement.place, syntax.describe_stray_text(left))
         return
-    if meant := _meant(key):
-        reader.findings.add(reading.UNKNOWN_KEY, statement.place, f"{statement.key} is no key (did you mean {meant}?)")
+    if meant := _mistyped_key(key):
+        reader.problems.add("unknown-key", statement.place, f"{statement.key} is no key (did you mean {meant}?)")
     if statement.rest:
-        reader.findings.add(reading.SYNTAX, statement.place, f"{clip(statement.rest.strip())!r} needs its own line")
+        reader.problems.add("syntax", statement.place, f"{clip(statement.rest.strip())!r} needs its own line")
     if key == "grestypes" and key in settings and settings[key].value != statement.value:
         message = f"{statement.key} replaces the one at {settings[key].place}"
-        reader.findings.add(reading.KEY_REPEATED, statement.place, message)
+        reader.problems.add("key-repeated", statement.place, message)
     settings[key] = statement
 
 
@@ -184,7 +185,7 @@ def _shortened(key: str) -> list[str]:
 _NEAR_KEYS = {near: key for key in READ_KEYS for near in _shortened(key.lower())}
 
 
-def _meant(key: str) -> str | None:
+def _mistyped_key(key: str) -> str | None:
     """The key from which this one differs by one letter, or by two that are swapped."""
     near = next((_NEAR_KEYS[each] for each in _shortened(key[:30]) if each in _NEAR_KEYS), None)
     return near if near and near.lower() != key else None
@@ -200,8 +201,8 @@ def _bad_counts(pairs: dict[str, str], version: str) -> list[syntax.Flaw]:
     bad = [key for key in COUNT_KEYS if key in pairs and _number(pairs[key]) is None]
     sized = [key for key in ("realmemory", "tmpdisk") if re.fullmatch(r"(?i)[0-9.]+[mgt]i?b?", pairs.get(key, ""))]
     return [
-        *((reading.SYNTAX, f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad),
-        *((reading.SYNTAX, f"{key}={clip(pairs[key])} must be a number of MiB, without a unit") for key in sized),
+        *(("syntax", f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad),
+        *(("syntax", f"{key}={clip(pairs[key])} must be a number of MiB, without a unit") for key in sized),
     ]
 
 
@@ -211,19 +212,19 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
     sockets = boards * per_board or sockets or (cpus or procs) // (cores * threads) or boards
     cloud = "cloud" in pairs.get("state", "").lower()
     return NodeSpec(
-        Topology(sockets, cores, threads),
-        promises_of(pairs.get("gres", "")),
+        NodeLineTopology(sockets, cores, threads),
+        _gres_requests(pairs.get("gres", "")),
         cloud,
         pairs.get("parameters", "").lower(),
         _number(pairs.get("restrictedcorespergpu")) or 0,
     )
 
 
-def promises_of(text: str) -> tuple[Promise, ...]:
-    """A last field that starts with a digit is the count, and Slurm takes one that it cannot read for none."""
-    promises = []
+def _gres_requests(text: str) -> tuple[GresRequest, ...]:
+    """Read Gres=. A last field that starts with a digit is the count, and Slurm takes an unreadable one for 0."""
+    requests = []
     for entry in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):
         name, *fields = entry.split(":")
         count = (values.count_of(fields.pop()) or 0) if fields and fields[-1][:1].isdigit() else 1
-        promises.append(Promise(name, next((field for field in fields if field != "no_consume"), None), count))
-    return tuple(promises)
+        requests.append(GresRequest(name, next((field for field in fields if field != "no_consume"), None), count))
+    return tuple(requests)

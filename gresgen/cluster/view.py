@@ -1,0 +1,133 @@
+"""Read one cluster's Slurm files, and say what Slurm makes of them for each class of equal nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from gresgen.cluster.gres_conf import GresConf
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.errors import GresgenError
+from gresgen.formats.lists import Expander
+from gresgen.formats.openers import DiskOpener, Opener
+from gresgen.formats.problems import Problems
+from gresgen.formats.slurm import StatementReader
+from gresgen.formats.sources import Source
+from gresgen.slurm_releases import FleetReleases
+
+if TYPE_CHECKING:
+    from gresgen.cluster.hardware import ActualHardware
+    from gresgen.normalize.model import Fleet, Hardware
+
+MAX_LINES_OF_CLASSES = 5_000_000
+
+
+class SlurmFiles(NamedTuple):
+    """One cluster's files. nodes.conf is read by itself only where there is no slurm.conf."""
+
+    gres: Source | None = None
+    slurm: Source | None = None
+    cgroup: Source | None = None
+    nodes: Source | None = None
+
+
+class ClusterView:
+    """The parsed files, the `problems` of reading them, and node_classes().
+
+    `slurm_version` overrides the fleet's versions. `assume_confined` holds where neither the files nor a node's
+    settings say that jobs see only their own devices. `ignored` are the ids of problems to leave out.
+    """
+
+    def __init__(
+        self,
+        files: SlurmFiles,
+        fleet: "Fleet | None" = None,
+        *,
+        opener: Opener | None = None,
+        slurm_version: str | None = None,
+        assume_confined: bool | None = None,
+        ignored: Collection[str] = (),
+    ) -> None:
+        self.files, self.fleet, self.opener = files, fleet, opener or DiskOpener()
+        self._forced_version, self._assume_confined = slurm_version, assume_confined
+        self._releases = releases_to_judge(fleet, slurm_version)
+        self.newest_release = self._releases.of_node(self._releases.newest)
+        self.problems = Problems(ignored)
+        # Every daemon reads the files, so the oldest decides what they may hold.
+        version = self._releases.of_node(self._releases.oldest).slurmd
+        hosts = Expander("nodes", slurm_version=version)
+        main, cgroup, gres = (StatementReader(self.problems, version, self.opener) for _ in range(3))
+        self.slurm_conf = SlurmConf()
+        if source := files.slurm or files.nodes:
+            self.slurm_conf.read(source, main, hosts)
+        cgroup.cluster_name = gres.cluster_name = main.cluster_name
+        if files.cgroup:
+            self.slurm_conf.read_cgroup(files.cgroup, cgroup)
+        self.gres_conf = GresConf(files.gres or Source("gres.conf", ""), gres, hosts)
+        self.gres_types = self.slurm_conf.gres_types() or []
+        # The files that were read, with those that they include.
+        self.slurm_sources = main.sources
+        self.sources = main.sources + cgroup.sources + (gres.sources if files.gres else [])
+
+    def node_classes(self) -> Iterator[tuple[list[str], SlurmNodeView, "ActualHardware | None"]]:
+        """Yield each class's names, merged view and hardware, even where a daemon would exit; lint tells that."""
+        gres_conf, slurm_conf = self.gres_conf, self.slurm_conf
+        # Without GresTypes, slurmd does not read gres.conf.
+        reads_gres_conf = slurm_conf.gres_types() != []
+        budget = MAX_LINES_OF_CLASSES
+        for names, position, blocks, hardware in self._group_nodes():
+            numbers = sorted([*gres_conf.common, *(n for block in blocks for n in gres_conf.blocks[block][1])])
+            budget -= len(numbers)
+            if budget < 0:
+                limit = f"{MAX_LINES_OF_CLASSES:,} lines in all classes of nodes"
+                raise GresgenError(f"{gres_conf.start}: more than the limit of {limit}")
+            lines = [gres_conf.lines[number] for number in numbers] if reads_gres_conf else []
+            line = None if position is None else slurm_conf.node_lines[position]
+            release, actual = self._releases.of_node(self._version_of(hardware)), None
+            if hardware:
+                # Imported late, since lint without facts must start fast.
+                from gresgen.cluster.hardware import ActualHardware
+
+                actual = ActualHardware(hardware, slurm_conf, line, release)
+            confined = slurm_conf.confines_jobs()
+            if confined is None:
+                confined = True if hardware and hardware.settings.slurm.is_constrained else self._assume_confined
+            yield names, SlurmNodeView(gres_conf, slurm_conf, lines, line, release, actual, confined), actual
+
+    def _version_of(self, hardware: "Hardware | None") -> str | None:
+        if self._forced_version or not self.fleet:
+            return self._forced_version
+        return hardware.slurm_version if hardware else self.fleet.site.settings.slurm.version
+
+    def _group_nodes(self) -> Iterator[tuple[list[str], int | None, list[str], "Hardware | None"]]:
+        """Group the nodes that share a node line (by position), NodeName= lists in gres.conf, and hardware."""
+        # A number stands for each set of lists, so that a node in many lists costs no more than its mentions.
+        chain_of: dict[str, int] = {}
+        chains: dict[tuple[int, str], int] = {}
+        for listed, (names, _) in self.gres_conf.blocks.items():
+            for name in names if len(names) == 1 else dict.fromkeys(names):
+                chain_of[name] = chains.setdefault((chain_of.get(name, 0), listed), len(chains) + 1)
+        known, line_of = self.fleet.nodes if self.fleet else {}, self.slurm_conf.line_of
+        everyone: dict[str, object] = dict(line_of)
+        if not self.slurm_conf.lists_all_nodes():
+            everyone |= chain_of
+            if self.gres_conf.common or self.gres_conf.autodetect:
+                everyone |= {name: None for name, node in known.items() if node.hardware.gpus}
+        grouped: defaultdict[tuple[int | None, int, Hardware | None], list[str]] = defaultdict(list)
+        for name in everyone:
+            node = known.get(name)
+            grouped[line_of.get(name), chain_of.get(name, 0), node.hardware if node else None].append(name)
+        steps = list(chains)
+        for (position, chain, hardware), names in (grouped or {(None, 0, None): []}).items():
+            yield names, position, list(_lists_in(chain, steps)), hardware
+
+
+def _lists_in(chain: int, steps: list[tuple[int, str]]) -> Iterator[str]:
+    while chain:
+        chain, listed = steps[chain - 1]
+        yield listed
+
+
+def releases_to_judge(fleet: "Fleet | None", slurm_version: str | None) -> FleetReleases:
+    """The releases to judge by: the one that is asked for, or else the fleet's."""
+    return fleet.slurm_releases if fleet and not slurm_version else FleetReleases.among([slurm_version])

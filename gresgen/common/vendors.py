@@ -1,6 +1,8 @@
-"""The GPU vendors. A new one is a row here and a module of its name in gresgen.node.probe."""
+"""The GPU vendors and their GPUs' order. A new vendor is a row here and a module of its name in node/probe."""
 
-from typing import NamedTuple, Tuple
+from typing import NamedTuple, Optional, Tuple
+
+from gresgen.common.pci import pci_key
 
 VGA_CLASS = 0x0300
 
@@ -50,3 +52,8 @@ AMD = Vendor(
 # On a node with several vendors' GPUs, they stand in this order.
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD)}
 VENDORS_BY_PCI_ID = {vendor.pci_vendor_id: vendor for vendor in VENDORS.values()}
+
+
+def order_key(vendor: str, pci: str, kfd_node: Optional[int], partition: Optional[int]) -> Tuple[int, ...]:
+    """Sort by vendor, then as ROCm counts (by KFD node), or as CUDA counts under PCI_BUS_ID (by PCI address)."""
+    return (list(VENDORS).index(vendor), kfd_node or 0, *pci_key(pci), partition or 0)

@@ -7,7 +7,7 @@ from typing import cast
 
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
-from gresgen.common.order import order_key
+from gresgen.common.vendors import order_key
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
 from gresgen.normalize import cores, names
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology

@@ -102,3 +102,40 @@ def test_node_code_needs_only_python_3_6_and_pynvml(path):
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     outside = {name.partition(".")[0] for name in modules if not name.startswith(("gresgen.node", "gresgen.common"))}
     assert outside <= {*sys.stdlib_module_names, "pynvml"}
+
+
+def hidden_uses_of_pynvml(text):
+    """The lines that reach pynvml other than as `pynvml.NAME`, which is all that the bundle keeps of it."""
+    nodes = list(ast.walk(ast.parse(text)))
+    plain = [
+        node.value
+        for node in nodes
+        if isinstance(node, ast.Attribute)
+        and not node.attr.startswith("__")
+        and ast.get_source_segment(text, node) == f"pynvml.{node.attr}"
+    ]
+    plain += [name for node in nodes if isinstance(node, ast.Import) for name in node.names if not name.asname]
+    naming = (node for node in nodes if any(value == "pynvml" for _, value in ast.iter_fields(node)))
+    return [node.lineno for node in naming if node not in plain]
+
+
+def test_node_code_uses_pynvml_only_as_the_bundle_can_see():
+    users = {path: path.read_text() for path in NODE_CODE if "pynvml" in path.read_text()}
+    assert users
+    assert {path: lines for path, text in users.items() if (lines := hidden_uses_of_pynvml(text))} == {}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from pynvml import nvmlInit",
+        "import pynvml as nv",
+        "getattr(pynvml, name)",
+        "nv = pynvml",
+        "pynvml.__dict__[name]",
+        "(pynvml\n.nvmlInit)",
+        "importlib.import_module('pynvml')",
+    ],
+)
+def test_a_use_of_pynvml_that_the_bundle_would_miss_is_noticed(text):
+    assert hidden_uses_of_pynvml(text) == [1]

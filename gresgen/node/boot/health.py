@@ -5,8 +5,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import kernel_path, stable_path
 from gresgen.common.gpu_map import UNKNOWN, word
-from gresgen.common.order import order_key
-from gresgen.common.vendors import VENDORS
+from gresgen.common.vendors import VENDORS, order_key
 
 MapRow = Dict[str, str]
 ProbedGpu = Dict[str, Any]

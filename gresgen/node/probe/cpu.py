@@ -10,10 +10,8 @@ NODES = "/sys/devices/system/node"
 
 
 def online_cpus(sysroot: Sysroot) -> Set[int]:
-    listed = sysroot.cpus(f"{CPUS}/online")
-    if listed:
-        return set(listed)
-    return {cpu for cpu in sysroot.numbered(CPUS, "cpu") if sysroot.text(f"{CPUS}/cpu{cpu}/online") != "0"}
+    listed = set(sysroot.cpus(f"{CPUS}/online"))
+    return listed or {cpu for cpu in sysroot.numbered(CPUS, "cpu") if sysroot.text(f"{CPUS}/cpu{cpu}/online") != "0"}
 
 
 def hidden_cpus(sysroot: Sysroot, online: Set[int]) -> List[int]:
@@ -47,13 +45,12 @@ def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]
         if cpu not in in_a_cache:
             caches.append(set(_l3_cpus(sysroot, cpu)))
             in_a_cache.update(caches[-1])
-    if not packages:
-        return None
     numa_nodes = {
-        node: set(sysroot.cpus(f"{NODES}/node{node}/cpulist", f"{NODES}/node{node}/cpumap") or [])
+        node: set(sysroot.cpus(f"{NODES}/node{node}/cpulist", f"{NODES}/node{node}/cpumap"))
         for node in sysroot.numbered(NODES, "node")
     }
-    return describe_topology(packages, numa_nodes, caches, set(sysroot.cpus("/sys/devices/cpu_atom/cpus") or []))
+    efficiency = set(sysroot.cpus("/sys/devices/cpu_atom/cpus"))
+    return describe_topology(packages, numa_nodes, caches, efficiency) if packages else None
 
 
 def _l3_cpus(sysroot: Sysroot, cpu: int) -> List[int]:
@@ -61,5 +58,5 @@ def _l3_cpus(sysroot: Sysroot, cpu: int) -> List[int]:
     for index in reversed(sysroot.numbered(caches, "index")):
         cache = f"{caches}/index{index}"
         if sysroot.text(f"{cache}/level") == "3":
-            return sysroot.cpus(f"{cache}/shared_cpu_list", f"{cache}/shared_cpu_map") or []
+            return sysroot.cpus(f"{cache}/shared_cpu_list", f"{cache}/shared_cpu_map")
     return []

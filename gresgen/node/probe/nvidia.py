@@ -49,9 +49,12 @@ def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None
 
 def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: ProbeResult) -> Tuple[Any, Any]:
     """The GPUs that procfs lists, and NVML's answer. The driver's version and faults go into `found`."""
+    # It imports pynvml, which is slow to load.
+    from gresgen.node.probe import nvml
+
     # NVML goes first: its start loads the module and initialises the GPUs, which fills in procfs.
     addresses = sorted({*on_bus, *sysroot.addresses(f"{procfs.DRIVER}/gpus")})
-    answer = _call_driver(found, "NVML", timeout, lambda: _read_nvml(addresses))
+    answer = _call_driver(found, "NVML", timeout, lambda: nvml.read_gpus(addresses))
     driver = _call_driver(found, procfs.DRIVER, timeout, lambda: _read_procfs(sysroot))
     if "malformed" in driver:
         raise ValueError(driver["malformed"])
@@ -62,12 +65,6 @@ def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: Pr
     if driver and answer.get("installed"):
         found.add_fault("driver-error", f"NVML does not start: {answer['error']}")
     return listed, answer
-
-
-def _read_nvml(addresses: List[str]) -> Dict[str, Any]:
-    from gresgen.node.probe import nvml
-
-    return nvml.read_gpus(addresses)
 
 
 def _read_procfs(sysroot: Sysroot) -> Any:
@@ -109,7 +106,7 @@ def _count_lanes(ends: List[Optional[str]], gpu_addresses: List[str]) -> Dict[st
 
 def _add_capability_minors(sysroot: Sysroot, gpus: List[Dict[str, Any]]) -> None:
     partitioned = [gpu for gpu in gpus if gpu.get("mig_devices")]
-    table = procfs.read_mig_minors(sysroot) if partitioned else {}
+    table = sysroot.fields(procfs.MIG_MINORS, " ") if partitioned else {}
     for gpu in partitioned:
         for device in gpu["mig_devices"]:
             instance = f"gpu{gpu.get('minor')}/gi{device['gpu_instance']}"

@@ -9,8 +9,6 @@ from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
 from gresgen.node.shared.nvml_calls import optional, start
 
-# A lost GPU is documented to give the first, and often gives the second.
-LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
 FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOUND: "unlisted"}
 REMOTE_CPU, REMOTE_SWITCH = 1, 2
 
@@ -47,7 +45,8 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
     mig = optional(pynvml.nvmlDeviceGetMigMode, handle)
     return {
         "minor": optional(pynvml.nvmlDeviceGetMinorNumber, handle),
-        "uuid": _read_uuid(handle),
+        # Every GPU that works knows its UUID, and a lost one often gives 'unknown error' for it.
+        "uuid": optional(pynvml.nvmlDeviceGetUUID, handle, also_lost=pynvml.NVML_ERROR_UNKNOWN),
         "model": optional(pynvml.nvmlDeviceGetName, handle),
         "memory_mib": memory.total >> 20 if memory else None,
         "compute_mode": COMPUTE_MODES.get(optional(pynvml.nvmlDeviceGetComputeMode, handle)),
@@ -56,16 +55,6 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
         "mig_devices": _read_mig_devices(handle) if mig and mig[0] else [],
         "lanes": _read_lanes(handle),
     }
-
-
-def _read_uuid(handle: Any) -> Any:
-    """Read the UUID. Every GPU that works knows its own, so here 'unknown error' raises as a lost GPU does."""
-    try:
-        return pynvml.nvmlDeviceGetUUID(handle)
-    except pynvml.NVMLError as error:
-        if error.value in LOST:
-            raise
-    return None
 
 
 def _read_lanes(handle: Any) -> List[Optional[str]]:

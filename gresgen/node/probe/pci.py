@@ -34,7 +34,7 @@ def read_locality(sysroot: Sysroot, address: str, online: Set[int]) -> Dict[str,
     numa_node = sysroot.number(f"{device}/numa_node")
     if numa_node is not None:
         found["numa_node"] = numa_node if numa_node >= 0 else None
-    cpus = online.intersection(sysroot.cpus(f"{device}/local_cpulist", f"{device}/local_cpus") or [])
+    cpus = online.intersection(sysroot.cpus(f"{device}/local_cpulist", f"{device}/local_cpus"))
     if cpus:
         found["local_cpus"] = format_list(cpus)
     return found

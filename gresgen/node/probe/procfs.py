@@ -6,6 +6,8 @@ from typing import Any, Dict, List, Optional
 from gresgen.node.shared.sysroot import Sysroot, parsed
 
 DRIVER = "/proc/driver/nvidia"
+# Its keys look like gpu3/gi1/ci0/access, where 3 is the GPU's minor and not its index.
+MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
 def read_driver(sysroot: Sysroot) -> Optional[Dict[str, Any]]:
@@ -43,8 +45,3 @@ def _read_mig_devices(sysroot: Sysroot, minor: Optional[int]) -> List[Dict[str, 
         for gpu_instance in sysroot.numbered(folder, "gi")
         for compute_instance in sysroot.numbered(f"{folder}/gi{gpu_instance}", "ci")
     ]
-
-
-def read_mig_minors(sysroot: Sysroot) -> Dict[str, str]:
-    """The capability minors, by keys such as gpu3/gi1/ci0/access, where 3 is the GPU's minor and not its index."""
-    return sysroot.fields("/proc/driver/nvidia-caps/mig-minors", " ")

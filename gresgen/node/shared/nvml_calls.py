@@ -12,12 +12,12 @@ def start() -> None:
     pynvml.nvmlInit()
 
 
-def optional(call: Any, *arguments: Any) -> Any:
+def optional(call: Any, *arguments: Any, also_lost: int = pynvml.NVML_ERROR_GPU_IS_LOST) -> Any:
     """The call's result, or None where the GPU or the driver lacks the call. A lost GPU still raises."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+        if error.value in (pynvml.NVML_ERROR_GPU_IS_LOST, also_lost):
             raise
     except pynvml.NVMLLibraryMismatchError:
         pass

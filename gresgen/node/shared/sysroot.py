@@ -33,13 +33,13 @@ class Sysroot:
         text = self.text(path)
         return parsed(path, text, lambda digits: int(digits, 0), "a number") if text else None
 
-    def cpus(self, list_path: str, mask_path: Optional[str] = None) -> Optional[List[int]]:
+    def cpus(self, list_path: str, mask_path: str = "") -> List[int]:
         """Read a CPU list, or else its mask, which is all that old kernels and captures of sysfs have."""
         listed = self.text(list_path)
         if listed is not None:
             return parsed(list_path, listed, parse_list, "a CPU list")
         mask = self.text(mask_path) if mask_path else None
-        return parsed(mask_path, mask, parse_mask, "a CPU mask") if mask_path and mask is not None else None
+        return parsed(mask_path, mask, parse_mask, "a CPU mask") if mask else []
 
     def fields(self, path: str, separator: str) -> Dict[str, str]:
         pairs = (line.partition(separator) for line in (self.text(path) or "").splitlines())

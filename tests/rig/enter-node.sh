@@ -1,6 +1,6 @@
 #!/bin/sh
 # Turn a fresh set of namespaces into the simulated node, and hold them until standard input closes.
-# Usage: enter-node.sh WORK_DIR NODE_NAME [SLURM_CHROOT]
+# Usage: enter-node.sh WORK_DIR HOST_NAME [SLURM_CHROOT]
 set -eu
 work=$1 name=$2 chroot=${3:-}
 
@@ -43,6 +43,7 @@ fi
 for root in "$chroot" ""; do
     mount --bind "$work/sys" "$root/sys"
     mount --bind "$work/proc/driver" "$root/proc/driver"
+    mount --bind "$work/proc/meminfo" "$root/proc/meminfo"
     mount --rbind "$work/dev" "$root/dev"
 done
 

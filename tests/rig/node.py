@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.sim import tree
 
+HERE = Path(__file__).parent
 NAMESPACES = ["--mount", "--net", "--uts", "--ipc", "--pid"]
 NVIDIA_MAJOR, DRM_MAJOR, CAPS_MAJOR = 195, 226, 237
 
@@ -44,7 +45,9 @@ class SimulatedNode:
             # So that the collector finds the installed Slurm.
             (self.work / "bin/slurmd").write_text(f'#!/bin/sh\nexec chroot {self.chroot} /usr/sbin/slurmd "$@"\n')
             (self.work / "bin/slurmd").chmod(0o755)
-        script = [Path(__file__).with_name("enter-node.sh"), self.work, self.machine.name, self.chroot or ""]
+            shutil.copy(tree.build_library(HERE / "memory.c", "memory.so"), self.work / "lib")
+        hostname = self.machine.hostname or self.machine.name
+        script = [HERE / "enter-node.sh", self.work, hostname, self.chroot or ""]
         unshare = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
         self.holder = subprocess.Popen([*unshare, *script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert self.holder.stdout.readline() == "ready\n"
@@ -67,7 +70,7 @@ class SimulatedNode:
         tree.write_tree(machine, self.work)
         self.run("sh", "-c", "rm -rf /dev/nvidia* /dev/dri /dev/gresgen")
         for root in ["", self.chroot] if self.chroot else [""]:
-            for folder in ("sys", "proc/driver"):
+            for folder in ("sys", "proc/driver", "proc/meminfo"):
                 self.run("mount", "--bind", self.work / folder, f"{root}/{folder}")
         self._make_devices()
 

@@ -15,6 +15,7 @@ ENVIRONMENT = {
     "LD_LIBRARY_PATH": "/mnt/lib",
     "SIM_NVML": "/mnt/nvml",
 }
+PRELOAD = "LD_PRELOAD=/mnt/lib/memory.so"
 BASE_CONF = """\
 ClusterName=rig
 SlurmctldHost={name}(127.0.0.1)
@@ -81,7 +82,7 @@ class Slurm:
             (self.etc / name).write_bytes(text.encode())
 
     def command(self, *command):
-        return [*self.pin, *self.node.enter(), "chroot", str(self.node.chroot), *command]
+        return [*self.pin, *self.node.enter(), "chroot", str(self.node.chroot), "env", PRELOAD, *command]
 
     def run(self, *command, timeout=60):
         return subprocess.run(self.command(*command), env=ENVIRONMENT, capture_output=True, text=True, timeout=timeout)

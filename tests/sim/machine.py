@@ -102,6 +102,10 @@ class Machine:
     nvml: str = "ok"
     # (address, vendor, class) of devices that are not GPUs.
     other_devices: list = field(default_factory=list)
+    # MemTotal, which slurmd reports as RealMemory. This is what a kernel leaves of 256 GiB.
+    memory_mib: int = 257_642
+    # What the kernel calls the host. With None a tree does not say, and a live node has `name`.
+    hostname: str | None = None
 
     def __post_init__(self):
         for gpu in self.gpus:

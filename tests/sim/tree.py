@@ -1,4 +1,4 @@
-"""Write a machine's /sys, /proc/driver and NVML answers under a folder."""
+"""Write a machine's /sys, parts of /proc and NVML answers under a folder."""
 
 import functools
 import hashlib
@@ -19,17 +19,21 @@ DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
 @functools.cache
 def nvml_library_folder(*lacking):
     """`lacking` names functions that the library is built without, as an old driver's is."""
-    source = HERE / "nvml.c"
     renames = [f"-D{name}=lacking_{name}" for name in lacking]
-    folder = BUILD / f"nvml-{hashlib.sha256(source.read_bytes() + ''.join(lacking).encode()).hexdigest()[:12]}"
-    if not (folder / "libnvidia-ml.so.1").exists():
+    return build_library(HERE / "nvml.c", "libnvidia-ml.so.1", *renames).parent
+
+
+def build_library(source, name, *options):
+    """Compile a shared library into a folder of its own, unless it is there."""
+    folder = BUILD / f"{source.stem}-{hashlib.sha256(source.read_bytes() + ''.join(options).encode()).hexdigest()[:12]}"
+    if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)
         # The Makefile installs ziglang where there is no C compiler.
         compiler = ["cc"] if shutil.which("cc") else [sys.executable, "-m", "ziglang", "cc"]
         built = folder / f"{os.getpid()}.so"
-        subprocess.run([*compiler, *renames, "-std=gnu99", "-O1", "-shared", "-fPIC", "-o", built, source], check=True)
-        built.replace(folder / "libnvidia-ml.so.1")
-    return folder
+        subprocess.run([*compiler, *options, "-std=gnu99", "-O1", "-shared", "-fPIC", "-o", built, source], check=True)
+        built.replace(folder / name)
+    return folder / name
 
 
 def environment(machine, root):
@@ -46,6 +50,9 @@ def write_tree(machine, root):
         shutil.rmtree(root / folder, ignore_errors=True)
     (root / "proc/driver").mkdir(parents=True)
     _write_cpus(machine.cpus, root / "sys/devices")
+    _write_memory(machine, root)
+    if machine.hostname:
+        _put(root / "proc/sys/kernel", hostname=machine.hostname)
     _write_pci(machine, root / "sys")
     _write_nvidia_procfs(machine, root / "proc/driver")
     _write_nvml(machine, root / "nvml")
@@ -98,10 +105,19 @@ def _write_cpus(cpus, devices):
     _put(devices / "system/node", online=_listed(nodes))
     for node in nodes:
         local = cpus.of_numa(node)
-        meminfo = f"Node {node} MemTotal: 8388608 kB\nNode {node} MemFree: 8388608 kB"
-        _put(devices / f"system/node/node{node}", cpulist=_listed(local), cpumap=_mask(local), meminfo=meminfo)
+        _put(devices / f"system/node/node{node}", cpulist=_listed(local), cpumap=_mask(local))
     if cpus.efficiency:
         _put(devices / "cpu_atom", cpus=_listed(cpus.efficiency))
+
+
+def _write_memory(machine, root):
+    total, nodes = machine.memory_mib * 1024, machine.cpus.numa_count + machine.cpus.memory_only_nodes
+    sizes = {"MemTotal": total, "MemFree": total, "MemAvailable": total, "SwapTotal": 0, "SwapFree": 0}
+    _put(root / "proc", meminfo="\n".join(f"{key + ':':<15} {size:>8} kB" for key, size in sizes.items()))
+    for node in range(nodes):
+        share = total // nodes + (total % nodes if node == 0 else 0)
+        meminfo = f"Node {node} MemTotal: {share} kB\nNode {node} MemFree: {share} kB"
+        _put(root / f"sys/devices/system/node/node{node}", meminfo=meminfo)
 
 
 def _write_pci(machine, sysfs):

@@ -8,23 +8,28 @@ class DriverKey(NamedTuple):
     since: str | None
     # Its name in /proc/driver/nvidia/params; None if it is not shown there.
     loaded_as: str | None
+    # The values that it takes, as a pattern and in words; None if any will do.
+    values: tuple[str, str] | None = None
 
 
+_SWITCH = ("(?:0x)?0*[01]", "0 or 1")
+_BANDWIDTH = ("OFF|MIN|HALF|3QUARTER|FULL", "OFF, MIN, HALF, 3QUARTER or FULL")
+_NUMBER = ("[0-9]+|0x[0-9a-fA-F]+", "a number")
+_PAIRS = (r"(?:\s*\w+\s*=\s*\w+\s*(?:;|$))*\s*", "Key=Value;Key=Value")
+_PLAIN_KEYS = (
+    *("DeviceFileUID", "DeviceFileGID", "DeviceFileMode"),
+    *("ModifyDeviceFiles", "RegistryDwordsPerDevice", "ExcludedGpus"),
+)
 KEYS = {
-    "NVreg_NvLinkDisable": DriverKey("418", "NvLinkDisable"),
-    "NVreg_RmNvlinkBandwidth": DriverKey("535", None),
-    "NVreg_RmNvlinkBandwidthLinkCount": DriverKey("565", "RmNvlinkBandwidthLinkCount"),
+    "NVreg_NvLinkDisable": DriverKey("418", "NvLinkDisable", _SWITCH),
+    "NVreg_RmNvlinkBandwidth": DriverKey("535", None, _BANDWIDTH),
+    "NVreg_RmNvlinkBandwidthLinkCount": DriverKey("565", "RmNvlinkBandwidthLinkCount", _NUMBER),
     "NVreg_ImexChannelCount": DriverKey("550", "ImexChannelCount"),
     "NVreg_CreateImexChannel0": DriverKey("555", "CreateImexChannel0"),
     "NVreg_CoherentGPUMemoryMode": DriverKey("580", "CoherentGPUMemoryMode"),
-    "NVreg_RestrictProfilingToAdminUsers": DriverKey(None, "RmProfilingAdminOnly"),
-    **{
-        f"NVreg_{name}": DriverKey(None, name)
-        for name in (
-            *("DeviceFileUID", "DeviceFileGID", "DeviceFileMode", "ModifyDeviceFiles"),
-            *("RegistryDwords", "RegistryDwordsPerDevice", "ExcludedGpus"),
-        )
-    },
+    "NVreg_RestrictProfilingToAdminUsers": DriverKey(None, "RmProfilingAdminOnly", _SWITCH),
+    "NVreg_RegistryDwords": DriverKey(None, "RegistryDwords", _PAIRS),
+    **{f"NVreg_{name}": DriverKey(None, name) for name in _PLAIN_KEYS},
 }
 
 
@@ -37,7 +42,7 @@ def is_older(version: str, than: str) -> bool:
 
 
 def same_value(first: str, second: str) -> bool:
-    """The kernel reads 0660 as octal and 0x10 as hexadecimal, and shows both in decimal."""
+    """Compare two values as the kernel does, which reads 0660 as octal and 0x10 as hexadecimal."""
     return _number_or_text(first) == _number_or_text(second)
 
 

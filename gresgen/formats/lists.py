@@ -12,7 +12,7 @@ _TEXT_AFTER_RANGES = re.compile(r"\][^\[\],\s]+(?:[,\s]|$)")
 
 
 class Expander:
-    """Each list is expanded once, and all of them share one limit, so that many lines cannot add up to too much."""
+    """Expands each list once. All lists share one limit, so that many lines cannot add up to too much."""
 
     def __init__(self, what: str, limit: int = hostlist.MAX_NAMES, slurm_version: str | None = None) -> None:
         self._ranges_come_last = slurm_version is not None and slurm_version < "23.02"
@@ -20,7 +20,7 @@ class Expander:
         self._known: dict[str, list[str]] = {}
 
     def expand(self, text: str, place: SourceLocation) -> list[str]:
-        """Raises HostlistError for a list that Slurm cannot read."""
+        """List the names. Raises HostlistError for a list that Slurm cannot read."""
         if text not in self._known:
             if len(text) > MAX_NAME_LENGTH and max(map(len, _RANGES.sub("#" * 9, text).split(","))) > MAX_NAME_LENGTH:
                 raise GresgenError(f"{place}: a name is longer than the limit of {MAX_NAME_LENGTH} characters")

@@ -15,6 +15,11 @@ WHOLE_FILE = 0
 _SILENCER = re.compile(r"#[ \t]*gresgen:[ \t]*ignore(-file)?[ \t]*=[ \t]*([\w-]+(?:[ \t]*,[ \t]*[\w-]+)*)", re.I)
 
 
+def split_lines(text: str) -> list[str]:
+    """Split a text after each line feed, and keep the line ends."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
 class Source:
     def __init__(self, path: str, text: str, has_bom: bool = False) -> None:
         self.path, self.text, self.has_bom = path, text, has_bom
@@ -44,7 +49,7 @@ class Source:
         return cls(path, content.decode("utf-8-sig", "replace"), content.startswith(codecs.BOM_UTF8))
 
     def numbered_lines(self) -> "enumerate[str]":
-        """Only LF ends a line, for all the programs that read these files."""
+        """Number the lines from 1. Only LF ends a line, for all the programs that read these files."""
         return enumerate(self.text.split("\n"), 1)
 
     def silences(self, rule_id: str, line: int) -> bool:

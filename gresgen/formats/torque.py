@@ -1,6 +1,7 @@
 """Torque's server_priv/nodes, as pbs_server reads it."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gresgen.formats.lists import Expander
@@ -9,31 +10,44 @@ from gresgen.util.hostlist import HostlistError
 
 _NAME = re.compile(r"[A-Za-z][\w.-]*(?:\[[0-9]+-[0-9]+\][\w.-]*)?", re.ASCII)
 _WORD = re.compile(r"\S+", re.ASCII)
+_LINE = re.compile(r"(\s*)(#\S*|[^\s#]+?)((?::ts)?(?:[\s#].*)?)", re.ASCII | re.DOTALL)
+GPUS_VALUE = re.compile(r"(?<=\sgpus=)\S*", re.ASCII | re.IGNORECASE)
 
 
 class TorqueNodeLine(NamedTuple):
-    """`names` is empty if the server cannot read `listed`."""
+    """A line in three parts that add up to it: the white space in front, the node or range, and the rest."""
 
-    place: SourceLocation
+    indent: str
     listed: str
-    names: list[str]
-    words: list[str]
+    rest: str
+
+    @property
+    def words(self) -> list[str]:
+        return _WORD.findall(self.rest.removeprefix(":ts"))
 
     @property
     def gpus(self) -> str | None:
-        return next((word[5:] for word in reversed(self.words) if word.lower().startswith("gpus=")), None)
+        return next(reversed(GPUS_VALUE.findall(self.rest)), None)
+
+    @property
+    def has_boards(self) -> bool:
+        return "num_node_boards=" in self.rest.lower()
 
 
-def read_nodes(source: Source) -> list[TorqueNodeLine]:
+def read_line(text: str) -> TorqueNodeLine | None:
+    """Split a line. Return None if it is empty, or a comment that starts in column 1."""
+    match = None if text.startswith("#") else _LINE.fullmatch(text)
+    return TorqueNodeLine(*match.groups()) if match else None
+
+
+def read_nodes(source: Source) -> Iterator[tuple[SourceLocation, TorqueNodeLine, list[str]]]:
+    """Yield each line with the names of its nodes. They are empty if the server cannot read them."""
     hosts = Expander("nodes")
-    lines = []
     for number, text in source.numbered_lines():
-        if not text.startswith("#") and (words := _WORD.findall(text)):
+        if line := read_line(text):
             place = SourceLocation(source, number)
-            listed = words[0].removesuffix(":ts")
             try:
-                names = hosts.expand(listed, place) if _NAME.fullmatch(listed) else []
+                names = hosts.expand(line.listed, place) if _NAME.fullmatch(line.listed) else []
             except HostlistError:
                 names = []
-            lines.append(TorqueNodeLine(place, listed, names, words[1:]))
-    return lines
+            yield place, line, names

@@ -23,7 +23,7 @@ class ReportedFinding(Struct, kw_only=True, forbid_unknown_fields=True):
     fix: str
 
 
-class Report(Struct, kw_only=True, forbid_unknown_fields=True):
+class LintReport(Struct, kw_only=True, forbid_unknown_fields=True):
     """What gresgen lint found."""
 
     format: Literal[1]
@@ -50,7 +50,7 @@ def as_json(result: Result) -> str:
         )
         for rule, path, lines, nodes, message in result.findings
     ]
-    report = Report(
+    report = LintReport(
         format=1,
         slurm_version=result.slurm_version,
         files=list(map(printable, result.files)),

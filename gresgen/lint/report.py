@@ -14,7 +14,7 @@ COLOURS = {"error": "red", "warning": "yellow"}
 
 
 def as_text(result: Result) -> Iterator[str]:
-    """A rule's reason and fix stand once, under its first finding."""
+    """Write a line for each finding. A rule's reason and fix stand once, under its first finding."""
     explained: set[Rule] = set()
     for finding in result.findings:
         rule = finding.rule
@@ -29,16 +29,19 @@ def as_text(result: Result) -> Iterator[str]:
 def as_github(result: Result) -> Iterator[str]:
     for finding in result.findings:
         rule = finding.rule
-        path = _escaped(printable(finding.path)).replace(":", "%3A").replace(",", "%2C")
-        message = _escaped(finding.explained + _other_lines(finding))
+        path = printable(finding.path).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+        # Line breaks are escaped already, as in all printable text.
+        message = (finding.explained + _other_lines(finding)).replace("%", "%25")
         yield f"::{rule.severity} file={path},line={finding.lines[0]},title={rule.id}::{message}"
 
 
 def summary(result: Result) -> str:
-    counts = {"error": result.errors, "warning": len(result.findings) - result.errors, "file": len(result.files)}
-    text = "{}, {} in {}".format(*(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()))
+    errors, warnings = _counted(result.errors, "error"), _counted(len(result.findings) - result.errors, "warning")
+    text = f"{errors}, {warnings} in {_counted(len(result.files), 'file')}"
     if result.slurm_version:
-        text += f", for Slurm {result.slurm_version}" + " (choose with --slurm-version)" * result.version_assumed
+        text += f", for Slurm {result.slurm_version}"
+    if result.version_assumed:
+        text += " (choose with --slurm-version)"
     return text
 
 
@@ -48,9 +51,9 @@ def releases(rule: Rule) -> str:
 
 def _other_lines(finding: Finding) -> str:
     others = finding.lines[1:]
-    return f" (also line{'s' * (len(others) > 1)} {clip(format_list(others))})" if others else ""
+    noun = "lines" if len(others) > 1 else "line"
+    return f" (also {noun} {clip(format_list(others))})" if others else ""
 
 
-def _escaped(text: str) -> str:
-    """Line breaks are escapes already, as in all printable text."""
-    return text.replace("%", "%25")
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

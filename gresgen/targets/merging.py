@@ -11,11 +11,6 @@ class MergeError(ValueError):
     """The site's file is not in a state that can be edited safely."""
 
 
-def split_lines(text: str) -> list[str]:
-    """With their ends. Unlike str.splitlines, only at line feeds."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
 def line_end(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from gresgen.lint.json_report import Report
+from gresgen.lint.json_report import LintReport
 from gresgen.util.validation import schema_of
 from tests.lint.cases import BASE, FIRST, NODES, SECOND, SLURM, edit, pair
 from tests.lint.linting import lint, write
@@ -58,7 +58,7 @@ def test_rendered_output_is_clean_and_goes_wrong_when_minors_change(tmp_path):
 
 def test_json_passes_the_published_schema(tmp_path):
     schema = REPOSITORY / "schemas/lint.schema.json"
-    assert_expected(schema, json.dumps(schema_of(Report), indent=2) + "\n")
+    assert_expected(schema, json.dumps(schema_of(LintReport), indent=2) + "\n")
     report = json.loads(gresgen("lint", write(tmp_path, PART_OF_SOCKET), "--format", "json", status=1).stdout)
     jsonschema.validate(report, json.loads(schema.read_text()))
     assert (report["errors"], report["findings"][0]["effect"]) == (1, "drained")

@@ -57,10 +57,8 @@ def _is_plain(text: str) -> bool:
 def cores_malformed(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.cores and not _is_plain(entry.cores):
-            yield (
-                place,
-                f"Slurm reads Cores={clip(entry.cores)} as {clip(format_mask(core_mask(entry.cores))) or 'none'}",
-            )
+            read_as = clip(format_mask(core_mask(entry.cores))) or "none"
+            yield place, f"Slurm reads Cores={clip(entry.cores)} as {read_as}"
 
 
 @RULES.rule(
@@ -118,10 +116,8 @@ def cores_part_of_socket(node: SlurmNodeView) -> Hits:
     for record, cores, topology in _in_range(node):
         sockets = sum(whole_sockets(cores, topology.cores_per_socket))
         if cores != sockets:
-            yield (
-                record.place,
-                f"{described(record)} is only a part of {clip(format_mask(sockets))}, its sockets' cores",
-            )
+            whole = clip(format_mask(sockets))
+            yield record.place, f"{described(record)} is only a part of {whole}, its sockets' cores"
 
 
 @RULES.rule(

@@ -159,10 +159,8 @@ def cores_far(comparison: Comparison) -> Hits:
         sockets = whole_sockets(cores, topology.cores_per_socket)
         has_far_socket = len(sockets) < topology.sockets and not all(socket & packages for socket in sockets)
         if has_far_socket or not cores & local:
-            yield (
-                record.place,
-                f"{record.files[0]} has {described(record)}, and is near {clip(values.format_mask(local))}",
-            )
+            near_cores = clip(values.format_mask(local))
+            yield record.place, f"{record.files[0]} has {described(record)}, and is near {near_cores}"
 
 
 @RULES.rule(
@@ -218,10 +216,8 @@ def types_crossed(comparison: Comparison) -> Hits:
         models[record.type].add(gpu.model or "")
     for record, gpu in offered:
         if len(models[record.type]) > 1 and sum(gpu.model in each for each in models.values()) > 1:
-            yield (
-                record.place,
-                f"Type={clip(record.type or '')} covers {clip(' and '.join(sorted(models[record.type])))}",
-            )
+            covered = clip(" and ".join(sorted(models[record.type])))
+            yield record.place, f"Type={clip(record.type or '')} covers {covered}"
 
 
 @RULES.rule(

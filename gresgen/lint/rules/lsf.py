@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from gresgen.formats.lsf import Config, instances
+from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU, OUR_PREFIX, LsfConfig, instances
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Hits, RuleSet
@@ -19,23 +19,22 @@ RESERVED = {
 VALUES = {
     **dict.fromkeys(("LSF_GPU_AUTOCONFIG", "LSF_GPU_RESOURCE_IGNORE", "LSF_MANAGE_MIG", "LSB_START_MPS"), "y|n"),
     "LSB_GPU_NEW_SYNTAX": "y|n|extend",
-    "LSF_HOST_MAX_GPU": "[1-9]|[12][0-9]|3[0-2]",
+    "LSF_HOST_MAX_GPU": "|".join(map(str, range(1, LARGEST_HOST_MAX_GPU + 1))),
 }
-DEFAULT_HOST_MAX_GPU = 8
 _NAME = re.compile(r"[^0-9:.()\[+*/!&|<>@=-][^:.()\[+*/!&|<>@=-]{0,38}")
 _REFUSED = "LIM refuses the section or the row."
 
 
-class Lsf(NamedTuple):
-    config: Config
+class LsfFiles(NamedTuple):
+    config: LsfConfig
     fleet: "Fleet | None"
 
 
-def read(sources: list[Source], fleet: "Fleet | None") -> Lsf:
-    return Lsf(Config(sources), fleet)
+def read(sources: list[Source], fleet: "Fleet | None") -> LsfFiles:
+    return LsfFiles(LsfConfig(sources), fleet)
 
 
-RULES: RuleSet[Lsf] = RuleSet("LSF")
+RULES: RuleSet[LsfFiles] = RuleSet("LSF")
 
 
 @RULES.rule(
@@ -44,18 +43,17 @@ RULES: RuleSet[Lsf] = RuleSet("LSF")
     reason=_REFUSED,
     fix="Pair Begin with End, keep the header line, and give each row a field for each of its columns.",
 )
-def section(lsf: Lsf) -> Hits:
+def section(lsf: LsfFiles) -> Hits:
     yield from lsf.config.unpaired
-    for place, name, rows in lsf.config.sections:
-        if name not in TABLES or not rows:
+    for table in lsf.config.sections:
+        if table.name not in TABLES or not (columns := table.columns):
             continue
-        header = [column.upper() for column in rows[0].fields]
-        if TABLES[name] not in header:
-            yield place, f"the section does not start with a header that has {TABLES[name]}"
+        if TABLES[table.name] not in columns:
+            yield table.place, f"the section does not start with a header that has {TABLES[table.name]}"
             continue
-        for row in rows[1:]:
-            if len(row.fields) != len(header):
-                yield row.place, f"the row has {len(row.fields)} fields for {len(header)} columns"
+        for place, fields in table.rows[1:]:
+            if len(fields) != len(columns):
+                yield place, f"the row has {len(fields)} fields for {len(columns)} columns"
 
 
 @RULES.rule(
@@ -64,7 +62,7 @@ def section(lsf: Lsf) -> Hits:
     reason=_REFUSED,
     fix="Define each name once, with up to 39 letters, digits and _, no digit first, and not as one of LSF's own.",
 )
-def resource_name(lsf: Lsf) -> Hits:
+def resource_name(lsf: LsfFiles) -> Hits:
     seen = set()
     for place, row in lsf.config.table("resource"):
         name = row["RESOURCENAME"]
@@ -81,7 +79,7 @@ def resource_name(lsf: Lsf) -> Hits:
     reason="The row changes a built-in resource, or is ignored.",
     fix="Choose another name, unless that is meant.",
 )
-def resource_reserved(lsf: Lsf) -> Hits:
+def resource_reserved(lsf: LsfFiles) -> Hits:
     for place, row in lsf.config.table("resource"):
         if row["RESOURCENAME"] in RESERVED:
             yield place, f"{row['RESOURCENAME']} is one of LSF's own names"
@@ -93,11 +91,11 @@ def resource_reserved(lsf: Lsf) -> Hits:
     reason=_REFUSED,
     fix="Define the resource in lsf.shared, name each host once, and give values only to a resource without INTERVAL.",
 )
-def resource_map(lsf: Lsf) -> Hits:
+def resource_map(lsf: LsfFiles) -> Hits:
     defined = {row["RESOURCENAME"]: row for _, row in lsf.config.table("resource")}
     for place, row in lsf.config.table("resourcemap"):
         name, found = row["RESOURCENAME"], instances(row.get("LOCATION", ""))
-        hosts = [host for instance in found for host in instance.hosts]
+        hosts = [host for _, listed in found for host in listed]
         if not found:
             yield place, f"{clip(name)} has no location such as (4@[host])"
         elif len(set(hosts)) < len(hosts):
@@ -106,7 +104,7 @@ def resource_map(lsf: Lsf) -> Hits:
             yield place, f"{clip(name)} is not in the Resource section"
         elif defined and defined[name].get("TYPE", "").lower() != "boolean":
             static = not defined[name].get("INTERVAL", "").strip("() ")
-            if any(bool(instance.value) != static for instance in found):
+            if any(bool(value) != static for value, _ in found):
                 yield place, f"{clip(name)} is {'static, and lacks' if static else 'dynamic, and has'} a value"
 
 
@@ -116,9 +114,9 @@ def resource_map(lsf: Lsf) -> Hits:
     reason="Hosts in one pair of brackets share the amount; they do not each have it.",
     fix="Give each host its own brackets: 4@[g01] 4@[g02].",
 )
-def shared_count(lsf: Lsf) -> Hits:
+def shared_count(lsf: LsfFiles) -> Hits:
     for place, row in lsf.config.table("resourcemap"):
-        if re.search("gpu|^gg_", row["RESOURCENAME"], re.IGNORECASE):
+        if re.search(f"gpu|^{OUR_PREFIX}", row["RESOURCENAME"], re.IGNORECASE):
             for value, hosts in instances(row.get("LOCATION", "")):
                 if value.isdigit() and (len(hosts) > 1 or hosts == ["all"]):
                     yield place, f"{clip(' '.join(hosts))} share {clip(value)} of {clip(row['RESOURCENAME'])}"
@@ -127,7 +125,7 @@ def shared_count(lsf: Lsf) -> Hits:
 @RULES.rule(
     "lsf-key", "none", reason="LSF falls back to its default.", fix="Use the key and a value that IBM documents."
 )
-def key(lsf: Lsf) -> Hits:
+def key(lsf: LsfFiles) -> Hits:
     for name, (place, value) in lsf.config.keys.items():
         if name in VALUES and not re.fullmatch(VALUES[name], value, re.IGNORECASE):
             yield place, f"{name} cannot be {clip(value)!r}"
@@ -140,7 +138,7 @@ def key(lsf: Lsf) -> Hits:
 @RULES.rule(
     "lsf-gpus-unenforced", "none", reason="Every job can open every GPU.", fix='Add gpu to LSB_RESOURCE_ENFORCE="...".'
 )
-def gpus_unenforced(lsf: Lsf) -> Hits:
+def gpus_unenforced(lsf: LsfFiles) -> Hits:
     keys = lsf.config.keys
     if "LSB_GPU_NEW_SYNTAX" in keys:
         place, enforced = keys.get("LSB_RESOURCE_ENFORCE", (keys["LSB_GPU_NEW_SYNTAX"][0], ""))
@@ -154,7 +152,7 @@ def gpus_unenforced(lsf: Lsf) -> Hits:
     reason="LSF does not schedule the GPUs beyond it.",
     fix="Set LSF_HOST_MAX_GPU to the largest count.",
 )
-def host_max_gpu(lsf: Lsf) -> Hits:
+def host_max_gpu(lsf: LsfFiles) -> Hits:
     keys, fleet = lsf.config.keys, lsf.fleet
     if fleet and "LSF_GPU_AUTOCONFIG" in keys:
         place, limit = keys.get("LSF_HOST_MAX_GPU", (keys["LSF_GPU_AUTOCONFIG"][0], str(DEFAULT_HOST_MAX_GPU)))

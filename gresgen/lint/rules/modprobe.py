@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from gresgen.common.modprobe_syntax import parse_options
-from gresgen.formats.driver_keys import KEYS, is_older, same_value
+from gresgen.formats.driver_keys import KEYS, is_older
+from gresgen.formats.modprobe import ModuleOption, overridden, read_options
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import Hits, RuleSet
@@ -12,45 +12,26 @@ from gresgen.lint.findings import Hits, RuleSet
 if TYPE_CHECKING:
     from gresgen.normalize.model import Fleet
 
-VALUES = {
-    "NVreg_NvLinkDisable": ("(?:0x)?0*[01]", "0 or 1"),
-    "NVreg_RestrictProfilingToAdminUsers": ("(?:0x)?0*[01]", "0 or 1"),
-    "NVreg_RmNvlinkBandwidth": ("OFF|MIN|HALF|3QUARTER|FULL", "OFF, MIN, HALF, 3QUARTER or FULL"),
-    "NVreg_RmNvlinkBandwidthLinkCount": ("[0-9]+|0x[0-9a-fA-F]+", "a number"),
-    "NVreg_RegistryDwords": (r"(?:\s*\w+\s*=\s*\w+\s*(?:;|$))*\s*", "Key=Value;Key=Value"),
-}
 _BY_LOWER_CASE = {key.lower(): key for key in KEYS}
 
 
-class Option(NamedTuple):
-    place: SourceLocation
-    module: str
-    key: str
-    value: str
-
-
-class Folder(NamedTuple):
+class ModprobeFolder(NamedTuple):
     """The files of one modprobe.d, in kmod's order, and the version of the driver that reads them if it is known."""
 
     sources: list[Source]
-    options: list[Option]
+    options: list[ModuleOption]
     driver: str | None
 
 
-def read(sources: list[Source], fleet: "Fleet | None") -> Folder:
-    options = [
-        Option(SourceLocation(source, line), module, key, value)
-        for source in sources
-        for line, module, key, value in parse_options(source.text)
-        if module.startswith("nvidia")
-    ]
+def read(sources: list[Source], fleet: "Fleet | None") -> ModprobeFolder:
+    options = list(read_options(sources))
     # The files in OUT/nodes/NODE/etc/modprobe.d are that node's.
     owner = re.search(r"([^/]+)/etc/[^/]+/[^/]+$", sources[0].path)
     node = fleet.nodes.get(owner[1]) if fleet and owner else None
-    return Folder(sources, options, node.facts.driver.version if node and node.facts.driver else None)
+    return ModprobeFolder(sources, options, node.facts.driver.version if node and node.facts.driver else None)
 
 
-RULES: RuleSet[Folder] = RuleSet("modprobe")
+RULES: RuleSet[ModprobeFolder] = RuleSet("modprobe")
 
 
 @RULES.rule(
@@ -59,7 +40,7 @@ RULES: RuleSet[Folder] = RuleSet("modprobe")
     reason="kmod hands the comment's words to the module as options.",
     fix="Put the comment on a line of its own.",
 )
-def comment(folder: Folder) -> Hits:
+def comment(folder: ModprobeFolder) -> Hits:
     for option in folder.options:
         if option.key.startswith("#"):
             yield option.place, "a comment follows the options"
@@ -71,7 +52,7 @@ def comment(folder: Folder) -> Hits:
     reason="kmod skips the file or its first line, so the options there do nothing.",
     fix="End the file's name with .conf, and save it without a byte order mark.",
 )
-def ignored(folder: Folder) -> Hits:
+def ignored(folder: ModprobeFolder) -> Hits:
     for source in dict.fromkeys(option.place.source for option in folder.options):
         if not source.path.endswith(".conf"):
             yield SourceLocation(source, 1), "the name does not end with .conf"
@@ -85,7 +66,7 @@ def ignored(folder: Folder) -> Hits:
     reason="The kernel ignores an option that the module does not have.",
     fix="Correct the key, or upgrade the driver.",
 )
-def key_name(folder: Folder) -> Hits:
+def key_name(folder: ModprobeFolder) -> Hits:
     for place, _, key, _ in folder.options:
         known = _BY_LOWER_CASE.get(key.lower()) or _BY_LOWER_CASE.get(f"nvreg_{key.lower()}")
         if known and known != key:
@@ -102,10 +83,11 @@ def key_name(folder: Folder) -> Hits:
     reason="The driver ignores the value, or the module does not load.",
     fix="Write a value that the option takes.",
 )
-def value_form(folder: Folder) -> Hits:
+def value_form(folder: ModprobeFolder) -> Hits:
     for place, _, key, value in folder.options:
-        if key in VALUES and (len(value) > 1024 or not re.fullmatch(VALUES[key][0], value)):
-            yield place, f"{key} takes {VALUES[key][1]}, and not {clip(value)!r}"
+        values = KEYS[key].values if key in KEYS else None
+        if values and (len(value) > 1024 or not re.fullmatch(values[0], value)):
+            yield place, f"{key} takes {values[1]}, and not {clip(value)!r}"
 
 
 @RULES.rule(
@@ -114,16 +96,10 @@ def value_form(folder: Folder) -> Hits:
     reason="kmod joins all files in the order of their names, and the module keeps only the last value.",
     fix="Set the option in one place. Join RegistryDwords with semicolons.",
 )
-def conflict(folder: Folder) -> Hits:
-    last: dict[tuple[str, str], Option] = {}
-    for option in folder.options:
-        before = last.get((option.module, option.key))
-        if before and not same_value(before.value, option.value) and option.key.startswith("NVreg_"):
-            yield (
-                option.place,
-                f"{clip(option.key)}={clip(option.value)} replaces {clip(before.value)} of {before.place}",
-            )
-        last[option.module, option.key] = option
+def conflict(folder: ModprobeFolder) -> Hits:
+    for before, (place, _, key, value) in overridden(folder.options):
+        if key.startswith("NVreg_"):
+            yield place, f"{clip(key)}={clip(value)} replaces {clip(before.value)} of {before.place}"
 
 
 @RULES.rule(
@@ -132,7 +108,7 @@ def conflict(folder: Folder) -> Hits:
     reason="Debian names the module nvidia-current, and udev loads it without the options of nvidia.",
     fix="Repeat the options under that name.",
 )
-def module_name(folder: Folder) -> Hits:
+def module_name(folder: ModprobeFolder) -> Hits:
     texts = "\n".join(source.text for source in folder.sources)
     if re.search(r"^(?:install|alias)[ \t]+nvidia[ \t].*nvidia-current", texts, re.MULTILINE):
         renamed = {option.key for option in folder.options if option.module.startswith("nvidia-current")}

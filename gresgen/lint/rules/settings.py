@@ -15,7 +15,7 @@ from gresgen.util import hostlist
 from gresgen.util.validation import FieldPath
 
 
-class Choices(NamedTuple):
+class SharingSettings(NamedTuple):
     """A node's settings, and the compute modes that its NVIDIA GPUs will be in."""
 
     settings: NodeSettings
@@ -23,20 +23,20 @@ class Choices(NamedTuple):
     source: Source
     lines: Mapping[FieldPath, int]
 
-    def at(self, key: str) -> SourceLocation:
+    def place_of(self, key: str) -> SourceLocation:
         return SourceLocation(self.source, next((line for path, line in self.lines.items() if path[-1:] == (key,)), 1))
 
     def shares(self, kind: str) -> bool:
         return "slurm" in self.settings.targets and getattr(self.settings.slurm, kind) is not None
 
 
-RULES: RuleSet[Choices] = RuleSet("Settings")
+RULES: RuleSet[SharingSettings] = RuleSet("Settings")
 
 
 def lint(site: Site, source: Source, lines: Mapping[FieldPath, int], context: Context) -> None:
     groups = _by_facts(context.fleet) if context.fleet else _by_overrides(site)
     for settings, modes, names in groups:
-        RULES.run(Choices(settings, modes, source, lines), context.findings, nodes=names)
+        RULES.run(SharingSettings(settings, modes, source, lines), context.findings, nodes=names)
 
 
 def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:
@@ -47,10 +47,9 @@ def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list
             groups = defaultdict(list)
             for name in names:
                 # A mode that the settings leave alone is the one in the facts.
-                cards = fleet.nodes[name].gpu_facts
-                groups[frozenset(gpu.wanted_mode or cards[gpu.index].compute_mode or "default" for gpu in gpus)].append(
-                    name
-                )
+                facts = fleet.nodes[name].gpu_facts
+                modes = frozenset(gpu.wanted_mode or facts[gpu.index].compute_mode or "default" for gpu in gpus)
+                groups[modes].append(name)
             yield from ((settings, frozenset(modes), group) for modes, group in groups.items())
 
 
@@ -71,9 +70,9 @@ def _by_overrides(site: Site) -> Iterator[tuple[NodeSettings, frozenset[str], li
     reason="Slurm puts several jobs on the GPU, and all but the first fail to open it.",
     fix="Use compute_mode: default with shards, or share through MPS.",
 )
-def shards_in_exclusive_mode(choices: Choices) -> Hits:
-    if choices.shares("shards") and "exclusive_process" in choices.modes and not choices.settings.mps_daemon:
-        yield choices.at("shards"), "slurm.shards is set for GPUs in exclusive_process mode"
+def shards_in_exclusive_mode(node: SharingSettings) -> Hits:
+    if node.shares("shards") and "exclusive_process" in node.modes and not node.settings.mps_daemon:
+        yield node.place_of("shards"), "slurm.shards is set for GPUs in exclusive_process mode"
 
 
 @RULES.rule(
@@ -82,9 +81,9 @@ def shards_in_exclusive_mode(choices: Choices) -> Hits:
     reason="A process can then open the GPU past the MPS server, and escapes its share.",
     fix="Set compute_mode: exclusive_process.",
 )
-def mps_in_shared_mode(choices: Choices) -> Hits:
-    if "default" in choices.modes:
-        if choices.settings.mps_daemon:
-            yield choices.at("mps_daemon"), "mps_daemon is set for GPUs in the shared, default mode"
-        elif choices.shares("mps"):
-            yield choices.at("mps"), "slurm.mps is set for GPUs in the shared, default mode"
+def mps_in_shared_mode(node: SharingSettings) -> Hits:
+    if "default" in node.modes:
+        if node.settings.mps_daemon:
+            yield node.place_of("mps_daemon"), "mps_daemon is set for GPUs in the shared, default mode"
+        elif node.shares("mps"):
+            yield node.place_of("mps"), "slurm.mps is set for GPUs in the shared, default mode"

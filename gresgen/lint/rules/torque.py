@@ -23,12 +23,12 @@ _DROPS = "pbs_server drops the node, and says so only in its log."
 
 class NodesFile(NamedTuple):
     source: Source
-    lines: list[TorqueNodeLine]
+    lines: list[tuple[SourceLocation, TorqueNodeLine, list[str]]]
     fleet: "Fleet | None"
 
 
 def read(sources: list[Source], fleet: "Fleet | None") -> NodesFile:
-    return NodesFile(sources[0], read_nodes(sources[0]), fleet)
+    return NodesFile(sources[0], list(read_nodes(sources[0])), fleet)
 
 
 RULES: RuleSet[NodesFile] = RuleSet("Torque")
@@ -36,9 +36,9 @@ RULES: RuleSet[NodesFile] = RuleSet("Torque")
 
 @RULES.rule("torque-comment", "fatal", reason=_EXITS, fix="Put the comment on a line of its own, with # in column 1.")
 def comment(file: NodesFile) -> Hits:
-    for line in file.lines:
-        if any("#" in word for word in (line.listed, *line.words)):
-            yield line.place, "the comment does not start in column 1"
+    for place, line, _ in file.lines:
+        if "#" in line.listed + line.rest:
+            yield place, "the comment does not start in column 1"
 
 
 @RULES.rule(
@@ -50,19 +50,19 @@ def comment(file: NodesFile) -> Hits:
 def node_name(file: NodesFile) -> Hits:
     if file.source.has_bom:
         yield SourceLocation(file.source, 1), "the file starts with a byte order mark"
-    for line in file.lines:
-        if not line.names and "#" not in line.listed:
-            yield line.place, f"{clip(line.listed)} is not a name or a range that Torque reads"
+    for place, line, names in file.lines:
+        if not names and "#" not in line.listed:
+            yield place, f"{clip(line.listed)} is not a name or a range that Torque reads"
 
 
 @RULES.rule("torque-node-twice", "fatal", reason=_EXITS, fix="Keep one line for each node.")
 def node_twice(file: NodesFile) -> Hits:
     seen: set[str] = set()
-    for line in file.lines:
-        if repeated := next((name for name in line.names if name in seen), None):
-            yield line.place, f"{clip(repeated)} has a line already"
+    for place, _, names in file.lines:
+        if repeated := next((name for name in names if name in seen), None):
+            yield place, f"{clip(repeated)} has a line already"
         else:
-            seen.update(line.names)
+            seen.update(names)
 
 
 def _uncommented(line: TorqueNodeLine) -> list[str]:
@@ -71,10 +71,10 @@ def _uncommented(line: TorqueNodeLine) -> list[str]:
 
 @RULES.rule("torque-property", "fatal", reason=_EXITS, fix="Use only letters, digits and . _ - in a property.")
 def property_name(file: NodesFile) -> Hits:
-    for line in file.lines:
+    for place, line, _ in file.lines:
         for word in _uncommented(line):
             if not _TOKEN.fullmatch(word.partition("=")[0]):
-                yield line.place, f"{clip(word)} is not a property"
+                yield place, f"{clip(word)} is not a property"
 
 
 @RULES.rule(
@@ -84,14 +84,14 @@ def property_name(file: NodesFile) -> Hits:
     fix="Write known attributes without spaces, such as np=64 gpus=4. Leave gpus= out where there is none.",
 )
 def attribute(file: NodesFile) -> Hits:
-    for line in file.lines:
+    for place, line, _ in file.lines:
         for key, _, value in (word.partition("=") for word in _uncommented(line) if "=" in word):
             if not key or not value:
-                yield line.place, "there is a space beside ="
+                yield place, "there is a space beside ="
             elif key.lower() not in ATTRIBUTES:
-                yield line.place, f"{clip(key)} is not an attribute"
+                yield place, f"{clip(key)} is not an attribute"
             elif key.lower() in ("np", "gpus") and not re.fullmatch(r"0*[1-9][0-9]{0,8}", value):
-                yield line.place, f"{key}={clip(value)} is not a count above 0"
+                yield place, f"{key}={clip(value)} is not a count above 0"
 
 
 @RULES.rule(
@@ -101,9 +101,9 @@ def attribute(file: NodesFile) -> Hits:
     fix="Describe the node without boards.",
 )
 def numa_gpus(file: NodesFile) -> Hits:
-    for line in file.lines:
-        if any(word.lower().startswith("num_node_boards=") for word in line.words) and line.gpus:
-            yield line.place, "the node has both boards and GPUs"
+    for place, line, _ in file.lines:
+        if line.has_boards and line.gpus:
+            yield place, "the node has both boards and GPUs"
 
 
 @RULES.rule(
@@ -114,8 +114,8 @@ def numa_gpus(file: NodesFile) -> Hits:
 )
 def gpu_count(file: NodesFile) -> Hits:
     nodes = file.fleet.nodes if file.fleet else {}
-    for line in file.lines:
+    for place, line, names in file.lines:
         written = (line.gpus or "0").lstrip("0") or "0"
-        for real in {len(nodes[name].hardware.nvidia_gpus) for name in line.names if name in nodes}:
+        for real in {len(nodes[name].hardware.nvidia_gpus) for name in names if name in nodes}:
             if str(real) != written:
-                yield line.place, f"{clip(line.listed)} has gpus={clip(written)}, and the facts show {real}"
+                yield place, f"{clip(line.listed)} has gpus={clip(written)}, and the facts show {real}"

@@ -1,5 +1,6 @@
 """LSF finds GPUs itself. It gets the keys that turn that on, and labels to select hosts by."""
 
+from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU, OUR_PREFIX
 from gresgen.targets.lsf.merge import merge_conf, merge_sections
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 
@@ -9,7 +10,6 @@ CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections)
 RESOURCES = InstallLocation("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
 PLACES = (CONF, SHARED, CLUSTER, RESOURCES)
 
-DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU = 8, 32
 # Whether each is consumable.
 ELIM_RESOURCES = {
     "ngpus": "N",
@@ -46,7 +46,7 @@ def render(rendering: Rendering) -> None:
             models |= dict.fromkeys(names, model.translate(str.maketrans(".+-", "___")))
     labels = {
         label: [f"{values[name]}@[{name}]" for name in sorted(values)]
-        for label, values in (("gg_count", counts), ("gg_model", models))
+        for label, values in ((f"{OUR_PREFIX}count", counts), (f"{OUR_PREFIX}model", models))
         if values
     }
     most = max((len(hardware.gpus) for hardware in classes), default=0)

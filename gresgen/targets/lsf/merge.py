@@ -2,21 +2,16 @@
 
 import re
 
+from gresgen.formats.lsf import KEY_PATTERN, OUR_PREFIX, LsfRow, read_rows
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
-
-OUR_PREFIX = "gg_"
-_KEY = r"[ \t]*(?:export[ \t]+)?(?P<key>\w+)[ \t]*=[ \t]*(?P<value>\"[^\"\n]*\"|'[^'\n]*'|[^\s#]*)"
-# A line with those that a backslash joins to it.
-_ROW = re.compile(r"(?:[^\n#]*\\\r?\n)*(?:[^\n]*\n|[^\n]+)")
-_FIELD = re.compile(r"\([^()]*\)|\S+")
 
 
 def merge_conf(theirs: str, ours: str) -> str:
     keys = {line.partition("=")[0] for line in content_lines(ours)}
-    for match in re.finditer(f"(?m)^{_KEY}(?P<rest>.*)", theirs):
+    for match in re.finditer(f"(?m)^{KEY_PATTERN}(?P<rest>.*)", theirs):
         if match["key"] in keys and (not match["value"] or match["rest"].strip()[:1] not in ("", "#")):
             raise MergeError(f"put the value of {match['key']} in quotes, on one line")
-    return merge_keys(theirs, ours, _KEY, _combine)
+    return merge_keys(theirs, ours, KEY_PATTERN, _combine)
 
 
 def _combine(key: str, theirs: str, ours: str) -> str:
@@ -30,49 +25,50 @@ def _combine(key: str, theirs: str, ours: str) -> str:
 
 
 def merge_sections(theirs: str, ours: str) -> str:
-    """`ours` is one section. Rows named gg_* are ours to replace; the others are added only where they are missing."""
-    begin, header, *rows, _ = _ROW.findall("\n".join(content_lines(ours)) + "\n")
-    section = begin.split()[1].lower()
-    lines = _ROW.findall(theirs)
-    words = [line.lstrip("\ufeff").partition("#")[0].lower().split() for line in lines]
-    if ["begin", section] not in words:
-        return append(theirs, ["", *content_lines(ours)]) if rows else theirs
-    start = words.index(["begin", section])
-    if ["end", section] not in words[start:]:
-        raise MergeError(f"its {begin.split()[1]} section has no End line")
-    stop = words.index(["end", section], start)
-    end = line_end(theirs)
-    filled = [index for index in range(start + 1, stop) if words[index]]
-    if not filled:
-        lines.insert(stop, (header + "".join(rows)).replace("\n", end))
-        return "".join(lines)
-    columns, ours_columns = words[filled[0]], header.lower().split()
-    if ours_columns[0] not in columns:
-        raise MergeError(
-            f"its {begin.split()[1]} section does not start with a header line that has {header.split()[0]}"
-        )
-    position = columns.index(ours_columns[0])
-    pending = {row.split()[0]: _in_columns(row, ours_columns, columns).replace("\n", end) for row in rows}
-    # A second section of the same kind may have them.
-    for name in {line[0] for line in words if line}.intersection(pending):
-        if not name.startswith(OUR_PREFIX):
-            del pending[name]
-    for index in filled[1:]:
-        name = "".join(_fields(lines[index])[position : position + 1])
-        ours_now = pending.pop(name, "")
-        if name.startswith(OUR_PREFIX) and _fields(ours_now) != _fields(lines[index]):
-            lines[index] = ours_now
-    lines.insert(stop, "".join(pending.values()))
-    return "".join(lines)
+    """Merge our one section into the site's file. Our labels' rows are replaced; others are only added if missing."""
+    begin, header, *our_rows, _ = read_rows("\n".join(content_lines(ours)) + "\n")
+    rows, end = list(read_rows(theirs)), line_end(theirs)
+    words = [row.words for row in rows]
+    if begin.words not in words:
+        return append(theirs, ["", *content_lines(ours)]) if our_rows else theirs
+    start, title = words.index(begin.words), begin.fields[1]
+    if ["end", title.lower()] not in words[start:]:
+        raise MergeError(f"its {title} section has no End line")
+    stop = words.index(["end", title.lower()], start)
+    body = rows[start + 1 : stop]
+    if any(row.text for row in body):
+        # A second section of the same kind may have them.
+        present = {line[0] for line in words if line and not line[0].startswith(OUR_PREFIX)}
+        missing = [row for row in our_rows if row.fields[0] not in present]
+        merged = _merge_rows(body, title, header, missing, end)
+    else:
+        merged = _written(body) + _written([header, *our_rows]).replace("\n", end)
+    return _written(rows[: start + 1]) + merged + _written(rows[stop:])
 
 
-def _fields(row: str) -> list[str]:
-    return [" ".join(field.split()) for field in _FIELD.findall(re.sub(r"\\\r?\n", " ", row.partition("#")[0]))]
+def _merge_rows(body: list[LsfRow], title: str, header: LsfRow, our_rows: list[LsfRow], end: str) -> str:
+    """Put our rows into the body of a section that has a header."""
+    columns = next(row.words for row in body if row.text)
+    if header.words[0] not in columns:
+        raise MergeError(f"its {title} section does not start with a header line that has {header.fields[0]}")
+    position = columns.index(header.words[0])
+    pending = {row.fields[0]: _in_columns(row, header.words, columns).replace("\n", end) for row in our_rows}
+    merged = []
+    for row in body:
+        name = "".join(row.fields[position : position + 1])
+        ours = pending.pop(name, "")
+        is_outdated = name.startswith(OUR_PREFIX) and [each.fields for each in read_rows(ours)] != [row.fields]
+        merged.append(ours if is_outdated else row.written)
+    return "".join([*merged, *pending.values()])
 
 
-def _in_columns(row: str, ours: list[str], theirs: list[str]) -> str:
-    """Sites' headers differ, since some columns are optional. () is a column's default."""
+def _written(rows: list[LsfRow]) -> str:
+    return "".join(row.written for row in rows)
+
+
+def _in_columns(row: LsfRow, ours: list[str], theirs: list[str]) -> str:
+    """Write our row under the site's header, which may have other optional columns. () is a column's default."""
     if ours == theirs:
-        return row
-    values = dict(zip(ours, _FIELD.findall(row), strict=True))
+        return row.written
+    values = dict(zip(ours, row.fields, strict=True))
     return "  ".join(values.get(column, "()") for column in theirs) + "\n"

@@ -3,39 +3,38 @@
 import re
 from collections import defaultdict
 
-from gresgen.targets.merging import MergeError, append, content_lines, line_end, split_lines
+from gresgen.formats.sources import split_lines
+from gresgen.formats.torque import GPUS_VALUE, read_line
+from gresgen.targets.merging import MergeError, append, content_lines, line_end
 from gresgen.util import hostlist
-
-_LINE = re.compile(r"(\ufeff?[ \t]*)([^\s#]+)(.*)", re.DOTALL)
-_GPUS = re.compile(r"(?<=\sgpus=)\S*", re.IGNORECASE)
 
 
 def merge_nodes(theirs: str, ours: str) -> str:
-    """gpus= is ours, and our properties are added. np= and all else on a line that exists stay the site's."""
+    """Set gpus= and add our properties. np= and all else on a line that exists stay the site's."""
     wanted = {words[0]: words[1:] for words in map(str.split, content_lines(ours))}
     by_short_name: defaultdict[str, list[str]] = defaultdict(list)
     for name in wanted:
         by_short_name[name.partition(".")[0].lower()].append(name)
     present = set()
-    merged = []
-    for number, line in enumerate(split_lines(theirs), 1):
-        match = _LINE.fullmatch(line.rstrip())
-        if not match:
-            merged.append(line)
+    merged = ["\ufeff"] if theirs.startswith("\ufeff") else []
+    for number, text in enumerate(split_lines(theirs.removeprefix("\ufeff")), 1):
+        line = read_line(text.rstrip())
+        if line is None or line.listed.startswith("#"):
+            merged.append(text)
             continue
-        indent, listed, rest = match.groups()
+        indent, listed, rest = line
         try:
             names = hostlist.expand(listed)
         except hostlist.HostlistError as error:
             raise MergeError(f"line {number}: {error}") from error
         owners = [name if name in wanted else _same_host(name, by_short_name) for name in names]
-        if any(owners) and "num_node_boards=" in rest.lower():
+        if any(owners) and line.has_boards:
             raise MergeError(
                 f"line {number}: {listed} is split into NUMA boards, which gresgen does not count GPUs for"
             )
         present.update(owners)
         rests = [_with_ours(rest, wanted[owner]) if owner else rest for owner in owners]
-        trail = line[len(line.rstrip()) :]
+        trail = text[len(text.rstrip()) :]
         if len(set(rests)) == 1:
             merged.append(f"{indent}{listed}{rests[0]}{trail}")
         else:
@@ -46,7 +45,7 @@ def merge_nodes(theirs: str, ours: str) -> str:
 
 
 def _same_host(name: str, by_short_name: dict[str, list[str]]) -> str | None:
-    """g01 and g01.example.org are one node; g01.a and g01.b are not."""
+    """Find our name for a node. g01 and g01.example.org are one node; g01.a and g01.b are not."""
     alike = by_short_name.get(name.partition(".")[0].lower(), ())
     matches = [ours for ours in alike if "." not in name or "." not in ours or name.lower() == ours.lower()]
     if len(matches) > 1:
@@ -58,8 +57,8 @@ def _with_ours(rest: str, words: list[str]) -> str:
     if not any(word.startswith("gpus=") for word in words):
         rest = re.sub(r"\s+gpus=\S*", "", rest, flags=re.IGNORECASE)
     for word in words:
-        if word.startswith("gpus=") and _GPUS.search(rest):
-            rest = _GPUS.sub(word.removeprefix("gpus="), rest)
+        if word.startswith("gpus=") and GPUS_VALUE.search(rest):
+            rest = GPUS_VALUE.sub(word.removeprefix("gpus="), rest)
         elif not word.startswith("np=") and word not in rest.split():
             rest += f" {word}"
     return rest

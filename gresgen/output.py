@@ -14,15 +14,15 @@ from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.table import SCHEDULERS, UNMARKED_SHAPES
 from gresgen.util.files import StrPath
 
-# Copies of a larger file, such as the boot program, are hard links.
+# Copies of a larger file, such as the boot program, are hard links: a copy for each node would slow a large render.
 LINK_FROM_BYTES = 16_384
 MAX_LINKS = 10_000
 
 _encoded = functools.lru_cache(maxsize=64)(str.encode)
 
 
-class Change(Struct, frozen=True):
-    """`path` is relative to OUT. `before` is None for a new file, and `after` for one that goes."""
+class OutputChange(Struct, frozen=True):
+    """A file under OUT that differs. `before` is None for a new file, and `after` for one that goes."""
 
     path: str
     before: bytes | None
@@ -42,19 +42,19 @@ def all_files(rendering: Rendering) -> Iterator[tuple[str, File]]:
             yield f"nodes/{node}{file.path}", file
 
 
-def compare(rendering: Rendering, out: StrPath, only: str | None = None) -> list[Change]:
-    """With `only`, files of other targets are not looked at."""
-    prefix = os.path.join(out, "")
-    folders = [*SCHEDULERS, "nodes"] if only is None else [only] if only in SCHEDULERS else []
+def compare(rendering: Rendering, out: StrPath) -> list[OutputChange]:
+    """List the files under `out` that differ from the rendering. Targets that it left out are not looked at."""
+    prefix, only = os.path.join(out, ""), rendering.only
+    folders = [name for name in (*SCHEDULERS, "nodes") if only in (None, name)]
     existing = set(_files_under(prefix, [folder for folder in folders if os.path.isdir(prefix + folder)]))
     changes = []
     for path, file in all_files(rendering):
-        if only is None or path.startswith(f"{only}/") or only not in SCHEDULERS:
+        if only not in SCHEDULERS or path.startswith(f"{only}/"):
             existing.discard(path)
             before = _read(prefix + path)
             if before != _encoded(file.text):
-                changes.append(Change(path, before, file))
-    leftovers = (Change(path, _read(prefix + path), None) for path in sorted(existing))
+                changes.append(OutputChange(path, before, file))
+    leftovers = (OutputChange(path, _read(prefix + path), None) for path in sorted(existing))
     # A staged file is what a killed run left.
     return changes + [
         change
@@ -63,15 +63,15 @@ def compare(rendering: Rendering, out: StrPath, only: str | None = None) -> list
     ]
 
 
-def check_replaceable(changes: list[Change], out: StrPath, how: str) -> None:
+def check_replaceable(changes: list[OutputChange], out: StrPath, how: str) -> None:
     for change in changes:
         if change.after and change.is_foreign:
             path = os.path.join(out, change.path)
             raise GresgenError(f"{path}: gresgen did not write this file; to replace it and keep a backup, use {how}")
 
 
-def apply(changes: list[Change], out: StrPath) -> None:
-    """Every file is written in full before the first one takes its place."""
+def apply(changes: list[OutputChange], out: StrPath) -> None:
+    """Make the changes. Every file is written in full before the first one takes its place."""
     prefix = os.path.join(out, "")
     staged: list[tuple[str, str]] = []
     copies: dict[int, list[str]] = {}
@@ -110,7 +110,7 @@ def _stage(path: str, file: File, copies: dict[int, list[str]]) -> str:
 
 
 def _files_under(prefix: str, folders: list[str]) -> Iterator[str]:
-    """os.walk would take twice as long, since it looks at each folder again."""
+    """Yield every file under these folders. os.walk would take twice as long, since it looks at each folder again."""
     while folders:
         folder = folders.pop()
         with os.scandir(prefix + folder) as entries:

@@ -55,7 +55,7 @@ def render_unchecked(
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
             raise NodeRenderError([node.name], f"{cause}; import a whole capture, or import with --accept")
-    rendering = Rendering(fleet, TARGETS)
+    rendering = Rendering(fleet, TARGETS, only)
     input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:

@@ -10,25 +10,18 @@ import click
 from gresgen import __version__
 from gresgen.errors import GresgenError
 
-MODULES = {
-    "collect": "collect",
-    "import": "import_captures",
-    "render": "render",
-    "lint": "lint",
-    "diff": "diff",
-    "show": "show",
-    "retire": "retire",
-}
+COMMANDS = ["collect", "import", "render", "lint", "diff", "show", "retire"]
 
 
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(MODULES)
+        return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in MODULES:
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"gresgen.cli.{MODULES[cmd_name]}").command
+        module = "import_captures" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"gresgen.cli.{module}").command
         return command
 
 

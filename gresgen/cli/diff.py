@@ -3,14 +3,13 @@ import sys
 
 import click
 
+from gresgen import api
 from gresgen.cli import shared
 from gresgen.cli.printing import html_option, print_coloured, write_page
-from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS, coloured_text
 from gresgen.drift.revision import is_folder, read_revision
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
-from gresgen.settings.site import Site
 
 GIT = "git:"
 
@@ -28,8 +27,8 @@ def command(old: str, new: str, settings: str | None, form: str, file_diffs: boo
     OLD and NEW are facts directories or files. git:REV is the other one as it was at a git revision, and
     git:REV:PATH names the path itself. Exits with 1 on drift that matters.
     """
-    site = Site.read(settings)
-    (old_revision, old_path), (new_revision, new_path) = _split(old), _split(new)
+    site = api.load_settings(settings)
+    (old_revision, old_path), (new_revision, new_path) = map(_revision_and_path, (old, new))
     old_path, new_path = old_path or new_path, new_path or old_path
     if not old_path:
         raise GresgenError(f"{old} {new}: name the facts in one of them, as in {GIT}HEAD:FACTS_DIR")
@@ -39,14 +38,14 @@ def command(old: str, new: str, settings: str | None, form: str, file_diffs: boo
         before = {name: before[name] for name in after if name in before}
     elif is_folder(new_path) and not is_folder(old_path):
         after = {name: after[name] for name in before if name in after}
-    report = compare(before, after, site, file_diffs=file_diffs)
+    report = api.diff(before, after, site, file_diffs)
     if html_file:
         write_page(html_file, FORMATS["html"](report))
     print_coloured(coloured_text(report) if form == "text" else FORMATS[form](report))
     sys.exit(report.matters)
 
 
-def _split(argument: str) -> tuple[str | None, str]:
+def _revision_and_path(argument: str) -> tuple[str | None, str]:
     if not argument.startswith(GIT):
         return None, argument or os.curdir
     revision, _, path = argument.removeprefix(GIT).partition(":")
@@ -54,4 +53,4 @@ def _split(argument: str) -> tuple[str | None, str]:
 
 
 def _read(revision: str | None, path: str) -> dict[str, Facts]:
-    return shared.read_fleet(path) if revision is None else read_revision(revision, path, shared.progress)
+    return read_revision(revision, path, shared.progress) if revision else api.load_facts(path, shared.progress)

@@ -2,10 +2,9 @@ import sys
 
 import click
 
+from gresgen import api
 from gresgen.cli import shared
-from gresgen.formats.sources import Source
 from gresgen.lint import report, run
-from gresgen.lint.context import Context
 from gresgen.lint.rules import all_rules
 
 
@@ -36,32 +35,11 @@ def command(
         return
     if not paths and not settings:
         raise click.UsageError("Give a file or a folder to lint, or settings with -c.")
-    ignored = ",".join(ignore).replace(",", " ").split()
-    run.check_rule_ids(ignored, "--ignore")
-    run.check_slurm_version(slurm_version)
-    if facts is None and settings is None:
-        result = run.lint_paths(paths, Context(slurm_version=slurm_version, ignored=ignored))
-    else:
-        result = _lint_with_site(paths, facts, settings, slurm_version, ignored)
+    site = None if settings is None else api.load_settings(settings)
+    fleet = None if facts is None else api.load_facts(facts, shared.progress)
+    result = api.lint(paths, fleet, site, slurm_version, ",".join(ignore).replace(",", " ").split())
     _write(result, form)
     sys.exit(bool(result.errors))
-
-
-def _lint_with_site(
-    paths: tuple[str, ...], facts: str | None, settings: str | None, version: str | None, ignored: list[str]
-) -> run.Result:
-    from gresgen.lint.rules import settings as settings_rules
-    from gresgen.normalize.fleet import normalize
-    from gresgen.settings.site import Site
-
-    site = Site.read(settings)
-    run.check_rule_ids(site.settings.lint.ignore, f"{site.source}: lint.ignore")
-    fleet = None if facts is None else normalize(shared.read_fleet(facts).values(), site)
-    context = Context(fleet, site, version, ignored)
-    sources = [] if settings is None else [Source.read(settings)]
-    for source in sources:
-        settings_rules.lint(site, source, site.lines, context)
-    return run.lint_paths(paths, context, sources)
 
 
 def _write(result: run.Result, form: str) -> None:

@@ -11,12 +11,12 @@ html_option = click.option("--html", "html_file", metavar="FILE", help="Also wri
 
 
 def print_coloured(text: str) -> None:
-    """click drops the colours where the output is not a terminal."""
+    """Print text, with its colours only on a terminal and without NO_COLOR."""
     click.echo(text, nl=False, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def write_page(path: str, html: str) -> None:
-    """Through a link and not over it, and never over a device such as /dev/stdout."""
+    """Write an HTML file: through a link and not over it, and never over a device such as /dev/stdout."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise GresgenError(f"{path}: not a regular file")
     try:

@@ -3,10 +3,8 @@ import sys
 
 import click
 
-from gresgen import output
+from gresgen import api
 from gresgen.cli import shared
-from gresgen.render import render
-from gresgen.settings.site import Site
 from gresgen.targets.table import TARGETS
 
 
@@ -21,18 +19,15 @@ def command(
     facts_dir: str, out: str, settings: str | None, only: str | None, check: bool, replace_foreign: bool
 ) -> None:
     """Write every target's files from the facts in FACTS_DIR."""
-    site = Site.read(settings)
-    rendering = render(shared.read_fleet(facts_dir).values(), site, only)
-    changes = output.compare(rendering, out, only)
+    site = api.load_settings(settings)
+    rendering = api.render(api.load_facts(facts_dir, shared.progress), site, only)
     for warning in rendering.warnings():
         shared.say(f"warning: {warning}")
+    changes = api.write(rendering, out, check, replace_foreign)
     if check:
         for change in changes:
             state = "missing" if change.before is None else "stale" if change.after else "left over"
             click.echo(f"{state}: {os.path.join(out, change.path)}")
         sys.exit(bool(changes))
-    if not replace_foreign:
-        output.check_replaceable(changes, out, "--replace-foreign")
-    output.apply(changes, out)
     removed = sum(change.after is None for change in changes)
     shared.say(f"{out}: {len(changes) - removed} files written, {removed} removed" if changes else f"{out}: up to date")

@@ -1,12 +1,10 @@
 """Options and steps that several subcommands share."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
-
-from gresgen.errors import GresgenError
 
 if TYPE_CHECKING:
     from gresgen.facts.schema import Facts
@@ -26,23 +24,11 @@ def say(message: str) -> None:
     click.echo(message, err=True)
 
 
-def progress(paths: list[str]) -> Iterable[str]:
-    if len(paths) < PROGRESS_FROM_FILES or not sys.stderr.isatty():
-        return paths
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(paths, "Reading facts", console=Console(stderr=True), transient=True)
-
-
-def read_fleet(source: str) -> dict[str, "Facts"]:
-    """A folder without facts is a slip, and must not pass for a fleet without GPUs."""
-    from gresgen.facts import store
-
-    fleet = store.read_all(source, progress)
-    if not fleet:
-        raise GresgenError(f"{source}: holds no facts (NODE.json); make them with gresgen collect or gresgen import")
-    return fleet
+def progress(paths: list[str]) -> Iterator[str]:
+    """Yield the paths, with a progress bar if they are many and someone is watching."""
+    hidden = len(paths) < PROGRESS_FROM_FILES or not sys.stderr.isatty()
+    with click.progressbar(paths, label="Reading facts", hidden=hidden, file=sys.stderr, update_min_steps=100) as bar:
+        yield from bar
 
 
 def deliver(facts: "Facts", facts_dir: str | None, accept: bool) -> None:

@@ -2,12 +2,12 @@ import os
 
 import click
 
+from gresgen import api
 from gresgen.cli import shared
 from gresgen.cli.printing import html_option, print_coloured, write_page
 from gresgen.errors import GresgenError
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
-from gresgen.settings.site import Site
 from gresgen.show import terminal, views
 
 
@@ -21,10 +21,10 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
 
     FACTS_DIR can also be one node's facts file.
     """
-    site = Site.read(settings)
+    site = api.load_settings(settings)
     view: views.FleetView | views.NodeView
     if node is None and os.path.isdir(facts_dir):
-        view = views.fleet_view(shared.read_fleet(facts_dir).values(), site)
+        view = views.fleet_view(api.load_facts(facts_dir, shared.progress).values(), site)
     else:
         view = views.node_view(_read_node(facts_dir, node), site)
     if html_file:

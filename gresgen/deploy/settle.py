@@ -53,7 +53,7 @@ def settle(spool: Spool, options: dict[str, Any], batches: Batches, check: bool,
         # In check mode earlier batches stored nothing.
         intake.judge(reports if check else fresh, accepted_nodes(options["accept"]))
         rendering = intake.render()
-        changes = output.compare(rendering, dest, options["only"]) if dest else []
+        changes = output.compare(rendering, dest) if dest else []
         if not options["replace_foreign"]:
             output.check_replaceable(changes, dest, "replace_foreign")
         if not check:

@@ -15,7 +15,7 @@ MAX_VALUES = 500_000
 
 
 class _Loader(yaml.CSafeLoader):
-    """No setting is a fraction, an octal number or a time, so 23.10, 0660 and 1:30 stay as they were typed."""
+    """A loader that keeps 23.10, 0660 and 1:30 as text, since no setting is a fraction, an octal number or a time."""
 
 
 def _integer_or_text(loader: _Loader, node: yaml.ScalarNode) -> int | str:
@@ -47,7 +47,7 @@ def read_yaml(path: StrPath) -> tuple[Any, dict[FieldPath, int]]:
 
 
 def _check_depth(text: str, path: StrPath) -> None:
-    """Before composing, which recurses in C."""
+    """Refuse deep nesting. It must run before composing, which recurses in C."""
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -56,7 +56,7 @@ def _check_depth(text: str, path: StrPath) -> None:
 
 
 def _lines(root: yaml.Node, path: StrPath) -> dict[FieldPath, int]:
-    """Walks aliases as if they were written out, so that it also bounds what they expand to."""
+    """Find the line of each field. Aliases are walked as if written out, which also bounds what they expand to."""
     lines: dict[FieldPath, int] = {}
     pending: list[tuple[FieldPath, yaml.Node, yaml.Node]] = [((), root, root)]
     while pending:

@@ -4,30 +4,31 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from gresgen.slurm_releases import VERSION_PATTERN
 from gresgen.util.validation import text_like
 
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
 Word = Annotated[str, text_like(r"[A-Za-z][A-Za-z0-9._-]*", "a word of letters, digits and . _ -", 64)]
 # No white space, quote, backslash or #, which would end the value or the line in a configuration file.
 Value = Annotated[str, text_like(r"[A-Za-z0-9_.,:;=/+*@%\[\]-]+", "a value without spaces, quotes or #", 4096)]
-SlurmVersion = Annotated[str, text_like(r"[0-9]{2}\.[0-9]{2}(?:\.[0-9]{1,3})?", "a Slurm version such as 24.11")]
+SlurmVersion = Annotated[str, text_like(VERSION_PATTERN, "a Slurm version such as 24.11")]
 TorqueVersion = Annotated[str, text_like(r"[0-9]{1,2}(?:\.[0-9]{1,2}){2,3}", "a full Torque version such as 6.1.3")]
 Count = Annotated[int, Meta(ge=1, le=1 << 40)]
 ComputeModeName = Literal["default", "shared", "exclusive_process", "prohibited"]
 
 
-class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class SettingsSection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Sharing(Section, frozen=True):
+class Sharing(SettingsSection, frozen=True):
     """How many shares each GPU has: a fixed count, or one for each so many MiB of its memory."""
 
     per_gpu: Count | None = None
     memory_mib: Count | None = None
 
 
-class OtherGres(Section, frozen=True):
+class OtherGres(SettingsSection, frozen=True):
     """A GRES that is not a GPU. With `file`, the count is the number of files."""
 
     name: Word
@@ -37,7 +38,7 @@ class OtherGres(Section, frozen=True):
     no_consume: bool = False
 
 
-class SlurmSettings(Section, frozen=True):
+class SlurmSettings(SettingsSection, frozen=True):
     version: SlurmVersion | None = None
     sockets: Literal["package", "numa", "l3"] = "package"
     device_paths: Literal["auto", "kernel", "stable"] = "auto"
@@ -58,7 +59,7 @@ class SlurmSettings(Section, frozen=True):
         return self.constrain_devices or self.interleaved_types == "constrained"
 
 
-class TorqueSettings(Section, frozen=True):
+class TorqueSettings(SettingsSection, frozen=True):
     version: TorqueVersion | None = None
     cgroups: bool | None = None
     visible_devices: Literal["index", "uuid"] = "index"
@@ -66,12 +67,12 @@ class TorqueSettings(Section, frozen=True):
     properties: tuple[Word, ...] = ()
 
 
-class LsfSettings(Section, frozen=True):
+class LsfSettings(SettingsSection, frozen=True):
     elim: bool = False
     gpu_req: Value | None = None
 
 
-class NodeSettings(Section, frozen=True):
+class NodeSettings(SettingsSection, frozen=True):
     """What an override can change."""
 
     # gresgen.targets.table checks these names.
@@ -105,7 +106,7 @@ class Override(NodeSettings, frozen=True, kw_only=True):
         return self.nodes if isinstance(self.nodes, str) else ",".join(self.nodes)
 
 
-class LintSettings(Section, frozen=True):
+class LintSettings(SettingsSection, frozen=True):
     ignore: tuple[Word, ...] = ()
 
 

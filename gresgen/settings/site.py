@@ -9,11 +9,11 @@ import msgspec
 from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.errors import GresgenError
 from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
+from gresgen.slurm_releases import OLDEST_WRITTEN
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, explain
 
-OLDEST_SLURM = "20.11"
 # Cores= and Gres= are worked out for these, so another value would bind wrongly.
 OUR_NODE_PARAMETERS = {"nodename", "gres", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"}
@@ -21,10 +21,10 @@ GPU_GRES = {"gpu", "shard", "mps"}
 
 
 class Site:
-    """`data` is the settings mapping. `source` and `lines` say where it came from, for messages."""
+    """A site's checked settings. `data` is their mapping; `source` and `lines` say where it stands, for messages."""
 
     def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
-        self.source, self.lines = source, lines or {}
+        self.source, self.lines, self.is_file = source, lines or {}, lines is not None
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
@@ -53,7 +53,7 @@ class Site:
         return GresgenError(f"{self.source}{line}: {invalid}")
 
     def for_node(self, name: str) -> NodeSettings:
-        """Nodes under the same overrides get the same object."""
+        """The settings with the node's overrides applied. Nodes under the same overrides get the same object."""
         chain = tuple(self._overrides_of.get(name, ()))
         if chain not in self._resolved:
             merged = self._data
@@ -64,7 +64,7 @@ class Site:
         return self._resolved[chain]
 
     def unused_overrides(self, names: set[str]) -> list[str]:
-        """A message for each override that applies to none of the nodes, which is most often a slip."""
+        """A message for each override that applies to none of the nodes, which is most often a mistake."""
         used = {index for name in names for index in self._overrides_of.get(name, ())}
         unused = (index for index in range(len(self.settings.overrides)) if index not in used)
         return [
@@ -114,8 +114,8 @@ def _prepared(path: FieldPath, section: Any) -> Any:
 
 
 def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
-    if slurm.version and slurm.version < OLDEST_SLURM:
-        raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_SLURM}")
+    if slurm.version and slurm.version < OLDEST_WRITTEN:
+        raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_WRITTEN}")
     for key in slurm.node_parameters:
         if key.lower() in OUR_NODE_PARAMETERS:
             cause = "gresgen writes this from the facts; see slurm.sockets and slurm.gres"
@@ -135,7 +135,7 @@ def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
 
 
 def _merge(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
-    """The override's keys come first, so that its patterns are tried first."""
+    """Merge an override into the settings. Its keys come first, so that its patterns are tried first."""
     merged = override | {key: value for key, value in base.items() if key not in override}
     for key, value in override.items():
         # The two ways to count shares exclude each other, so such a mapping is replaced whole.

@@ -1,5 +1,6 @@
-"""Likely slips in facts and settings, whatever the target."""
+"""Warn of likely mistakes in facts and settings, whatever the target."""
 
+from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.normalize.names import first_match
 from gresgen.targets.rendering import Rendering
 
@@ -7,21 +8,24 @@ from gresgen.targets.rendering import Rendering
 def add_warnings(rendering: Rendering) -> None:
     for message in rendering.fleet.site.unused_overrides(set(rendering.fleet.nodes)):
         rendering.warn([], message)
-    _check_amd_order(rendering)
-    _check_twins(rendering)
-    _check_withheld(rendering)
+    _warn_guessed_order(rendering)
+    _warn_duplicate_nodes(rendering)
+    _warn_unmatched_withhold(rendering)
 
 
-def _check_amd_order(rendering: Rendering) -> None:
+def _warn_guessed_order(rendering: Rendering) -> None:
     for hardware, names in rendering.fleet.classes.items():
-        if any(gpu.vendor == "amd" for gpu in hardware.gpus):
-            guessed = [name for name in names if not rendering.fleet.nodes[name].order_is_known("amd")]
-            if guessed:
-                rendering.warn(guessed, "its facts lack ROCm's order, so PCI order stands in; collect on the node")
+        # NVIDIA's order is unknown only where GPUs are missing from the facts, and render refuses those.
+        for vendor in {gpu.vendor for gpu in hardware.gpus} - {NVIDIA.name}:
+            if guessed := [name for name in names if not rendering.fleet.nodes[name].order_is_known(vendor)]:
+                runtime = VENDORS[vendor].runtime
+                rendering.warn(
+                    guessed, f"its facts lack {runtime}'s order, so PCI order stands in; collect on the node"
+                )
 
 
-def _check_twins(rendering: Rendering) -> None:
-    """collect names a node by its short name, and the role by the inventory's, which may have a domain."""
+def _warn_duplicate_nodes(rendering: Rendering) -> None:
+    """Warn of one machine under two names: collect uses the short host name, and an inventory may add a domain."""
     nodes = rendering.fleet.nodes
     for name, node in nodes.items():
         twin = nodes.get(name.partition(".")[0], node)
@@ -29,10 +33,12 @@ def _check_twins(rendering: Rendering) -> None:
             rendering.warn([twin.name, name], "these look like one machine under two names; retire one of them")
 
 
-def _check_withheld(rendering: Rendering) -> None:
-    """A slip here would leave a bad card open to jobs."""
+def _warn_unmatched_withhold(rendering: Rendering) -> None:
+    """Warn of `withhold` patterns that match no GPU, which would leave a bad card open to jobs."""
     unmatched = {pattern for hardware in rendering.fleet.classes for pattern in hardware.settings.withhold}
-    for node in rendering.fleet.nodes.values() if unmatched else ():
+    for node in rendering.fleet.nodes.values():
+        if not unmatched:
+            return
         for pattern in unmatched.intersection(node.hardware.settings.withhold):
             if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in node.gpu_facts):
                 unmatched.remove(pattern)

@@ -62,7 +62,7 @@ def render(rendering: Rendering) -> None:
 
 
 def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, str]) -> None:
-    """The kernel ignores an unknown option, so the setting would do nothing and say nothing."""
+    """Refuse or warn of options that a node's driver lacks, since the kernel would ignore them silently."""
     drivers = {name: driver for name in names if (driver := rendering.fleet.nodes[name].facts.driver)}
     for key in options:
         unlisted = {name: driver for name, driver in drivers.items() if loaded_name(key) not in driver.params}

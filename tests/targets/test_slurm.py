@@ -146,6 +146,12 @@ def test_both_vendors_on_one_node_get_both_flags_on_every_line():
     assert values("Flags", [facts(two_vendors)], constrain_devices=True) == ["nvidia_gpu_env,amd_gpu_env"] * 2
 
 
+def test_autodetect_is_refused_where_it_would_miss_another_vendors_gpus():
+    machine = Machine("n1", Cpus(), [two_vendors().gpus[0], Gpu(at(2), 0, mig=[("7g.40gb", 0)])])
+    with pytest.raises(GresgenError, match="would find only NVIDIA's GPUs"):
+        values("Flags", [facts_of(machine)], constrain_devices=True)
+
+
 def test_nvidia_settings_leave_amd_nodes_alone():
     settings = {"nvlink": "disabled", "compute_mode": "exclusive_process", "mps_daemon": True, "persistence_mode": True}
     assert rendered([facts(catalog.amd_four)], settings) == rendered([facts(catalog.amd_four)])

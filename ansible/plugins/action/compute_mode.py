@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import TIMEOUT_ARGUMENT, GresgenAction
 
 
 class ActionModule(GresgenAction):
@@ -13,7 +13,7 @@ class ActionModule(GresgenAction):
         "mode": {"type": "str"},
         "gpus": {"type": "list", "elements": "str"},
         "persistence_mode": {"type": "bool"},
-        "timeout": {"type": "float", "default": 60},
+        "timeout": TIMEOUT_ARGUMENT,
     }
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:

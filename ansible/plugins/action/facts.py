@@ -5,14 +5,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import TIMEOUT_ARGUMENT, GresgenAction
 
 
 class ActionModule(GresgenAction):
     ARGUMENTS = {
         "name": {"type": "str"},
         "sysroot": {"type": "str", "default": "/"},
-        "timeout": {"type": "float", "default": 60},
+        "timeout": TIMEOUT_ARGUMENT,
         "places": {"type": "dict"},
         "settings": {"type": "raw"},
     }

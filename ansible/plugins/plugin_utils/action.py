@@ -16,18 +16,17 @@ from ansible import constants
 from ansible.plugins.action import ActionBase
 
 VERSION = "0.1.0"
+TIMEOUT_ARGUMENT = {"type": "float", "default": 60}
 
 # Imported here, in Ansible's main process, so that no host's worker pays for it.
 try:
-    import gresgen
-    from gresgen import deploy
-    from gresgen.deploy import drift, settle, visit  # noqa: F401  # pylint: disable=unused-import
-    from gresgen.deploy.spool import Spool
-    from gresgen.errors import GresgenError
+    from gresgen import api
+
+    STEPS = api.play_steps()
 except ImportError as import_error:
     LIBRARY_PROBLEM = f"it cannot be imported ({import_error})"
 else:
-    LIBRARY_PROBLEM = "" if gresgen.__version__ == VERSION else f"version {gresgen.__version__} is installed"
+    LIBRARY_PROBLEM = "" if api.__version__ == VERSION else f"version {api.__version__} is installed"
 
 # RHEL 8 may have only platform-python.
 ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'
@@ -38,7 +37,7 @@ class GresgenAction(ActionBase):
     _supports_check_mode = True
 
     def perform(self, library: Any, options: dict[str, Any]) -> dict[str, Any]:
-        """`library` is the package gresgen.deploy."""
+        """Do the task and return its result. `library` comes from gresgen.api.play_steps()."""
         raise NotImplementedError
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -50,12 +49,12 @@ class GresgenAction(ActionBase):
                 "`pipx inject ansible-core PATH`."
             )
         self.variables = task_vars or {}
-        self.spool = Spool(constants.DEFAULT_LOCAL_TMP)
+        self.spool = STEPS.spool.Spool(constants.DEFAULT_LOCAL_TMP)
         # Ansible passes its own subclasses of dict, list and str.
         options = json.loads(json.dumps(self.validate_argument_spec(self.ARGUMENTS)[1], default=str))
         try:
-            result = self.perform(deploy, options)
-        except (GresgenError, OSError) as error:
+            result = self.perform(STEPS, options)
+        except (api.GresgenError, OSError) as error:
             return {"failed": True, "msg": str(error)}
         for warning in result.pop("warnings", ()):
             Display().warning(warning)
@@ -64,7 +63,10 @@ class GresgenAction(ActionBase):
         return result
 
     def transport(self, program: bytes) -> tuple[str, str]:
-        """A module would cost five times as much, and new Ansible's module wrapper does not run on Python 3.6."""
+        """Run a Python program on the host, and return its standard output and standard error.
+
+        A module would cost five times as much, and new Ansible's module wrapper does not run on Python 3.6.
+        """
         delegated = self.variables.get("ansible_delegated_vars", {}).get(self._task.delegate_to)
         variables = delegated or self.variables
         chosen = str(self._templar.template(variables.get("ansible_python_interpreter") or "auto"))

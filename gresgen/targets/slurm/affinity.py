@@ -6,7 +6,7 @@ from collections import Counter
 from gresgen.common.number_list import format_list
 from gresgen.normalize.cores import local_cores
 from gresgen.normalize.model import SlurmCores
-from gresgen.targets.slurm.releases import Releases
+from gresgen.slurm_releases import Since, SlurmRelease
 
 WIDENED = (
     "Cores= is widened from the GPUs' NUMA nodes to whole sockets, because Slurm 24.11 and later drain a node "
@@ -22,9 +22,14 @@ UNEVEN = (
 )
 
 
+def controller_may_have(release: SlurmRelease, since: str) -> bool:
+    """Whether to obey a controller's rule. A node of unknown version obeys all, which suits any controller."""
+    return release.assumed or release.controller_has(since)
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def cores_for(
-    counted: SlurmCores, local_cpus: tuple[str | None, ...], releases: Releases
+    counted: SlurmCores, local_cpus: tuple[str | None, ...], release: SlurmRelease
 ) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
     """Cores= for each GPU, and warnings. Slurm wants it on all of a node's lines or on none."""
     if not any(local_cpus):
@@ -38,12 +43,12 @@ def cores_for(
         share = Counter(core // counted.cores_per_socket for core in exact)
         # With uneven sockets, a few cores spill into the next one of Slurm's.
         sockets = [socket for socket, count in share.items() if counted.even or 2 * count > max(share.values())]
-        if releases.needs_one_socket_or_all and 1 < len(sockets) < counted.sockets:
+        if controller_may_have(release, Since.ONE_SOCKET_OR_ALL) and 1 < len(sockets) < counted.sockets:
             sockets = [min(sockets, key=given.__getitem__)]
             given.update(sockets)
             warnings.append(NARROWED)
         cores = exact
-        if releases.needs_whole_sockets:
+        if controller_may_have(release, Since.WHOLE_SOCKETS):
             cores = tuple(core for socket in sockets for core in counted.socket_cores(socket))
             if len(cores) > len(exact) and counted.even:
                 warnings.append(WIDENED)

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gresgen.normalize.model import Gpu, Hardware, MigInstance
 from gresgen.normalize.names import detected_mig_type, detected_type
+from gresgen.slurm_releases import Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError
-from gresgen.targets.slurm.releases import Releases
 
 WITHHELD = "withheld"
 TYPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]*")
@@ -25,19 +25,23 @@ class Device(Struct):
 
 
 def scheduled_gpus(hardware: Hardware, warnings: list[str]) -> list[Gpu]:
+    """The GPUs to list in gres.conf: one vendor's, unless jobs see only their own devices."""
     vendors = list(dict.fromkeys(gpu.vendor for gpu in hardware.gpus if not gpu.withheld))
     if not vendors or hardware.settings.slurm.is_constrained or hardware.gpus[0].vendor == hardware.gpus[-1].vendor:
         return list(hardware.gpus)
     if len(vendors) > 1:
+        first, others = vendors[0].upper(), " and ".join(vendors[1:]).upper()
         warnings.append(
-            "it has NVIDIA and AMD GPUs, and Slurm has one index for both, so only NVIDIA's are listed and AMD's stay "
-            "open to all jobs. With ConstrainDevices=yes, set slurm.constrain_devices: true to list both"
+            f"it has {first} and {others} GPUs, and Slurm has one index for both, so only {first}'s are listed and "
+            f"{others}'s stay open to all jobs. With ConstrainDevices=yes, set slurm.constrain_devices: true to list "
+            "both"
         )
     return [gpu for gpu in hardware.gpus if gpu.vendor == vendors[0]]
 
 
-def devices_of(gpus: list[Gpu], releases: Releases) -> list[Device]:
-    """Whole GPUs come first, as under AutoDetect."""
+def devices_of(gpus: list[Gpu], release: SlurmRelease) -> list[Device]:
+    """List the devices of these GPUs. Whole GPUs come first, as under AutoDetect."""
+    profile_from_size = not release.slurmd_has(Since.MIG_PROFILES_FROM_DRIVER)
     devices = [Device(gpu, None, WITHHELD if gpu.withheld else gpu.type) for gpu in gpus if not gpu.mig_mode]
     for gpu in gpus:
         if gpu.mig_mode and not gpu.mig:
@@ -45,12 +49,12 @@ def devices_of(gpus: list[Gpu], releases: Releases) -> list[Device]:
         for instance in gpu.mig:
             if not gpu.model or not instance.profile:
                 raise LayoutError(f"the facts lack the model or a MIG profile of GPU {gpu.pci}; collect on the node")
-            name = detected_mig_type(gpu.model, instance.profile, instance.memory_mib, releases.invents_mig_profiles)
+            name = detected_mig_type(gpu.model, instance.profile, instance.memory_mib, profile_from_size)
             if not TYPE_NAME.fullmatch(name):
                 raise LayoutError(f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold")
             devices.append(Device(gpu, instance, WITHHELD if gpu.withheld else name))
     if is_interleaved(devices):
-        _lend_types_to_withheld(devices)
+        _give_withheld_neighbours_type(devices)
     return devices
 
 
@@ -66,7 +70,7 @@ def grouped_by_type(devices: list[Device]) -> list[Device]:
 
 
 def check_detectable(devices: list[Device]) -> None:
-    """AutoDetect gives a GPU the longest configured type that is part of its detected name."""
+    """Refuse types that AutoDetect would not give: it picks the longest that is part of the detected name."""
     longest_first = sorted({device.type for device in devices if device.type}, key=lambda name: (-len(name), name))
     for device in devices:
         if device.type and not device.mig:
@@ -78,8 +82,8 @@ def check_detectable(devices: list[Device]) -> None:
                 )
 
 
-def _lend_types_to_withheld(devices: list[Device]) -> None:
-    """A withheld card between two GPUs of one type would otherwise cost the node its types."""
+def _give_withheld_neighbours_type(devices: list[Device]) -> None:
+    """Give each withheld GPU its neighbour's type, or one between two of a type would cost the node its types."""
     lent = next((device.type for device in devices if not device.gpu.withheld), WITHHELD)
     for device in devices:
         if device.gpu.withheld:

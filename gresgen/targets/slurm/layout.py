@@ -5,25 +5,24 @@ from collections import Counter
 
 from msgspec import Struct
 
-from gresgen.normalize.cores import slurm_cores
+from gresgen.common.vendors import NVIDIA, VENDORS
+from gresgen.normalize.cores import counted_cores
 from gresgen.normalize.model import Fleet, Hardware, SlurmCores
 from gresgen.settings.schema import Sharing
-from gresgen.settings.site import OLDEST_SLURM
+from gresgen.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError, NodeRenderError
 from gresgen.targets.slurm import affinity
 from gresgen.targets.slurm import devices as slurm_devices
 from gresgen.targets.slurm.devices import Device
-from gresgen.targets.slurm.releases import Releases, releases_for
 from gresgen.util.hostlist import expand
 
-SOCKET_PARAMETERS = {"numa": ("numa_node_as_socket", "22.05"), "l3": ("l3cache_as_socket", "21.08")}
 CONSTRAINED = "ConstrainDevices=yes in cgroup.conf, with TaskPlugin=task/cgroup"
 # An empty core set ties a GPU to no socket, so it keeps its index and its cgroup rule and no request gets it.
 NO_CORES = '""'
 
 
 class Layout(Struct, frozen=True):
-    """Lines lack their NodeName=, so that equal nodes fold."""
+    """What Slurm's files say of a class of nodes. Lines lack their NodeName=, so that equal nodes fold."""
 
     notes: tuple[str, ...]
     gres_lines: tuple[str, ...]
@@ -43,36 +42,37 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
         # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
         has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
         if (hardware.is_gpu_node or has_own_gres) and "slurm" in hardware.settings.targets:
+            release = fleet.slurm_releases.of_node(hardware.slurm_version)
             try:
-                layouts[hardware] = _LayoutBuilder(
-                    hardware, releases_for(hardware.slurm_version, fleet.slurm_releases.newest)
-                ).layout()
+                layouts[hardware] = _LayoutBuilder(hardware, release).layout()
             except LayoutError as error:
                 raise NodeRenderError(names, error) from error
     return layouts
 
 
 class _LayoutBuilder:
-    def __init__(self, hardware: Hardware, releases: Releases) -> None:
-        self.hardware, self.slurm, self.releases = hardware, hardware.settings.slurm, releases
+    def __init__(self, hardware: Hardware, release: SlurmRelease) -> None:
+        self.hardware, self.slurm, self.release = hardware, hardware.settings.slurm, release
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.requirements: list[str] = []
-        self._needs(OLDEST_SLURM, "gresgen's gres.conf")
+        self._needs(OLDEST_WRITTEN, "gresgen's gres.conf")
         self.counted = self._count_cores()
-        self.devices = slurm_devices.devices_of(slurm_devices.scheduled_gpus(hardware, self.warnings), releases)
-        self.vendors = sorted({device.gpu.vendor for device in self.devices}, reverse=True)
+        self.devices = slurm_devices.devices_of(slurm_devices.scheduled_gpus(hardware, self.warnings), release)
+        self.vendors = [vendor for name, vendor in VENDORS.items() if any(d.gpu.vendor == name for d in self.devices)]
         self.has_mig = any(device.mig for device in self.devices)
-        self.autodetect = self._choose_autodetect()
-        self._settle_types()
-        self.stable = self._choose_stable_paths()
-        if self.autodetect:
-            self._check_autodetect()
+        # The setting that leaves the GPUs to Slurm's AutoDetect, if one does.
+        autodetect_setting = self._choose_autodetect()
+        self.autodetect = bool(autodetect_setting)
+        self._choose_types()
+        self.stable = not self.autodetect and self._choose_stable_paths()
+        if autodetect_setting:
+            self._check_autodetect(autodetect_setting)
 
     def layout(self) -> Layout:
-        gres = [f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in self._type_counts().items()]
-        detector = "nvml" if self.vendors == ["nvidia"] else "rsmi"
-        lines = [f"AutoDetect={detector if self.autodetect else 'off'}"]
+        type_counts = Counter(device.type for device in self.devices)
+        gres = [f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in type_counts.items()]
+        lines = [f"AutoDetect={NVIDIA.slurm_detector if self.autodetect else 'off'}"]
         if self.autodetect and (self.has_mig or not self.slurm.cross_check):
             self.notes.append("Slurm finds these GPUs itself; nodes.conf has the types and counts that it will detect.")
         else:
@@ -99,9 +99,9 @@ class _LayoutBuilder:
         kinds = {"minor": minor, "links": self.stable, "numa": self.slurm.cores, "mig": not self.autodetect}
         return tuple(kind for kind, relied_on in kinds.items() if relied_on)
 
-    def _needs(self, release: str, feature: str) -> None:
-        if self.releases.predates(release):
-            raise LayoutError(f"{feature} needs Slurm {release} or later, and this is {self.releases.slurmd}")
+    def _needs(self, since: str, feature: str) -> None:
+        if not self.release.slurmd_has(since):
+            raise LayoutError(f"{feature} needs Slurm {since} or later, and this is {self.release.slurmd}")
 
     def _count_cores(self) -> SlurmCores | None:
         if self.slurm.sockets in SOCKET_PARAMETERS:
@@ -110,26 +110,22 @@ class _LayoutBuilder:
             self.requirements.append(f"SlurmdParameters={parameter} in slurm.conf")
         if self.slurm.allow_ecores:
             self.requirements.append("SlurmdParameters=allow_ecores in slurm.conf")
-        if self.hardware.topology is None:
+        counted = counted_cores(self.hardware, self.release)
+        if counted is None:
             self.warnings.append(
                 "its facts have no CPU topology, so there is no Cores=, and no CPU count in nodes.conf"
             )
-            return None
-        ecores = self.slurm.allow_ecores or self.releases.predates("23.02")
-        counted = slurm_cores(self.hardware.topology, self.slurm.sockets, ecores)
-        if counted.even and counted.cpus < counted.online_cpus:
+        elif counted.even and counted.cpus < counted.online_cpus:
             self.warnings.append(
                 f"its cores have different numbers of threads, so Slurm counts {counted.cpus} of its "
                 f"{counted.online_cpus} CPUs. If a CPU is offline, bring it online"
             )
         return counted
 
-    def _choose_autodetect(self) -> bool:
-        """Also keeps why, for messages."""
+    def _choose_autodetect(self) -> str | None:
         if self.has_mig:
-            self._needs("21.08", "MIG")
+            self._needs(Since.MIG, "MIG")
             self.requirements.append(CONSTRAINED)
-            self.why_autodetect = "slurm.mig: autodetect"
             if self.slurm.mig == "static" and not self.slurm.is_constrained:
                 raise LayoutError(
                     f"slurm.mig: static gives jobs numbers in place of MIG UUIDs, which is right only with "
@@ -140,29 +136,37 @@ class _LayoutBuilder:
                     f"it has whole GPUs beside MIG instances, and Slurm names those rightly only with {CONSTRAINED}. "
                     "Set slurm.constrain_devices: true if you have that"
                 )
-            return self.slurm.mig == "autodetect"
-        if self.vendors != ["nvidia"]:
-            return False
-        self.why_autodetect = "slurm.cross_check" if self.slurm.cross_check else "slurm.interleaved_types: autodetect"
+            return "slurm.mig: autodetect" if self.slurm.mig == "autodetect" else None
+        if self.vendors != [NVIDIA]:
+            return None
+        if self.slurm.cross_check:
+            return "slurm.cross_check"
         for_types = self.slurm.interleaved_types == "autodetect" and slurm_devices.is_interleaved(self.devices)
-        return self.slurm.cross_check or for_types
+        return "slurm.interleaved_types: autodetect" if for_types else None
 
-    def _check_autodetect(self) -> None:
-        self._needs("21.08", self.why_autodetect)
+    def _check_autodetect(self, setting: str) -> None:
+        # Slurm matches lines to what it detects by kernel path.
+        if self.slurm.device_paths == "stable":
+            self.warnings.append(f"{setting} uses kernel paths, whatever slurm.device_paths says")
+        if self.slurm.cross_check and any(device.gpu.minor is None for device in self.devices):
+            raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
+        self._needs(Since.GPUS_NAMED_BY_INDEX, setting)
+        if self.vendors != [NVIDIA]:
+            raise LayoutError(f"{setting} would find only NVIDIA's GPUs, and it has others too; set slurm.mig: static")
         self.requirements.append("a Slurm that was built with NVML")
         if any(device.gpu.withheld for device in self.devices):
-            raise LayoutError(f"`withhold` needs static lines, and {self.why_autodetect} leaves the GPUs to Slurm")
+            raise LayoutError(f"`withhold` needs static lines, and {setting} leaves the GPUs to Slurm")
         slurm_devices.check_detectable(self.devices)
         if {affinity.WIDENED, affinity.NARROWED, affinity.UNEVEN} & set(self._affinity()[1]):
-            if not self.releases.needs_whole_sockets:
+            if not affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
                 return
             raise LayoutError(
-                f"{self.why_autodetect} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
+                f"{setting} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
                 "not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, set "
                 "slurm.version if yours is older, or choose static lines"
             )
 
-    def _settle_types(self) -> None:
+    def _choose_types(self) -> None:
         if not all(device.type for device in self.devices):
             self._drop_types("a GPU's model is unknown, so its GPUs have no Type=. Collect with NVML, or pin `types`")
         elif not self.autodetect and slurm_devices.is_interleaved(self.devices):
@@ -182,30 +186,24 @@ class _LayoutBuilder:
         for device in self.devices:
             device.type = None
 
-    def _type_counts(self) -> Counter[str | None]:
-        return Counter(device.type for device in self.devices)
-
     def _choose_stable_paths(self) -> bool:
         gpus = [device.gpu for device in self.devices]
-        if self.autodetect:
-            # Slurm matches lines to what it detects by kernel path.
-            if self.slurm.device_paths == "stable":
-                self.warnings.append(f"{self.why_autodetect} uses kernel paths, whatever slurm.device_paths says")
-            if self.slurm.cross_check and any(gpu.minor is None for gpu in gpus):
-                raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
-            return False
+        named_by_digits = not self.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)
         if any(device.mig and len(device.mig.files) != 2 for device in self.devices):
             raise LayoutError("slurm.mig: static needs the capability files, which its facts lack; collect on the node")
         cause = None
         if any(gpu.minor is None for gpu in gpus):
             cause = "its facts lack the minors"
-        elif self.releases.names_gpus_by_digits and any(gpu.minor != gpu.ordinal for gpu in gpus):
-            cause = f"Slurm {self.releases.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
+        elif named_by_digits and any(gpu.minor != gpu.ordinal for gpu in gpus):
+            cause = f"Slurm {self.release.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
         if cause and self.slurm.device_paths == "kernel":
             raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
         stable = bool(gpus) and (bool(cause) or self.slurm.device_paths == "stable")
-        if stable and self.releases.names_gpus_by_digits and gpus[0].index != gpus[0].ordinal:
-            raise LayoutError(f"Slurm {self.releases.slurmd} cannot number AMD GPUs that follow withheld NVIDIA ones")
+        if stable and named_by_digits and gpus[0].index != gpus[0].ordinal:
+            vendor, first = gpus[0].vendor.upper(), self.hardware.gpus[0].vendor.upper()
+            raise LayoutError(
+                f"Slurm {self.release.slurmd} cannot number {vendor} GPUs that follow withheld {first} ones"
+            )
         if stable and not self.hardware.settings.boot_unit:
             raise LayoutError("stable device paths are made by the boot unit, and boot_unit is false")
         if stable:
@@ -217,7 +215,7 @@ class _LayoutBuilder:
     def _affinity(self) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
         if self.counted is None:
             return (None,) * len(self.devices), ()
-        return affinity.cores_for(self.counted, tuple(device.gpu.cpus for device in self.devices), self.releases)
+        return affinity.cores_for(self.counted, tuple(device.gpu.cpus for device in self.devices), self.release)
 
     def _file(self, device: Device) -> str:
         path = device.gpu.stable_path if self.stable else device.gpu.kernel_path
@@ -230,7 +228,7 @@ class _LayoutBuilder:
         # Slurm drops Links= from MIG devices, and all of a node's lines must have as many columns.
         linked = not self.has_mig and all(device.gpu.links for device in self.devices)
         # Without Flags=, Slurm sets every vendor's variable, and ROCm's two filter one another.
-        flags = "Flags=" + ",".join(f"{vendor}_gpu_env" for vendor in self.vendors)
+        flags = "Flags=" + ",".join(vendor.slurm_env_flag for vendor in self.vendors)
         lines = []
         for device, local in zip(self.devices, cores, strict=True):
             gpu = device.gpu
@@ -251,8 +249,8 @@ class _LayoutBuilder:
 
     def _add_shares(self, lines: list[str], gres: list[str]) -> None:
         if self.slurm.shards:
-            self._needs("22.05", "slurm.shards")
-        mps = self.slurm.mps if self.vendors == ["nvidia"] else None
+            self._needs(Since.SHARDS, "slurm.shards")
+        mps = self.slurm.mps if self.vendors == [NVIDIA] else None
         if self.slurm.shards and mps:
             raise LayoutError("Slurm shares a GPU as shards or through MPS; set only one of slurm.shards and slurm.mps")
         name, sharing = ("mps", mps) if mps else ("shard", self.slurm.shards)

@@ -16,6 +16,8 @@ ENVIRONMENT = InstallLocation("torque", "pbs_environment", _merge_environment, c
 MOM_CONFIG = InstallLocation("torque", "mom_priv/config", _merge_config, create=True)
 PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)
 HOOK = "/etc/profile.d/gresgen-torque.sh"
+# Shell patterns for the releases whose "GPU N" is an NVML index. In the others it is a minor.
+NVML_INDEX_RELEASES = "TORQUE-[1-5].* | TORQUE-6.0.[0-3][!0-9]* | TORQUE-6.1.[01][!0-9]*"
 
 
 def render(rendering: Rendering) -> None:
@@ -63,7 +65,7 @@ def _has_minor_gaps(hardware: Hardware) -> bool:
 
 
 def _default_gpu_mode(settings: NodeSettings) -> str | None:
-    """The MOM sets a mode at each job's start, so this is what makes compute_mode last. It came with Torque 6."""
+    """The server's default_gpu_mode, from Torque 6. The MOM sets it for each job, so it makes compute_mode last."""
     if int((settings.torque.version or "6").partition(".")[0]) < 6:
         return None
     modes = {"default": "shared", "shared": "shared", "exclusive_process": "exclusive_process"}
@@ -80,4 +82,5 @@ def _hook(rendering: Rendering, node: Node) -> str:
         nvml_index = gpu.ordinal if gpu.nvml_index is None else gpu.nvml_index
         value = card.uuid if torque.visible_devices == "uuid" else gpu.ordinal
         rows.append(f"{'-' if gpu.minor is None else gpu.minor}:{nvml_index}:{value}")
-    return rendering.text("torque/hook.sh", node=node.name, rows=rows, version=torque.version, cgroups=torque.cgroups)
+    values = {"node": node.name, "rows": rows, "version": torque.version, "cgroups": torque.cgroups}
+    return rendering.text("torque/hook.sh", nvml_index_releases=NVML_INDEX_RELEASES, **values)

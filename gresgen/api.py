@@ -1,0 +1,104 @@
+"""gresgen as a library; docs/library.md explains it. Each function imports what it needs, for a fast start."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from gresgen import __version__ as __version__
+from gresgen.errors import GresgenError as GresgenError
+
+if TYPE_CHECKING:
+    from gresgen.drift.report import Report
+    from gresgen.facts.schema import Facts
+    from gresgen.lint.run import Result
+    from gresgen.output import OutputChange
+    from gresgen.settings.site import Site
+    from gresgen.targets.rendering import Rendering
+    from gresgen.util.files import StrPath
+
+
+def load_facts(source: StrPath, progress: Callable[[list[str]], Iterable[str]] = iter) -> dict[str, Facts]:
+    """Read a facts directory or one facts file, by node. An empty directory is an error, not a fleet without GPUs."""
+    from gresgen.facts import store
+
+    fleet = store.read_all(source, progress)
+    if not fleet:
+        raise GresgenError(f"{source}: holds no facts (NODE.json); make them with gresgen collect or gresgen import")
+    return fleet
+
+
+def load_settings(source: StrPath | dict[str, Any] | None = None) -> Site:
+    """Check the settings of a YAML file or a dict. With None, return the defaults."""
+    from gresgen.settings.site import Site
+
+    if source is None:
+        return Site()
+    from gresgen.targets.table import check_target_names
+
+    return check_target_names(Site(source) if isinstance(source, dict) else Site.read(source))
+
+
+def render(facts: Mapping[str, Facts], settings: Site | None = None, only: str | None = None) -> Rendering:
+    """Make and lint the files of every target, or of `only` one. Nothing is written."""
+    from gresgen.render import render
+
+    return render(facts.values(), settings, only)
+
+
+def write(rendering: Rendering, out: StrPath, check: bool = False, replace_foreign: bool = False) -> list[OutputChange]:
+    """Bring the folder `out` in step with a rendering, and return what differed. With `check`, write nothing."""
+    from gresgen import output
+
+    changes = output.compare(rendering, out)
+    if not check:
+        if not replace_foreign:
+            output.check_replaceable(changes, out, "--replace-foreign")
+        output.apply(changes, out)
+    return changes
+
+
+def lint(
+    paths: Sequence[StrPath],
+    facts: Mapping[str, Facts] | None = None,
+    settings: Site | None = None,
+    slurm_version: str | None = None,
+    ignore: Collection[str] = (),
+) -> Result:
+    """Lint files and folders, and the settings. With `facts`, also compare the files with the hardware."""
+    from gresgen.formats.sources import Source
+    from gresgen.lint import run
+    from gresgen.lint.context import Context
+
+    run.check_rule_ids(ignore, "--ignore")
+    run.check_slurm_version(slurm_version)
+    fleet, sources = None, []
+    if facts is not None:
+        from gresgen.normalize.fleet import normalize
+
+        fleet = normalize(facts.values(), settings)
+    context = Context(fleet, settings, slurm_version, ignore)
+    if settings is not None:
+        from gresgen.lint.rules import settings as settings_rules
+
+        run.check_rule_ids(settings.settings.lint.ignore, f"{settings.source}: lint.ignore")
+        sources = [Source.read(settings.source) if settings.is_file else Source(settings.source, "")]
+        settings_rules.lint(settings, sources[0], settings.lines, context)
+    return run.lint_paths(list(map(str, paths)), context, sources)
+
+
+def diff(
+    old: Mapping[str, Facts], new: Mapping[str, Facts], settings: Site | None = None, file_diffs: bool = False
+) -> Report:
+    """Say what changed between two sets of facts, and whether it matters."""
+    from gresgen.drift.compare import compare
+
+    return compare(old, new, settings or load_settings(), file_diffs=file_diffs)
+
+
+def play_steps() -> ModuleType:
+    """Return gresgen.deploy with its steps imported. It serves the collection of the same version alone."""
+    import gresgen.deploy.drift  # It imports the other steps.
+
+    return gresgen.deploy

@@ -1,0 +1,53 @@
+"""The library's documented examples, and the values that Ansible needs a copy of."""
+
+import re
+
+import pytest
+import yaml
+
+from gresgen import api
+from gresgen.node.shared.deadline import DEFAULT_SECONDS
+from tests.support import REPOSITORY
+
+COLLECTION = REPOSITORY / "ansible"
+
+
+@pytest.mark.parametrize("page", ["library.md", "architecture.md"])
+def test_the_examples_run_as_written(page, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
+    monkeypatch.chdir(tmp_path)
+    text = (REPOSITORY / "docs" / page).read_text().partition("## Adding to it")[0]
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert "NodeName=reversed01 Name=gpu" in capsys.readouterr().out
+
+
+def test_writing_one_target_leaves_the_others_files(tmp_path):
+    facts = api.load_facts(REPOSITORY / "examples/facts")
+    api.write(api.render(facts), tmp_path)
+    assert api.write(api.render(facts, only="slurm"), tmp_path) == []
+    assert (tmp_path / "nodes").is_dir()
+    with pytest.raises(api.GresgenError, match="only: 'slrum' is not one of slurm, "):
+        api.render(facts, only="slrum")
+
+
+def test_the_collection_has_the_librarys_version():
+    assert yaml.safe_load((COLLECTION / "galaxy.yml").read_text())["version"] == api.__version__
+    assert f'\nVERSION = "{api.__version__}"\n' in (COLLECTION / "plugins/plugin_utils/action.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern"),
+    [
+        ("plugins/plugin_utils/action.py", r'TIMEOUT_ARGUMENT = .*?"default": (\d+)'),
+        ("plugins/doc_fragments/common.py", r"timeout:.*?default: (\d+)"),
+        ("roles/configure/defaults/main.yml", r"gresgen_timeout: (\d+)"),
+        ("roles/configure/meta/argument_specs.yml", r"gresgen_timeout:.*?default: (\d+)"),
+    ],
+)
+def test_the_collection_has_the_librarys_default_timeout(path, pattern):
+    assert re.findall(pattern, (COLLECTION / path).read_text(), re.DOTALL) == [str(DEFAULT_SECONDS)]
+
+
+def test_the_plugins_import_only_the_api():
+    texts = [path.read_text() for path in COLLECTION.glob("plugins/*/*.py")]
+    assert re.findall(r"(?m)^ *((?:from|import) gresgen\b.*)", "".join(texts)) == ["from gresgen import api"]

@@ -1,46 +1,19 @@
 """Compare two fleets, and group what changed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from gresgen.drift.likeness import likeness
-from gresgen.drift.meanings import ADVICE, MEANINGS, NO_EFFECT, UNDO_OR_STORE
-from gresgen.drift.outcomes import Judge, Outcome
-from gresgen.drift.report import ACTIONS, KINDS, Counts, Detail, FileChange, Finding, Report
+from gresgen.drift.change_kinds import ACTIONS, ADVICE, CHANGE_KINDS, NO_EFFECT, UNDO_OR_STORE
+from gresgen.drift.dedup_key import dedup_key
+from gresgen.drift.outcomes import NodeDiffer, Outcome
+from gresgen.drift.report import DriftFinding, DriftReport, FileChange, FindingDetail, NodeCounts
 from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
 from gresgen.facts.schema import Facts
-from gresgen.normalize.fleet import in_order
+from gresgen.normalize.fleet import in_order, releases_of
 from gresgen.settings.site import Site
 from gresgen.util.hostlist import fold
-
-
-class _Group:
-    """The nodes of one finding. Its diffs are those of the first."""
-
-    def __init__(self, first: Outcome) -> None:
-        self.first = first
-        self.nodes: list[str] = []
-        self.details: defaultdict[str, list[str]] = defaultdict(list)
-
-    def finding(self) -> Finding:
-        first, meaning = self.first, MEANINGS[self.first.kind]
-        commonest_first = sorted(self.details.items(), key=lambda entry: -len(entry[1]))
-        usual_advice = UNDO_OR_STORE if first.action == "render" and not first.files else ADVICE[first.action]
-        return Finding(
-            kind=first.kind,
-            title=meaning.title,
-            action=first.action,
-            matters=first.matters,
-            hostlist=fold(self.nodes),
-            nodes=tuple(self.nodes),
-            details=tuple(Detail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
-            effect=meaning.effect if first.matters else NO_EFFECT,
-            advice=(first.matters and meaning.advice) or usual_advice,
-            files=first.files,
-            files_if_accepted=first.files_if_accepted,
-        )
 
 
 def compare(
@@ -51,42 +24,62 @@ def compare(
     unknown: Collection[str] = (),
     stale_files: Mapping[str, Sequence[str]] = MappingProxyType({}),
     file_diffs: bool = False,
-) -> Report:
-    """`unknown` are nodes that could not be reached; `stale_files` are installed paths that differ, by node."""
+) -> DriftReport:
+    """Report the drift. `unknown` nodes were not reached; `stale_files` are installed paths that differ, by node."""
     unreached = set(unknown)
     names = sorted({*old, *new, *stale_files} - unreached)
     kept = [old[name] for name in unreached if name in old]
-    judge = Judge(site, _newest_slurm(old.values(), site), _newest_slurm([*new.values(), *kept], site), file_diffs)
-    groups: dict[Hashable, _Group] = {}
-    for name, outcome, detail in (*_drift(names, old, new, judge), *_staleness(names, stale_files)):
+    differ = NodeDiffer(site, releases_of(old.values(), site), releases_of([*new.values(), *kept], site), file_diffs)
+    # For each finding, the outcome of its first node, which gives the diffs, and each node's detail.
+    groups: dict[Hashable, tuple[Outcome, list[tuple[str, str]]]] = {}
+    for name, outcome, detail in (*_drift(names, old, new, differ), *_staleness(names, stale_files)):
         paths = (tuple([file.path for file in files]) for files in (outcome.files, outcome.files_if_accepted))
         key = (outcome.kind, outcome.action, outcome.matters, *paths)
-        group = groups.get(key) or groups.setdefault(key, _Group(outcome))
-        group.nodes.append(name)
-        group.details[detail].append(name)
-    findings = sorted(
-        (group.finding() for group in groups.values()),
-        key=lambda finding: (not finding.matters, ACTIONS.index(finding.action), KINDS.index(finding.kind)),
-    )
+        groups.setdefault(key, (outcome, []))[1].append((name, detail))
+    findings, kinds = [_finding(*group) for group in groups.values()], list(CHANGE_KINDS)
+    findings.sort(key=lambda finding: (not finding.matters, ACTIONS.index(finding.action), kinds.index(finding.kind)))
     changed = {name for finding in findings for name in finding.nodes}
     drifted = {name for finding in findings if finding.matters for name in finding.nodes}
-    counts = Counts(len(drifted), len(changed - drifted), len(names) - len(changed), len(unreached))
-    return Report(1, bool(drifted), counts, tuple(findings), tuple(sorted(unreached)))
+    counts = NodeCounts(len(drifted), len(changed - drifted), len(names) - len(changed), len(unreached))
+    return DriftReport(1, bool(drifted), counts, tuple(findings), tuple(sorted(unreached)))
+
+
+def _finding(first: Outcome, detail_by_node: list[tuple[str, str]]) -> DriftFinding:
+    info, names = CHANGE_KINDS[first.kind], tuple(name for name, _ in detail_by_node)
+    nodes_by_detail = defaultdict(list)
+    for name, detail in detail_by_node:
+        nodes_by_detail[detail].append(name)
+    commonest_first = sorted(nodes_by_detail.items(), key=lambda entry: -len(entry[1]))
+    usual_advice = UNDO_OR_STORE if first.action == "render" and not first.files else ADVICE[first.action]
+    return DriftFinding(
+        kind=first.kind,
+        title=info.title,
+        action=first.action,
+        matters=first.matters,
+        hostlist=fold(names),
+        nodes=names,
+        details=tuple(FindingDetail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
+        effect=info.effect if first.matters else NO_EFFECT,
+        advice=(first.matters and info.advice) or usual_advice,
+        files=first.files,
+        files_if_accepted=first.files_if_accepted,
+    )
 
 
 def _drift(
-    names: list[str], old: Mapping[str, Facts], new: Mapping[str, Facts], judge: Judge
+    names: list[str], old: Mapping[str, Facts], new: Mapping[str, Facts], differ: NodeDiffer
 ) -> Iterator[tuple[str, Outcome, str]]:
-    judged: dict[Hashable, list[Outcome]] = {}
+    cache: dict[Hashable, list[Outcome]] = {}
+    same_controller = differ.old_releases.newest == differ.new_releases.newest
     for name in names:
         before, after = old.get(name), new.get(name)
-        if before == after and not (after and after.faults) and judge.old_slurm == judge.new_slurm:
+        if before == after and not (after and after.faults) and same_controller:
             continue
         old_gpus, new_gpus = in_order(before.gpus if before else ()), in_order(after.gpus if after else ())
         for with_addresses in (False, True):
-            key = likeness(before, after, old_gpus, new_gpus, judge.site.for_node(name), with_addresses)
-            known = judged.get(key)
-            outcomes = judged.setdefault(key, judge.outcomes(before, after)) if known is None else known
+            key = dedup_key(before, after, old_gpus, new_gpus, differ.site.for_node(name), with_addresses)
+            known = cache.get(key)
+            outcomes = cache.setdefault(key, differ.outcomes(before, after)) if known is None else known
             # A refusal stands last, and can name a GPU that did not change.
             if not outcomes or outcomes[-1].kind != "refused":
                 break
@@ -100,8 +93,3 @@ def _staleness(names: list[str], stale_files: Mapping[str, Sequence[str]]) -> It
             files = tuple(map(FileChange, sorted(paths)))
             detail = "they differ from what the stored facts render"
             yield name, Outcome("stale-files", detail, "render", True, files), detail
-
-
-def _newest_slurm(fleet: Iterable[Facts], site: Site) -> str | None:
-    versions = (site.for_node(facts.node).slurm.version or facts.slurm_version for facts in fleet)
-    return max(filter(None, versions), default=None)

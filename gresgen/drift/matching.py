@@ -8,17 +8,17 @@ from msgspec import Struct
 from gresgen.facts.schema import GpuFacts
 
 # A physical card: one GPU, or all partitions of an AMD one.
-Card = list[GpuFacts]
+PhysicalGpu = list[GpuFacts]
 
 
-class Matching(Struct, frozen=True):
+class GpuMatches(Struct, frozen=True):
     # Old and new. A pair with two different UUIDs is a card that was replaced in its slot.
-    pairs: list[tuple[Card, Card]]
-    gone: list[Card]
-    added: list[Card]
+    pairs: list[tuple[PhysicalGpu, PhysicalGpu]]
+    gone: list[PhysicalGpu]
+    added: list[PhysicalGpu]
 
 
-def match(old: Iterable[GpuFacts], new: Iterable[GpuFacts]) -> Matching:
+def match(old: Iterable[GpuFacts], new: Iterable[GpuFacts]) -> GpuMatches:
     gone, added = _cards(old), _cards(new)
     pairs = []
     # Both together go first, because virtual machines can show one UUID on several cards.
@@ -32,16 +32,16 @@ def match(old: Iterable[GpuFacts], new: Iterable[GpuFacts]) -> Matching:
         for address, card in list(gone.items()):
             if found := waiting.pop(identity(card[0]), None):
                 pairs.append((gone.pop(address), added.pop(found)))
-    return Matching(sorted(pairs, key=lambda pair: pair[0][0].pci), list(gone.values()), list(added.values()))
+    return GpuMatches(sorted(pairs, key=lambda pair: pair[0][0].pci), list(gone.values()), list(added.values()))
 
 
-def is_replaced(old: Card, new: Card) -> bool:
-    """Partitions can have UUIDs of their own, so a card that was partitioned anew is not judged by them."""
+def is_replaced(old: PhysicalGpu, new: PhysicalGpu) -> bool:
+    """Say whether the slot holds another card. New partitions can have new UUIDs, so those do not count."""
     return len(old) == len(new) and len({old[0].uuid, new[0].uuid} - {None}) == 2
 
 
-def _cards(gpus: Iterable[GpuFacts]) -> dict[str, Card]:
-    cards: defaultdict[str, Card] = defaultdict(list)
+def _cards(gpus: Iterable[GpuFacts]) -> dict[str, PhysicalGpu]:
+    cards: defaultdict[str, PhysicalGpu] = defaultdict(list)
     for gpu in gpus:
         cards[gpu.pci].append(gpu)
     return dict(cards)

@@ -1,37 +1,37 @@
-"""Judge one node: its changes, the files that each of them alters, and the action that follows."""
+"""Compare one node: its changes, the files that each of them alters, and the action that follows."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gresgen.common import gpu_map
-from gresgen.drift.files import Files, changed_files, files_of, is_nodes_own
-from gresgen.drift.meanings import MEANINGS
-from gresgen.drift.report import ACTIONS, Action, FileChange, Kind
-from gresgen.drift.steps import Change, driver_change, steps_between
+from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
+from gresgen.drift.files import RenderedNode, changed_files, is_nodes_own, render_alone
+from gresgen.drift.report import FileChange
+from gresgen.drift.steps import ChangeSplitter, FactsChange, driver_change
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
-from gresgen.present.describe import counted, shown, tally
+from gresgen.present.describe import arrow, counted, models
 from gresgen.settings.site import Site
+from gresgen.slurm_releases import FleetReleases
 
 # Faults that leave every GPU in sight, so that other changes can be told too, and the change that each one also is.
-_PARTIAL_FAULTS: dict[Kind, Kind] = {"link-lost": "links", "mig-lost": "mig-layout"}
+_PARTIAL_FAULTS = {"link-lost": "links", "mig-lost": "mig-layout"}
 
 
 class Outcome(Struct, frozen=True):
-    kind: Kind
+    kind: str
     detail: str
-    action: Action
+    action: DriftAction
     matters: bool
     files: tuple[FileChange, ...] = ()
     files_if_accepted: tuple[FileChange, ...] = ()
 
 
-class Judge(Struct, frozen=True):
+class NodeDiffer(Struct, frozen=True):
     site: Site
-    # The newest Slurm in the fleet, before and now.
-    old_slurm: str | None
-    new_slurm: str | None
+    old_releases: FleetReleases
+    new_releases: FleetReleases
     file_diffs: bool
 
     def outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
@@ -40,19 +40,19 @@ class Judge(Struct, frozen=True):
         old = old and replace(old, faults=())
         if new is None:
             return self._membership("node-gone", old, None) if old else []
-        verdict = baseline.evaluate(stored, new)
-        if verdict.faults:
-            return self._faults(old, new, verdict)
-        new = verdict.facts or new
+        decision = baseline.evaluate(stored, new)
+        if decision.faults:
+            return self._faults(old, new, decision)
+        new = decision.facts or new
         if old is None:
             return self._membership("node-added", None, new)
         if self._only_the_drivers_version_differs(old, new):
-            return [self._weigh(change, (), new.node) for change in driver_change(old, new)]
+            return [self._classify(change, ()) for change in driver_change(old, new)]
         return self._steps(old, new)
 
     def _only_the_drivers_version_differs(self, old: Facts, new: Facts) -> bool:
-        """Then nothing need be rendered, since only module options are checked against that version."""
-        if not (old.driver and new.driver) or self.old_slurm != self.new_slurm:
+        """Say whether rendering can be skipped. Only module options are checked against the driver's version."""
+        if not (old.driver and new.driver) or self.old_releases.newest != self.new_releases.newest:
             return False
         if replace(old, driver=replace(old.driver, version=new.driver.version)) != new:
             return False
@@ -60,84 +60,69 @@ class Judge(Struct, frozen=True):
 
         return not options_in(self.site.for_node(new.node))
 
-    def _faults(self, old: Facts | None, new: Facts, verdict: baseline.BaselineDecision) -> list[Outcome]:
-        if cause := "gpu-lost" in verdict.faults and _cause_of_loss(old, new):
+    def _faults(self, old: Facts | None, new: Facts, decision: baseline.BaselineDecision) -> list[Outcome]:
+        if cause := "gpu-lost" in decision.faults and _cause_of_loss(old, new):
             return [cause]
         if_accepted: tuple[FileChange, ...] = ()
         others = []
-        if old and verdict.acceptable:
+        if old and decision.acceptable:
             new = replace(new, faults=())
-            if_accepted = self._changed(self._files(old), self._files(new))
-            if verdict.faults.keys() <= _PARTIAL_FAULTS.keys():
-                told = {"refused", "details", *(_PARTIAL_FAULTS[kind] for kind in verdict.faults)}
+            if_accepted = self._changed(self._render(old), self._render(new))
+            if decision.faults.keys() <= _PARTIAL_FAULTS.keys():
+                told = {"refused", "details", *(_PARTIAL_FAULTS[kind] for kind in decision.faults)}
                 others = [outcome for outcome in self._steps(old, new) if outcome.kind not in told]
             elif new.driver:
-                others = [self._weigh(change, (), new.node) for change in driver_change(old, new)]
-        faults = verdict.faults.items()
+                others = [self._classify(change, ()) for change in driver_change(old, new)]
+        faults = decision.faults.items()
         return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + others
 
     def _steps(self, old: Facts, new: Facts) -> list[Outcome]:
-        steps = steps_between(*(normalize([facts], self.site).nodes[new.node] for facts in (old, new)))
-        outcomes, unweighed = [], []
-        before = self._files(old, old_fleet=True)
-        # The first step can leave the facts as they are, and rendering is the costly part.
-        unchanged = self.old_slurm == self.new_slurm and not steps[0].changes[0].detail
-        at_first = after = before
-        for step in steps[unchanged:]:
-            after = self._files(step.facts)
+        """Render after each step from the old facts to the new, and so find the files that each change alters."""
+        steps = ChangeSplitter(*(normalize([side], self.site).nodes[new.node] for side in (old, new))).split()
+        if old.slurm_version == new.slurm_version and self.old_releases.newest != self.new_releases.newest:
+            detail = f"the newest in the fleet: {arrow(self.old_releases.newest, self.new_releases.newest)}"
+            steps.insert(0, ([FactsChange("slurm", detail, only_with_files=True)], old))
+        outcomes, without_files = [], []
+        at_first = before = after = render_alone(old, self.site, self.old_releases)
+        for changes, facts in steps:
+            after = self._render(facts)
             files = self._changed(before, after)
-            for change in step.changes:
-                if change.detail or files:
-                    detail = change.detail or self._indirect_cause(change.kind)
-                    outcomes.append(self._weigh(replace(change, detail=detail), files, old.node))
-                    if isinstance(after, str) and change.kind != "driver" and not outcomes[-1].matters:
-                        unweighed.append(outcomes[-1])
-            before = before if isinstance(after, str) else after
-        # A node that was refused before is no news, unless the refusal hides what a change does to its files.
-        is_news = after != at_first or any(outcome.kind != "driver" for outcome in outcomes)
-        if isinstance(after, str) and unweighed:
-            # Without files to compare, no change can be called harmless.
-            outcomes = [outcome for outcome in outcomes if outcome not in unweighed]
-            after += f" ({'; '.join(MEANINGS[outcome.kind].title for outcome in unweighed)})"
-        return outcomes + (_refusal(after) if is_news else [])
+            found = [self._classify(change, files) for change in changes if files or not change.only_with_files]
+            outcomes += found
+            if after.refusal:
+                without_files += [outcome for outcome in found if outcome.kind != "driver" and not outcome.matters]
+            else:
+                before = after
+        # An old refusal is told again only beside a change whose effect on the files it hides.
+        if not after.refusal or (after == at_first and all(outcome.kind == "driver" for outcome in outcomes)):
+            return outcomes
+        # Without files to compare, no change can be called harmless, so the refusal names those changes.
+        titles = "; ".join(CHANGE_KINDS[outcome.kind].title for outcome in without_files)
+        refused = Outcome("refused", f"{after.refusal} ({titles})" if titles else after.refusal, "repair", True)
+        return [*(outcome for outcome in outcomes if outcome not in without_files), refused]
 
-    def _membership(self, kind: Kind, old: Facts | None, new: Facts | None) -> list[Outcome]:
+    def _membership(self, kind: str, old: Facts | None, new: Facts | None) -> list[Outcome]:
         (facts,) = filter(None, (old, new))
-        change = Change(kind, tally(gpu.model or "unknown model" for gpu in facts.gpus) or "no GPUs")
-        after = self._files(new)
-        return [self._weigh(change, self._changed(self._files(old), after), facts.node), *_refusal(after)]
+        after = self._render(new)
+        outcome = self._classify(FactsChange(kind, models(facts.gpus)), self._changed(self._render(old), after))
+        return [outcome, Outcome("refused", after.refusal, "repair", True)] if after.refusal else [outcome]
 
-    def _indirect_cause(self, kind: Kind) -> str:
-        if kind == "slurm":
-            return f"the newest in the fleet: {shown(self.old_slurm)} -> {shown(self.new_slurm)}"
-        return "values that only the files show"
+    def _render(self, facts: Facts | None) -> RenderedNode:
+        return render_alone(facts, self.site, self.new_releases)
 
-    def _files(self, facts: Facts | None, old_fleet: bool = False) -> Files | str:
-        """The files, or why there are none. A failure that no node causes, such as a broken template, is raised."""
-        from gresgen.targets.rendering import NodeRenderError
-
-        newest = self.old_slurm if old_fleet else self.new_slurm
-        try:
-            return files_of(facts, self.site, newest)
-        except NodeRenderError as refusal:
-            if facts is None or refusal.nodes != {facts.node}:
-                raise
-            return refusal.cause
-
-    def _changed(self, before: Files | str, after: Files | str) -> tuple[FileChange, ...]:
-        if isinstance(after, str):
+    def _changed(self, before: RenderedNode, after: RenderedNode) -> tuple[FileChange, ...]:
+        if after.refusal:
             return ()
-        if isinstance(before, str):
-            before = files_of(None, self.site, self.new_slurm)
-        return changed_files(before, after, self.file_diffs)
+        return changed_files((self._render(None) if before.refusal else before).files, after.files, self.file_diffs)
 
-    def _weigh(self, change: Change, files: tuple[FileChange, ...], node: str) -> Outcome:
-        meaning = MEANINGS[change.kind]
-        needs = [meaning.least, change.least]
+    def _classify(self, change: FactsChange, files: tuple[FileChange, ...]) -> Outcome:
+        """Decide the action that a change needs, given the files that it alters."""
+        info = CHANGE_KINDS[change.kind]
+        needs = [info.minimum_action, change.minimum_action]
         if not all(is_nodes_own(file.path) for file in files):
-            needs.append(meaning.with_scheduler_files)
-        elif any(file.path != gpu_map.PATH or set(self.site.for_node(node).targets) - {"slurm"} for file in files):
-            # Slurm does not read the map; the hooks of other schedulers do.
+            needs.append(info.with_scheduler_files)
+        elif any(file.path != gpu_map.PATH for file in files):
+            # No scheduler reads the map, so it alone does not make a change matter.
             needs.append("render")
         action = min(needs, key=ACTIONS.index)
         if action == "none":
@@ -146,17 +131,12 @@ class Judge(Struct, frozen=True):
 
 
 def _cause_of_loss(old: Facts | None, new: Facts) -> Outcome | None:
-    """Where GPUs are absent from the facts, and nothing is wrong with the cards."""
+    """Explain GPUs that are absent from the facts though nothing is wrong with the cards."""
     if new.undescribed_gpus:
-        return Outcome(
-            "facts-incomplete", f"its capture leaves out {counted(new.undescribed_gpus, 'GPU')}", "repair", True
-        )
+        detail = f"its capture leaves out {counted(new.undescribed_gpus, 'GPU')}"
+        return Outcome("facts-incomplete", detail, "repair", True)
     driverless = {card.pci: card.reason for card in new.unavailable if card.reason in ("no-driver", "nouveau")}
     if driverless and not new.gpus and all(gpu.pci in driverless for gpu in (old.gpus if old else ())):
         bound = "nouveau" if "nouveau" in driverless.values() else "no driver"
         return Outcome("driver-fault", f"{bound} is bound to its GPUs", "repair", True)
     return None
-
-
-def _refusal(files: Files | str) -> list[Outcome]:
-    return [Outcome("refused", files, "repair", True)] if isinstance(files, str) else []

@@ -1,49 +1,13 @@
 """The result of a comparison. schemas/drift.schema.json is made from these types."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-# Both lists stand worst first.
-Action = Literal["repair", "reboot", "drain", "render", "none"]
-Kind = Literal[
-    "gpu-lost",
-    "driver-fault",
-    "link-lost",
-    "mig-lost",
-    "facts-incomplete",
-    "refused",
-    "minors",
-    "order",
-    "gpu-added",
-    "gpu-moved",
-    "gpu-replaced",
-    "partitions",
-    "mig-layout",
-    "mig-profile",
-    "withholding",
-    "cpus",
-    "locality",
-    "model",
-    "memory",
-    "module-option",
-    "compute-mode",
-    "links",
-    "cuda-order",
-    "node-gone",
-    "node-added",
-    "stale-files",
-    "slurm",
-    "persistence-mode",
-    "unavailable",
-    "details",
-    "driver",
-]
-ACTIONS: tuple[Action, ...] = get_args(Action)
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from gresgen.drift.change_kinds import CHANGE_KINDS, DriftAction
 
 
-class Detail(Struct, frozen=True):
+class FindingDetail(Struct, frozen=True):
     """What exactly changed, on some of a finding's nodes."""
 
     text: str
@@ -55,16 +19,16 @@ class FileChange(Struct, frozen=True, omit_defaults=True):
     diff: Annotated[str, Meta(description="On request, a unified diff for the finding's first node.")] | None = None
 
 
-class Finding(Struct, frozen=True):
+class DriftFinding(Struct, frozen=True):
     """One kind of change, on all nodes where it has the same consequences."""
 
-    kind: Kind
+    kind: Annotated[str, Meta(extra_json_schema={"enum": sorted(CHANGE_KINDS)})]
     title: str
-    action: Action
+    action: DriftAction
     matters: bool
     hostlist: str
     nodes: tuple[str, ...]
-    details: tuple[Detail, ...]
+    details: tuple[FindingDetail, ...]
     effect: Annotated[str, Meta(description="What it does to jobs.")]
     advice: str
     files: tuple[FileChange, ...]
@@ -73,7 +37,9 @@ class Finding(Struct, frozen=True):
     ]
 
 
-class Counts(Struct, frozen=True):
+class NodeCounts(Struct, frozen=True):
+    """How many nodes are in each state. Each node is counted once."""
+
     """Each node is counted once."""
 
     matters: int
@@ -82,11 +48,11 @@ class Counts(Struct, frozen=True):
     unknown: int
 
 
-class Report(Struct, frozen=True):
+class DriftReport(Struct, frozen=True):
     """What `gresgen diff --format json` prints. Findings stand worst first."""
 
     format: Literal[1]
     matters: bool
-    counts: Counts
-    findings: tuple[Finding, ...]
+    counts: NodeCounts
+    findings: tuple[DriftFinding, ...]
     unknown: Annotated[tuple[str, ...], Meta(description="Nodes that could not be reached.")]

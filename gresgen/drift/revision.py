@@ -10,17 +10,17 @@ from gresgen.facts.schema import Facts
 
 
 def is_folder(path: str) -> bool:
-    """A path that only a revision has is told by its name."""
+    """Say whether the path is a facts directory. One that the working tree lacks is told by its name."""
     return os.path.isdir(path) or not (os.path.exists(path) or path.endswith(".json"))
 
 
 def read_revision(revision: str, path: str, progress: store.Progress = iter) -> dict[str, Facts]:
-    """`path` is a facts directory or file of a working tree, which need not have it now."""
-    only = not is_folder(path)
+    """Read the facts directory or file at `path` from a revision. The working tree need not have it now."""
+    one_file = not is_folder(path)
     folder = os.path.normpath(path)
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder) or os.curdir
-    inside = os.path.relpath(path, folder) + ("" if only else "/")
+    inside = os.path.relpath(path, folder) + ("" if one_file else "/")
     git = ["git", "--literal-pathspecs", "-C", folder]
     listing = subprocess.run([*git, "ls-tree", "-zl", "--end-of-options", revision, inside], capture_output=True)
     if listing.returncode:
@@ -30,7 +30,7 @@ def read_revision(revision: str, path: str, progress: store.Progress = iter) -> 
     for entry in os.fsdecode(listing.stdout).split("\0")[:-1]:
         fields, _, name = entry.partition("\t")
         _, kind, blob, size = fields.split()
-        if kind == "blob" and (only or store.is_facts_name(os.path.basename(name))):
+        if kind == "blob" and (one_file or store.is_facts_name(os.path.basename(name))):
             source = printable(f"{revision}:{os.path.join(folder, name)}")
             if int(size) > store.MAX_FACTS_BYTES:
                 raise GresgenError(f"{source}: larger than a facts file can be")
@@ -45,16 +45,12 @@ def read_revision(revision: str, path: str, progress: store.Progress = iter) -> 
         with subprocess.Popen([*git, "cat-file", "--batch"], stdin=requests, stdout=subprocess.PIPE) as reader:
             assert reader.stdout
             for source in progress(list(blobs)):
-                facts = _decode(reader.stdout.read(_size(reader.stdout.readline(), source) + 1)[:-1], source)
-                fleet[facts.node] = facts if only else store.check_filename(facts, source)
+                length = reader.stdout.readline().strip().rpartition(b" ")[2]
+                if not length.isdigit():
+                    raise GresgenError(f"{source}: git cannot read it")
+                facts = _decode(reader.stdout.read(int(length) + 1)[:-1], source)
+                fleet[facts.node] = facts if one_file else store.check_filename(facts, source)
     return fleet
-
-
-def _size(header: bytes, source: str) -> int:
-    size = header.strip().rpartition(b" ")[2]
-    if not size.isdigit():
-        raise GresgenError(f"{source}: git cannot read it")
-    return int(size)
 
 
 def _decode(content: bytes, source: str) -> Facts:

@@ -12,7 +12,7 @@ from gresgen.slurm_releases import Since, SlurmRelease
 
 @functools.lru_cache(maxsize=1 << 10)
 def topology_of(cpu: Cpu) -> Topology:
-    """Slurm numbers cores as hwloc does: by a walk of the tree, with each level sorted by its lowest CPU."""
+    """Order the cores as Slurm and hwloc do: by a walk of the tree, with each level sorted by its lowest CPU."""
     numa_of = {number: node.id for node in cpu.numa_nodes for number in cpu_set(node.cpus)}
     l3_of = {number: index for index, cache in enumerate(cpu.l3_caches) for number in cpu_set(cache)}
     efficiency = cpu_set(cpu.efficiency_cpus or "")
@@ -25,7 +25,7 @@ def topology_of(cpu: Cpu) -> Topology:
     lowest = {group: core.cpus[0] for core in reversed(cores) for group in _groups(core)}
 
     def path(core: Core) -> list[int]:
-        """A NUMA node can hold several caches or packages, or lie inside one, so size decides what is outer."""
+        """Give the core's sort key. NUMA nodes, caches and packages nest in any order, so the larger is outer."""
         outer_first = sorted(_groups(core), key=sizes.__getitem__, reverse=True)
         return [*(lowest[group] for group in outer_first), core.cpus[0]]
 
@@ -39,7 +39,7 @@ def _groups(core: Core) -> list[tuple[str, int]]:
 
 @functools.lru_cache(maxsize=1 << 10)
 def slurm_cores(topology: Topology, sockets: SocketKind = "package", ecores: bool = False) -> SlurmCores:
-    """`ecores` says whether slurmd counts Intel's efficiency cores."""
+    """Count sockets, cores and threads as slurmd does. `ecores` says whether Intel's efficiency cores count."""
     cores = tuple(core for core in topology.cores if ecores or not core.efficiency) or topology.cores
     members = Counter(dict(_groups(core)).get(sockets, ("package", core.package)) for core in cores)
     cpus, even = sum(len(core.cpus) for core in cores), len(set(members.values())) == 1

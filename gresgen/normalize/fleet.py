@@ -1,4 +1,4 @@
-"""From facts and settings to the model."""
+"""Build the model from facts and settings."""
 
 import functools
 import operator
@@ -7,22 +7,23 @@ from typing import cast
 
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
-from gresgen.common.vendors import order_key
+from gresgen.common.vendors import NVIDIA, order_key
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
 from gresgen.normalize import cores, names
+from gresgen.normalize.keys import fields_except
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 
-_SHAPE = operator.attrgetter(
-    *("pci", "vendor", "partition", "minor", "nvml_index", "cuda_index", "model", "memory_mib"),
-    *("numa_node", "local_cpus", "links", "switch_lanes", "mig_mode"),
-)
+# The fields that are named here shape no file that the nodes of a class share.
+_NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus")
+_GPU = fields_except(GpuFacts, "uuid", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices")
+_MIG = fields_except(MigDevice, "uuid")
 _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
 
 # The type, whether the GPU is withheld, and its wanted compute mode.
-_Choices = tuple[str | None, bool, ComputeMode | None]
+_GpuSettings = tuple[str | None, bool, ComputeMode | None]
 
 
 def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetReleases | None = None) -> Fleet:
@@ -34,13 +35,13 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetR
     for facts in sorted(fleet, key=operator.attrgetter("node")):
         settings = site.for_node(facts.node)
         cards = in_order(facts.gpus)
-        topology = cores.topology_of(facts.cpu) if facts.cpu else None
-        choices = _choose(cards, settings)
-        instances = [_instances(card.mig_devices) if card.mig_devices else () for card in cards]
-        key = (id(settings), topology, facts.slurm_version, facts.had_gpus, *map(_SHAPE, cards), *choices, *instances)
+        choices = _apply_settings(cards, settings)
+        instances = [frozenset(map(_MIG, card.mig_devices)) if card.mig_devices else None for card in cards]
+        key = (id(settings), _NODE(facts), *map(_GPU, cards), *choices, *instances)
         hardware = known.get(key)
         if hardware is None:
-            gpus = _gpus(cards, topology, choices, instances)
+            topology = cores.topology_of(facts.cpu) if facts.cpu else None
+            gpus = _gpus(cards, topology, choices)
             hardware = known[key] = Hardware(gpus, topology, slurm_version(facts, site), settings, facts.had_gpus)
             classes[hardware] = []
         classes[hardware].append(facts.node)
@@ -60,19 +61,19 @@ def in_order(cards: Iterable[GpuFacts]) -> tuple[GpuFacts, ...]:
     return tuple(sorted(cards, key=lambda card: _order_key(card.vendor, card.pci, card.kfd_node, card.partition)))
 
 
-def _choose(cards: tuple[GpuFacts, ...], settings: NodeSettings) -> list[_Choices]:
+def _apply_settings(cards: tuple[GpuFacts, ...], settings: NodeSettings) -> list[_GpuSettings]:
     modes = {"*": settings.compute_mode} if isinstance(settings.compute_mode, str) else settings.compute_mode or {}
     if not (settings.types or settings.withhold or modes):
         return [(names.short_type(card.model), False, None) for card in cards]
-    choices: list[_Choices] = []
+    choices: list[_GpuSettings] = []
     for card in cards:
-        pinned, withheld, moded = (
+        pinned, withheld, mode_pattern = (
             names.first_match(patterns, model=card.model, pci=card.pci, uuid=card.uuid) if patterns else None
             for patterns in (settings.types, settings.withhold, modes)
         )
         # Prohibited mode also closes a withheld card to whole-node jobs and to logins.
-        mode = "prohibited" if withheld else moded and plain_mode(modes[moded])
-        wanted = cast(ComputeMode, mode) if mode and card.vendor == "nvidia" and not card.mig_mode else None
+        mode = "prohibited" if withheld else mode_pattern and plain_mode(modes[mode_pattern])
+        wanted = cast(ComputeMode, mode) if mode and card.vendor == NVIDIA.name and not card.mig_mode else None
         choices.append((settings.types[pinned] if pinned else names.short_type(card.model), bool(withheld), wanted))
     return choices
 
@@ -90,12 +91,7 @@ def _instances(devices: tuple[MigDevice, ...]) -> tuple[MigInstance, ...]:
     )
 
 
-def _gpus(
-    cards: tuple[GpuFacts, ...],
-    topology: Topology | None,
-    choices: list[_Choices],
-    instances: list[tuple[MigInstance, ...]],
-) -> tuple[Gpu, ...]:
+def _gpus(cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[_GpuSettings]) -> tuple[Gpu, ...]:
     addresses = [card.pci for card in cards]
     vendors = [card.vendor for card in cards]
     gpus = []
@@ -128,7 +124,7 @@ def _gpus(
                 links=links,
                 switch_lanes=card.switch_lanes,
                 mig_mode=bool(card.mig_mode),
-                mig=instances[index],
+                mig=_instances(card.mig_devices) if card.mig_devices else (),
                 withheld=withheld,
                 wanted_mode=mode,
             )

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gresgen.common import device_paths
+from gresgen.common.vendors import AMD, NVIDIA
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, VendorName
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
@@ -14,6 +15,8 @@ SocketKind = Literal["package", "numa", "l3"]
 
 
 class Core(Struct, frozen=True):
+    """One physical core. `cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
+
     """`cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
 
     cpus: tuple[int, ...]
@@ -58,7 +61,7 @@ class MigInstance(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True):
-    """A GPU's place in its node. What only tells one card from its twin, such as the UUID, is on the Node."""
+    """A GPU's place in its node. What only tells equal cards apart, such as the UUID, is on the Node."""
 
     # The position among the node's GPUs.
     index: int
@@ -111,7 +114,7 @@ class Hardware(Struct, frozen=True, eq=False):
 
     @property
     def nvidia_gpus(self) -> tuple[Gpu, ...]:
-        return tuple(gpu for gpu in self.gpus if gpu.vendor == "nvidia")
+        return tuple(gpu for gpu in self.gpus if gpu.vendor == NVIDIA.name)
 
 
 class Node(Struct, frozen=True, eq=False):
@@ -122,14 +125,16 @@ class Node(Struct, frozen=True, eq=False):
     gpu_facts: tuple[GpuFacts, ...]
 
     def order_is_known(self, vendor: str) -> bool:
-        """A capture can leave out NVIDIA GPUs, and does not tell ROCm's order."""
-        if vendor == "nvidia":
+        """Say whether the vendor's ordinals are certain. A capture can leave out GPUs, and lacks ROCm's order."""
+        if vendor != AMD.name:
             return not self.facts.undescribed_gpus
         cards = [card for card in self.gpu_facts if card.vendor == vendor]
         return len({card.pci for card in cards}) < 2 or all(card.kfd_node is not None for card in cards)
 
 
 class Fleet(Struct, frozen=True, eq=False):
+    """All nodes, and their classes of equal hardware. Both are in the order of node names."""
+
     """`nodes` and `classes` are in the order of node names, whatever the order of input."""
 
     nodes: dict[str, Node]

@@ -14,7 +14,7 @@ _BRANDS = re.compile(r"^(?:(?:nvidia|tesla|geforce|amd|instinct) +)+")
 
 @functools.lru_cache(maxsize=1 << 10)
 def short_type(model: str | None) -> str | None:
-    """'NVIDIA A100-SXM4-40GB' gives a100-sxm4-40gb: a part of the name that Slurm detects, which AutoDetect needs."""
+    """Make a Type, such as a100-sxm4-40gb. It is a part of the name that Slurm detects, as AutoDetect needs."""
     words = re.sub(r"[^a-z0-9-]+", "_", _BRANDS.sub("", " ".join((model or "").lower().split())))
     return words[:64].strip("_-") or None
 
@@ -25,23 +25,20 @@ def detected_type(model: str) -> str:
 
 
 def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_size: bool) -> str:
-    """With `from_size`, as old releases name it: by slices and memory, so that 7g.80gb can become 7g.79gb."""
+    """Name a MIG instance as AutoDetect does. Old releases go `from_size`, so that 7g.80gb can become 7g.79gb."""
     if from_size and memory_mib:
         profile = profile_from_size(profile.partition("g.")[0], memory_mib)
     return f"{detected_type(model).partition('-')[0]}_{profile}"
 
 
 def first_match(patterns: Iterable[str], *, model: str | None, pci: str, uuid: str | None) -> str | None:
-    return next((pattern for pattern in patterns if _matches(pattern, model, pci) or _is(pattern, uuid)), None)
-
-
-def _is(pattern: str, uuid: str | None) -> bool:
-    return uuid is not None and pattern.lower() == uuid.lower()
+    own_uuid = uuid and uuid.lower()
+    return next((pattern for pattern in patterns if _matches(pattern, model, pci) or pattern.lower() == own_uuid), None)
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _matches(pattern: str, model: str | None, pci: str) -> bool:
-    """A pattern is a PCI address, or a glob on the model, with or without its brand words."""
+    """Say whether a pattern is the GPU's PCI address, or a glob on its model with or without the brand words."""
     if re.fullmatch(r"(?:[0-9a-f]+:){1,2}[0-9a-f]+\.[0-7]", pattern, re.IGNORECASE):
         return canonical_pci(pattern) == pci
     name, glob = (model or "").lower(), pattern.lower()

@@ -2,11 +2,17 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
 
 from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu, Facts, GpuFacts
+
+# A field's path, such as gpus[0].minor, and its two values.
+FieldChange = tuple[str, object, object]
+MOST_FIELDS = 4
 
 
 def counted(number: int, noun: str) -> str:
@@ -19,12 +25,16 @@ def shown(value: object) -> str:
     return "unknown" if value is None else str(value)
 
 
+def arrow(before: object, after: object) -> str:
+    return f"{shown(before)} -> {shown(after)}"
+
+
 def listed(values: Iterable[object]) -> str:
     return ",".join(["?" if value is None else str(value) for value in values])
 
 
 def minors(gpus: Sequence[GpuFacts]) -> str:
-    """The partitions of a card have minors in a row, and up to 64 in a node."""
+    """List the GPUs' minors. Those of a card's partitions, which can be many, are folded into ranges."""
     if all(gpu.partition is None for gpu in gpus):
         return listed([gpu.minor for gpu in gpus])
     cards = ([gpu.minor for gpu in card] for _, card in itertools.groupby(gpus, lambda gpu: gpu.pci))
@@ -35,8 +45,12 @@ def tally(names: Iterable[str]) -> str:
     return " + ".join(f"{count} x {name}" for name, count in Counter(names).items())
 
 
+def models(gpus: Iterable[GpuFacts]) -> str:
+    return tally(gpu.model or "unknown model" for gpu in gpus) or "no GPUs"
+
+
 def for_gpus(statements: Iterable[tuple[GpuFacts, str]], among: Iterable[GpuFacts]) -> str:
-    """What holds for several GPUs is said once."""
+    """Join statements about GPUs, and say once what holds for several."""
     addresses: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for gpu, statement in statements:
         addresses[statement][gpu.pci] = None
@@ -81,7 +95,28 @@ def mig(gpu: GpuFacts) -> str:
 
 
 def changed_options(old: Facts, new: Facts) -> dict[str, tuple[str, str]]:
-    """Options that only one side has came or went with a driver release, and nobody changed them."""
+    """Give both values of each module option that differs. One that only one side has came with a driver release."""
     before, after = (facts.driver.params if facts.driver else {} for facts in (old, new))
     names = sorted(name for name, value in after.items() if before.get(name, value) != value)
     return {name: (before[name] or "unset", after[name] or "unset") for name in names}
+
+
+def changed_fields(old: object, new: object, path: str = "") -> Iterator[FieldChange]:
+    """Find the innermost fields in which two records of facts differ."""
+    if isinstance(old, Struct) and isinstance(new, Struct):
+        for field in old.__struct_fields__:
+            yield from changed_fields(getattr(old, field), getattr(new, field), f"{path}.{field}".lstrip("."))
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from changed_fields(old.get(name), new.get(name), f"{path}.{name}")
+    elif isinstance(old, tuple) and isinstance(new, tuple) and old != new:
+        for position, pair in enumerate(itertools.zip_longest(old, new, fillvalue="absent")):
+            yield from changed_fields(pair[0], pair[1], f"{path}[{position}]")
+    elif old != new:
+        yield path, old, new
+
+
+def fields(changes: Iterable[FieldChange], compare: Callable[[object, object], str] = arrow) -> str:
+    """Name fields that have no wording of their own, each with its two values."""
+    texts = [f"{path} {compare(old, new)}" for path, old, new in changes]
+    return ", ".join(texts[:MOST_FIELDS]) + (f" and {len(texts) - MOST_FIELDS} more" if texts[MOST_FIELDS:] else "")

@@ -5,42 +5,42 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.facts.codec import cpu_set
 from gresgen.normalize.model import Gpu, Node, Topology
 
-VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
 PCI_ORDER = "CUDA_DEVICE_ORDER=PCI_BUS_ID"
 
 
-class _Device(Struct, frozen=True):
+class _VisibleDevice(Struct, frozen=True):
     gpu: Gpu
     # What the variable calls it; None if the facts do not tell.
     name: str | None
 
 
 def cpu_maps(node: Node) -> list[tuple[str, str]]:
-    """(purpose, value). These hold for every node of a class."""
+    """Give (purpose, value) for each --cpu-bind option. These hold for every node of a class."""
     found = []
     for devices in _devices(node).values():
-        if _are_placed(devices):
+        if _have_local_cpus(devices):
             cpus = ",".join(map(str, _own_cpus(devices, node.hardware.topology)))
             found.append((f"One task for each {_noun(node, devices)}", f"--cpu-bind=map_cpu:{cpus}"))
     return found
 
 
 def bindings(node: Node) -> list[tuple[str, str]]:
-    """(purpose, value)"""
+    """Give (purpose, value) for each option and variable."""
     return cpu_maps(node) + [each for devices in _devices(node).values() for each in _variables(node, devices)]
 
 
 def _has_ordinals(node: Node, vendor: str) -> bool:
-    """MIG instances shift the ordinals, and so does a withheld card where the job's cgroup hides it."""
+    """Say whether a job can go by ordinals. MIG instances shift them, and so does a card that a cgroup hides."""
     shifted = any(gpu.mig_mode or gpu.withheld for gpu in node.hardware.gpus if gpu.vendor == vendor)
     return node.order_is_known(vendor) and not shifted
 
 
-def _devices(node: Node) -> dict[str, list[_Device]]:
-    by_vendor: defaultdict[str, list[_Device]] = defaultdict(list)
+def _devices(node: Node) -> dict[str, list[_VisibleDevice]]:
+    by_vendor: defaultdict[str, list[_VisibleDevice]] = defaultdict(list)
     for gpu, card in zip(node.hardware.gpus, node.gpu_facts, strict=True):
         if gpu.withheld:
             continue
@@ -48,21 +48,21 @@ def _devices(node: Node) -> dict[str, list[_Device]]:
         if gpu.mig_mode:
             uuids = {(each.gpu_instance, each.compute_instance): each.uuid for each in card.mig_devices}
             names = [uuids[instance.gpu_instance, instance.compute_instance] for instance in gpu.mig]
-        for name in names:
-            by_vendor[gpu.vendor].append(_Device(gpu, name))
+        if names:
+            by_vendor[gpu.vendor] += [_VisibleDevice(gpu, name) for name in names]
     return by_vendor
 
 
-def _are_placed(devices: list[_Device]) -> bool:
+def _have_local_cpus(devices: list[_VisibleDevice]) -> bool:
     return all(cpu_set(device.gpu.cpus or "") for device in devices)
 
 
-def _noun(node: Node, devices: list[_Device]) -> str:
+def _noun(node: Node, devices: list[_VisibleDevice]) -> str:
     vendor = f"{devices[0].gpu.vendor.upper()} " if len({gpu.vendor for gpu in node.hardware.gpus}) > 1 else ""
     return vendor + ("GPU or MIG instance" if any(device.gpu.mig_mode for device in devices) else "GPU")
 
 
-def _own_cpus(devices: list[_Device], topology: Topology | None) -> Iterator[int]:
+def _own_cpus(devices: list[_VisibleDevice], topology: Topology | None) -> Iterator[int]:
     """The first CPU of a core near each device. Devices that share their cores get one each."""
     taken: Counter[int] = Counter()
     for device in devices:
@@ -73,8 +73,8 @@ def _own_cpus(devices: list[_Device], topology: Topology | None) -> Iterator[int
         yield cpu
 
 
-def _variables(node: Node, devices: list[_Device]) -> Iterator[tuple[str, str]]:
-    variable = VARIABLES[devices[0].gpu.vendor]
+def _variables(node: Node, devices: list[_VisibleDevice]) -> Iterator[tuple[str, str]]:
+    variable = VENDORS[devices[0].gpu.vendor].visible_devices_variable
     # The partitions of an AMD card can share one UUID.
     if len({device.name for device in devices} - {None}) < len(devices):
         return
@@ -83,19 +83,19 @@ def _variables(node: Node, devices: list[_Device]) -> Iterator[tuple[str, str]]:
         for task, device in enumerate(devices):
             yield f"Task {task}, on GPU {device.gpu.index}", f"{variable}={device.name}"
         return
-    by_ordinal = devices[0].gpu.vendor == "nvidia" and str(devices[0].name).isdigit()
+    by_ordinal = devices[0].gpu.vendor == NVIDIA.name and str(devices[0].name).isdigit()
 
-    def value(chosen: list[_Device]) -> str:
+    def value(chosen: list[_VisibleDevice]) -> str:
         return f"{PCI_ORDER + ' ' if by_ordinal else ''}{variable}={','.join(str(device.name) for device in chosen)}"
 
     yield f"Each {_noun(node, devices)}, in that order", value(devices)
     default_order = [device.gpu.cuda_index for device in devices]
     if by_ordinal and None not in default_order and default_order != [device.gpu.ordinal for device in devices]:
         yield "The same, in CUDA's default order", f"{variable}={','.join(map(str, default_order))}"
-    near: defaultdict[str, list[_Device]] = defaultdict(list)
+    near: defaultdict[str, list[_VisibleDevice]] = defaultdict(list)
     for device in devices:
         near[device.gpu.cpus or ""].append(device)
-    if len(near) > 1 and _are_placed(devices):
+    if len(near) > 1 and _have_local_cpus(devices):
         places = sorted(near, key=lambda cpus: min(cpu_set(cpus)))
         in_cpu_order = [device for cpus in places for device in near[cpus]]
         if in_cpu_order != devices:

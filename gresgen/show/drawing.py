@@ -57,14 +57,15 @@ class Drawing:
             self._cards[gpu.pci].append(gpu)
         # The CPUs of each core, by package and NUMA node.
         self._domains: defaultdict[tuple[int, int | None], list[tuple[int, ...]]] = defaultdict(list)
-        for core in node.hardware.topology.cores if node.hardware.topology else ():
-            self._domains[core.package, core.numa_node].append(core.cpus)
+        if node.hardware.topology:
+            for core in node.hardware.topology.cores:
+                self._domains[core.package, core.numa_node].append(core.cpus)
         self._slots = len(self._cards) + len(node.facts.unavailable)
         self.width = max(WIDTH, self._slots * (NARROWEST_CARD + GAP), len(self._domains) * (NARROWEST_DOMAIN + GAP))
         self._draw_links(self._draw_cards(self._draw_cpus()))
 
     def _box(self, box: Box, *lines: tuple[str, str]) -> Box:
-        """Lines are (text, style). One that does not fit is cut."""
+        """Add a box with lines of (text, style). A line that does not fit is cut."""
         self.boxes.append(box)
         self.height = max(self.height, box.y + box.height + 1)
         room = int((box.width - 4) / LETTER_WIDTH)
@@ -94,7 +95,7 @@ class Drawing:
         return drawn
 
     def _draw_cards(self, domains: list[tuple[Box, set[int]]]) -> dict[str, Box]:
-        """Each stands as near under its cores as there is room, so that the lines do not cross."""
+        """Draw each card as near under its cores as there is room, so that the lines do not cross."""
         homes = {
             pci: [box for box, cpus in domains if not cpus.isdisjoint(cpu_set(gpus[0].cpus or ""))]
             for pci, gpus in self._cards.items()
@@ -110,7 +111,9 @@ class Drawing:
             box = Box(next(lefts), CARD_TOP, width, CARD_HEIGHT, style, printable(gpus[0].model or ""))
             boxes[pci] = self._box(box, *self._card_lines(gpus))
             # A GPU that is local to everything has no place to show.
-            for home in homes[pci] if len(homes[pci]) < max(len(domains), 2) else ():
+            if len(homes[pci]) >= max(len(domains), 2):
+                continue
+            for home in homes[pci]:
                 x = min(max(box.middle, home.x + home.width / 5), home.x + home.width * 4 / 5)
                 bottom, bend = home.y + home.height, CARD_TOP - 20
                 path = f"M{x:.0f} {bottom}C{x:.0f} {bend} {box.middle:.0f} {bend} {box.middle:.0f} {CARD_TOP}"

@@ -2,16 +2,12 @@
 
 from gresgen.present.html import page
 from gresgen.show.drawing import Drawing
-from gresgen.show.views import ClassView, FleetView, NodeView
+from gresgen.show.views import FleetView, NodeView
 
 
 def node_page(view: NodeView) -> str:
-    return page("node", view=view, drawing=_drawing(view.summary))
+    return page("node", view=view, drawing=Drawing(view.summary.node, view.summary.same_minors))
 
 
 def fleet_page(view: FleetView) -> str:
-    return page("fleet", view=view, classes=[(each, _drawing(each)) for each in view.classes])
-
-
-def _drawing(view: ClassView) -> Drawing:
-    return Drawing(view.node, with_minors=view.same_minors)
+    return page("fleet", view=view, classes=[(each, Drawing(each.node, each.same_minors)) for each in view.classes])

@@ -14,33 +14,33 @@ _MOST_CANDIDATES = 16
 
 
 def is_small_beside(few: int, many: int) -> bool:
-    """A larger group is taken to be meant: a second kind of node, or an upgrade under way."""
+    """Say whether a group is small enough to be odd. A larger one is another kind of node, or an upgrade."""
     return 2 * few <= many and few <= max(2, many // 10)
 
 
 def peers_of(classes: list[NodeClass]) -> dict[NodeClass, NodeClass]:
-    """For each odd class, the nearest large one. `classes` stand largest first."""
+    """Give the nearest large class for each odd one. `classes` stand largest first."""
     peers = {}
     usual: defaultdict[Hashable, list[tuple[NodeClass, frozenset[Hashable]]]] = defaultdict(list)
     for each in classes:
-        kinships, parts = _kinships(each), _parts(each)
+        keys, parts = _peer_keys(each), _parts(each)
         candidates = {
             other: (len(parts ^ other_parts), -len(other.members))
-            for kinship in kinships
-            for other, other_parts in usual[kinship]
+            for key in keys
+            for other, other_parts in usual[key]
             if is_small_beside(len(each.members), len(other.members)) or _is_damaged(each, other)
         }
         if candidates:
             peers[each] = min(candidates, key=candidates.__getitem__)
         elif each.first.gpus and len(each.members) > 1:
-            for kinship in kinships:
-                if len(usual[kinship]) < _MOST_CANDIDATES:
-                    usual[kinship].append((each, parts))
+            for key in keys:
+                if len(usual[key]) < _MOST_CANDIDATES:
+                    usual[key].append((each, parts))
     return peers
 
 
 def _is_damaged(each: NodeClass, other: NodeClass) -> bool:
-    """Nobody orders nodes that lack one of several cards or some links, so any minority of them is odd."""
+    """Say whether a smaller class only lacks one of several cards or some links. Nobody orders such nodes."""
     ours, theirs = ({gpu.pci: gpu for gpu in side.first.gpus} for side in (each, other))
     alike = each.first.facts.cpu == other.first.facts.cpu and all(
         pci in theirs and (gpu.model, gpu.mig_mode) == (theirs[pci].model, theirs[pci].mig_mode)
@@ -53,8 +53,8 @@ def _is_damaged(each: NodeClass, other: NodeClass) -> bool:
     return len(ours) == len(theirs) - 1 > 1
 
 
-def _kinships(each: NodeClass) -> list[Hashable]:
-    """Peers agree in two of these four. One alone is too common, and a fault can take two."""
+def _peer_keys(each: NodeClass) -> list[Hashable]:
+    """Give each pair of four traits. Peers share a pair: one trait is too common, and a fault can take two."""
     facts, gpus = each.first.facts, each.first.gpus
     models = Counter(short_type(gpu.model) for gpu in gpus).most_common(1)
     traits: dict[str, Hashable] = {

@@ -1,15 +1,17 @@
 """A node's tables. Their cells are safe to print."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from gresgen.common.number_list import format_list
+from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.errors import printable
 from gresgen.facts.schema import GpuFacts
-from gresgen.normalize.cores import local_cores, slurm_cores
-from gresgen.normalize.model import Gpu, Hardware, Node
-from gresgen.present.describe import shown
+from gresgen.normalize.cores import counted_cores, local_cores
+from gresgen.normalize.model import Gpu, Node
+from gresgen.present.describe import listed, shown
+from gresgen.slurm_releases import SlurmRelease
 
 UNKNOWN = "-"
 MARK = "*"
@@ -24,100 +26,93 @@ class Cell(Struct, frozen=True):
 class Table(Struct, frozen=True):
     title: str
     headers: list[str]
-    rows: list[list[Cell]]
+    rows: list[Sequence[Cell]]
     note: str = ""
 
 
 def _cell(value: object, marked: bool = False) -> Cell:
-    return Cell(UNKNOWN) if value is None else Cell(printable(shown(value)) + MARK * marked, marked)
+    if isinstance(value, Cell):
+        return value
+    return Cell(UNKNOWN) if value is None else Cell(printable(shown(value)) + (MARK if marked else ""), marked)
 
 
-def _table(title: str, headers: list[str], rows: Iterable[Sequence[object]], note: str = "") -> list[Table]:
-    """Columns that say nothing are left out, and so is a table without rows."""
-    cells = [[value if isinstance(value, Cell) else _cell(value) for value in row] for row in rows]
-    kept = [column for column in range(len(headers)) if any(row[column].text != UNKNOWN for row in cells)]
-    note = MARK_NOTE if any(cell.marked for row in cells for cell in row) else note
-    return [Table(title, [headers[c] for c in kept], [[row[c] for c in kept] for row in cells], note)] if kept else []
+def _table(title: str, rows: Sequence[Mapping[str, object]], note: str = "") -> list[Table]:
+    """Make a table from rows of values by header. Columns that say nothing are left out, and so is an empty table."""
+    if not rows:
+        return []
+    columns = {header: [_cell(row[header]) for row in rows] for header in rows[0]}
+    kept = {header: cells for header, cells in columns.items() if any(cell.text != UNKNOWN for cell in cells)}
+    note = MARK_NOTE if any(cell.marked for cells in kept.values() for cell in cells) else note
+    return [Table(title, list(kept), list(zip(*kept.values(), strict=True)), note)]
 
 
 def minor_disagrees(gpu: Gpu) -> bool:
-    """A render node's number is not an index at all, so it cannot disagree."""
-    return gpu.vendor == "nvidia" and gpu.minor not in (None, gpu.ordinal)
+    """Say whether the GPU's minor is not its number. A render node's minor is no index, so it cannot disagree."""
+    return VENDORS[gpu.vendor].minors_count_from_zero and gpu.minor not in (None, gpu.ordinal)
 
 
-def _cores(hardware: Hardware, gpu: Gpu) -> str | None:
-    if not hardware.topology or not gpu.cpus:
-        return None
-    slurm = hardware.settings.slurm
-    return format_list(local_cores(slurm_cores(hardware.topology, slurm.sockets, slurm.allow_ecores), gpu.cpus)) or None
-
-
-def node_tables(node: Node) -> list[Table]:
-    hardware = node.hardware
-    gpus = list(zip(hardware.gpus, node.gpu_facts, strict=True))
-
-    def per_gpu(title: str, columns: dict[str, Callable[[Gpu, GpuFacts], object]]) -> list[Table]:
-        rows = ([gpu.index, *(column(gpu, card) for column in columns.values())] for gpu, card in gpus)
-        return _table(title, ["GPU", *columns], rows)
-
-    def rocm(gpu: Gpu, _: GpuFacts) -> Cell:
-        known = gpu.vendor == "amd" and node.order_is_known("amd")
-        return _cell(gpu.ordinal if known else None, gpu.ordinal != gpu.index)
-
-    numbers = per_gpu(
-        "Numbers",
+def node_tables(node: Node, release: SlurmRelease) -> list[Table]:
+    gpus = list(zip(node.hardware.gpus, node.gpu_facts, strict=True))
+    cores = counted_cores(node.hardware, release)
+    numbers = [
         {
-            "PCI": lambda gpu, _: gpu.pci,
-            "Partition": lambda gpu, _: gpu.partition,
-            "Device": lambda gpu, _: _cell(gpu.kernel_path, minor_disagrees(gpu)),
-            "NVML": lambda gpu, _: _cell(gpu.nvml_index, gpu.nvml_index != gpu.ordinal),
-            "CUDA default": lambda gpu, _: _cell(gpu.cuda_index, gpu.cuda_index != gpu.ordinal),
-            "ROCm": rocm,
-            "Socket": lambda gpu, _: gpu.socket,
-            "NUMA": lambda gpu, _: gpu.numa_node,
-            "CPUs": lambda gpu, _: gpu.cpus,
-            "Slurm cores": lambda gpu, _: _cores(hardware, gpu),
-            "UUID": lambda _, card: card.uuid,
-        },
-    )
-    cards = per_gpu(
-        "Cards",
-        {
-            "Model": lambda gpu, _: gpu.model,
-            "Type": lambda gpu, _: gpu.type,
-            "MiB": lambda gpu, _: gpu.memory_mib,
-            "Compute mode": lambda _, card: card.compute_mode,
-            "Persistence": lambda _, card: card.persistence_mode,
-            "MIG": lambda gpu, _: gpu.mig_mode or None,
-            "Withheld": lambda gpu, _: "yes" if gpu.withheld else None,
-        },
-    )
-    instances = [
-        (gpu.index, each.gpu_instance, each.compute_instance, each.profile, each.memory_mib, each.uuid)
+            "GPU": gpu.index,
+            "PCI": gpu.pci,
+            "Partition": gpu.partition,
+            "Device": _cell(gpu.kernel_path, minor_disagrees(gpu)),
+            "NVML": _cell(gpu.nvml_index, gpu.nvml_index != gpu.ordinal),
+            "CUDA default": _cell(gpu.cuda_index, gpu.cuda_index != gpu.ordinal),
+            **{vendor.runtime: _ordinal(node, gpu, name) for name, vendor in VENDORS.items() if vendor != NVIDIA},
+            "Socket": gpu.socket,
+            "NUMA": gpu.numa_node,
+            "CPUs": gpu.cpus,
+            "Slurm cores": (format_list(local_cores(cores, gpu.cpus)) or None) if cores and gpu.cpus else None,
+            "UUID": card.uuid,
+        }
         for gpu, card in gpus
-        for each in card.mig_devices
     ]
-    unusable = [(card.pci, card.vendor, card.reason) for card in node.facts.unavailable]
+    cards = [
+        {
+            "GPU": gpu.index,
+            "Model": gpu.model,
+            "Type": gpu.type,
+            "MiB": gpu.memory_mib,
+            "Compute mode": card.compute_mode,
+            "Persistence": card.persistence_mode,
+            "MIG": gpu.mig_mode or None,
+            "Withheld": "yes" if gpu.withheld else None,
+        }
+        for gpu, card in gpus
+    ]
+    instances = [
+        {"GPU": gpu.index, "GI": mig.gpu_instance, "CI": mig.compute_instance, "Profile": mig.profile}
+        | {"MiB": mig.memory_mib, "Capability minors": listed(mig.capability_minors) or None, "UUID": mig.uuid}
+        for gpu, card in gpus
+        for mig in card.mig_devices
+    ]
+    faults = [{"Kind": fault.kind, "PCI": fault.pci, "Detail": fault.detail} for fault in node.facts.faults]
+    unusable = [{"PCI": card.pci, "Vendor": card.vendor, "Reason": card.reason} for card in node.facts.unavailable]
     return [
-        *_table("Faults", ["Kind", "PCI", "Detail"], [(f.kind, f.pci, f.detail) for f in node.facts.faults]),
-        *numbers,
-        *cards,
-        *_table("MIG instances", ["GPU", "GI", "CI", "Profile", "MiB", "UUID"], instances),
-        *_table("Cards that jobs cannot use", ["PCI", "Vendor", "Reason"], unusable),
+        *_table("Faults", faults),
+        *_table("Numbers", numbers),
+        *_table("Cards", cards),
+        *_table("MIG instances", instances),
+        *_table("Cards that jobs cannot use", unusable),
         *_link_matrix(gpus),
     ]
 
 
+def _ordinal(node: Node, gpu: Gpu, vendor: str) -> Cell:
+    return _cell(
+        gpu.ordinal if gpu.vendor == vendor and node.order_is_known(vendor) else None, gpu.ordinal != gpu.index
+    )
+
+
 def _link_matrix(gpus: list[tuple[Gpu, GpuFacts]]) -> list[Table]:
-    rows = [
-        [
-            gpu.index,
-            *([{-1: "x", 0: "."}.get(lanes, lanes) for lanes in gpu.links] if gpu.links else "?" * len(gpus)),
-            gpu.switch_lanes or None,
-            card.cpu_lanes or None,
-        ]
-        for gpu, card in gpus
-    ]
-    headers = ["GPU", *(str(gpu.index) for gpu, _ in gpus), "Switches", "CPU"]
+    rows = []
+    for gpu, card in gpus:
+        lanes = [{-1: "x", 0: "."}.get(count, str(count)) for count in gpu.links] if gpu.links else ["?"] * len(gpus)
+        to_gpus = {str(peer): text for peer, text in enumerate(lanes)}
+        rows.append({"GPU": gpu.index, **to_gpus, "Switches": gpu.switch_lanes or None, "CPU": card.cpu_lanes or None})
     known = any(gpu.links for gpu, _ in gpus)
-    return _table("Links", headers, rows, "NVLink or XGMI links that are up; a dot is none.") if known else []
+    return _table("Links", rows, "NVLink or XGMI links that are up; a dot is none.") if known else []

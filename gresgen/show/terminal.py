@@ -21,8 +21,8 @@ def fleet_text(view: FleetView) -> str:
         lines += ["", *_class(each, f"{each.hostlist} ({each.size})")]
     if view.omitted:
         lines += ["", view.omitted]
-    lines += ["", style(view.verdict, bold=True, fg="yellow" if view.oddities else "green")]
-    lines += [f"  {style(nodes, bold=True)}: {text}" for nodes, text in view.oddities]
+    lines += ["", style(view.conclusion, bold=True, fg="yellow" if view.outliers else "green")]
+    lines += [f"  {style(nodes, bold=True)}: {text}" for nodes, text in view.outliers]
     return "\n".join(lines) + "\n"
 
 
@@ -36,7 +36,7 @@ def _labelled(lines: Lines) -> list[str]:
 
 
 def _table(table: Table) -> list[str]:
-    """Never wrapped or cut, so that each GPU stays one line for grep."""
+    """Lay out a table. It is never wrapped or cut, so that each GPU stays one line for grep."""
     rows = [[Cell(header) for header in table.headers], *table.rows]
     widths = [max(len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
     header, *body = (

@@ -1,6 +1,7 @@
 """What follows from a change under different settings, and how a fleet's changes are grouped."""
 
 import itertools
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
@@ -8,11 +9,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gresgen.drift import outcomes
+from gresgen.drift.change_kinds import CHANGE_KINDS
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
-from gresgen.drift.meanings import MEANINGS
-from gresgen.drift.report import KINDS
 from gresgen.errors import GresgenError
+from gresgen.facts.baseline import FaultKind
 from gresgen.facts.schema import Facts, Fault, Unavailable
 from gresgen.settings.site import Site
 from tests.drift.changes import cut_link, linked, mig, on_all, reverse_minors, setting
@@ -37,8 +38,13 @@ def paths(files):
     return [file.path for file in files]
 
 
-def test_every_kind_has_a_meaning():
-    assert set(MEANINGS) == set(KINDS)
+def test_every_kind_of_fault_is_a_kind_of_change():
+    assert set(get_args(FaultKind)) <= set(CHANGE_KINDS)
+
+
+def test_renumbered_minors_matter_under_torque_because_its_hook_changes():
+    (finding,) = findings(facts(linked), with_minors(facts(linked), [3, 2, 1, 0]), {"targets": ["torque"]})
+    assert finding.matters and len(set(paths(finding.files)) - {MAP}) == 1
 
 
 def test_the_order_of_a_files_gpus_is_no_change():
@@ -51,7 +57,8 @@ def test_the_order_of_a_files_gpus_is_no_change():
     [
         (None, "drain", True, [GRES_CONF, MAP]),
         (STABLE, "render", False, [MAP]),
-        ({"targets": ["openpbs"]}, "render", True, [MAP]),
+        ({"targets": ["openpbs"]}, "render", False, [MAP]),
+        ({"targets": ["lsf"]}, "render", False, [MAP]),
     ],
 )
 def test_what_renumbered_minors_take_depends_on_the_settings(data, action, matters, files):
@@ -270,8 +277,8 @@ def test_nodes_with_their_own_minors_and_addresses_are_judged_once(monkeypatch):
     old = {name: with_gpus(each, 0, pci=catalog.at(number)) for number, (name, each) in enumerate(old.items())}
     orders = list(itertools.permutations(range(4)))[1:]
     new = {name: with_minors(each, order) for (name, each), order in zip(old.items(), orders, strict=True)}
-    renders, files_of = [], outcomes.files_of
-    monkeypatch.setattr(outcomes, "files_of", lambda *arguments: renders.append(1) or files_of(*arguments))
+    renders, render = [], outcomes.render_alone
+    monkeypatch.setattr(outcomes, "render_alone", lambda *arguments: renders.append(1) or render(*arguments))
     report = compare(old, new, Site())
     assert len(renders) == 2
     assert [len(finding.details) for finding in report.findings] == [23]

@@ -6,13 +6,13 @@ import json
 import jsonschema
 import pytest
 
-from gresgen.drift.report import Report
+from gresgen.drift.report import DriftReport
 from gresgen.util.validation import schema_of
 from tests.drift.changes import CHANGES
 from tests.support import REPOSITORY, assert_expected, collect, gresgen
 
 FAULTY = {"gpu-lost", "gpu-lost-unknown-error", "driver-mismatch", "confined"}
-VALIDATOR = jsonschema.Draft202012Validator(schema_of(Report))
+VALIDATOR = jsonschema.Draft202012Validator(schema_of(DriftReport))
 
 
 @functools.cache
@@ -21,7 +21,7 @@ def collected(make, status=0):
 
 
 def test_the_published_schema_is_that_of_the_type():
-    assert_expected(REPOSITORY / "schemas/drift.schema.json", json.dumps(schema_of(Report), indent=2) + "\n")
+    assert_expected(REPOSITORY / "schemas/drift.schema.json", json.dumps(schema_of(DriftReport), indent=2) + "\n")
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)

@@ -38,7 +38,7 @@ def view(*fleets):
 @pytest.mark.parametrize("change", [each for each in changes.CHANGES if each.name in DIFFERENCES], ids=lambda c: c.name)
 def test_an_odd_node_is_found_with_no_history(change):
     fleet = copies(facts(change.before), 4) | {"gpu0001": copy(facts_of(change.after()), "gpu0001")}
-    assert view(fleet).oddities == [("gpu0001", DIFFERENCES[change.name])]
+    assert view(fleet).outliers == [("gpu0001", DIFFERENCES[change.name])]
 
 
 def test_two_of_512(tmp_path):
@@ -63,26 +63,26 @@ def test_two_of_512(tmp_path):
 def test_other_kinds_of_node_are_classes_and_not_odd():
     others = {make().name: facts(make) for make in (catalog.reversed_minors, catalog.no_gpus, catalog.amd_four)}
     shown = view(copies(facts(catalog.odd_numa), 40), others)
-    assert (len(shown.classes), shown.verdict) == (4, "No node differs from its peers.")
+    assert (len(shown.classes), shown.conclusion) == (4, "No node differs from its peers.")
 
 
 def test_a_node_is_compared_with_the_nearest_class():
     eight = facts(catalog.switched)
     fleet = copies(replace(eight, gpus=eight.gpus[:4]), 100) | copies(eight, 20)
     fleet["gpu0001"] = without_gpu(fleet["gpu0001"], 7)
-    assert view(fleet).oddities == [("gpu0001", "7 GPUs (peers: 8); GPU 0000:88:00.0: missing")]
+    assert view(fleet).outliers == [("gpu0001", "7 GPUs (peers: 8); GPU 0000:88:00.0: missing")]
 
 
 def test_a_node_that_lost_every_gpu_is_found_by_its_name_and_cpus():
     fleet = copies(facts(changes.linked), 5)
     fleet["gpu0003"] = replace(fleet["gpu0003"], gpus=())
-    assert view(fleet).oddities == [("gpu0003", "0 GPUs (peers: 4); all GPUs: missing")]
+    assert view(fleet).outliers == [("gpu0003", "0 GPUs (peers: 4); all GPUs: missing")]
 
 
 @pytest.mark.parametrize("damage", [changes.pull_second, changes.cut_link])
 def test_a_loss_that_many_nodes_share_is_still_odd(damage):
     fleet = copies(facts(changes.linked), 30) | copies(facts(changes.edited(changes.linked, damage)), 12)
-    assert [nodes for nodes, _ in view(fleet).oddities] == ["gpu[0001-0012]"]
+    assert [nodes for nodes, _ in view(fleet).outliers] == ["gpu[0001-0012]"]
 
 
 def test_an_upgrade_under_way_and_minors_that_differ_everywhere_are_not_odd():
@@ -91,7 +91,7 @@ def test_an_upgrade_under_way_and_minors_that_differ_everywhere_are_not_odd():
     fleet |= {name: with_driver(fleet[name], "580.65.06") for name in list(fleet)[:6]}
     shown = view(fleet)
     (only,) = shown.classes
-    assert shown.oddities == []
+    assert shown.outliers == []
     assert dict(only.lines)["Driver"] == "550.127.05 on 14 nodes; 580.65.06 on 6 nodes"
     assert dict(only.lines)["Minors"].endswith("; 17 others")
 
@@ -100,8 +100,8 @@ def test_a_fleet_of_very_many_classes_is_cut_short_and_loses_no_node():
     fleet = copies(facts(changes.linked), 260)
     fleet |= {name: with_gpus(fleet[name], memory_mib=size) for size, name in enumerate(list(fleet)[:60])}
     shown = view(fleet)
-    assert shown.verdict == "60 of 260 differ from their peers:"
-    assert shown.oddities[-1] == ("gpu[0051-0060]", "other differences")
+    assert shown.conclusion == "60 of 260 differ from their peers:"
+    assert shown.outliers[-1] == ("gpu[0051-0060]", "other differences")
     assert shown.omitted == "The other 11 classes: gpu[0050-0060]"
 
 

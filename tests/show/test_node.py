@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gresgen.facts.schema import Cpu, Facts, Package
 from gresgen.settings.site import Site
 from gresgen.show import pages, terminal, views
 from tests.drift.fleets import facts, with_gpus
 from tests.drift.pages import self_contained
 from tests.sim import catalog
-from tests.support import collect, facts_of, gresgen
+from tests.support import collect, facts_of, gresgen, rendered, write_facts
 
 PREFIX = "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="
 
@@ -137,3 +138,18 @@ def test_each_gpu_gets_its_own_core_near_it_and_its_own_place_in_the_picture(see
 def test_bad_input_gets_one_message(tmp_path, arguments, message):
     done = gresgen("show", *arguments, status=2, cwd=tmp_path)
     assert message in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("source", ["facts", "settings", "fleet"])
+def test_show_and_render_agree_on_core_numbers_for_every_release(source, tmp_path):
+    cpu = Cpu((Package(0, tuple(map(str, range(8)))),), efficiency_cpus="4-7")
+    hybrid = with_gpus(replace(facts(catalog.four_v100), cpu=cpu), local_cpus="0-7", numa_node=None)
+    for version in ("20.11", "21.08", "22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05"):
+        node = replace(hybrid, slurm_version=version if source == "facts" else None)
+        fleet = [node, Facts(1, "head", (), slurm_version=version if source == "fleet" else "26.05")]
+        data = {"slurm": {"version": version}} if source == "settings" else None
+        written = set(re.findall(r"Cores=(\S+)", rendered(fleet, data, "slurm")["slurm/gres.conf"]))
+        shown = column(views.node_view(node, Site(data), fleet.copy), "Numbers", "Slurm cores")
+        assert set(shown) == written == {"0-7" if version < "23.02" else "0-3"}
+        if (source, version) == ("fleet", "22.05"):
+            assert re.search(r" 0-7 +0-7 ", gresgen("show", write_facts(tmp_path, fleet), node.node).stdout)

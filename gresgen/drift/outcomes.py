@@ -69,7 +69,7 @@ class NodeDiffer(Struct, frozen=True):
             new = replace(new, faults=())
             if_accepted = self._changed(self._render(old), self._render(new))
             if decision.faults.keys() <= _PARTIAL_FAULTS.keys():
-                told = {"refused", "details", *(_PARTIAL_FAULTS[kind] for kind in decision.faults)}
+                told = {"refused", *(_PARTIAL_FAULTS[kind] for kind in decision.faults)}
                 others = [outcome for outcome in self._steps(old, new) if outcome.kind not in told]
             elif new.driver:
                 others = [self._classify(change, ()) for change in driver_change(old, new)]
@@ -96,16 +96,13 @@ class NodeDiffer(Struct, frozen=True):
         # An old refusal is told again only beside a change whose effect on the files it hides.
         if not after.refusal or (after == at_first and all(outcome.kind == "driver" for outcome in outcomes)):
             return outcomes
-        # Without files to compare, no change can be called harmless, so the refusal names those changes.
-        titles = "; ".join(CHANGE_KINDS[outcome.kind].title for outcome in without_files)
-        refused = Outcome("refused", f"{after.refusal} ({titles})" if titles else after.refusal, "repair", True)
-        return [*(outcome for outcome in outcomes if outcome not in without_files), refused]
+        return _with_refusal(outcomes, without_files, after.refusal)
 
     def _membership(self, kind: str, old: Facts | None, new: Facts | None) -> list[Outcome]:
         (facts,) = filter(None, (old, new))
         after = self._render(new)
         outcome = self._classify(FactsChange(kind, models(facts.gpus)), self._changed(self._render(old), after))
-        return [outcome, Outcome("refused", after.refusal, "repair", True)] if after.refusal else [outcome]
+        return _with_refusal([outcome], [], after.refusal) if after.refusal else [outcome]
 
     def _render(self, facts: Facts | None) -> RenderedNode:
         return render_alone(facts, self.site, self.new_releases)
@@ -130,13 +127,20 @@ class NodeDiffer(Struct, frozen=True):
         return Outcome(change.kind, change.detail, action, True, files)
 
 
+def _with_refusal(outcomes: list[Outcome], unproven: list[Outcome], refusal: str) -> list[Outcome]:
+    """Add a refusal. It names the changes that only the files, which are now missing, could prove harmless."""
+    titles = "; ".join(CHANGE_KINDS[outcome.kind].title for outcome in unproven)
+    refused = Outcome("refused", f"{refusal} ({titles})" if titles else refusal, "repair", True)
+    return [*(outcome for outcome in outcomes if outcome not in unproven), refused]
+
+
 def _cause_of_loss(old: Facts | None, new: Facts) -> Outcome | None:
     """Explain GPUs that are absent from the facts though nothing is wrong with the cards."""
     if new.undescribed_gpus:
         detail = f"its capture leaves out {counted(new.undescribed_gpus, 'GPU')}"
         return Outcome("facts-incomplete", detail, "repair", True)
     driverless = {card.pci: card.reason for card in new.unavailable if card.reason in ("no-driver", "nouveau")}
-    if driverless and not new.gpus and all(gpu.pci in driverless for gpu in (old.gpus if old else ())):
+    if driverless and not new.gpus and all(gpu.pci in driverless for gpu in (old or new).gpus):
         bound = "nouveau" if "nouveau" in driverless.values() else "no driver"
         return Outcome("driver-fault", f"{bound} is bound to its GPUs", "repair", True)
     return None

@@ -92,6 +92,10 @@ def _variables(node: Node, devices: list[_VisibleDevice]) -> Iterator[tuple[str,
     default_order = [device.gpu.cuda_index for device in devices]
     if by_ordinal and None not in default_order and default_order != [device.gpu.ordinal for device in devices]:
         yield "The same, in CUDA's default order", f"{variable}={','.join(map(str, default_order))}"
+    yield from ((purpose, value(chosen)) for purpose, chosen in _by_locality(devices))
+
+
+def _by_locality(devices: list[_VisibleDevice]) -> Iterator[tuple[str, list[_VisibleDevice]]]:
     near: defaultdict[str, list[_VisibleDevice]] = defaultdict(list)
     for device in devices:
         near[device.gpu.cpus or ""].append(device)
@@ -99,6 +103,5 @@ def _variables(node: Node, devices: list[_VisibleDevice]) -> Iterator[tuple[str,
         places = sorted(near, key=lambda cpus: min(cpu_set(cpus)))
         in_cpu_order = [device for cpus in places for device in near[cpus]]
         if in_cpu_order != devices:
-            yield "For tasks placed in CPU order", value(in_cpu_order)
-        for cpus in places:
-            yield f"Near CPUs {cpus}", value(near[cpus])
+            yield "For tasks placed in CPU order", in_cpu_order
+        yield from ((f"Near CPUs {cpus}", near[cpus]) for cpus in places)

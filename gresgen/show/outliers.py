@@ -20,7 +20,8 @@ def outliers(classes: list[NodeClass], peers: dict[NodeClass, NodeClass]) -> dic
     found: defaultdict[str, list[str]] = defaultdict(list)
     families = {each: list(each.members) for each in classes if each not in peers}
     for odd, usual in peers.items():
-        worded = [*_node_differences(odd.first, usual.first), *_gpu_differences(odd.first, usual.first)]
+        parts = (_node_differences, _gpu_differences, _unusable_differences)
+        worded = [text for differences in parts for text in differences(odd.first, usual.first)]
         found["; ".join(worded) or _unworded(odd.first, usual.first)] += odd.names
         families[usual] += odd.members
     for usual, family in families.items():
@@ -98,8 +99,8 @@ def _node_differences(ours: Member, theirs: Member) -> Iterator[str]:
 
 def _gpu_differences(ours: Member, theirs: Member) -> Iterator[str]:
     own, usual = ({gpu.pci: gpu for gpu in member.gpus} for member in (ours, theirs))
-    reasons, usual_reasons = ({card.pci: card.reason for card in m.facts.unavailable} for m in (ours, theirs))
-    said = [(gpu, "missing") for pci, gpu in usual.items() if pci not in own and pci not in reasons]
+    unusable = {card.pci for card in ours.facts.unavailable}
+    said = [(gpu, "missing") for pci, gpu in usual.items() if pci not in own and pci not in unusable]
     said += [(gpu, "not on its peers") for pci, gpu in own.items() if pci not in usual]
     same_cpus = ours.facts.cpu == theirs.facts.cpu
     for pci in filter(usual.__contains__, own):
@@ -112,7 +113,12 @@ def _gpu_differences(ours: Member, theirs: Member) -> Iterator[str]:
             yield f"GPU order {_against(describe.listed(own), describe.listed(usual))}"
     if said:
         yield describe.for_gpus(said, (*ours.gpus, *theirs.gpus))
-    for pci in sorted({*reasons, *usual_reasons} - own.keys()):
+
+
+def _unusable_differences(ours: Member, theirs: Member) -> Iterator[str]:
+    reasons, usual_reasons = ({card.pci: card.reason for card in side.facts.unavailable} for side in (ours, theirs))
+    own, usual = ({gpu.pci for gpu in side.gpus} for side in (ours, theirs))
+    for pci in sorted({*reasons, *usual_reasons} - own):
         if reasons.get(pci) != usual_reasons.get(pci):
             usually = "working" if pci in usual else usual_reasons.get(pci, "absent")
             yield f"GPU {pci}: {_against(reasons.get(pci, 'absent'), usually)}"

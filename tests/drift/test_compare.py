@@ -183,6 +183,11 @@ def test_a_lost_link_does_not_hide_renumbered_minors():
     assert brief(found) == [("link-lost", "repair", True), ("minors", "drain", True)]
 
 
+def test_a_lost_link_does_not_hide_a_field_without_wording():
+    found = findings(facts(linked), with_gpus(facts(machine_with(linked, cut_link)), 0, nvml_index=7))
+    assert [each.kind for each in found] == ["link-lost", "details"]
+
+
 @pytest.mark.parametrize(("nvlink", "action"), [(None, "render"), ("disabled", "none"), ("enabled", "reboot")])
 def test_disabled_nvlink_matters_where_no_file_shows_links(nvlink, action):
     new = facts(machine_with(catalog.switched, setting(params={"NvLinkDisable": 1})))

@@ -10,7 +10,7 @@ from gresgen import __version__ as __version__
 from gresgen.errors import GresgenError as GresgenError
 
 if TYPE_CHECKING:
-    from gresgen.drift.report import Report
+    from gresgen.drift.report import DriftReport
     from gresgen.facts.schema import Facts
     from gresgen.lint.run import Result
     from gresgen.output import OutputChange
@@ -90,7 +90,7 @@ def lint(
 
 def diff(
     old: Mapping[str, Facts], new: Mapping[str, Facts], settings: Site | None = None, file_diffs: bool = False
-) -> Report:
+) -> DriftReport:
     """Say what changed between two sets of facts, and whether it matters."""
     from gresgen.drift.compare import compare
 

@@ -26,7 +26,7 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
     if node is None and os.path.isdir(facts_dir):
         view = views.fleet_view(api.load_facts(facts_dir, shared.progress).values(), site)
     else:
-        view = views.node_view(_read_node(facts_dir, node), site, lambda: shared.read_fleet(facts_dir).values())
+        view = views.node_view(_read_node(facts_dir, node), site, lambda: api.load_facts(facts_dir).values())
     if html_file:
         from gresgen.show import pages
 

@@ -91,13 +91,10 @@ class ActualHardware:
         """Count cores by SlurmdParameters. Where slurm.conf was not read, the settings and the node line stand in."""
         if hardware.topology is None:
             return None
-        asked = (
-            kind
-            for kind, (word, since) in SOCKET_PARAMETERS.items()
-            if word in parameters and self._release.slurmd_has(since)
-        )
+        has = self._release.slurmd_has
+        asked = (kind for kind, (word, since) in SOCKET_PARAMETERS.items() if word in parameters and has(since))
         sockets = cast(SocketKind, next(asked, "package" if is_main_config else self.settings.slurm.sockets))
-        ecores = "allow_ecores" in parameters or not self._release.slurmd_has(Since.ECORES_LEFT_OUT)
+        ecores = "allow_ecores" in parameters or not has(Since.ECORES_LEFT_OUT)
         if not ecores and not is_main_config:
             without = len(slurm_cores(hardware.topology, sockets, False).cores)
             ecores = self.settings.slurm.allow_ecores or bool(configured and configured.cores > without)

@@ -55,6 +55,8 @@ class GresRequest(NamedTuple):
 
 
 class NodeSpec(NamedTuple):
+    """What a node line says, apart from its names."""
+
     topology: NodeLineTopology
     requests: tuple[GresRequest, ...]
     cloud: bool
@@ -90,9 +92,7 @@ class SlurmConf:
                 if statement.key.lower() == "clustername":
                     reader.cluster_name = statement.value.lower()
         self.parsed_fully = reader.parsed_fully
-        self.is_main_config = self.parsed_fully and not self.settings.keys().isdisjoint(
-            {"slurmctldhost", "controlmachine"}
-        )
+        self.is_main_config = self.parsed_fully and bool(self.value("slurmctldhost") or self.value("controlmachine"))
 
     def read_cgroup(self, source: Source, reader: syntax.StatementReader) -> None:
         self.cgroup = {}

@@ -1,7 +1,8 @@
 """Rules, and what they find."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Generic, Literal, NamedTuple, TypeVar
+from itertools import chain
+from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.problems import MAX_FINDINGS
@@ -74,36 +75,37 @@ class Findings:
 
     def listed(self) -> list[Finding]:
         found = [
-            Finding(rule, path, tuple(sorted(lines)), printable(_folded(groups.values())), printable(message))
+            Finding(rule, path, tuple(sorted(lines)), printable(fold(chain(*groups.values()))), printable(message))
             for (rule, path, message), (lines, groups) in self._found.items()
         ]
         return sorted(found, key=lambda f: (f.path, f.lines[0], f.rule.severity, f.rule.id, f.message))
 
 
-def _folded(groups: Iterable[Collection[str]]) -> str:
-    return fold(name for group in groups for name in group)
-
-
 class RuleSet(Generic[Subject]):
-    """The rules that look at one kind of subject."""
+    """The rules that look at one kind of subject. The check def count_too_low() is the rule count-too-low."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, fatal_reason: str = "") -> None:
         self.title = title
         self.by_id: dict[str, Rule] = {}
+        self._usual_reasons = {"fatal": fatal_reason, "drained": "The controller drains the node."}
         self._checks: list[tuple[Rule, Check[Subject]]] = []
         self._holding: dict[SlurmRelease | None, list[tuple[Rule, Check[Subject]]]] = {None: self._checks}
+        # The decorators, one for each effect.
+        self.fatal, self.drained, self.misbound, self.warning = map(self._decorator, get_args(Effect))
 
-    def rule(
-        self, id: str, effect: Effect, *, reason: str, fix: str, since: str | None = None, before: str | None = None
-    ) -> Callable[[Check[Subject]], Check[Subject]]:
-        """Declare a rule, and return the decorator for its check. A rule that a reader reports has no check."""
-        self.by_id[id] = Rule(id, effect, reason, fix, since, before)
+    def declare(self, id: str, effect: Effect, *, fix: str, reason: str = "", **releases: str) -> Rule:
+        """Add a rule, with its effect's usual reason if it has no other. `releases` are Rule's `since` and `before`."""
+        self.by_id[id] = Rule(id, effect, reason or self._usual_reasons[effect], fix, **releases)
+        return self.by_id[id]
 
-        def register(check: Check[Subject]) -> Check[Subject]:
-            self._checks.append((self.by_id[id], check))
+    def _decorator(self, effect: Effect) -> Callable[..., Callable[[Check[Subject]], Check[Subject]]]:
+        """Make the decorator for checks with this effect. It takes the keywords of declare()."""
+
+        def register(check: Check[Subject], details: dict[str, str]) -> Check[Subject]:
+            self._checks.append((self.declare(check.__name__.replace("_", "-"), effect, **details), check))
             return check
 
-        return register
+        return lambda **details: lambda check: register(check, details)
 
     def run(
         self, subject: Subject, findings: Findings, release: SlurmRelease | None = None, nodes: Collection[str] = ()

@@ -69,20 +69,20 @@ def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
     return view.sources
 
 
-def _lint_by_rules(module: str, files: KindsAndSources, context: Context) -> list[Source]:
-    """Lint with a module of rules whose read() makes their subject. It is imported late, for a fast start."""
+def _lint_by_rules(module: str, subject: str, files: KindsAndSources, context: Context) -> list[Source]:
+    """Lint with a module of rules and its class that reads the files. It is imported late, for a fast start."""
     rules = importlib.import_module(f"gresgen.lint.rules.{module}")
     sources = [source for _, source in files]
-    rules.RULES.run(rules.read(sources, context.fleet), context.findings)
+    rules.RULES.run(getattr(rules, subject)(sources, context.fleet), context.findings)
     return sources
 
 
 # For each family of files, the function that lints one set of them and returns all the files that it read.
 FAMILIES: dict[str, Callable[[KindsAndSources, Context], list[Source]]] = {
     "slurm": _lint_slurm,
-    "torque": partial(_lint_by_rules, "torque"),
-    "lsf": partial(_lint_by_rules, "lsf"),
-    "modprobe": partial(_lint_by_rules, "modprobe"),
+    "torque": partial(_lint_by_rules, "torque", "NodesFile"),
+    "lsf": partial(_lint_by_rules, "lsf", "LsfFiles"),
+    "modprobe": partial(_lint_by_rules, "modprobe", "ModprobeFolder"),
 }
 
 

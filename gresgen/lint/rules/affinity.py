@@ -31,11 +31,10 @@ def described(record: GresRecord) -> str:
 
 
 def _with_cores(node: SlurmNodeView) -> Iterator[tuple[GresRecord, int, NodeLineTopology]]:
-    if node.topology:
-        for _, records in node.devices():
-            for record in records:
-                if record.cores:
-                    yield record, record.cores, node.topology
+    for _, records in node.devices():
+        for record in records:
+            if record.cores and node.topology:
+                yield record, record.cores, node.topology
 
 
 def _in_range(node: SlurmNodeView) -> Iterator[tuple[GresRecord, int, NodeLineTopology]]:
@@ -48,9 +47,7 @@ def _is_plain(text: str) -> bool:
     return all(part and int(part[1]) <= int(part[2] or part[1]) for part in parts)
 
 
-@RULES.rule(
-    "cores-malformed",
-    "none",
+@RULES.warning(
     reason="Slurm skips what it does not understand, and reads an empty item as core 0.",
     fix="Write ascending ranges such as 0-15,32-47.",
 )
@@ -61,12 +58,7 @@ def cores_malformed(node: SlurmNodeView) -> Hits:
             yield place, f"Slurm reads Cores={clip(entry.cores)} as {read_as}"
 
 
-@RULES.rule(
-    "cloud-cores-out-of-range",
-    "fatal",
-    reason="The controller reads gres.conf for cloud nodes, and exits.",
-    fix=_RANGE_FIX,
-)
+@RULES.fatal(reason="The controller reads gres.conf for cloud nodes, and exits.", fix=_RANGE_FIX)
 def cloud_cores_out_of_range(node: SlurmNodeView) -> Hits:
     if not node.cloud:
         return
@@ -75,16 +67,14 @@ def cloud_cores_out_of_range(node: SlurmNodeView) -> Hits:
             yield record.place, f"{described(record)} is beyond the cloud node's {topology.cpus} CPUs"
 
 
-@RULES.rule("cores-out-of-range", "drained", since="24.11", reason="The controller drains the node.", fix=_RANGE_FIX)
+@RULES.drained(since="24.11", fix=_RANGE_FIX)
 def cores_out_of_range(node: SlurmNodeView) -> Hits:
     for record, cores, topology in _with_cores(node):
         if cores >> topology.cores:
             yield record.place, f"{described(record)} is beyond the node's cores, 0-{topology.cores - 1}"
 
 
-@RULES.rule(
-    "cores-dropped",
-    "misbound",
+@RULES.misbound(
     before="24.11",
     reason="Slurm drops the affinity, so jobs run on cores far from their GPU. From 24.11 it drains the node.",
     fix=_RANGE_FIX,
@@ -94,9 +84,7 @@ def cores_dropped(node: SlurmNodeView) -> Hits:
     return cores_out_of_range(node) if node.topology and node.topology.sockets > 1 else ()
 
 
-@RULES.rule(
-    "cores-out-of-range-later",
-    "none",
+@RULES.warning(
     before="24.11",
     reason="On one socket that costs nothing yet, but from 24.11 Slurm drains the node.",
     fix=_RANGE_FIX,
@@ -105,11 +93,8 @@ def cores_out_of_range_later(node: SlurmNodeView) -> Hits:
     return cores_out_of_range(node) if node.topology and node.topology.sockets == 1 else ()
 
 
-@RULES.rule(
-    "cores-part-of-socket",
-    "drained",
+@RULES.drained(
     since=Since.WHOLE_SOCKETS,
-    reason="The controller drains the node.",
     fix="Write the whole socket in a static line, or use SlurmdParameters=numa_node_as_socket and count sockets so.",
 )
 def cores_part_of_socket(node: SlurmNodeView) -> Hits:
@@ -120,9 +105,7 @@ def cores_part_of_socket(node: SlurmNodeView) -> Hits:
             yield record.place, f"{described(record)} is only a part of {whole}, its sockets' cores"
 
 
-@RULES.rule(
-    "cores-several-sockets",
-    "drained",
+@RULES.drained(
     since=Since.ONE_SOCKET_OR_ALL,
     reason="The controller takes one socket or all of them, and drains the node.",
     fix="Write one socket's cores, or leave Cores= out. Check the sockets on the node line.",
@@ -134,11 +117,8 @@ def cores_several_sockets(node: SlurmNodeView) -> Hits:
             yield record.place, f"{described(record)} is {len(sockets)} of the node's {topology.sockets} sockets"
 
 
-@RULES.rule(
-    "restricted-cores-unmet",
-    "drained",
+@RULES.drained(
     since="24.11",
-    reason="The controller drains the node.",
     fix="Set RestrictedCoresPerGPU only for nodes whose GPUs have Cores=, and leave each GPU that many of its own.",
 )
 def restricted_cores_unmet(node: SlurmNodeView) -> Hits:
@@ -152,9 +132,7 @@ def restricted_cores_unmet(node: SlurmNodeView) -> Hits:
             yield node.place, f"the GPUs at Cores={clip(format_mask(cores))} need {wanted * gpus} restricted cores"
 
 
-@RULES.rule(
-    "cores-on-some-lines",
-    "none",
+@RULES.warning(
     reason="Slurm takes a GPU without Cores= for near to every core.",
     fix="Put Cores= on all of the node's gpu lines.",
 )

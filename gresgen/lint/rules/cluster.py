@@ -13,8 +13,7 @@ from gresgen.util.hostlist import fold
 TRES_KINDS = {"billing", "cpu", "energy", "mem", "node", "pages", "vmem"}
 NAMED_TRES_KINDS = {"bb", "fs", "gres", "ic", "license"}
 
-
-RULES: RuleSet[ClusterView] = RuleSet("slurm.conf and cgroup.conf")
+RULES: RuleSet[ClusterView] = RuleSet("slurm.conf and cgroup.conf", fatal_reason="The controller exits.")
 
 
 def _shared_types(cluster: ClusterView) -> list[str]:
@@ -25,43 +24,30 @@ def _tracked_tres(cluster: ClusterView) -> list[str]:
     return [name for name in cluster.slurm_conf.value("accountingstoragetres").lower().split(",") if name]
 
 
-def _place_of(cluster: ClusterView, key: str) -> SourceLocation:
-    return cluster.slurm_conf.settings[key].place
-
-
-@RULES.rule("shares-need-gpu-type", "fatal", reason="Both daemons exit.", fix="Add gpu to GresTypes.")
+@RULES.fatal(reason="Both daemons exit.", fix="Add gpu to GresTypes.")
 def shares_need_gpu_type(cluster: ClusterView) -> Hits:
     for name in _shared_types(cluster):
         if "gpu" not in cluster.gres_types:
-            yield _place_of(cluster, "grestypes"), f"GresTypes has {name} without gpu"
+            yield cluster.slurm_conf.settings["grestypes"].place, f"GresTypes has {name} without gpu"
 
 
-@RULES.rule("shares-need-cons-tres", "fatal", reason="The controller exits.", fix="Set SelectType=select/cons_tres.")
+@RULES.fatal(fix="Set SelectType=select/cons_tres.")
 def shares_need_cons_tres(cluster: ClusterView) -> Hits:
-    by_default = (
-        "select/linear" if cluster.slurm_conf.is_main_config and cluster.newest_release.slurmd < "23.11" else ""
-    )
-    selector = cluster.slurm_conf.value("selecttype") or by_default
+    slurm = cluster.slurm_conf
+    linear_by_default = slurm.is_main_config and cluster.newest_release.slurmd < "23.11"
+    selector = slurm.value("selecttype") or ("select/linear" if linear_by_default else "")
     for name in _shared_types(cluster):
         if selector.endswith(("linear", "cons_res")):
-            yield _place_of(cluster, "grestypes"), f"GresTypes has {name}, and SelectType is {clip(selector)}"
+            yield slurm.settings["grestypes"].place, f"GresTypes has {name}, and SelectType is {clip(selector)}"
 
 
-@RULES.rule(
-    "cons-res-removed",
-    "fatal",
-    since="23.11",
-    reason="The plugin is gone, so the daemons exit.",
-    fix="Set SelectType=select/cons_tres.",
-)
+@RULES.fatal(since="23.11", reason="The plugin is gone, so the daemons exit.", fix="Set SelectType=select/cons_tres.")
 def cons_res_removed(cluster: ClusterView) -> Hits:
     if cluster.slurm_conf.value("selecttype").endswith("cons_res"):
-        yield _place_of(cluster, "selecttype"), "SelectType is select/cons_res"
+        yield cluster.slurm_conf.settings["selecttype"].place, "SelectType is select/cons_res"
 
 
-@RULES.rule(
-    "gres-types-collide",
-    "fatal",
+@RULES.fatal(
     reason="Slurm tells GRES apart by a weak hash of their names, and exits when two have the same.",
     fix="Rename one of them.",
 )
@@ -69,19 +55,17 @@ def gres_types_collide(cluster: ClusterView) -> Hits:
     seen: dict[int, str] = {}
     for name in cluster.gres_types:
         if (other := seen.setdefault(values.name_hash(name), name)) != name:
-            yield _place_of(cluster, "grestypes"), f"{clip(other)} and {clip(name)} have the same hash"
+            yield cluster.slurm_conf.settings["grestypes"].place, f"{clip(other)} and {clip(name)} have the same hash"
 
 
-@RULES.rule("gres-types-repeated", "none", reason="Slurm logs an error at each start.", fix="List it once.")
+@RULES.warning(reason="Slurm logs an error at each start.", fix="List it once.")
 def gres_types_repeated(cluster: ClusterView) -> Hits:
     for name, times in Counter(cluster.gres_types).items():
         if times > 1:
-            yield _place_of(cluster, "grestypes"), f"GresTypes lists {clip(name)} {times} times"
+            yield cluster.slurm_conf.settings["grestypes"].place, f"GresTypes lists {clip(name)} {times} times"
 
 
-@RULES.rule(
-    "gres-undeclared",
-    "none",
+@RULES.warning(
     reason="Slurm ignores it, so no job can ask for it, and its devices stay open to all jobs.",
     fix="Add the name to GresTypes, in the same letter case.",
 )
@@ -98,12 +82,7 @@ def gres_undeclared(cluster: ClusterView) -> Hits:
             yield line.place, f"Name={clip(line.entry.name)} is not in GresTypes"
 
 
-@RULES.rule(
-    "gres-mixes-types",
-    "fatal",
-    reason="slurmd exits.",
-    fix="Give every entry of that name in Gres= a type, or none.",
-)
+@RULES.fatal(reason="slurmd exits.", fix="Give every entry of that name in Gres= a type, or none.")
 def gres_mixes_types(cluster: ClusterView) -> Hits:
     declared = cluster.slurm_conf.gres_types()
     for line in cluster.slurm_conf.node_lines:
@@ -114,54 +93,41 @@ def gres_mixes_types(cluster: ClusterView) -> Hits:
                 yield line.place, f"Gres= has {clip(name)} both with and without a type"
 
 
-@RULES.rule(
-    "tres-invalid",
-    "fatal",
-    reason="The controller exits.",
-    fix="Write a GRES as gres/NAME or gres/NAME:TYPE.",
-)
+@RULES.fatal(fix="Write a GRES as gres/NAME or gres/NAME:TYPE.")
 def tres_invalid(cluster: ClusterView) -> Hits:
     for tres in _tracked_tres(cluster):
         kind, _, name = tres.partition("/")
         if tres not in TRES_KINDS and not (kind in NAMED_TRES_KINDS and name):
-            yield _place_of(cluster, "accountingstoragetres"), f"{clip(tres)} is not a TRES"
+            yield cluster.slurm_conf.settings["accountingstoragetres"].place, f"{clip(tres)} is not a TRES"
 
 
-@RULES.rule(
-    "tres-need-database",
-    "fatal",
+@RULES.fatal(
     since="20.11",
-    reason="The controller exits.",
     fix="Set AccountingStorageType=accounting_storage/slurmdbd, or drop the GRES from AccountingStorageTRES.",
 )
 def tres_need_database(cluster: ClusterView) -> Hits:
-    if cluster.slurm_conf.is_main_config and "slurmdbd" not in cluster.slurm_conf.value("accountingstoragetype"):
-        for tres in (tres for tres in _tracked_tres(cluster) if tres.startswith("gres/")):
-            yield _place_of(cluster, "accountingstoragetres"), f"{clip(tres)} is tracked without slurmdbd"
+    slurm = cluster.slurm_conf
+    has_no_database = slurm.is_main_config and "slurmdbd" not in slurm.value("accountingstoragetype")
+    for tres in _tracked_tres(cluster):
+        if has_no_database and tres.startswith("gres/"):
+            yield slurm.settings["accountingstoragetres"].place, f"{clip(tres)} is tracked without slurmdbd"
 
 
-@RULES.rule(
-    "tres-lack-gpu",
-    "none",
+@RULES.warning(
     reason="Jobs that ask for GPUs without a type are then not counted, and no limit holds them.",
     fix="Add gres/gpu to AccountingStorageTRES.",
 )
 def tres_lack_gpu(cluster: ClusterView) -> Hits:
-    if "gres/gpu" in _tracked_tres(cluster):
+    slurm, tracked = cluster.slurm_conf, _tracked_tres(cluster)
+    if "gres/gpu" in tracked:
         return
-    if any(tres.startswith("gres/gpu:") for tres in _tracked_tres(cluster)):
-        yield _place_of(cluster, "accountingstoragetres"), "GPU types are tracked, and plain gres/gpu is not"
-    elif (
-        cluster.slurm_conf.is_main_config
-        and "gpu" in cluster.gres_types
-        and "slurmdbd" in cluster.slurm_conf.value("accountingstoragetype")
-    ):
-        yield _place_of(cluster, "accountingstoragetype"), "the database does not track gres/gpu"
+    if any(tres.startswith("gres/gpu:") for tres in tracked):
+        yield slurm.settings["accountingstoragetres"].place, "GPU types are tracked, and plain gres/gpu is not"
+    elif slurm.is_main_config and "gpu" in cluster.gres_types and "slurmdbd" in slurm.value("accountingstoragetype"):
+        yield slurm.settings["accountingstoragetype"].place, "the database does not track gres/gpu"
 
 
-@RULES.rule(
-    "devices-unconstrained",
-    "none",
+@RULES.warning(
     reason="Every job can then open every GPU, and only CUDA_VISIBLE_DEVICES keeps jobs apart.",
     fix="Set both ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf.",
 )
@@ -172,12 +138,10 @@ def devices_unconstrained(cluster: ClusterView) -> Hits:
     if slurm.asks_constraint() and slurm.has_cgroup_tasks() is False:
         yield slurm.cgroup["constraindevices"].place, "ConstrainDevices=yes does nothing without task/cgroup"
     elif slurm.has_cgroup_tasks() and not slurm.asks_constraint():
-        yield _place_of(cluster, "taskplugin"), "task/cgroup is on, and cgroup.conf lacks ConstrainDevices=yes"
+        yield slurm.settings["taskplugin"].place, "task/cgroup is on, and cgroup.conf lacks ConstrainDevices=yes"
 
 
-@RULES.rule(
-    "gres-conf-missing",
-    "none",
+@RULES.warning(
     reason="The controller drains a GPU node that has no gres.conf. If the nodes have their own, it was not checked.",
     fix="Put gres.conf beside slurm.conf.",
 )
@@ -190,9 +154,7 @@ def gres_conf_missing(cluster: ClusterView) -> Hits:
         yield line.place, "Gres= has gpu, and there is no gres.conf"
 
 
-@RULES.rule(
-    "nodes-not-included",
-    "none",
+@RULES.warning(
     reason="Slurm does not read the file, and lint has not checked it.",
     fix="Add Include nodes.conf to slurm.conf, or remove the file.",
 )
@@ -202,9 +164,7 @@ def nodes_not_included(cluster: ClusterView) -> Hits:
         yield SourceLocation(nodes, 1), "slurm.conf does not include this file"
 
 
-@RULES.rule(
-    "node-undefined",
-    "none",
+@RULES.warning(
     reason="No node uses the line. Names match in their letter case, and DEFAULT and ALL mean nothing in gres.conf.",
     fix="Correct the name, or define the node in slurm.conf.",
 )
@@ -215,12 +175,7 @@ def node_undefined(cluster: ClusterView) -> Hits:
                 yield cluster.gres_conf.lines[positions[0]].place, f"slurm.conf has no line for {clip(fold(unknown))}"
 
 
-@RULES.rule(
-    "node-left-out",
-    "none",
-    reason="Slurm schedules none of their GPUs.",
-    fix="Add their lines, or retire their facts.",
-)
+@RULES.warning(reason="Slurm schedules none of their GPUs.", fix="Add their lines, or retire their facts.")
 def node_left_out(cluster: ClusterView) -> Hits:
     slurm, gres, fleet = cluster.slurm_conf, cluster.gres_conf, cluster.fleet
     if fleet and slurm.lists_all_nodes():
@@ -234,9 +189,7 @@ def node_left_out(cluster: ClusterView) -> Hits:
         yield place, f"the facts show GPUs on {clip(fold(missing), 200)}, for which there is no line"
 
 
-@RULES.rule(
-    "file-on-some-nodes",
-    "none",
+@RULES.warning(
     reason="The controller logs an error, and cannot treat the GRES alike on all nodes.",
     fix="Give the name a File on all nodes, or on none.",
 )

@@ -8,7 +8,7 @@ from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.slurm_releases import Since
 
-RULES: RuleSet[SlurmNodeView] = RuleSet("Counts, types and shares")
+RULES: RuleSet[SlurmNodeView] = RuleSet("Counts, types and shares", fatal_reason="slurmd exits.")
 
 
 def _label(name: str, type_name: str | None) -> str:
@@ -20,7 +20,7 @@ def _checks_types(node: SlurmNodeView, reports: int) -> bool:
     return reports > 1 or node.release.controller >= "23.11"
 
 
-@RULES.rule("file-repeated", "fatal", reason="slurmd exits.", fix="Name each device once for each node.")
+@RULES.fatal(fix="Name each device once for each node.")
 def file_repeated(node: SlurmNodeView) -> Hits:
     for name, records in node.devices():
         if name not in ("gpu", "nic") and node.version < "24.11":
@@ -34,12 +34,7 @@ def file_repeated(node: SlurmNodeView) -> Hits:
                 seen.update(record.files)
 
 
-@RULES.rule(
-    "count-too-low",
-    "drained",
-    reason="The controller drains the node.",
-    fix="Make Gres= and gres.conf agree in count and in type. Each GPU needs a File=, or AutoDetect.",
-)
+@RULES.drained(fix="Make Gres= and gres.conf agree in count and in type. Each GPU needs a File=, or AutoDetect.")
 def count_too_low(node: SlurmNodeView) -> Hits:
     if node.autodetect_unknown or len(node.gpus) >= node.configured_count("gpu"):
         return
@@ -67,9 +62,7 @@ def _why_too_few(node: SlurmNodeView, type_name: str) -> str:
     return f" (the lines have {clip(', '.join(types))})" if type_name and type_name not in map(str.lower, types) else ""
 
 
-@RULES.rule(
-    "letter-case",
-    "drained",
+@RULES.drained(
     reason="slurmd accepts it, but the controller tells letter cases apart, and drains the node.",
     fix="Spell names and types in gres.conf exactly as in slurm.conf.",
 )
@@ -87,9 +80,7 @@ def letter_case(node: SlurmNodeView) -> Hits:
                 yield record.place, f"Gres= spells the type {clip(record.type or '')} in another letter case"
 
 
-@RULES.rule(
-    "types-collide",
-    "drained",
+@RULES.drained(
     reason="Slurm tells types apart by a weak hash, takes these two for one, and drains the node.",
     fix="Rename one of the types.",
 )
@@ -100,9 +91,7 @@ def types_collide(node: SlurmNodeView) -> Hits:
             yield node.place, f"the types {clip(other)} and {clip(type_name)} have the same hash"
 
 
-@RULES.rule(
-    "count-surplus",
-    "none",
+@RULES.warning(
     reason="Slurm drops the surplus. A device that it drops is open to every job.",
     fix="Raise the count in Gres=, or limit the line with NodeName=.",
 )
@@ -114,9 +103,7 @@ def count_surplus(node: SlurmNodeView) -> Hits:
         yield node.place, f"AutoDetect finds {len(node.detected)} GPUs, and Gres= has {node.configured_count('gpu')}"
 
 
-@RULES.rule(
-    "types-erased",
-    "none",
+@RULES.warning(
     reason="Slurm erases the types, so no job can ask for one, and it logs a misleading warning.",
     fix="Name the types in Gres=, or drop Type=.",
 )
@@ -126,9 +113,7 @@ def types_erased(node: SlurmNodeView) -> Hits:
         yield lines[0].place, "the lines have Type, and Gres= has none"
 
 
-@RULES.rule(
-    "autodetect-mismatch",
-    "drained",
+@RULES.drained(
     reason="Slurm drops a GPU whose line disagrees with what it detects, and then drains the node.",
     fix="Write the detected value, leave the key out, or set AutoDetect=off.",
 )
@@ -141,10 +126,7 @@ def autodetect_mismatch(node: SlurmNodeView) -> Hits:
         yield configured.place, f"AutoDetect finds {value} for {detected.files[0]}"
 
 
-@RULES.rule(
-    "shares-invalid",
-    "fatal",
-    reason="slurmd exits.",
+@RULES.fatal(
     fix="Give the node GPUs, and either one line with the whole Count of Gres=, or lines with File= that add up to it.",
 )
 def shares_invalid(node: SlurmNodeView) -> Hits:
@@ -155,16 +137,13 @@ def shares_invalid(node: SlurmNodeView) -> Hits:
             yield records[0].place, f"the node has {name} and no GPU"
         elif len(records) > 1 and not all(record.files for record in records):
             listed = sum(line.entry.count or 0 for line in node.lines_of.get(name, ()))
-            short = f"the lines give {listed} {name}, and Gres= has {node.configured_count(name)}"
-            yield (
-                records[0].place,
-                short if listed < node.configured_count(name) else f"several {name} lines have no File",
-            )
+            if listed < (configured := node.configured_count(name)):
+                yield records[0].place, f"the lines give {listed} {name}, and Gres= has {configured}"
+            else:
+                yield records[0].place, f"several {name} lines have no File"
 
 
-@RULES.rule(
-    "shares-too-few",
-    "drained",
+@RULES.drained(
     reason="Slurm drops shares of a file that is no GPU's, and the remainder of a Count, and then drains the node.",
     fix="Name each GPU's File once, as its gpu line does, with a Count that the number of files divides.",
 )
@@ -176,9 +155,7 @@ def shares_too_few(node: SlurmNodeView) -> Hits:
                 yield records[0].place, f"{given} of {node.configured_count(name)} {name} fall to a GPU"
 
 
-@RULES.rule(
-    "shares-wrong-type",
-    "drained",
+@RULES.drained(
     reason="A share has the type of its GPU, whatever its line says, so the controller drains the node.",
     fix="Leave the shares' type out of Gres=, or name the GPUs' types, with File= lines if there are several.",
 )
@@ -192,18 +169,13 @@ def shares_wrong_type(node: SlurmNodeView) -> Hits:
                 given[gpu.type] += amount
             if given.total() < node.configured_count(name):
                 continue
-            for _, type_name, configured in node.requests[name]:
-                if type_name and given[type_name] < configured:
+            for _, type_name, amount in node.requests[name]:
+                if type_name and given[type_name] < amount:
                     label = _label(name, type_name)
-                    yield (
-                        node.place,
-                        f"Gres= has {label}:{configured}, and {given[type_name]} fall to GPUs of that type",
-                    )
+                    yield node.place, f"Gres= has {label}:{amount}, and {given[type_name]} fall to GPUs of that type"
 
 
-@RULES.rule(
-    "order-changed",
-    "none",
+@RULES.warning(
     reason="Slurm groups lines by the order of types in Gres=, and puts Name= lines before NodeName= lines. "
     "If the lines are in PCI order, jobs get the wrong GPU.",
     fix="List types in Gres= in the order of the lines, and use one style of line. --facts tells which order is right.",
@@ -218,9 +190,7 @@ def order_changed(node: SlurmNodeView) -> Hits:
             return
 
 
-@RULES.rule(
-    "mig-static",
-    "none",
+@RULES.warning(
     reason="Jobs get a number in place of the instance's UUID, which is right only where they see no other device.",
     fix="Use AutoDetect=nvml, or set ConstrainDevices=yes with TaskPlugin=task/cgroup.",
 )

@@ -32,9 +32,7 @@ RULES: RuleSet[Comparison] = RuleSet("Slurm's files against the facts")
 _CONSTRAINED = "ConstrainDevices=yes with TaskPlugin=task/cgroup"
 
 
-@RULES.rule(
-    "gpu-order",
-    "misbound",
+@RULES.misbound(
     reason="Slurm hands a job the GPU's index, and CUDA counts by PCI address, so the job is told of another GPU "
     "than the one whose cores, type and links it got.",
     fix="Write static lines in PCI order, and the types in Gres= in that order. Leave out types that alternate.",
@@ -61,9 +59,7 @@ def _file_names(pairs: list[tuple[GresRecord, Gpu]]) -> str:
     return clip(" ".join(record.files[0].rpartition("/")[2] for record, _ in pairs), 200)
 
 
-@RULES.rule(
-    "gpu-named-by-minor",
-    "misbound",
+@RULES.misbound(
     before=Since.GPUS_NAMED_BY_INDEX,
     reason="These releases tell a job the digits of File=, which CUDA and ROCm read as another GPU.",
     fix=f"Use links whose digits are the ordinals (slurm.device_paths: stable), or {_CONSTRAINED}.",
@@ -76,9 +72,7 @@ def gpu_named_by_minor(comparison: Comparison) -> Hits:
             return
 
 
-@RULES.rule(
-    "gpu-unlisted",
-    "misbound",
+@RULES.misbound(
     reason="Slurm confines only the devices that it lists. This one is open to every job, and takes a CUDA ordinal.",
     fix='List every GPU in gres.conf and in Gres=. To keep jobs off one, give it Cores="" (the withhold setting).',
 )
@@ -100,9 +94,7 @@ def gpu_unlisted(comparison: Comparison) -> Hits:
             yield node.place, f"Slurm gets {instances} of the {len(gpu.mig)} MIG instances at {gpu.pci}"
 
 
-@RULES.rule(
-    "vendor-unlisted",
-    "none",
+@RULES.warning(
     reason="Those GPUs are open to every job.",
     fix=f"With {_CONSTRAINED}, list both vendors' GPUs (slurm.constrain_devices: true).",
 )
@@ -112,9 +104,7 @@ def vendor_unlisted(comparison: Comparison) -> Hits:
             yield comparison.node.place, f"none of its {vendor} GPUs is listed"
 
 
-@RULES.rule(
-    "index-needs-constraint",
-    "misbound",
+@RULES.misbound(
     reason="Slurm has one index for all of a node's devices, and unconfined jobs read it as their vendor's ordinal.",
     fix=f"Set {_CONSTRAINED}.",
 )
@@ -129,9 +119,7 @@ def index_needs_constraint(comparison: Comparison) -> Hits:
                 yield record.place, f"beside MIG instances, GPU {gpu.ordinal} has the index {index}"
 
 
-@RULES.rule(
-    "mig-as-whole-gpu",
-    "none",
+@RULES.warning(
     reason="Slurm hands out the card as one GPU, and CUDA can use only an instance of it.",
     fix="Use AutoDetect=nvml and list the instances in Gres=, or turn MIG off.",
 )
@@ -141,9 +129,7 @@ def mig_as_whole_gpu(comparison: Comparison) -> Hits:
             yield record.place, f"{record.files[0]} is in MIG mode"
 
 
-@RULES.rule(
-    "cores-far",
-    "misbound",
+@RULES.misbound(
     reason="Jobs run on cores far from their GPU, and nothing fails.",
     fix="Write the GPU's own socket, in Slurm's core numbers and not Linux CPU numbers.",
 )
@@ -163,21 +149,14 @@ def cores_far(comparison: Comparison) -> Hits:
             yield record.place, f"{record.files[0]} has {described(record)}, and is near {near_cores}"
 
 
-@RULES.rule(
-    "cpus-too-few",
-    "drained",
-    reason="The controller drains the node.",
-    fix="Count sockets, cores and threads as slurmd -C does, or render the node line.",
-)
+@RULES.drained(fix="Count sockets, cores and threads as slurmd -C does, or render the node line.")
 def cpus_too_few(comparison: Comparison) -> Hits:
     line, cores = comparison.node.line, comparison.hardware.slurm_cores
     if line and cores and not comparison.hardware.config_overrides and line.spec.topology.cpus > cores.online_cpus:
         yield line.place, f"the line makes {line.spec.topology.cpus} CPUs, and the node has {cores.online_cpus}"
 
 
-@RULES.rule(
-    "topology-differs",
-    "none",
+@RULES.warning(
     reason="Slurm reads Cores= by the node line, so the numbers do not mean the hardware's cores.",
     fix="Count sockets, cores and threads as slurmd -C does, or render the node line.",
 )
@@ -187,9 +166,7 @@ def topology_differs(comparison: Comparison) -> Hits:
         yield node.place, f"the line makes {node.topology.cores} cores, and the node has {real.cores}"
 
 
-@RULES.rule(
-    "links-wrong",
-    "none",
+@RULES.warning(
     reason="Slurm picks badly linked GPUs for jobs that take several.",
     fix="Write the number of lanes to each GPU, in Slurm's order.",
 )
@@ -203,9 +180,7 @@ def links_wrong(comparison: Comparison) -> Hits:
                 yield record.place, f"the hardware has Links={clip(','.join(map(str, real)))} for {record.files[0]}"
 
 
-@RULES.rule(
-    "types-crossed",
-    "none",
+@RULES.warning(
     reason="A job that asks for the type can get either model.",
     fix="Check which file is which card; gresgen show lists them.",
 )
@@ -220,9 +195,7 @@ def types_crossed(comparison: Comparison) -> Hits:
             yield record.place, f"Type={clip(record.type or '')} covers {covered}"
 
 
-@RULES.rule(
-    "flags-wrong-vendor",
-    "misbound",
+@RULES.misbound(
     since="21.08",
     reason="Jobs do not get their vendor's variable, so unconfined ones all use the first GPU.",
     fix="Write the flag of the GPUs' vendor.",
@@ -241,9 +214,7 @@ def flags_wrong_vendor(comparison: Comparison) -> Hits:
             yield lines[0].place, f"Flags={clip(lines[0].entry.flags)} lacks {NVIDIA.slurm_env_flag}"
 
 
-@RULES.rule(
-    "autodetect-without-gpus",
-    "none",
+@RULES.warning(
     before="22.05",
     reason="These releases exit if the vendor's library is not installed.",
     fix="Limit AutoDetect with NodeName= to the nodes that have such GPUs.",
@@ -254,9 +225,7 @@ def autodetect_without_gpus(comparison: Comparison) -> Hits:
         yield node.autodetect_line.place, f"the facts show no GPU for AutoDetect={node.detector}"
 
 
-@RULES.rule(
-    "facts-lack-minors",
-    "none",
+@RULES.warning(
     reason="Order, cores and links could not be compared with the hardware.",
     fix="Collect the facts on the node, or import a capture that has the minors.",
 )

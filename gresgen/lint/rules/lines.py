@@ -7,24 +7,21 @@ from gresgen.cluster.node import SlurmNodeView
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 
-RULES: RuleSet[SlurmNodeView] = RuleSet("A node's lines in gres.conf")
+RULES: RuleSet[SlurmNodeView] = RuleSet("A node's lines in gres.conf", fatal_reason="slurmd exits.")
 
 MAX_DEVICES = 1024
 _WILDCARD = re.compile(r"[*?]|^$")
 _EVERY_VARIABLE = frozenset(["every vendor's variable"])
 
 
-@RULES.rule("name-missing", "none", reason="Slurm ignores the line.", fix="Add Name=.")
+@RULES.warning(reason="Slurm ignores the line.", fix="Add Name=.")
 def name_missing(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if not entry.name and not entry.only_autodetect:
             yield place, "the line has no Name"
 
 
-@RULES.rule(
-    "file-invalid",
-    "fatal",
-    reason="slurmd exits.",
+@RULES.fatal(
     fix="Give paths without wildcards, as ascending ranges like /dev/nvidia[0-3] or lists like /dev/nvidia[3,2].",
 )
 def file_invalid(node: SlurmNodeView) -> Hits:
@@ -36,9 +33,7 @@ def file_invalid(node: SlurmNodeView) -> Hits:
             yield place, f"{clip(listed)!r} is empty or has a wildcard"
 
 
-@RULES.rule(
-    "file-missing",
-    "fatal",
+@RULES.fatal(
     reason="slurmd waits 20 seconds for the file, and then exits.",
     fix="Name the files that the node has. A line without NodeName= is for every node.",
 )
@@ -49,9 +44,7 @@ def file_missing(node: SlurmNodeView) -> Hits:
                 yield place, f"by the facts, no GPU is at {clip(', '.join(missing))}"
 
 
-@RULES.rule(
-    "file-not-device",
-    "none",
+@RULES.warning(
     reason="A file that is not a device gets no index on the node, so the devices after it shift.",
     fix="Name a device file, or a link to one.",
 )
@@ -61,19 +54,14 @@ def file_not_device(node: SlurmNodeView) -> Hits:
             yield place, f"{clip(entry.paths[0])} is not under /dev"
 
 
-@RULES.rule("files-too-many", "none", reason="Slurm counts only 1024 of them.", fix="Use Count= without File=.")
+@RULES.warning(reason="Slurm counts only 1024 of them.", fix="Use Count= without File=.")
 def files_too_many(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if len(entry.devices) > MAX_DEVICES:
             yield place, f"the line has {len(entry.devices)} files"
 
 
-@RULES.rule(
-    "multiple-files-invalid",
-    "fatal",
-    reason="slurmd exits.",
-    fix="Use File= for one file a device, and MultipleFiles= alone for one device of several files.",
-)
+@RULES.fatal(fix="Use File= for one file a device, and MultipleFiles= alone for one device of several files.")
 def multiple_files_invalid(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.multiple_files and entry.file:
@@ -82,12 +70,7 @@ def multiple_files_invalid(node: SlurmNodeView) -> Hits:
             yield place, "MultipleFiles names one file"
 
 
-@RULES.rule(
-    "count-invalid",
-    "fatal",
-    reason="slurmd exits.",
-    fix="Give a whole number, with K, M, G, T or P if needed. Beside File=, leave Count= out.",
-)
+@RULES.fatal(fix="Give a whole number, with K, M, G, T or P if needed. Beside File=, leave Count= out.")
 def count_invalid(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.count is None:
@@ -96,12 +79,7 @@ def count_invalid(node: SlurmNodeView) -> Hits:
             yield place, f"Count is {entry.count}, and the files make {len(entry.devices)}"
 
 
-@RULES.rule(
-    "lines-disagree",
-    "fatal",
-    reason="slurmd exits.",
-    fix="Put File= on all of a node's lines of one name or on none, and likewise Type=.",
-)
+@RULES.fatal(fix="Put File= on all of a node's lines of one name or on none, and likewise Type=.")
 def lines_disagree(node: SlurmNodeView) -> Hits:
     for name, (first, *others) in node.lines_of.items():
         for place, entry, _ in others:
@@ -111,16 +89,14 @@ def lines_disagree(node: SlurmNodeView) -> Hits:
                 yield place, f"only some {clip(name)} lines have Type"
 
 
-@RULES.rule("line-repeated", "fatal", reason="slurmd exits.", fix="Write one line with the whole Count, or add File=.")
+@RULES.fatal(fix="Write one line with the whole Count, or add File=.")
 def line_repeated(node: SlurmNodeView) -> Hits:
     for name, lines in node.lines_of.items():
         for line in [line for line in lines if not line.entry.has_file and line.entry.type is None][1:]:
             yield line.place, f"a second {clip(name)} line has neither File nor Type"
 
 
-@RULES.rule(
-    "flags-conflict",
-    "fatal",
+@RULES.fatal(
     since="21.08",
     reason="slurmd exits, even if the lines have different types.",
     fix="Put the same Flags= on all of a node's lines of one name, and no_gpu_env alone.",
@@ -141,7 +117,7 @@ def flags_conflict(node: SlurmNodeView) -> Hits:
             previous_name, previous = entry.name, _EVERY_VARIABLE
 
 
-@RULES.rule("flag-unknown", "none", reason="Slurm ignores it without a word.", fix="Correct the flag, or remove it.")
+@RULES.warning(reason="Slurm ignores it without a word.", fix="Correct the flag, or remove it.")
 def flag_unknown(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if not entry.flags or entry.flags in values.ENV_FLAGS:
@@ -154,9 +130,7 @@ def flag_unknown(node: SlurmNodeView) -> Hits:
                 yield place, f"the flag {flag} needs Slurm {values.FLAGS[flag]}"
 
 
-@RULES.rule(
-    "autodetect-conflict", "fatal", since="20.11", reason="slurmd exits.", fix="Keep one AutoDetect= for each node."
-)
+@RULES.fatal(since="20.11", fix="Keep one AutoDetect= for each node.")
 def autodetect_conflict(node: SlurmNodeView) -> Hits:
     first = None
     for place, entry, _ in node.autodetect_lines:
@@ -166,9 +140,7 @@ def autodetect_conflict(node: SlurmNodeView) -> Hits:
         first = first or detector
 
 
-@RULES.rule(
-    "autodetect-ignored",
-    "none",
+@RULES.warning(
     reason="Slurm detects nothing on account of it.",
     fix="Use nvml, rsmi, oneapi, nrt, nvidia or off, on a line of its own or after NodeName=.",
 )
@@ -181,24 +153,24 @@ def autodetect_ignored(node: SlurmNodeView) -> Hits:
             yield place, f"Slurm {node.version} does not know AutoDetect={clip(entry.autodetect)}"
 
 
-def _autodetect_in_cloud(node: SlurmNodeView) -> Hits:
-    if node.cloud and node.detector and node.autodetect_line:
-        yield node.autodetect_line.place, "AutoDetect applies to a cloud node"
-
-
 _CLOUD_FIX = "Give cloud nodes AutoDetect=off and lines with File=."
-RULES.rule(
-    "cloud-autodetect-fatal",
-    "fatal",
+
+
+@RULES.fatal(
     since="22.05",
     before="23.11",
     reason="The controller reads gres.conf for cloud nodes, and exits.",
     fix=_CLOUD_FIX,
-)(_autodetect_in_cloud)
-RULES.rule(
-    "cloud-autodetect",
-    "none",
+)
+def cloud_autodetect_fatal(node: SlurmNodeView) -> Hits:
+    return cloud_autodetect(node)
+
+
+@RULES.warning(
     since="23.11",
     reason="The controller logs an error, and does not know the node's devices before it has started.",
     fix=_CLOUD_FIX,
-)(_autodetect_in_cloud)
+)
+def cloud_autodetect(node: SlurmNodeView) -> Hits:
+    if node.cloud and node.detector and node.autodetect_line:
+        yield node.autodetect_line.place, "AutoDetect applies to a cloud node"

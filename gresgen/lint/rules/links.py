@@ -8,23 +8,15 @@ from gresgen.lint.findings import Hits, RuleSet
 RULES: RuleSet[SlurmNodeView] = RuleSet("Links")
 
 
-@RULES.rule(
-    "links-malformed",
-    "none",
-    reason="Slurm drops them.",
-    fix="Write numbers up to 1023 with commas between them, and exactly one -1.",
-)
+@RULES.warning(reason="Slurm drops them.", fix="Write numbers up to 1023 with commas between them, and exactly one -1.")
 def links_malformed(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
         if entry.links is not None and links_of(entry.links, node.version) is None:
             yield place, f"Links={clip(entry.links)} cannot be read"
 
 
-@RULES.rule(
-    "links-too-long",
-    "drained",
+@RULES.drained(
     since="22.05",
-    reason="The controller drains the node.",
     fix="Write one column for each GPU in Gres=. Under AutoDetect, Gres= must count all of the node's GPUs.",
 )
 def links_too_long(node: SlurmNodeView) -> Hits:
@@ -37,9 +29,7 @@ def links_too_long(node: SlurmNodeView) -> Hits:
             yield gpu.place, f"{links} has {len(gpu.links)} columns for {count} GPUs"
 
 
-@RULES.rule(
-    "links-inconsistent",
-    "none",
+@RULES.warning(
     reason="Slurm takes them as they are, and picks badly linked GPUs for a job. Links= does not set a static order.",
     fix="Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own.",
 )
@@ -64,9 +54,7 @@ def links_inconsistent(node: SlurmNodeView) -> Hits:
             yield gpu.place, "Links disagrees with what the other GPUs' lines say of this one"
 
 
-@RULES.rule(
-    "links-unused",
-    "none",
+@RULES.warning(
     reason="The controller uses Links= only if the GPUs have a type or cores.",
     fix="Add Cores=, or a type in both files.",
 )

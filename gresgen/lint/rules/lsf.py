@@ -1,7 +1,7 @@
 """Rules for LSF's GPU keys and resource sections."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU, OUR_PREFIX, LsfConfig, instances
 from gresgen.formats.problems import clip
@@ -22,28 +22,18 @@ VALUES = {
     "LSF_HOST_MAX_GPU": "|".join(map(str, range(1, LARGEST_HOST_MAX_GPU + 1))),
 }
 _NAME = re.compile(r"[^0-9:.()\[+*/!&|<>@=-][^:.()\[+*/!&|<>@=-]{0,38}")
-_REFUSED = "LIM refuses the section or the row."
 
 
-class LsfFiles(NamedTuple):
-    config: LsfConfig
-    fleet: "Fleet | None"
+class LsfFiles:
+    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
+        self.config, self.fleet = LsfConfig(sources), fleet
 
 
-def read(sources: list[Source], fleet: "Fleet | None") -> LsfFiles:
-    return LsfFiles(LsfConfig(sources), fleet)
+RULES: RuleSet[LsfFiles] = RuleSet("LSF", fatal_reason="LIM refuses the section or the row.")
 
 
-RULES: RuleSet[LsfFiles] = RuleSet("LSF")
-
-
-@RULES.rule(
-    "lsf-section",
-    "fatal",
-    reason=_REFUSED,
-    fix="Pair Begin with End, keep the header line, and give each row a field for each of its columns.",
-)
-def section(lsf: LsfFiles) -> Hits:
+@RULES.fatal(fix="Pair Begin with End, keep the header line, and give each row a field for each of its columns.")
+def lsf_section(lsf: LsfFiles) -> Hits:
     yield from lsf.config.unpaired
     for table in lsf.config.sections:
         if table.name not in TABLES or not (columns := table.columns):
@@ -56,13 +46,10 @@ def section(lsf: LsfFiles) -> Hits:
                 yield place, f"the row has {len(fields)} fields for {len(columns)} columns"
 
 
-@RULES.rule(
-    "lsf-resource-name",
-    "fatal",
-    reason=_REFUSED,
+@RULES.fatal(
     fix="Define each name once, with up to 39 letters, digits and _, no digit first, and not as one of LSF's own.",
 )
-def resource_name(lsf: LsfFiles) -> Hits:
+def lsf_resource_name(lsf: LsfFiles) -> Hits:
     seen = set()
     for place, row in lsf.config.table("resource"):
         name = row["RESOURCENAME"]
@@ -73,25 +60,20 @@ def resource_name(lsf: LsfFiles) -> Hits:
         seen.add(name)
 
 
-@RULES.rule(
-    "lsf-resource-reserved",
-    "none",
+@RULES.warning(
     reason="The row changes a built-in resource, or is ignored.",
     fix="Choose another name, unless that is meant.",
 )
-def resource_reserved(lsf: LsfFiles) -> Hits:
+def lsf_resource_reserved(lsf: LsfFiles) -> Hits:
     for place, row in lsf.config.table("resource"):
         if row["RESOURCENAME"] in RESERVED:
             yield place, f"{row['RESOURCENAME']} is one of LSF's own names"
 
 
-@RULES.rule(
-    "lsf-resource-map",
-    "fatal",
-    reason=_REFUSED,
+@RULES.fatal(
     fix="Define the resource in lsf.shared, name each host once, and give values only to a resource without INTERVAL.",
 )
-def resource_map(lsf: LsfFiles) -> Hits:
+def lsf_resource_map(lsf: LsfFiles) -> Hits:
     defined = {row["RESOURCENAME"]: row for _, row in lsf.config.table("resource")}
     for place, row in lsf.config.table("resourcemap"):
         name, found = row["RESOURCENAME"], instances(row.get("LOCATION", ""))
@@ -108,13 +90,11 @@ def resource_map(lsf: LsfFiles) -> Hits:
                 yield place, f"{clip(name)} is {'static, and lacks' if static else 'dynamic, and has'} a value"
 
 
-@RULES.rule(
-    "lsf-shared-count",
-    "none",
+@RULES.warning(
     reason="Hosts in one pair of brackets share the amount; they do not each have it.",
     fix="Give each host its own brackets: 4@[g01] 4@[g02].",
 )
-def shared_count(lsf: LsfFiles) -> Hits:
+def lsf_shared_count(lsf: LsfFiles) -> Hits:
     for place, row in lsf.config.table("resourcemap"):
         if re.search(f"gpu|^{OUR_PREFIX}", row["RESOURCENAME"], re.IGNORECASE):
             for value, hosts in instances(row.get("LOCATION", "")):
@@ -122,10 +102,8 @@ def shared_count(lsf: LsfFiles) -> Hits:
                     yield place, f"{clip(' '.join(hosts))} share {clip(value)} of {clip(row['RESOURCENAME'])}"
 
 
-@RULES.rule(
-    "lsf-key", "none", reason="LSF falls back to its default.", fix="Use the key and a value that IBM documents."
-)
-def key(lsf: LsfFiles) -> Hits:
+@RULES.warning(reason="LSF falls back to its default.", fix="Use the key and a value that IBM documents.")
+def lsf_key(lsf: LsfFiles) -> Hits:
     for name, (place, value) in lsf.config.keys.items():
         if name in VALUES and not re.fullmatch(VALUES[name], value, re.IGNORECASE):
             yield place, f"{name} cannot be {clip(value)!r}"
@@ -135,10 +113,8 @@ def key(lsf: LsfFiles) -> Hits:
             yield place, "the mode in LSB_GPU_REQ is neither shared nor exclusive_process"
 
 
-@RULES.rule(
-    "lsf-gpus-unenforced", "none", reason="Every job can open every GPU.", fix='Add gpu to LSB_RESOURCE_ENFORCE="...".'
-)
-def gpus_unenforced(lsf: LsfFiles) -> Hits:
+@RULES.warning(reason="Every job can open every GPU.", fix='Add gpu to LSB_RESOURCE_ENFORCE="...".')
+def lsf_gpus_unenforced(lsf: LsfFiles) -> Hits:
     keys = lsf.config.keys
     if "LSB_GPU_NEW_SYNTAX" in keys:
         place, enforced = keys.get("LSB_RESOURCE_ENFORCE", (keys["LSB_GPU_NEW_SYNTAX"][0], ""))
@@ -146,13 +122,8 @@ def gpus_unenforced(lsf: LsfFiles) -> Hits:
             yield place, "GPUs are scheduled, and not enforced"
 
 
-@RULES.rule(
-    "lsf-host-max-gpu",
-    "none",
-    reason="LSF does not schedule the GPUs beyond it.",
-    fix="Set LSF_HOST_MAX_GPU to the largest count.",
-)
-def host_max_gpu(lsf: LsfFiles) -> Hits:
+@RULES.warning(reason="LSF does not schedule the GPUs beyond it.", fix="Set LSF_HOST_MAX_GPU to the largest count.")
+def lsf_host_max_gpu(lsf: LsfFiles) -> Hits:
     keys, fleet = lsf.config.keys, lsf.fleet
     if fleet and "LSF_GPU_AUTOCONFIG" in keys:
         place, limit = keys.get("LSF_HOST_MAX_GPU", (keys["LSF_GPU_AUTOCONFIG"][0], str(DEFAULT_HOST_MAX_GPU)))

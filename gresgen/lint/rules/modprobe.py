@@ -1,10 +1,10 @@
 """Rules for the options of NVIDIA's kernel module in modprobe.d."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gresgen.formats.driver_keys import KEYS, is_older
-from gresgen.formats.modprobe import ModuleOption, overridden, read_options
+from gresgen.formats.modprobe import overridden, read_options
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import Hits, RuleSet
@@ -15,44 +15,35 @@ if TYPE_CHECKING:
 _BY_LOWER_CASE = {key.lower(): key for key in KEYS}
 
 
-class ModprobeFolder(NamedTuple):
+class ModprobeFolder:
     """The files of one modprobe.d, in kmod's order, and the version of the driver that reads them if it is known."""
 
-    sources: list[Source]
-    options: list[ModuleOption]
-    driver: str | None
-
-
-def read(sources: list[Source], fleet: "Fleet | None") -> ModprobeFolder:
-    options = list(read_options(sources))
-    # The files in OUT/nodes/NODE/etc/modprobe.d are that node's.
-    owner = re.search(r"([^/]+)/etc/[^/]+/[^/]+$", sources[0].path)
-    node = fleet.nodes.get(owner[1]) if fleet and owner else None
-    return ModprobeFolder(sources, options, node.facts.driver.version if node and node.facts.driver else None)
+    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
+        self.sources, self.options = sources, list(read_options(sources))
+        # The files in OUT/nodes/NODE/etc/modprobe.d are that node's.
+        owner = re.search(r"([^/]+)/etc/[^/]+/[^/]+$", sources[0].path)
+        node = fleet.nodes.get(owner[1]) if fleet and owner else None
+        self.driver = node.facts.driver.version if node and node.facts.driver else None
 
 
 RULES: RuleSet[ModprobeFolder] = RuleSet("modprobe")
 
 
-@RULES.rule(
-    "modprobe-comment",
-    "none",
+@RULES.warning(
     reason="kmod hands the comment's words to the module as options.",
     fix="Put the comment on a line of its own.",
 )
-def comment(folder: ModprobeFolder) -> Hits:
+def modprobe_comment(folder: ModprobeFolder) -> Hits:
     for option in folder.options:
         if option.key.startswith("#"):
             yield option.place, "a comment follows the options"
 
 
-@RULES.rule(
-    "modprobe-ignored",
-    "none",
+@RULES.warning(
     reason="kmod skips the file or its first line, so the options there do nothing.",
     fix="End the file's name with .conf, and save it without a byte order mark.",
 )
-def ignored(folder: ModprobeFolder) -> Hits:
+def modprobe_ignored(folder: ModprobeFolder) -> Hits:
     for source in dict.fromkeys(option.place.source for option in folder.options):
         if not source.path.endswith(".conf"):
             yield SourceLocation(source, 1), "the name does not end with .conf"
@@ -60,13 +51,11 @@ def ignored(folder: ModprobeFolder) -> Hits:
             yield SourceLocation(source, 1), "the file starts with a byte order mark"
 
 
-@RULES.rule(
-    "modprobe-key",
-    "none",
+@RULES.warning(
     reason="The kernel ignores an option that the module does not have.",
     fix="Correct the key, or upgrade the driver.",
 )
-def key_name(folder: ModprobeFolder) -> Hits:
+def modprobe_key(folder: ModprobeFolder) -> Hits:
     for place, _, key, _ in folder.options:
         known = _BY_LOWER_CASE.get(key.lower()) or _BY_LOWER_CASE.get(f"nvreg_{key.lower()}")
         if known and known != key:
@@ -77,38 +66,32 @@ def key_name(folder: ModprobeFolder) -> Hits:
             yield place, f"{key} needs driver {KEYS[known].since}, and the facts show {folder.driver}"
 
 
-@RULES.rule(
-    "modprobe-value",
-    "none",
+@RULES.warning(
     reason="The driver ignores the value, or the module does not load.",
     fix="Write a value that the option takes.",
 )
-def value_form(folder: ModprobeFolder) -> Hits:
+def modprobe_value(folder: ModprobeFolder) -> Hits:
     for place, _, key, value in folder.options:
         values = KEYS[key].values if key in KEYS else None
         if values and (len(value) > 1024 or not re.fullmatch(values[0], value)):
             yield place, f"{key} takes {values[1]}, and not {clip(value)!r}"
 
 
-@RULES.rule(
-    "modprobe-conflict",
-    "none",
+@RULES.warning(
     reason="kmod joins all files in the order of their names, and the module keeps only the last value.",
     fix="Set the option in one place. Join RegistryDwords with semicolons.",
 )
-def conflict(folder: ModprobeFolder) -> Hits:
+def modprobe_conflict(folder: ModprobeFolder) -> Hits:
     for before, (place, _, key, value) in overridden(folder.options):
         if key.startswith("NVreg_"):
             yield place, f"{clip(key)}={clip(value)} replaces {clip(before.value)} of {before.place}"
 
 
-@RULES.rule(
-    "modprobe-module-name",
-    "none",
+@RULES.warning(
     reason="Debian names the module nvidia-current, and udev loads it without the options of nvidia.",
     fix="Repeat the options under that name.",
 )
-def module_name(folder: ModprobeFolder) -> Hits:
+def modprobe_module_name(folder: ModprobeFolder) -> Hits:
     texts = "\n".join(source.text for source in folder.sources)
     if re.search(r"^(?:install|alias)[ \t]+nvidia[ \t].*nvidia-current", texts, re.MULTILINE):
         renamed = {option.key for option in folder.options if option.module.startswith("nvidia-current")}

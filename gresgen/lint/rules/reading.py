@@ -2,74 +2,70 @@
 
 from gresgen.lint.findings import RuleSet
 
-RULES: RuleSet[None] = RuleSet("Reading Slurm's files")
+RULES: RuleSet[None] = RuleSet(
+    "Reading Slurm's files", fatal_reason="Every daemon that reads the file exits, whichever node the line is for."
+)
 
-RULES.rule(
-    "syntax",
-    "fatal",
-    reason="Every daemon that reads the file exits, whichever node the line is for.",
-    fix="Write Key=Value pairs, with double quotes round a value that has spaces.",
-)
-RULES.rule(
-    "unknown-key",
-    "fatal",
-    reason="Every daemon that reads the file exits, whichever node the line is for.",
-    fix="Correct the key or remove it.",
-)
-RULES.rule(
+RULES.declare("syntax", "fatal", fix="Write Key=Value pairs, with double quotes round a value that has spaces.")
+RULES.declare("unknown-key", "fatal", fix="Correct the key or remove it.")
+RULES.declare(
     "key-too-new",
     "fatal",
     reason="A release that lacks the key exits on reading the file.",
     fix="Remove the key, or upgrade Slurm first.",
 )
-RULES.rule(
+RULES.declare(
     "byte-order-mark",
     "fatal",
     reason="Slurm reads the mark as stray text and exits, even if a comment follows it.",
     fix="Save the file as UTF-8 without a byte order mark.",
 )
-RULES.rule(
+RULES.declare(
     "line-ends",
     "drained",
     reason="Only LF ends a line, so the whole file is read as one line or one comment, and its GPUs are missing.",
     fix="Save the file with LF or CRLF line ends.",
 )
-RULES.rule(
+RULES.declare(
     "odd-character",
     "none",
     reason="Slurm takes a no-break space or a typographic quote or dash as a part of the value.",
     fix="Type the line again in plain ASCII.",
 )
-RULES.rule("key-repeated", "none", reason="Slurm uses only the last value.", fix="Keep one, with all that it must say.")
-RULES.rule(
+RULES.declare(
+    "key-repeated", "none", reason="Slurm uses only the last value.", fix="Keep one, with all that it must say."
+)
+RULES.declare(
     "include-missing",
     "fatal",
     reason="Slurm waits a minute for the file, and then exits.",
     fix="Add the file, or correct its name. Wildcards do not work.",
 )
-RULES.rule(
+RULES.declare(
     "include-elsewhere",
     "none",
     reason="The file may exist only on the cluster, so the checks that need it were left out.",
     fix="Put a file of that name beside the one that includes it.",
 )
-RULES.rule("include-loop", "fatal", reason="Slurm follows the loop until it fails.", fix="Remove the Include.")
-RULES.rule(
+RULES.declare("include-loop", "fatal", reason="Slurm follows the loop until it fails.", fix="Remove the Include.")
+RULES.declare(
     "node-list-invalid",
     "fatal",
     reason="The controller exits on a node list that it cannot read.",
     fix="Write the list like gpu[01-04,09].",
 )
-RULES.rule(
+RULES.declare(
     "node-list-ignored",
     "none",
     reason="No node uses a gres.conf line whose list cannot be read.",
     fix="Write the list like gpu[01-04,09].",
 )
-RULES.rule(
+RULES.declare(
     "node-defined-twice",
     "fatal",
     reason="The controller exits.",
     fix="Keep one line for each node. An included nodes.conf replaces the site's own lines for its nodes.",
 )
-RULES.rule("ignore-unknown", "none", reason="The comment silences nothing.", fix="Use the id that the finding shows.")
+RULES.declare(
+    "ignore-unknown", "none", reason="The comment silences nothing.", fix="Use the id that the finding shows."
+)

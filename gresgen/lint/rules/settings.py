@@ -64,9 +64,7 @@ def _by_overrides(site: Site) -> Iterator[tuple[NodeSettings, frozenset[str], li
         yield settings, frozenset(map(plain_mode, [mode] if isinstance(mode, str) else mode.values())), names
 
 
-@RULES.rule(
-    "shards-in-exclusive-mode",
-    "none",
+@RULES.warning(
     reason="Slurm puts several jobs on the GPU, and all but the first fail to open it.",
     fix="Use compute_mode: default with shards, or share through MPS.",
 )
@@ -75,9 +73,7 @@ def shards_in_exclusive_mode(node: SharingSettings) -> Hits:
         yield node.place_of("shards"), "slurm.shards is set for GPUs in exclusive_process mode"
 
 
-@RULES.rule(
-    "mps-in-shared-mode",
-    "none",
+@RULES.warning(
     reason="A process can then open the GPU past the MPS server, and escapes its share.",
     fix="Set compute_mode: exclusive_process.",
 )

@@ -1,7 +1,7 @@
 """Rules for Torque's server_priv/nodes."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
@@ -17,37 +17,28 @@ ATTRIBUTES = {
     "numa_gpu_node_str",
 }
 _TOKEN = re.compile(r"[\w.\[\]-]*", re.ASCII)
-_EXITS = "pbs_server exits."
-_DROPS = "pbs_server drops the node, and says so only in its log."
 
 
-class NodesFile(NamedTuple):
-    source: Source
-    lines: list[tuple[SourceLocation, TorqueNodeLine, list[str]]]
-    fleet: "Fleet | None"
+class NodesFile:
+    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
+        (self.source,) = sources
+        self.lines, self.fleet = list(read_nodes(self.source)), fleet
 
 
-def read(sources: list[Source], fleet: "Fleet | None") -> NodesFile:
-    return NodesFile(sources[0], list(read_nodes(sources[0])), fleet)
+RULES: RuleSet[NodesFile] = RuleSet("Torque", fatal_reason="pbs_server exits.")
 
 
-RULES: RuleSet[NodesFile] = RuleSet("Torque")
-
-
-@RULES.rule("torque-comment", "fatal", reason=_EXITS, fix="Put the comment on a line of its own, with # in column 1.")
-def comment(file: NodesFile) -> Hits:
+@RULES.fatal(fix="Put the comment on a line of its own, with # in column 1.")
+def torque_comment(file: NodesFile) -> Hits:
     for place, line, _ in file.lines:
         if "#" in line.listed + line.rest:
             yield place, "the comment does not start in column 1"
 
 
-@RULES.rule(
-    "torque-node-name",
-    "fatal",
-    reason=_EXITS,
+@RULES.fatal(
     fix="Start a name with a letter, and give it at most one range such as g[01-04]. Save without a byte order mark.",
 )
-def node_name(file: NodesFile) -> Hits:
+def torque_node_name(file: NodesFile) -> Hits:
     if file.source.has_bom:
         yield SourceLocation(file.source, 1), "the file starts with a byte order mark"
     for place, line, names in file.lines:
@@ -55,8 +46,8 @@ def node_name(file: NodesFile) -> Hits:
             yield place, f"{clip(line.listed)} is not a name or a range that Torque reads"
 
 
-@RULES.rule("torque-node-twice", "fatal", reason=_EXITS, fix="Keep one line for each node.")
-def node_twice(file: NodesFile) -> Hits:
+@RULES.fatal(fix="Keep one line for each node.")
+def torque_node_twice(file: NodesFile) -> Hits:
     seen: set[str] = set()
     for place, _, names in file.lines:
         if repeated := next((name for name in names if name in seen), None):
@@ -69,21 +60,19 @@ def _uncommented(line: TorqueNodeLine) -> list[str]:
     return [] if "#" in line.listed else " ".join(line.words).partition("#")[0].split()
 
 
-@RULES.rule("torque-property", "fatal", reason=_EXITS, fix="Use only letters, digits and . _ - in a property.")
-def property_name(file: NodesFile) -> Hits:
+@RULES.fatal(fix="Use only letters, digits and . _ - in a property.")
+def torque_property(file: NodesFile) -> Hits:
     for place, line, _ in file.lines:
         for word in _uncommented(line):
             if not _TOKEN.fullmatch(word.partition("=")[0]):
                 yield place, f"{clip(word)} is not a property"
 
 
-@RULES.rule(
-    "torque-attribute",
-    "drained",
-    reason=_DROPS,
+@RULES.drained(
+    reason="pbs_server drops the node, and says so only in its log.",
     fix="Write known attributes without spaces, such as np=64 gpus=4. Leave gpus= out where there is none.",
 )
-def attribute(file: NodesFile) -> Hits:
+def torque_attribute(file: NodesFile) -> Hits:
     for place, line, _ in file.lines:
         for key, _, value in (word.partition("=") for word in _uncommented(line) if "=" in word):
             if not key or not value:
@@ -94,25 +83,21 @@ def attribute(file: NodesFile) -> Hits:
                 yield place, f"{key}={clip(value)} is not a count above 0"
 
 
-@RULES.rule(
-    "torque-numa-gpus",
-    "none",
+@RULES.warning(
     reason="From Torque 6.1.0 the boards get no GPUs, or an even split whatever the line says.",
     fix="Describe the node without boards.",
 )
-def numa_gpus(file: NodesFile) -> Hits:
+def torque_numa_gpus(file: NodesFile) -> Hits:
     for place, line, _ in file.lines:
         if line.has_boards and line.gpus:
             yield place, "the node has both boards and GPUs"
 
 
-@RULES.rule(
-    "torque-gpu-count",
-    "misbound",
+@RULES.misbound(
     reason="Torque hands out GPUs that do not exist, or leaves some open to all jobs, until an NVML build corrects it.",
     fix="Write the node's number of NVIDIA GPUs.",
 )
-def gpu_count(file: NodesFile) -> Hits:
+def torque_gpu_count(file: NodesFile) -> Hits:
     nodes = file.fleet.nodes if file.fleet else {}
     for place, line, names in file.lines:
         written = (line.gpus or "0").lstrip("0") or "0"

@@ -97,8 +97,8 @@ class SlurmNodeView:
         if sum([len(line.entry.paths) or 1 for line in self.lines]) > MAX_RECORDS:
             limit = f"{MAX_RECORDS:,} lines and files for one node"
             raise GresgenError(f"{self.lines[-1].place}: more than the limit of {limit}")
-        names = declared or [request.name for request in (self.line.spec.requests if self.line else ())]
-        spelt = {name.lower(): name for name in names}
+        requested = [request.name for request in self.line.spec.requests] if self.line else []
+        spelt = {name.lower(): name for name in declared or requested}
         grouped = defaultdict(list)
         for line in sorted(self.lines, key=attrgetter("for_all_nodes"), reverse=True):
             name = line.entry.name

@@ -44,8 +44,10 @@ def count_of(text: str) -> int | None:
 @functools.lru_cache(maxsize=1 << 12)
 def core_mask(text: str) -> int:
     """Read Cores= as a bit mask. Slurm skips all but digits, dashes and commas, so 'null' means core 0."""
+    if not text:
+        return 0
     mask = 0
-    for part in set(re.sub(r"[^0-9,-]", "", text).split(",")) if text else ():
+    for part in set(re.sub(r"[^0-9,-]", "", text).split(",")):
         low, high = (min(int(end.lstrip("0")[:9] or 0), MAX_LIST_NUMBER) for end in (part.split("-") * 2)[-2:])
         mask |= span(low, high - low + 1)
     return mask

@@ -16,6 +16,7 @@ check: $(VENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Writes the schemas, the example facts and the expected trees anew. Read the diff.
 expected: $(VENV)

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,9 +12,6 @@ from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.util.files import TEMPLATES
 from gresgen.util.hostlist import fold
-
-if TYPE_CHECKING:
-    import jinja2
 
 HEADER = f"# {MARK}. Change its facts or settings and render again; edits here are lost."
 
@@ -88,7 +85,7 @@ class Rendering:
         self.files: list[File] = []
         self.node_files: defaultdict[str, list[File]] = defaultdict(list)
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
-        self._environment, self._template_error = _load_jinja(fleet.site.templates)
+        self._fill = _template_filler(fleet.site.templates)
 
     def classes_for(self, target: str) -> dict[Hardware, list[str]]:
         """The GPU nodes that the target is on for, with those that have lost their last GPU."""
@@ -102,11 +99,7 @@ class Rendering:
 
     def text(self, template: str, **values: Any) -> str:
         """Fill in templates/TEMPLATE.j2, or the site's own template of that name."""
-        try:
-            text = self._environment.get_template(f"{template}.j2").render(header=HEADER, **values)
-        except (self._template_error, TypeError, ValueError) as error:
-            line = f":{error.lineno}" if hasattr(error, "lineno") else ""
-            raise GresgenError(f"template {template}.j2{line}: {error}") from error
+        text = self._fill(template, {"header": HEADER, **values})
         if not is_ours(text[:1024].encode(), self._shapes):
             raise GresgenError(f"template {template}.j2: put {{{{ header }}}} on its first or second line")
         return text
@@ -125,8 +118,8 @@ class Rendering:
 
 
 @functools.cache
-def _load_jinja(site_templates: str | None) -> tuple["jinja2.Environment", type[Exception]]:
-    """Import jinja2 only now, since commands that render nothing read the table of targets too."""
+def _template_filler(site_templates: str | None) -> Callable[[str, dict[str, Any]], str]:
+    """Return a function that fills in a template. jinja2 is imported late, since checking settings needs none."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -137,4 +130,12 @@ def _load_jinja(site_templates: str | None) -> tuple["jinja2.Environment", type[
         keep_trailing_newline=True,
         auto_reload=bool(site_templates),
     )
-    return environment, jinja2.TemplateError
+
+    def fill(template: str, values: dict[str, Any]) -> str:
+        try:
+            return environment.get_template(f"{template}.j2").render(values)
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+            raise GresgenError(f"template {template}.j2{line}: {error}") from error
+
+    return fill

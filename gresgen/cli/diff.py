@@ -5,7 +5,6 @@ import click
 
 from gresgen import api
 from gresgen.cli import shared
-from gresgen.cli.printing import html_option, print_coloured, write_page
 from gresgen.drift.formats import FORMATS, coloured_text
 from gresgen.drift.revision import is_folder, read_revision
 from gresgen.errors import GresgenError
@@ -20,7 +19,7 @@ GIT = "git:"
 @shared.settings_option
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), default="text", show_default=True)
 @click.option("-p", "--file-diffs", is_flag=True, help="Show how the rendered files change.")
-@html_option
+@shared.html_option
 def command(old: str, new: str, settings: str | None, form: str, file_diffs: bool, html_file: str | None) -> None:
     """Say what changed between two sets of facts, what it does to jobs, and what to do.
 
@@ -40,8 +39,8 @@ def command(old: str, new: str, settings: str | None, form: str, file_diffs: boo
         after = {name: after[name] for name in before if name in after}
     report = api.diff(before, after, site, file_diffs)
     if html_file:
-        write_page(html_file, FORMATS["html"](report))
-    print_coloured(coloured_text(report) if form == "text" else FORMATS[form](report))
+        shared.write_page(html_file, FORMATS["html"](report))
+    shared.print_coloured(coloured_text(report) if form == "text" else FORMATS[form](report))
     sys.exit(report.matters)
 
 

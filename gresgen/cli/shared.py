@@ -1,10 +1,14 @@
 """Options and steps that several subcommands share."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
+
+from gresgen.common import atomic
+from gresgen.errors import GresgenError
 
 if TYPE_CHECKING:
     from gresgen.facts.schema import Facts
@@ -18,6 +22,22 @@ facts_output_option = click.option(
 accept_option = click.option(
     "--accept", is_flag=True, help="Take what is lost or missing, GPUs or links, as the new baseline."
 )
+html_option = click.option("--html", "html_file", metavar="FILE", help="Also write one self-contained page.")
+
+
+def print_coloured(text: str) -> None:
+    """Print text, with its colours only on a terminal and without NO_COLOR."""
+    click.echo(text, nl=False, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def write_page(path: str, html: str) -> None:
+    """Write an HTML file: through a link and not over it, and never over a device such as /dev/stdout."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise GresgenError(f"{path}: not a regular file")
+    try:
+        atomic.write(os.path.realpath(path), html.encode())
+    except OSError as error:
+        raise GresgenError(f"{path}: {error.strerror}") from error
 
 
 def say(message: str) -> None:

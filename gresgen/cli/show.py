@@ -4,7 +4,6 @@ import click
 
 from gresgen import api
 from gresgen.cli import shared
-from gresgen.cli.printing import html_option, print_coloured, write_page
 from gresgen.errors import GresgenError
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
@@ -15,7 +14,7 @@ from gresgen.show import terminal, views
 @click.argument("facts_dir")
 @click.argument("node", required=False)
 @shared.settings_option
-@html_option
+@shared.html_option
 def command(facts_dir: str, node: str | None, settings: str | None, html_file: str | None) -> None:
     """Show the fleet's hardware classes and its odd nodes out, or all of one NODE's numbers.
 
@@ -30,8 +29,9 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
     if html_file:
         from gresgen.show import pages
 
-        write_page(html_file, pages.fleet_page(view) if isinstance(view, views.FleetView) else pages.node_page(view))
-    print_coloured(terminal.fleet_text(view) if isinstance(view, views.FleetView) else terminal.node_text(view))
+        page = pages.fleet_page(view) if isinstance(view, views.FleetView) else pages.node_page(view)
+        shared.write_page(html_file, page)
+    shared.print_coloured(terminal.fleet_text(view) if isinstance(view, views.FleetView) else terminal.node_text(view))
 
 
 def _read_node(source: str, node: str | None) -> Facts:

@@ -39,9 +39,7 @@ class Site:
             raise self.error(InvalidField(["templates"], f"{self.templates} is not a folder"))
 
     @classmethod
-    def read(cls, path: StrPath | None) -> "Site":
-        if path is None:
-            return cls()
+    def read(cls, path: StrPath) -> "Site":
         from gresgen.settings.document import read_yaml
 
         data, lines = read_yaml(path)

@@ -1,8 +1,7 @@
 """The boot unit, which keeps the order true across boots, and the optional MPS daemon."""
 
 from gresgen.bundle import program
-from gresgen.common.boot_conf import PATH as CONF
-from gresgen.common.boot_conf import PROGRAM
+from gresgen.common.boot_conf import PATH, PROGRAM
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
@@ -15,7 +14,7 @@ def drop_in_path(unit: str) -> str:
     return f"{UNITS}/{unit}.d/gresgen.conf"
 
 
-NODE_PATHS = (CONF, PROGRAM, f"{UNITS}/{BOOT_UNIT}", f"{UNITS}/{MPS_UNIT}", drop_in_path("multi-user.target"))
+NODE_PATHS = (PATH, PROGRAM, f"{UNITS}/{BOOT_UNIT}", f"{UNITS}/{MPS_UNIT}", drop_in_path("multi-user.target"))
 
 
 def render(rendering: Rendering) -> None:
@@ -38,7 +37,7 @@ def render(rendering: Rendering) -> None:
         lines = [*_relies_on_lines(hardware, layouts.get(hardware)), *_mode_lines(hardware)]
         if any(scheduler.sets_modes_per_job for scheduler in schedulers):
             lines.append("modes once_a_boot")
-        rendering.add_to_nodes(names, CONF, rendering.text("boot/boot.conf", lines=lines))
+        rendering.add_to_nodes(names, PATH, rendering.text("boot/boot.conf", lines=lines))
         rendering.add_to_nodes(names, PROGRAM, boot_program, 0o755)
         rendering.add_to_nodes(names, f"{UNITS}/{BOOT_UNIT}", unit)
         rendering.add_to_nodes(names, drop_in_path("multi-user.target"), rendering.text("boot/wants.conf", units=units))
@@ -51,11 +50,11 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     settings, nvidia = hardware.settings, hardware.nvidia_gpus
     has_hook = nvidia and "torque" in settings.targets and not settings.torque.cgroups
     hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
-    relies_on = {"minor": has_hook, "uuid": hook_has_uuids or (nvidia and settings.mps_daemon)}
-    slurm_relies_on = layout.relies_on if layout else ()
-    kinds = ("minor", "uuid", "links", "numa", "mig")
-    lines = [f"relies_on {kind}" for kind in kinds if relies_on.get(kind) or kind in slurm_relies_on]
-    if "mig" in slurm_relies_on:
+    relies_on = dict(layout.relies_on if layout else {})
+    relies_on["minor"] = bool(has_hook or relies_on.get("minor"))
+    relies_on["uuid"] = bool(hook_has_uuids or (nvidia and settings.mps_daemon))
+    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "links", "numa", "mig") if relies_on.get(kind)]
+    if relies_on.get("mig"):
         for gpu in nvidia:
             lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]
     return lines

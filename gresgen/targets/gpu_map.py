@@ -5,14 +5,14 @@ import functools
 from gresgen.common.gpu_map import COLUMNS, PATH, UNKNOWN, word
 from gresgen.targets.rendering import Rendering
 
-NODE_PATHS = (PATH,)
-
 _word = functools.lru_cache(maxsize=1 << 12, typed=True)(word)
 
 
 def render(rendering: Rendering) -> None:
     columns = " ".join(COLUMNS)
     for hardware, names in rendering.fleet.classes.items():
+        if not hardware.gpus:
+            continue
         # Only the UUID differs within a class.
         halves = [
             (
@@ -21,7 +21,7 @@ def render(rendering: Rendering) -> None:
             )
             for gpu in hardware.gpus
         ]
-        for name in names if halves else ():
+        for name in names:
             cards = zip(halves, rendering.fleet.nodes[name].gpu_facts, strict=True)
             rows = [f"{left} {card.uuid or UNKNOWN} {right}" for (left, right), card in cards]
             rendering.add_to_nodes([name], PATH, rendering.text("gpu_map/gpu.map", columns=columns, rows=rows))

@@ -2,6 +2,7 @@
 
 import difflib
 
+from gresgen.common.gpu_map import PATH as GPU_MAP_PATH
 from gresgen.settings.site import Site
 from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
 from gresgen.targets.rendering import Target
@@ -13,7 +14,7 @@ _ROWS = (
            sets_modes_per_job=True),
     Target("lsf", lsf.render, "lsfd.service", "/usr/share/lsf/conf", lsf.PLACES, sets_modes_per_job=True),
     Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE),
-    Target("map", gpu_map.render, node_paths=gpu_map.NODE_PATHS),
+    Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
     Target("modprobe", modprobe.render, node_paths=(modprobe.PATH,)),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip

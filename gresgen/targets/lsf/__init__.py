@@ -1,6 +1,7 @@
 """LSF finds GPUs itself. It gets the keys that turn that on, and labels to select hosts by."""
 
 from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU, OUR_PREFIX
+from gresgen.normalize.model import Hardware
 from gresgen.targets.lsf.merge import merge_conf, merge_sections
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 
@@ -24,8 +25,6 @@ ELIM_RESOURCES = {
 def render(rendering: Rendering) -> None:
     classes = rendering.classes_for("lsf")
     lsf = rendering.fleet.site.settings.lsf
-    counts: dict[str, str] = {}
-    models: dict[str, str] = {}
     for hardware, names in classes.items():
         if len(hardware.gpus) > LARGEST_HOST_MAX_GPU:
             raise NodeRenderError(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
@@ -39,25 +38,29 @@ def render(rendering: Rendering) -> None:
                 "LSF sets the compute mode for each job, and by default to shared. To keep exclusive_process, set "
                 "lsf.gpu_req: num=1:mode=exclusive_process",
             )
-        offered = [gpu for gpu in hardware.gpus if not gpu.withheld]
-        counts |= dict.fromkeys(names, str(len(offered)))
-        if model := "_".join(dict.fromkeys(gpu.type for gpu in offered if gpu.type)):
-            # LSF reads these as operators in a resource requirement.
-            models |= dict.fromkeys(names, model.translate(str.maketrans(".+-", "___")))
-    labels = {
-        label: [f"{values[name]}@[{name}]" for name in sorted(values)]
-        for label, values in ((f"{OUR_PREFIX}count", counts), (f"{OUR_PREFIX}model", models))
-        if values
-    }
     most = max((len(hardware.gpus) for hardware in classes), default=0)
     values = {
         "elim": lsf.elim,
         "elim_resources": ELIM_RESOURCES if lsf.elim else {},
         "gpu_req": lsf.gpu_req,
         "host_max_gpu": most if most > DEFAULT_HOST_MAX_GPU and not lsf.elim else None,
-        "labels": labels,
+        "labels": _labels(classes),
     }
     files = {"lsf.conf": CONF, "lsf.shared": SHARED, "lsf.cluster": CLUSTER}
     hosts = rendering.hosts_for("lsf")
     for name, place in (files | {"lsb.resources": RESOURCES} if lsf.elim else files).items():
         rendering.files.append(File(f"lsf/{name}", rendering.text(f"lsf/{name}", **values), place, hosts))
+
+
+def _labels(classes: dict[Hardware, list[str]]) -> dict[str, list[str]]:
+    """Each label's VALUE@[HOST] entries, in the order of host names."""
+    counts: dict[str, str] = {}
+    models: dict[str, str] = {}
+    for hardware, names in classes.items():
+        offered = [gpu for gpu in hardware.gpus if not gpu.withheld]
+        counts |= dict.fromkeys(names, str(len(offered)))
+        if model := "_".join(dict.fromkeys(gpu.type for gpu in offered if gpu.type)):
+            # LSF reads these as operators in a resource requirement.
+            models |= dict.fromkeys(names, model.translate(str.maketrans(".+-", "___")))
+    labels = {f"{OUR_PREFIX}count": counts, f"{OUR_PREFIX}model": models}
+    return {label: [f"{hosts[name]}@[{name}]" for name in sorted(hosts)] for label, hosts in labels.items() if hosts}

@@ -29,10 +29,10 @@ def controller_may_have(release: SlurmRelease, since: str) -> bool:
 
 @functools.lru_cache(maxsize=1 << 12)
 def cores_for(
-    counted: SlurmCores, local_cpus: tuple[str | None, ...], release: SlurmRelease
+    counted: SlurmCores | None, local_cpus: tuple[str | None, ...], release: SlurmRelease
 ) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
     """Cores= for each GPU, and warnings. Slurm wants it on all of a node's lines or on none."""
-    if not any(local_cpus):
+    if counted is None or not any(local_cpus):
         return (None,) * len(local_cpus), ()
     everything = range(counted.sockets * counted.cores_per_socket)
     warnings = [] if counted.even else [UNEVEN]

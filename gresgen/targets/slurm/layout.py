@@ -31,8 +31,8 @@ class Layout(Struct, frozen=True):
     # What the site's own files must say for these lines to be right.
     requirements: tuple[str, ...]
     warnings: tuple[str, ...]
-    # What the boot program must find unchanged, in the words of boot.conf.
-    relies_on: tuple[str, ...]
+    # For each kind of fact, in the words of boot.conf, whether the boot program must find it unchanged.
+    relies_on: dict[str, bool]
 
 
 @functools.lru_cache(maxsize=1)
@@ -61,10 +61,10 @@ class _LayoutBuilder:
         self.devices = slurm_devices.devices_of(slurm_devices.scheduled_gpus(hardware, self.warnings), release)
         self.vendors = [vendor for name, vendor in VENDORS.items() if any(d.gpu.vendor == name for d in self.devices)]
         self.has_mig = any(device.mig for device in self.devices)
-        # The setting that leaves the GPUs to Slurm's AutoDetect, if one does.
         autodetect_setting = self._choose_autodetect()
         self.autodetect = bool(autodetect_setting)
         self._choose_types()
+        self.local_cpus = tuple(device.gpu.cpus for device in self.devices)
         self.stable = not self.autodetect and self._choose_stable_paths()
         if autodetect_setting:
             self._check_autodetect(autodetect_setting)
@@ -91,13 +91,11 @@ class _LayoutBuilder:
             relies_on=self._relies_on(lines),
         )
 
-    def _relies_on(self, lines: list[str]) -> tuple[str, ...]:
+    def _relies_on(self, lines: list[str]) -> dict[str, bool]:
         # The names of MIG's capability files come from the GPU's minor, even where its own path is a stable link.
         static_mig = not self.autodetect and any(gpu.mig for gpu in self.hardware.gpus)
-        kernel_paths = not self.stable and any("File=" in line for line in lines)
-        minor = static_mig or kernel_paths
-        kinds = {"minor": minor, "links": self.stable, "numa": self.slurm.cores, "mig": not self.autodetect}
-        return tuple(kind for kind, relied_on in kinds.items() if relied_on)
+        minor = static_mig or (not self.stable and any("File=" in line for line in lines))
+        return {"minor": minor, "links": self.stable, "numa": self.slurm.cores, "mig": not self.autodetect}
 
     def _needs(self, since: str, feature: str) -> None:
         if not self.release.slurmd_has(since):
@@ -123,6 +121,7 @@ class _LayoutBuilder:
         return counted
 
     def _choose_autodetect(self) -> str | None:
+        """The setting that leaves the GPUs to Slurm's AutoDetect, if one does."""
         if self.has_mig:
             self._needs(Since.MIG, "MIG")
             self.requirements.append(CONSTRAINED)
@@ -157,9 +156,8 @@ class _LayoutBuilder:
         if any(device.gpu.withheld for device in self.devices):
             raise LayoutError(f"`withhold` needs static lines, and {setting} leaves the GPUs to Slurm")
         slurm_devices.check_detectable(self.devices)
-        if {affinity.WIDENED, affinity.NARROWED, affinity.UNEVEN} & set(self._affinity()[1]):
-            if not affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
-                return
+        _, inexact = affinity.cores_for(self.counted, self.local_cpus, self.release)
+        if inexact and affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
             raise LayoutError(
                 f"{setting} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
                 "not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, set "
@@ -187,14 +185,14 @@ class _LayoutBuilder:
             device.type = None
 
     def _choose_stable_paths(self) -> bool:
+        """Whether File= names the links that the boot unit makes, and not the kernel's device files."""
         gpus = [device.gpu for device in self.devices]
         named_by_digits = not self.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)
-        if any(device.mig and len(device.mig.files) != 2 for device in self.devices):
-            raise LayoutError("slurm.mig: static needs the capability files, which its facts lack; collect on the node")
+        out_of_order = any(gpu.minor != gpu.ordinal for gpu in gpus)
         cause = None
         if any(gpu.minor is None for gpu in gpus):
             cause = "its facts lack the minors"
-        elif named_by_digits and any(gpu.minor != gpu.ordinal for gpu in gpus):
+        elif named_by_digits and out_of_order:
             cause = f"Slurm {self.release.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
         if cause and self.slurm.device_paths == "kernel":
             raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
@@ -208,21 +206,18 @@ class _LayoutBuilder:
             raise LayoutError("stable device paths are made by the boot unit, and boot_unit is false")
         if stable:
             self.notes.append("gresgen-boot.service makes these links at each boot, whatever the minors are.")
-        elif any(gpu.minor != gpu.ordinal for gpu in gpus):
+        elif out_of_order:
             self.notes.append("The minors do not follow the GPUs' order here. Do not sort these lines by File=.")
         return stable
 
-    def _affinity(self) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
-        if self.counted is None:
-            return (None,) * len(self.devices), ()
-        return affinity.cores_for(self.counted, tuple(device.gpu.cpus for device in self.devices), self.release)
-
     def _file(self, device: Device) -> str:
+        if device.mig and len(device.mig.files) != 2:
+            raise LayoutError("slurm.mig: static needs the capability files, which its facts lack; collect on the node")
         path = device.gpu.stable_path if self.stable else device.gpu.kernel_path
         return f"MultipleFiles={path},{','.join(device.mig.files)}" if device.mig else f"File={path}"
 
     def _gpu_lines(self) -> list[str]:
-        cores, warnings = self._affinity() if self.slurm.cores else ((None,) * len(self.devices), ())
+        cores, warnings = affinity.cores_for(self.counted if self.slurm.cores else None, self.local_cpus, self.release)
         self.warnings += warnings
         columns = [device.gpu.index for device in self.devices]
         # Slurm drops Links= from MIG devices, and all of a node's lines must have as many columns.

@@ -27,15 +27,24 @@ def render(rendering: Rendering) -> None:
     nodes = [node for node in rendering.fleet.nodes.values() if node.hardware in classes]
     if misnamed := [node.name for node in nodes if not node.name[0].isalpha()]:
         raise NodeRenderError(misnamed, "Torque's server exits on a node name that does not start with a letter")
-    attributes = {hardware: _attributes(hardware) for hardware in classes}
-    lines = [f"{node.name} {attributes[node.hardware]}" for node in nodes]
-    fleet_settings = rendering.fleet.site.settings
+    _add_fleet_files(rendering, classes, nodes)
+    for hardware, names in classes.items():
+        has_minor_gaps = any((gpu.minor or 0) >= len(hardware.nvidia_gpus) for gpu in hardware.nvidia_gpus)
+        if has_minor_gaps and hardware.settings.torque.cgroups is not False:
+            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
+    for node in nodes:
+        if node.gpu_facts and not node.hardware.settings.torque.cgroups:
+            rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
 
+
+def _add_fleet_files(rendering: Rendering, classes: dict[Hardware, list[str]], nodes: list[Node]) -> None:
     def add(name: str, place: InstallLocation | None, hosts: set[str], variant: str = "", **values: object) -> None:
         text = rendering.text(f"torque/{name.rpartition('/')[2]}", **values)
         rendering.files.append(File(f"torque/{name}{variant}", text, place, hosts))
 
-    add(NODES.name, NODES, rendering.hosts_for("torque"), lines=lines)
+    fleet_settings = rendering.fleet.site.settings
+    attributes = {hardware: _attributes(hardware) for hardware in classes}
+    add(NODES.name, NODES, rendering.hosts_for("torque"), lines=[f"{n.name} {attributes[n.hardware]}" for n in nodes])
     add(ENVIRONMENT.name, ENVIRONMENT, {node.name for node in nodes})
     add("qmgr.txt", None, set(), mode=_default_gpu_mode(fleet_settings))
     for cgroups, variant in ((None, ".any-build"), (False, ".no-cgroups"), (True, ".cgroups")):
@@ -43,12 +52,6 @@ def render(rendering: Rendering) -> None:
         is_default = cgroups is fleet_settings.torque.cgroups
         if hosts or is_default:
             add(MOM_CONFIG.name, MOM_CONFIG, hosts, "" if is_default else variant, cgroups=cgroups)
-    for hardware, names in classes.items():
-        if hardware.settings.torque.cgroups is not False and _has_minor_gaps(hardware):
-            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
-    for node in nodes:
-        if node.gpu_facts and not node.hardware.settings.torque.cgroups:
-            rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
 
 
 def _attributes(hardware: Hardware) -> str:
@@ -58,10 +61,6 @@ def _attributes(hardware: Hardware) -> str:
     # The server drops a node with gpus=0.
     count = [f"gpus={len(hardware.nvidia_gpus)}"] if hardware.nvidia_gpus else []
     return " ".join([*cores, *count, *properties, *hardware.settings.torque.properties])
-
-
-def _has_minor_gaps(hardware: Hardware) -> bool:
-    return any((gpu.minor or 0) >= len(hardware.nvidia_gpus) for gpu in hardware.nvidia_gpus)
 
 
 def _default_gpu_mode(settings: NodeSettings) -> str | None:

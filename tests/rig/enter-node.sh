@@ -38,6 +38,7 @@ if [ -n "$chroot" ]; then
     mkdir -p "$chroot/run/munge" "$chroot/var/log/munge" "$chroot/var/spool/slurmctld" "$chroot/var/spool/slurmd"
     mount --bind "$work" "$chroot/mnt"
     mount --bind "$work/etc/slurm" "$chroot/etc/slurm"
+    mount --bind /usr/local "$chroot/usr/local"
     mount --bind "$work/hosts" "$chroot/etc/hosts"
 fi
 for root in "$chroot" ""; do
@@ -48,4 +49,5 @@ for root in "$chroot" ""; do
 done
 
 echo ready
-read -r _ || true
+# While it waits for a child, the shell also reaps orphans, as init must. Slurm ends no job that has left a zombie.
+cat >/dev/null

@@ -33,6 +33,8 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 """
+# Arguments: the controller's host name, its /etc/slurm, the chroot, and a command.
+ON_CONTROLLER = 'hostname "$1" && mount --bind "$2" "$3/etc/slurm" && shift 2 && exec chroot "$@"'
 PARTITION = "PartitionName=all Nodes=ALL Default=YES\n"
 
 
@@ -67,6 +69,8 @@ class Slurm:
         self.version = version_of(node.chroot.name)
         self.daemons = {}
         self.pin = []
+        self.controller = None
+        self.slurmd_options = []
         (node.work / "munge.key").write_bytes(os.urandom(128))
         munged = self.run("munged", "--force", "--key-file=/mnt/munge.key", "--seed-file=/tmp/seed")
         assert munged.returncode == 0, munged.stderr
@@ -81,8 +85,20 @@ class Slurm:
         for name, text in (defaults | files).items():
             (self.etc / name).write_bytes(text.encode())
 
-    def command(self, *command):
-        return [*self.pin, *self.node.enter(), "chroot", str(self.node.chroot), "env", PRELOAD, *command]
+    def separate_controller(self, hostname):
+        """Give slurmctld and the clients a host name and an /etc/slurm of their own. Returns that empty folder."""
+        self.controller = hostname, self.node.work / "controller"
+        self.controller[1].mkdir()
+        with open(self.node.work / "hosts", "a") as hosts:
+            hosts.write(f"127.0.0.1 {hostname}\n")
+        return self.controller[1]
+
+    def command(self, program, *arguments):
+        enter = ["chroot"]
+        if self.controller and program not in ("slurmd", "munged"):
+            enter = ["unshare", "--mount", "--uts", "sh", "-c", ON_CONTROLLER, "sh", *map(str, self.controller)]
+        preload = ["env", PRELOAD] if program == "slurmd" else []
+        return [*self.pin, *self.node.enter(), *enter, str(self.node.chroot), *preload, program, *arguments]
 
     def run(self, *command, timeout=60):
         return subprocess.run(self.command(*command), env=ENVIRONMENT, capture_output=True, text=True, timeout=timeout)
@@ -99,7 +115,8 @@ class Slurm:
         end = time.monotonic() + timeout
         for daemon, ready in (("slurmctld", self._controller_listens), ("slurmd", self._state)):
             with open(self.node.work / f"{daemon}.out", "w") as output:
-                self.daemons[daemon] = self.spawn(daemon, "-D", stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+                command = [daemon, "-D", *(self.slurmd_options if daemon == "slurmd" else ())]
+                self.daemons[daemon] = self.spawn(*command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
             while not (state := ready()):
                 if any(process.poll() is not None for process in self.daemons.values()):
                     self.reason = self.log(daemon)[-2000:]

@@ -31,13 +31,16 @@ def load_facts(source: StrPath, progress: Callable[[list[str]], Iterable[str]] =
 
 def load_settings(source: StrPath | dict[str, Any] | None = None) -> Site:
     """Check the settings of a YAML file or a dict. With None, return the defaults."""
+    from gresgen.settings.schema import DEFAULT_TARGETS
     from gresgen.settings.site import Site
 
-    if source is None:
-        return Site()
-    from gresgen.targets.table import check_target_names
+    site = Site(source) if source is None or isinstance(source, dict) else Site.read(source)
+    # The table imports every target, and the default name needs no check.
+    if any(part.targets != DEFAULT_TARGETS for part in (site.settings, *site.settings.overrides)):
+        from gresgen.targets.table import check_target_names
 
-    return check_target_names(Site(source) if isinstance(source, dict) else Site.read(source))
+        check_target_names(site)
+    return site
 
 
 def render(facts: Mapping[str, Facts], settings: Site | None = None, only: str | None = None) -> Rendering:

@@ -14,7 +14,7 @@ from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.table import SCHEDULERS, UNMARKED_SHAPES
 from gresgen.util.files import StrPath
 
-# Copies of a larger file, such as the boot program, are hard links: a copy for each node would slow a large render.
+# Copies of a larger file, such as the boot program, are hard links: real copies would double a large render's writes.
 LINK_FROM_BYTES = 16_384
 MAX_LINKS = 10_000
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from gresgen.slurm_releases import VERSION_PATTERN
 from gresgen.util.validation import text_like
 
+DEFAULT_TARGETS = ("slurm",)
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
 Word = Annotated[str, text_like(r"[A-Za-z][A-Za-z0-9._-]*", "a word of letters, digits and . _ -", 64)]
 # No white space, quote, backslash or #, which would end the value or the line in a configuration file.
@@ -76,7 +77,7 @@ class NodeSettings(SettingsSection, frozen=True):
     """What an override can change."""
 
     # gresgen.targets.table checks these names.
-    targets: tuple[str, ...] = ("slurm",)
+    targets: tuple[str, ...] = DEFAULT_TARGETS
     types: dict[str, TypeName] = field(default_factory=dict)
     withhold: tuple[str, ...] = ()
     compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None

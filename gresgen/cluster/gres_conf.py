@@ -24,6 +24,7 @@ class GresEntry:
     """What a line says, apart from its nodes. Equal lines share one object."""
 
     def __init__(self, pairs: dict[str, str], files: Expander, place: SourceLocation) -> None:
+        self.pairs = pairs
         self.written_name = pairs.get("name")
         self.name = (self.written_name or "").lower()
         self.type = pairs.get("type")

@@ -7,20 +7,10 @@ from gresgen.cluster import values
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
+from gresgen.formats.slurm_node_line import COUNT_KEYS, LIST_KEYS, NODE_KEYS, values_by_node
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.util.hostlist import HostlistError
 
-COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
-NODE_KEYS = {
-    **dict.fromkeys(COUNT_KEYS, "20.02"),
-    **dict.fromkeys(("bcastaddr", "corespeccount", "cpubind", "cpuspeclist", "feature", "features"), "20.02"),
-    **dict.fromkeys(("gres", "memspeclimit", "nodeaddr", "nodehostname", "port", "realmemory", "reason"), "20.02"),
-    **dict.fromkeys(("state", "tmpdisk", "tresweights", "weight"), "20.02"),
-    "restrictedcorespergpu": "24.05",
-    # Refused by 24.11 and taken by 26.05.
-    **dict.fromkeys(("topology", "gresconf", "suspendtime"), "25.05"),
-    "parameters": "25.11",
-}
 # Any other line holds one key.
 LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
 MAX_CPUS = 65_535
@@ -62,12 +52,28 @@ class NodeSpec(NamedTuple):
     cloud: bool
     parameters: str
     restricted_cores: int
+    # Every value by its lower-case key, with those of DEFAULT lines.
+    pairs: dict[str, str]
+
+    @property
+    def cpus(self) -> int:
+        """The CPUs that jobs can get. A line may count cores or sockets in place of threads."""
+        return _number(self.pairs.get("cpus", self.pairs.get("procs"))) or self.topology.cpus
+
+    @property
+    def features(self) -> list[str]:
+        return self.pairs.get("features", self.pairs.get("feature", "")).split(",")
 
 
 class NodeLine(NamedTuple):
     place: SourceLocation
     names: list[str]
     spec: NodeSpec
+
+    def lists_by_node(self) -> dict[str, dict[str, str]]:
+        """For each key of the line that takes a list, such as NodeAddr, the value of each node."""
+        pairs = self.spec.pairs
+        return {key: values_by_node(key, pairs[key], self.names) for key in LIST_KEYS if key in pairs}
 
 
 class SlurmConf:
@@ -77,6 +83,8 @@ class SlurmConf:
         self.settings: dict[str, syntax.Statement] = {}
         self.cgroup: dict[str, syntax.Statement] | None = None
         self.node_lines: list[NodeLine] = []
+        # Every line that is no node line. `settings` has only the last of each key.
+        self.other_lines: list[syntax.Statement] = []
         self.line_of: dict[str, int] = {}
         self.is_main_config = False
         self.parsed_fully = True
@@ -88,6 +96,7 @@ class SlurmConf:
             if statement.key.lower() == "nodename":
                 self._add_nodes(statement, reader, hosts)
             else:
+                self.other_lines.append(statement)
                 _store(self.settings, statement, reader)
                 if statement.key.lower() == "clustername":
                     reader.cluster_name = statement.value.lower()
@@ -104,6 +113,10 @@ class SlurmConf:
 
     def value(self, key: str) -> str:
         return self.settings[key].value if key in self.settings else ""
+
+    def lines_with(self, *keys: str) -> list[syntax.Statement]:
+        """The lines that start with one of these lower-case keys."""
+        return [statement for statement in self.other_lines if statement.key.lower() in keys]
 
     def gres_types(self) -> list[str] | None:
         """The names in GresTypes; None if they may stand in a file that was not read."""
@@ -217,6 +230,7 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
         cloud,
         pairs.get("parameters", "").lower(),
         _number(pairs.get("restrictedcorespergpu")) or 0,
+        pairs,
     )
 
 

@@ -35,7 +35,8 @@ class ClusterView:
     """The parsed files, the `problems` of reading them, and node_classes().
 
     `slurm_version` overrides the fleet's versions. `assume_confined` holds where neither the files nor a node's
-    settings say that jobs see only their own devices. `ignored` are the ids of problems to leave out.
+    settings say that jobs see only their own devices. `ignored` are the ids of problems to leave out. With
+    `only`, node_classes() is about those nodes alone.
     """
 
     def __init__(
@@ -47,8 +48,10 @@ class ClusterView:
         slurm_version: str | None = None,
         assume_confined: bool | None = None,
         ignored: Collection[str] = (),
+        only: Collection[str] | None = None,
     ) -> None:
         self.files, self.fleet, self.opener = files, fleet, opener or DiskOpener()
+        self.only = only
         self._forced_version, self._assume_confined = slurm_version, assume_confined
         self._releases = releases_to_judge(fleet, slurm_version)
         self.newest_release = self._releases.of_node(self._releases.newest)
@@ -114,11 +117,11 @@ class ClusterView:
             if self.gres_conf.common or self.gres_conf.autodetect:
                 everyone |= {name: None for name, node in known.items() if node.hardware.gpus}
         grouped: defaultdict[tuple[int | None, int, Hardware | None], list[str]] = defaultdict(list)
-        for name in everyone:
+        for name in everyone if self.only is None else [name for name in self.only if name in everyone]:
             node = known.get(name)
             grouped[line_of.get(name), chain_of.get(name, 0), node.hardware if node else None].append(name)
         steps = list(chains)
-        for (position, chain, hardware), names in (grouped or {(None, 0, None): []}).items():
+        for (position, chain, hardware), names in (grouped if everyone else {(None, 0, None): []}).items():
             yield names, position, list(_lists_in(chain, steps)), hardware
 
 

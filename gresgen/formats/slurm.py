@@ -133,6 +133,14 @@ def describe_stray_text(text: str) -> str:
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
 
 
+def pairs_of(text: str) -> dict[str, str]:
+    """Read Key=Value pairs by lower-case key, without checking the keys."""
+    values, position = {}, 0
+    while pair := _PAIR.match(text, position):
+        values[pair[1].lower()], position = pair[3] or pair[2], pair.end()
+    return values
+
+
 def text_after_pairs(text: str) -> str:
     position = 0
     while pair := _PAIR.match(text, position):

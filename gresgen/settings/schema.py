@@ -53,6 +53,9 @@ class SlurmSettings(SettingsSection, frozen=True):
     mps: Sharing | None = None
     node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)
     gres: tuple[OtherGres, ...] = ()
+    task_prolog: (
+        Annotated[str, text_like(r"/[A-Za-z0-9_.+/-]+", "a path such as /etc/slurm/prolog.sh", 1024)] | None
+    ) = None
 
     @property
     def is_constrained(self) -> bool:

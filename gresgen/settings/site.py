@@ -28,8 +28,8 @@ class Site:
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
-            self._data = _prepared((), {} if data is None else data)
-            self.settings = _convert(self._data)
+            self.data = _prepared((), {} if data is None else data)
+            self.settings = _convert(self.data)
             self._index_overrides()
         except InvalidField as error:
             raise self.error(error) from error
@@ -54,9 +54,9 @@ class Site:
         """The settings with the node's overrides applied. Nodes under the same overrides get the same object."""
         chain = tuple(self._overrides_of.get(name, ()))
         if chain not in self._resolved:
-            merged = self._data
+            merged = self.data
             for index in chain:
-                merged = _merge(merged, self._data["overrides"][index])
+                merged = _merge(merged, self.data["overrides"][index])
             own = {key: merged[key] for key in NodeSettings.__struct_fields__ if key in merged}
             self._resolved[chain] = msgspec.convert(own, NodeSettings)
         return self._resolved[chain]

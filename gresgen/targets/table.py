@@ -6,6 +6,7 @@ from gresgen.common.gpu_map import PATH as GPU_MAP_PATH
 from gresgen.settings.site import Site
 from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
 from gresgen.targets.rendering import Target
+from gresgen.targets.slurm import task_prolog
 from gresgen.util.validation import FieldPath, InvalidField
 
 _ROWS = (
@@ -15,6 +16,7 @@ _ROWS = (
     Target("lsf", lsf.render, "lsfd.service", "/usr/share/lsf/conf", lsf.PLACES, sets_modes_per_job=True),
     Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE),
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
+    Target("prolog", task_prolog.render, node_paths=task_prolog.REMOVABLE_PATHS),
     Target("modprobe", modprobe.render, node_paths=(modprobe.PATH,)),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip

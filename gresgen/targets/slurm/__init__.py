@@ -1,9 +1,12 @@
 """Slurm: one gres.conf for the fleet, and nodes.conf for slurm.conf to include."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 
+from gresgen.normalize.model import Fleet, Hardware
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold
 
 GRES_CONF = InstallLocation("slurm", "gres.conf")
@@ -12,23 +15,46 @@ PLACES = (GRES_CONF, NODES_CONF)
 
 
 def render(rendering: Rendering) -> None:
-    blocks: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
-    node_lines: defaultdict[str, list[str]] = defaultdict(list)
-    layouts = lay_out_fleet(rendering.fleet)
-    for hardware, layout in layouts.items():
-        names = rendering.fleet.classes[hardware]
-        blocks[layout.notes, layout.gres_lines].extend(names)
-        node_lines[layout.node_line].extend(names)
+    classes = slurm_classes(rendering.fleet)
+    for hardware, layout in lay_out_fleet(rendering.fleet).items():
         for warning in layout.warnings:
-            rendering.warn(names, warning)
-    folded = [(fold(names), notes, lines) for (notes, lines), names in blocks.items()]
-    gres_conf = rendering.text("slurm/gres.conf", blocks=folded)
-    nodes_conf = rendering.text(
-        "slurm/nodes.conf",
-        gres_types=list(dict.fromkeys(["gpu", *(name for layout in layouts.values() for name in layout.gres_types)])),
-        requirements=sorted({requirement for layout in layouts.values() for requirement in layout.requirements}),
-        lines=[(fold(names), line) for line, names in node_lines.items()],
-    )
+            rendering.warn(classes[hardware], warning)
     hosts = rendering.hosts_for("slurm")
-    rendering.files.append(File("slurm/gres.conf", gres_conf, GRES_CONF, hosts))
-    rendering.files.append(File("slurm/nodes.conf", nodes_conf, NODES_CONF, hosts))
+    rendering.files.append(File("slurm/gres.conf", gres_conf(rendering, classes), GRES_CONF, hosts))
+    rendering.files.append(File("slurm/nodes.conf", nodes_conf(rendering, classes), NODES_CONF, hosts))
+
+
+def slurm_classes(fleet: Fleet, without: Collection[str] = ()) -> dict[Hardware, list[str]]:
+    """The nodes that get lines, by class. A play leaves out those that keep their installed lines."""
+    classes = {hardware: fleet.classes[hardware] for hardware in lay_out_fleet(fleet)}
+    if without:
+        classes = {hardware: [name for name in names if name not in without] for hardware, names in classes.items()}
+    return {hardware: names for hardware, names in classes.items() if names}
+
+
+def gres_conf(rendering: Rendering, classes: Mapping[Hardware, list[str]]) -> str:
+    layouts = lay_out_fleet(rendering.fleet)
+    blocks: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
+    for hardware, names in classes.items():
+        blocks[layouts[hardware].notes, layouts[hardware].gres_lines].extend(names)
+    return rendering.text("slurm/gres.conf", blocks=[(fold(names), *block) for block, names in blocks.items()])
+
+
+def nodes_conf(
+    rendering: Rendering,
+    classes: Mapping[Hardware, list[str]],
+    *,
+    more_gres_types: Collection[str] = (),
+    task_prolog: str | None = None,
+    site_sets_memory: bool = False,
+) -> str:
+    """The text of nodes.conf. The keywords are what only a play can know, from the cluster's installed files."""
+    layouts = [lay_out_fleet(rendering.fleet)[hardware] for hardware in classes]
+    gres_types = ["gpu", *(name for layout in layouts for name in layout.gres_types), *sorted(more_gres_types)]
+    return rendering.text(
+        "slurm/nodes.conf",
+        gres_types=list(dict.fromkeys(gres_types)),
+        requirements=sorted({requirement for layout in layouts for requirement in layout.requirements}),
+        task_prolog=task_prolog,
+        lines=node_lines(rendering.fleet, classes, site_sets_memory),
+    )

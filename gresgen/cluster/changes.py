@@ -1,0 +1,155 @@
+"""The difference between two views of a cluster, as its users would meet it."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from gresgen.cluster import values
+from gresgen.cluster.offer import BoundGpu, ClassOffer, NodeOffer
+from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.formats.problems import clip
+from gresgen.formats.slurm import Statement
+from gresgen.formats.slurm_node_line import SPELLING
+
+# The words that gresgen_allow takes. A change of binding never takes anything from users.
+ChangeKind = Literal[
+    "nodes", "types", "gpus", "gres", "cpus", "memory", "parameters", "partitions", "accounting", "cores", "binding"
+]
+
+
+class OfferChange(NamedTuple):
+    """One change, which cannot be split into smaller ones."""
+
+    kind: ChangeKind
+    text: str
+    # Whether a request that ran may now fail or mean something else, or a card that was kept from jobs is opened.
+    needs_consent: bool
+    # Set if lost or added hardware would give just this change.
+    direction: Literal["less", "more"] | None = None
+    # Whether it comes from gres.conf, which only the node's own copy tells.
+    in_gres_conf: bool = False
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def node_changes(before: NodeOffer | None, after: NodeOffer | None) -> tuple[OfferChange, ...]:
+    """What changes for the users of one node. None stands for a node that Slurm does not have."""
+    if before is None or after is None:
+        if after:
+            return (OfferChange("nodes", f"new in Slurm, with {_gpus(after.shared.gpus)}", False),)
+        return (OfferChange("nodes", "no longer in Slurm", True),) if before else ()
+    old, new = before.shared, after.shared
+    changes = [*_gpu_changes(old, new), *_other_gres_changes(old, new), *_binding_changes(old, new)]
+    if old.cpus is not None and new.cpus is not None:
+        changes += _size_changes(old, new)
+        changes += _parameter_changes(_parameters(before), _parameters(after))
+        changes += _partition_changes(before.partitions, after.partitions)
+    return tuple(changes)
+
+
+def lost_lines(before: SlurmConf, after: SlurmConf) -> list[Statement]:
+    """The lines of slurm.conf and its includes that are gone, other than node lines and GresTypes."""
+    kept = {_meaning(statement) for statement in after.other_lines}
+    return [line for line in before.other_lines if line.key.lower() != "grestypes" and _meaning(line) not in kept]
+
+
+def _meaning(statement: Statement) -> tuple[str, ...]:
+    return statement.key.lower(), statement.value, *statement.rest.split()
+
+
+def _gpus(gpus: Iterable[tuple[str, int]]) -> str:
+    return ",".join(f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in gpus) or "no GPUs"
+
+
+def _gpu_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
+    before, after = dict(old.gpus), dict(new.gpus)
+    if gained := ", ".join(name or "none" for name in after if name not in before):
+        for name in before:
+            if after.get(name, 0) < before[name]:
+                # A request without a Type runs on typed GPUs too.
+                yield OfferChange("types", f"the Type {name or 'none'} becomes {gained}", bool(name))
+        before, after = {"": sum(before.values())}, {"": sum(after.values())}
+    for name, count in before.items():
+        text = f"{_gpus([(name, count)])} becomes {after.get(name, 0)}"
+        if after.get(name, 0) < count:
+            yield OfferChange("gpus", text, True, "less")
+        elif after.get(name, 0) > count:
+            yield OfferChange("gpus", f"{text}, which opens a card that jobs could not ask for", True, "more")
+
+
+def _other_gres_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
+    before, after = dict(old.other_gres), dict(new.other_gres)
+    for name in sorted({*before, *after}):
+        was, now = before.get(name, 0), after.get(name, 0)
+        # Shares go with their GPUs.
+        follows_gpus = name.partition(":")[0] in ("shard", "mps") and old.gpus != new.gpus and bool(now or not new.gpus)
+        if was != now:
+            yield OfferChange("gres", f"{name}:{was} becomes {now}", now < was, "less" if follows_gpus else None)
+    for detail in sorted(old.gres_details - new.gres_details):
+        # The flags of GPUs go with the last GPU.
+        if new.gpus or not detail.startswith("gpu "):
+            yield OfferChange("gres", f"loses {clip(detail)}", True, in_gres_conf=True)
+
+
+def _size_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
+    """Changes in CPUs and memory. More of either needs consent too, since a site may keep some back on purpose."""
+    if (old.cpus, old.threads_per_core) != (new.cpus, new.threads_per_core):
+        was, now = (f"CPUs={offer.cpus} ThreadsPerCore={offer.threads_per_core}" for offer in (old, new))
+        yield OfferChange("cpus", f"{was} becomes {now}", True, _direction(old.cpus or 0, new.cpus or 0))
+    if old.memory != new.memory:
+        was_mib, now_mib = (values.count_of(offer.memory or "1") or 0 for offer in (old, new))
+        text = f"RealMemory={old.memory or 1} becomes RealMemory={new.memory or 1}"
+        yield OfferChange("memory", text, old.memory is not None, _direction(was_mib, now_mib))
+
+
+def _direction(before: int, after: int) -> Literal["less", "more"]:
+    return "less" if after < before else "more"
+
+
+def _parameters(offer: NodeOffer) -> set[tuple[str, str]]:
+    pairs = offer.shared.parameters | offer.own_parameters
+    # State=UNKNOWN is what a line without State= means.
+    return {
+        (SPELLING.get(key, key), clip(value)) for key, value in pairs if (key, value.upper()) != ("state", "UNKNOWN")
+    }
+
+
+def _parameter_changes(before: set[tuple[str, str]], after: set[tuple[str, str]]) -> Iterator[OfferChange]:
+    lost, gained = sorted(before - after), sorted(after - before)
+    for key, value in lost:
+        now = ",".join(new for its_key, new in gained if its_key == key)
+        yield OfferChange("parameters", f"{key}={value} becomes {now}" if now else f"loses {key}={value}", True)
+    for key, value in gained:
+        if key not in dict(lost):
+            yield OfferChange("parameters", f"gains {key}={value}", False)
+
+
+def _partition_changes(before: frozenset[str], after: frozenset[str]) -> Iterator[OfferChange]:
+    yield from (OfferChange("partitions", f"leaves {clip(name)}", True) for name in sorted(before - after))
+    yield from (OfferChange("partitions", f"joins {clip(name)}", False) for name in sorted(after - before))
+
+
+def _binding_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
+    if old.has_accounting != new.has_accounting:
+        text = f"{'loses' if old.has_accounting else 'gains'} GPU usage accounting and --gpu-freq"
+        yield OfferChange("accounting", text, old.has_accounting, in_gres_conf=True)
+    if new.enforces_cores and not old.enforces_cores:
+        text = "with ENFORCE_BINDING_GRES, a job can no longer have more cores than are near its GPUs"
+        yield OfferChange("cores", text, True, in_gres_conf=True)
+    if old.binding == new.binding:
+        return
+    if old.binding is None or new.binding is None:
+        texts = [f"the GPUs are {'listed' if new.binding is not None else 'left to AutoDetect'} from now on"]
+    else:
+        sides = [[describe(side) for side in (old.binding, new.binding)] for describe in (_order, _cores)]
+        texts = [f"{before} becomes {after}" for before, after in sides if before != after] or ["Links= changes"]
+    yield from (OfferChange("binding", text, False, in_gres_conf=True) for text in texts)
+
+
+def _order(gpus: tuple[BoundGpu, ...]) -> str:
+    return f"the order {clip(' '.join(gpu.file.rpartition('/')[2] for gpu in gpus), 200) or 'of no GPUs'}"
+
+
+def _cores(gpus: tuple[BoundGpu, ...]) -> str:
+    if all(gpu.cores is None for gpu in gpus):
+        return "no Cores="
+    return f"Cores={clip(' '.join(values.format_mask(gpu.cores or 0) or 'none' for gpu in gpus), 200)}"

@@ -1,0 +1,108 @@
+"""What each node offers its users under a set of Slurm files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gresgen.cluster import values
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.partitions import partitions_of
+from gresgen.cluster.view import ClusterView
+from gresgen.formats.slurm_node_line import COUNT_KEYS, LIST_KEYS
+
+# The detectors through which Slurm records how much of a GPU a job used.
+ACCOUNTING_DETECTORS = ("nvml", "rsmi", "full")
+_NOT_PARAMETERS = {*COUNT_KEYS, *LIST_KEYS, "gres", "realmemory", "feature", "features"}
+
+
+class BoundGpu(NamedTuple):
+    """One GPU at its place in the GRES index. `cores` is a bit mask."""
+
+    file: str
+    cores: int | None
+    links: tuple[int, ...] | None
+
+
+class ClassOffer(NamedTuple):
+    """What equal nodes offer. The fields from `cpus` to `parameters` are empty where no node line was read."""
+
+    # Each Type, or "" for none, with the number of its GPUs that jobs can get.
+    gpus: tuple[tuple[str, int], ...]
+    # Each "name" or "name:type" with its amount.
+    other_gres: tuple[tuple[str, int], ...]
+    cpus: int | None
+    threads_per_core: int | None
+    memory: str | None
+    parameters: frozenset[tuple[str, str]]
+    # The rest comes from gres.conf. The details are flags, and the files and cores of other GRES.
+    gres_details: frozenset[str]
+    # None if AutoDetect is on, and the facts do not tell what it finds.
+    binding: tuple[BoundGpu, ...] | None
+    has_accounting: bool
+    # Whether every GPU job is held to its GPU's cores, without asking for that.
+    enforces_cores: bool
+
+
+class NodeOffer(NamedTuple):
+    shared: ClassOffer
+    # NodeAddr and the other parameters that differ between the nodes of one line.
+    own_parameters: frozenset[tuple[str, str]]
+    partitions: frozenset[str]
+
+
+def offers_of(view: ClusterView) -> dict[str, NodeOffer]:
+    """What each node of the view offers, by name."""
+    partitions: dict[str, list[str]] = {}
+    for partition in partitions_of(view.slurm_conf):
+        for name in partition.members if view.only is None else partition.members.intersection(view.only):
+            partitions.setdefault(name, []).append(partition.name)
+    lists = {id(line): line.lists_by_node() for line in view.slurm_conf.node_lines}
+    offers = {}
+    for names, node, _ in view.node_classes():
+        shared, listed = _class_offer(node), lists.get(id(node.line), {})
+        for name in names:
+            own = frozenset((key, by_node[name]) for key, by_node in listed.items() if name in by_node)
+            offers[name] = NodeOffer(shared, own, frozenset(partitions.get(name, ())))
+    return offers
+
+
+def _class_offer(node: SlurmNodeView) -> ClassOffer:
+    amounts: dict[str, Counter[str]] = {"gpu": Counter(), "other": Counter()}
+    for name, requests in node.requests.items():
+        for _, type_name, amount in requests:
+            if name == "gpu":
+                amounts["gpu"][type_name or ""] += amount
+            else:
+                amounts["other"][f"{name}:{type_name}" if type_name else name] += amount
+    # A GPU with an empty Cores= is withheld.
+    amounts["gpu"].subtract(gpu.type or "" for gpu in node.gpus if gpu.cores == 0)
+    pairs = node.line.spec.pairs if node.line else {}
+    parameters = {(key, value) for key, value in pairs.items() if key not in _NOT_PARAMETERS}
+    if node.line:
+        parameters |= {("features", feature) for feature in node.line.spec.features if feature}
+    binding = tuple(BoundGpu(gpu.files[-1], gpu.cores, gpu.links) for gpu in node.gpus)
+    enforced = "enforce_binding_gres" in node.slurm_conf.value("selecttypeparameters").lower()
+    return ClassOffer(
+        gpus=tuple((+amounts["gpu"]).items()),
+        other_gres=tuple(sorted((+amounts["other"]).items())),
+        cpus=node.line.spec.cpus if node.line else None,
+        threads_per_core=node.line.spec.topology.threads if node.line else None,
+        memory=pairs.get("realmemory"),
+        parameters=frozenset(parameters),
+        gres_details=frozenset(_gres_details(node)),
+        binding=None if node.autodetect_unknown else binding,
+        has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),
+        enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
+    )
+
+
+def _gres_details(node: SlurmNodeView) -> Iterator[str]:
+    for name, lines in node.lines_of.items():
+        for _, entry, _ in lines:
+            yield from (f"{name} Flags={flag}" for flag in values.flags_of(entry.flags or "", node.version))
+            if name != "gpu" and not node.is_shared(name):
+                cores = f" Cores={entry.cores}" if entry.cores else ""
+                yield from (f"{name} File={path}{cores}" for path in entry.paths)
+    for entry_text in node.line.spec.pairs.get("gres", "").split(",") if node.line else ():
+        if ":no_consume" in entry_text:
+            yield f"{entry_text.partition(':')[0]} no_consume"

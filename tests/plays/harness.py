@@ -133,7 +133,10 @@ class Cluster:
         return self.folder / "inventory.json"
 
     def play(self, *arguments, playbook="gresgen.gpu.site", status=0, **variables):
-        """Keywords are role variables, less their gresgen_ prefix. `playbook` may be tasks, or a play."""
+        """Keywords are role variables, less their gresgen_ prefix. `playbook` may be tasks, or a play.
+
+        With `status=None` the play may end in any way.
+        """
         if not isinstance(playbook, str):
             play = {"tasks": playbook} if isinstance(playbook, list) else playbook
             (self.folder / "play.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
@@ -149,6 +152,6 @@ class Cluster:
             text=True,
             timeout=600,
         )
-        assert done.returncode == status, done.stdout
+        assert status in (None, done.returncode), done.stdout
         assert "Traceback" not in done.stdout and "DEPRECATION" not in done.stdout.replace(NOT_OURS, ""), done.stdout
         return Outcome(done.returncode, done.stdout)

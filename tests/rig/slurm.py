@@ -35,6 +35,8 @@ SelectTypeParameters=CR_Core
 """
 # Arguments: the controller's host name, its /etc/slurm, the chroot, and a command.
 ON_CONTROLLER = 'hostname "$1" && mount --bind "$2" "$3/etc/slurm" && shift 2 && exec chroot "$@"'
+# Slurm's programs wait up to a minute for an included file or a device file, and then exit.
+WAITS_FOR_A_FILE = "retrying in 1sec|Waiting for gres.conf file"
 PARTITION = "PartitionName=all Nodes=ALL Default=YES\n"
 
 
@@ -46,6 +48,11 @@ def version_of(release):
     """Such as '26.05' for the release 'newest'."""
     status = (RIG_DIR / release / "var/lib/dpkg/status").read_text()
     return re.search(r"^Package: slurmd\n(?:.+\n)*?Version: (\d+\.\d+)", status, re.MULTILINE)[1]
+
+
+def cgroup_conf(version):
+    plugin = "cgroup/v1" if version < "24.11" else "disabled"
+    return f"CgroupPlugin={plugin}\n" if version >= "21.08" else ""
 
 
 def numbers(ranges):
@@ -70,17 +77,15 @@ class Slurm:
         self.daemons = {}
         self.pin = []
         self.controller = None
-        self.slurmd_options = []
         (node.work / "munge.key").write_bytes(os.urandom(128))
         munged = self.run("munged", "--force", "--key-file=/mnt/munge.key", "--seed-file=/tmp/seed")
         assert munged.returncode == 0, munged.stderr
 
     def configure(self, files, extra=""):
         """`files` maps names in /etc/slurm to their text, and holds gres.conf and nodes.conf."""
-        plugin = "cgroup/v1" if self.version < "24.11" else "disabled"
         defaults = {
             "slurm.conf": BASE_CONF.format(name=self.node.machine.name) + f"{extra}\nInclude nodes.conf\n{PARTITION}",
-            "cgroup.conf": f"CgroupPlugin={plugin}\n" if self.version >= "21.08" else "",
+            "cgroup.conf": cgroup_conf(self.version),
         }
         for name, text in (defaults | files).items():
             (self.etc / name).write_bytes(text.encode())
@@ -110,19 +115,28 @@ class Slurm:
         logs = (self.node.work / f"{daemon}.{kind}" for kind in ("log", "out"))
         return "".join(path.read_text(errors="replace") for path in logs if path.exists())
 
-    def start(self, timeout=45):
+    def start(self):
         """'idle', 'drained' with the controller's reason in self.reason, or 'fatal' if a daemon exits."""
-        end = time.monotonic() + timeout
-        for daemon, ready in (("slurmctld", self._controller_listens), ("slurmd", self._state)):
-            with open(self.node.work / f"{daemon}.out", "w") as output:
-                command = [daemon, "-D", *(self.slurmd_options if daemon == "slurmd" else ())]
-                self.daemons[daemon] = self.spawn(*command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-            while not (state := ready()):
-                if any(process.poll() is not None for process in self.daemons.values()):
-                    self.reason = self.log(daemon)[-2000:]
-                    return "fatal"
-                assert time.monotonic() < end, self.log("slurmctld")[-2000:] + self.log("slurmd")[-2000:]
-                time.sleep(0.03)
+        return self.start_slurmd() if self.start_slurmctld() else "fatal"
+
+    def start_slurmctld(self):
+        return self._start(["slurmctld"], self._controller_listens) != "fatal"
+
+    def start_slurmd(self, *options):
+        return self._start(["slurmd", *options], self._state)
+
+    def _start(self, command, ready, timeout=45):
+        daemon, end = command[0], time.monotonic() + timeout
+        with open(self.node.work / f"{daemon}.out", "w") as output:
+            self.daemons[daemon] = self.spawn(*command, "-D", stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        time.sleep(0.03)
+        while not (state := ready()):
+            exited = any(process.poll() is not None for process in self.daemons.values())
+            if exited or re.search(WAITS_FOR_A_FILE, self.log(daemon)):
+                self.reason = self.log(daemon)[-2000:]
+                return "fatal"
+            assert time.monotonic() < end, self.log("slurmctld")[-2000:] + self.log("slurmd")[-2000:]
+            time.sleep(0.03)
         return state
 
     def _controller_listens(self):
@@ -151,7 +165,8 @@ class Slurm:
         """Start a job and keep it running. None if Slurm will not run it now."""
         script = "env; echo started; exec sleep 600"
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        srun = self.spawn("srun", f"--immediate={wait}", "--ntasks=1", *options, "sh", "-c", script, **pipes)
+        here = [f"--nodelist={self.node.machine.name}"] if self.controller else []
+        srun = self.spawn("srun", f"--immediate={wait}", "--ntasks=1", *here, *options, "sh", "-c", script, **pipes)
         lines = []
         with srun.stdout:
             while (line := srun.stdout.readline()) != "started\n":

@@ -8,18 +8,21 @@ def runtime_order(machine):
     return [(gpu, numbers) for gpu in machine.usable() for numbers in device_files(gpu).values()]
 
 
-def wrong_bindings(slurm, within="socket", variable="CUDA_VISIBLE_DEVICES"):
-    """Hold one job for each GPU, and list what is wrong. `within` is 'socket' or 'numa'."""
+def wrong_bindings(slurm, within="socket", variable="CUDA_VISIBLE_DEVICES", jobs=None, threads=None):
+    """Hold one job for each GPU, or so many `jobs`, and list what is wrong.
+
+    `within` is 'socket' or 'numa'. `threads` is Slurm's CPUs to a core, where the node line differs from the hardware.
+    """
     machine = slurm.node.machine
     order, cores = runtime_order(machine), machine.cpus.cores()
-    threads = sum(len(core.cpus) for core in cores) // len(cores)
+    threads = threads or sum(len(core.cpus) for core in cores) // len(cores)
     problems = []
     if slurm.devices() != [numbers for _, numbers in order]:
         problems.append(f"confines in the order {slurm.devices()}")
     given = []
     # For GPUs that are near every core, Slurm's enforce-binding uses only the first socket, under AutoDetect too.
     binding = ["--gres-flags=enforce-binding"] if any(gpu.numa != -1 for gpu, _ in order) else []
-    for _ in order:
+    for _ in order[:jobs]:
         job = slurm.hold("--gres=gpu:1", *binding)
         if job is None:
             return [*problems, f"job {len(given) + 1} of {len(order)} does not run: {slurm.reason}"]

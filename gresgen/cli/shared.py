@@ -20,7 +20,7 @@ facts_output_option = click.option(
     "-o", "--output", "facts_dir", metavar="FACTS_DIR", help="Store FACTS_DIR/NODE.json, and do not print the facts."
 )
 accept_option = click.option(
-    "--accept", is_flag=True, help="Take what is lost or missing, GPUs or links, as the new baseline."
+    "--accept", is_flag=True, help="Take what is lost or missing, such as GPUs or memory, as the new baseline."
 )
 html_option = click.option("--html", "html_file", metavar="FILE", help="Also write one self-contained page.")
 

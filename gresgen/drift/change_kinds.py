@@ -49,6 +49,15 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "repair",
         advice="Drain and make the instances again, or accept the change (gresgen collect --accept).",
     ),
+    "cpu-lost": KindInfo(
+        "CPUs lost",
+        "Slurm drains the node when slurmd next starts, or jobs bind far from their GPU.",
+        "repair",
+        advice="Drain and bring the CPUs back online, or accept the change (gresgen collect --accept).",
+    ),
+    "memory-lost": KindInfo(
+        "Memory lost", "Slurm drains a node that has less than its RealMemory, or jobs run out of memory.", "repair"
+    ),
     "facts-incomplete": KindInfo(
         "Facts incomplete",
         "Unknown: the collector saw only a part of the node.",
@@ -87,12 +96,18 @@ CHANGE_KINDS: dict[str, KindInfo] = {
     "cpus": KindInfo(
         "CPU topology changed", "Core numbers are off: jobs bind far from their GPU, or the node drains.", "render"
     ),
+    "memory-added": KindInfo(
+        "Memory added",
+        "The scheduler does not offer it.",
+        with_scheduler_files="render",
+        advice="Render again, install the files and restart the scheduler's daemons. No drain is needed.",
+    ),
     "locality": KindInfo("Locality changed", "Jobs are bound to cores far from their GPU.", "render"),
     "model": KindInfo(
         "Model renamed",
         "The Type changes with it, and requests for the old one get no GPU. `types` in the settings pins it.",
     ),
-    "memory": KindInfo("Memory size changed", "Counts that follow from the memory size are off."),
+    "memory": KindInfo("GPU memory size changed", "Counts that follow from the memory size are off."),
     "module-option": KindInfo(
         "Module option changed",
         "The driver behaves otherwise; without NVLink, jobs on several GPUs run slower.",

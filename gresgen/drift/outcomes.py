@@ -16,7 +16,7 @@ from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 
 # Faults that leave every GPU in sight, so that other changes can be told too, and the change that each one also is.
-_PARTIAL_FAULTS = {"link-lost": "links", "mig-lost": "mig-layout"}
+_PARTIAL_FAULTS = {"link-lost": "links", "mig-lost": "mig-layout", "cpu-lost": "cpus", "memory-lost": "memory-lost"}
 
 
 class Outcome(Struct, frozen=True):
@@ -40,6 +40,10 @@ class NodeDiffer(Struct, frozen=True):
         old = old and replace(old, faults=())
         if new is None:
             return self._membership("node-gone", old, None) if old else []
+        if old:
+            # Memory that only one side knows, or that differs only as between two boots, is no change.
+            new = baseline.with_stored_memory(old, new)
+            old = replace(old, memory_mib=old.memory_mib or new.memory_mib)
         decision = baseline.evaluate(stored, new)
         if decision.faults:
             return self._faults(old, new, decision)

@@ -94,6 +94,7 @@ class ChangeSplitter:
     def split(self) -> list[tuple[list[FactsChange], Facts]]:
         """Give each step's changes and the facts after it. The last step ends at the new facts."""
         self._software()
+        self._memory()
         self._slots()
         self._cards()
         self._modes()
@@ -157,6 +158,12 @@ class ChangeSplitter:
         """Say whether NVLink went off against the settings. Behind NVSwitches or under AutoDetect, no file shows it."""
         had_links = any(lanes_up(gpu) for gpu in self.old.gpu_facts if gpu.vendor == NVIDIA.name)
         return had_links and nvlink_is_disabled(self.new.facts) and self.new.hardware.settings.nvlink != "disabled"
+
+    def _memory(self) -> None:
+        before, after = self.old.facts.memory_mib, self.new.facts.memory_mib
+        if before and after and before != after:
+            detail = arrow(describe.memory(before), describe.memory(after))
+            self._take(FactsChange("memory-added" if after > before else "memory-lost", detail), memory_mib=after)
 
     def _slots(self) -> None:
         old, new = self.old.facts, self.new.facts

@@ -6,13 +6,15 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gresgen.common import memory
 from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 from gresgen.facts import store
-from gresgen.facts.schema import Facts, GpuFacts
+from gresgen.facts.codec import cpu_set
+from gresgen.facts.schema import Cpu, Facts, GpuFacts, empty_facts
 from gresgen.util.files import StrPath
 
-FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "driver-fault", "facts-incomplete"]
+FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "cpu-lost", "memory-lost", "driver-fault", "facts-incomplete"]
 # Each GPU as it was stored, and as it is now.
 GpuPairs = list[tuple[GpuFacts, GpuFacts]]
 
@@ -40,7 +42,9 @@ def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> Baseli
         broken = any(fault.kind.startswith("driver") for fault in fatal_faults)
         kind: FaultKind = "driver-fault" if broken else "facts-incomplete"
         return BaselineDecision(stored, False, {kind: "; ".join(details)}, acceptable=False)
-    losses = {} if accept else _losses(stored or Facts(format=1, node=fresh.node, gpus=()), fresh)
+    if stored and (fresh.memory_mib or not accept):
+        fresh = with_stored_memory(stored, fresh)
+    losses = {} if accept else _losses(stored or empty_facts(fresh.node), fresh)
     if losses:
         return BaselineDecision(stored, False, losses)
     # Such a node stays in the schedulers' files, with no GPUs.
@@ -58,6 +62,14 @@ def record(folder: StrPath, fresh: Facts, accept: bool = False) -> BaselineDecis
     return decision
 
 
+def with_stored_memory(stored: Facts, fresh: Facts) -> Facts:
+    """Keep the stored memory where the fresh figure is unknown, or differs only as it may between two boots."""
+    before, now = stored.memory_mib, fresh.memory_mib
+    if before and before != now and (now is None or memory.is_same_size(before, now)):
+        return replace(fresh, memory_mib=before)
+    return fresh
+
+
 def lanes_up(gpu: GpuFacts) -> int:
     return sum(link.lanes for link in gpu.links or ()) + gpu.switch_lanes + gpu.cpu_lanes
 
@@ -68,6 +80,26 @@ def nvlink_is_disabled(facts: Facts) -> bool:
 
 def _losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
     """Describe what the node has lost, by kind."""
+    losses = _gpu_losses(stored, fresh)
+    losses["cpu-lost"] = _lost_cpus(stored.cpu, fresh.cpu)
+    losses["memory-lost"] = _lost_memory(stored.memory_mib, fresh.memory_mib)
+    return {kind: text for kind, text in losses.items() if text}
+
+
+def _lost_cpus(stored: Cpu | None, fresh: Cpu | None) -> str:
+    if not stored or not fresh or stored == fresh:
+        return ""
+    cores = [[core for package in cpu.packages for core in package.cores] for cpu in (stored, fresh)]
+    cores_before, cores_now = map(len, cores)
+    before, now = (sum(len(cpu_set(core)) for core in each) for each in cores)
+    return f"it has {now} CPUs on {cores_now} cores and had {before} on {cores_before}" if now < before else ""
+
+
+def _lost_memory(before: int | None, now: int | None) -> str:
+    return f"it has {now:,} MiB of memory and had {before:,}" if before and now and now < before else ""
+
+
+def _gpu_losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
     by_address = {gpu.pci: gpu for gpu in fresh.gpus}
     by_uuid = {gpu.uuid: gpu for gpu in fresh.gpus if gpu.uuid}
     matches = [(old, by_uuid.get(old.uuid or "") or by_address.get(old.pci)) for old in stored.gpus]
@@ -77,8 +109,7 @@ def _losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
     pairs = [(old, new) for old, new in matches if new]
     if unknown := _lost_facts(stored, fresh, pairs):
         return {"facts-incomplete": unknown}
-    losses: dict[FaultKind, str] = {"link-lost": _lost_links(fresh, pairs), "mig-lost": _lost_mig_devices(pairs)}
-    return {kind: text for kind, text in losses.items() if text}
+    return {"link-lost": _lost_links(fresh, pairs), "mig-lost": _lost_mig_devices(pairs)}
 
 
 def _lost_gpus(stored: Facts, fresh: Facts, unmatched: list[GpuFacts]) -> str:

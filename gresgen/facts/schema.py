@@ -1,13 +1,13 @@
 """The facts format. schemas/facts.schema.json is made from these types. An absent value is unknown."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
 from gresgen.common.vendors import VENDORS
 from gresgen.util.validation import text_like
 
-FORMAT = 1
+FORMAT: Final = 2
 
 NODE_NAME_PATTERN = r"(?!(?:[Dd][Ee][Ff][Aa][Uu][Ll][Tt]|ALL)$)[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 NodeName = Annotated[str, text_like(NODE_NAME_PATTERN, "a host name", 200)]
@@ -19,6 +19,9 @@ Uuid = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9/-]*", "a UUID")]
 Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
 FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
 Number = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+NodeMemory = Annotated[
+    int, Meta(ge=1, le=(1 << 31) - 1, description="MemTotal, rounded down, without NUMA nodes that have no CPUs.")
+]
 if TYPE_CHECKING:
     VendorName = str
 else:
@@ -115,7 +118,7 @@ class Fault(FactsStruct, frozen=True):
 class Facts(FactsStruct, frozen=True):
     """What gresgen observed on one node."""
 
-    format: Literal[1]
+    format: Annotated[Literal[1, 2], Meta(description="Format 1 lacks memory_mib. It is read as format 2.")]
     node: NodeName
     gpus: Annotated[tuple[GpuFacts, ...], Meta(max_length=256)]
     unavailable: Annotated[tuple[Unavailable, ...], Meta(max_length=256)] = ()
@@ -124,4 +127,10 @@ class Facts(FactsStruct, frozen=True):
     undescribed_gpus: Annotated[Number, Meta(description="GPUs that a capture counts and leaves out.")] = 0
     slurm_version: Version | None = None
     driver: Driver | None = None
+    memory_mib: NodeMemory | None = None
     cpu: Cpu | None = None
+
+
+def empty_facts(node: str) -> Facts:
+    """Facts in the current format, of a node of which nothing is known. msgspec's replace() fills them in."""
+    return Facts(format=FORMAT, node=node, gpus=())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from gresgen.common import atomic
 from gresgen.errors import GresgenError
 from gresgen.facts import codec
-from gresgen.facts.schema import Facts
+from gresgen.facts.schema import Facts, empty_facts
 from gresgen.util.files import MIB, StrPath, read_text
 
 MAX_FACTS_BYTES = 4 * MIB
@@ -94,7 +94,7 @@ def retire(folder: StrPath, node: str) -> None:
     if os.path.exists(path):
         os.replace(path, retired)
     elif not os.path.exists(retired):
-        atomic.write(retired, codec.encode(Facts(format=1, node=node, gpus=())))
+        atomic.write(retired, codec.encode(empty_facts(node)))
 
 
 def retired_nodes(folder: StrPath) -> set[str]:

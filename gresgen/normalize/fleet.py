@@ -42,7 +42,8 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetR
         if hardware is None:
             topology = cores.topology_of(facts.cpu) if facts.cpu else None
             gpus = _gpus(cards, topology, choices)
-            hardware = known[key] = Hardware(gpus, topology, slurm_version(facts, site), settings, facts.had_gpus)
+            version = slurm_version(facts, site)
+            hardware = known[key] = Hardware(gpus, topology, version, settings, facts.had_gpus, facts.memory_mib)
             classes[hardware] = []
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gresgen.common import device_paths
+from gresgen.common import device_paths, memory
 from gresgen.common.vendors import AMD, NVIDIA
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, VendorName
 from gresgen.settings.schema import NodeSettings
@@ -16,8 +16,6 @@ SocketKind = Literal["package", "numa", "l3"]
 
 class Core(Struct, frozen=True):
     """One physical core. `cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
-
-    """`cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
 
     cpus: tuple[int, ...]
     package: int
@@ -107,6 +105,13 @@ class Hardware(Struct, frozen=True, eq=False):
     slurm_version: str | None
     settings: NodeSettings
     had_gpus: bool = False
+    # That of the facts. It is rounded down, so slurmd can see more.
+    memory_mib: int | None = None
+
+    @property
+    def real_memory_mib(self) -> int | None:
+        """The memory to declare to a scheduler: a little under what the node has."""
+        return self.memory_mib and memory.real_memory(self.memory_mib)
 
     @property
     def is_gpu_node(self) -> bool:
@@ -134,8 +139,6 @@ class Node(Struct, frozen=True, eq=False):
 
 class Fleet(Struct, frozen=True, eq=False):
     """All nodes, and their classes of equal hardware. Both are in the order of node names."""
-
-    """`nodes` and `classes` are in the order of node names, whatever the order of input."""
 
     nodes: dict[str, Node]
     classes: dict[Hardware, list[str]]

@@ -74,6 +74,10 @@ def cpus(cpu: Cpu | None) -> str:
     return ", ".join(counted(number, noun) for noun, number in counts.items() if number)
 
 
+def memory(memory_mib: int) -> str:
+    return f"{memory_mib:,} MiB"
+
+
 def locality(gpu: GpuFacts) -> str:
     place = "no NUMA node" if gpu.numa_node is None else f"NUMA node {gpu.numa_node}"
     return f"{place} (CPUs {gpu.local_cpus})" if gpu.local_cpus else place

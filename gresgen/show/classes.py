@@ -1,4 +1,4 @@
-"""Sort a fleet into classes of equal hardware. Driver versions, minors and modes do not divide a class."""
+"""Sort a fleet into classes of equal hardware. Driver versions, minors, modes and memory do not divide a class."""
 
 import operator
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from gresgen.normalize.names import first_match
 from gresgen.settings.site import Site
 
 # State: the fields, with their labels, that can differ on equal hardware. It is compared within a class.
-NODE_STATE = {"driver": "driver", "slurm_version": "Slurm"}
+NODE_STATE = {"driver": "driver", "slurm_version": "Slurm", "memory_mib": "memory"}
 GPU_STATE = {
     "minor": "minors",
     "nvml_index": "NVML's order",

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from msgspec.structs import asdict, replace
 
+from gresgen.common.memory import is_same_size
 from gresgen.facts.baseline import lanes_up
 from gresgen.facts.schema import Driver, GpuFacts
 from gresgen.normalize.keys import driver_key
@@ -49,6 +50,9 @@ def state_variants(members: list[Member], fields: Iterable[str]) -> dict[str, di
     """Give the names of the nodes that have each value, for each label of these fields of the state."""
     variants: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
     for field in fields:
+        if field == "memory_mib":
+            variants.update({NODE_STATE[field]: sizes} if (sizes := _memory_sizes(members)) else {})
+            continue
         # Equal values are described once.
         groups: defaultdict[Hashable, list[Member]] = defaultdict(list)
         value = operator.attrgetter(field)
@@ -62,6 +66,20 @@ def state_variants(members: list[Member], fields: Iterable[str]) -> dict[str, di
             for label, text in _states(group[0], field).items():
                 variants[label].setdefault(text, []).extend(names)
     return variants
+
+
+def _memory_sizes(members: list[Member]) -> dict[str, list[str]]:
+    """Give the nodes of each size. Figures that are close count as the largest of them, and unknown ones not at all."""
+    nodes: defaultdict[int, list[str]] = defaultdict(list)
+    for member in members:
+        if member.facts.memory_mib:
+            nodes[member.facts.memory_mib].append(member.facts.node)
+    sizes: dict[str, list[str]] = {}
+    size = 0
+    for figure in sorted(nodes, reverse=True):
+        size = size if size and is_same_size(size, figure) else figure
+        sizes.setdefault(describe.memory(size), []).extend(nodes[figure])
+    return sizes
 
 
 def _rare_states(members: list[Member], fields: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
@@ -81,8 +99,9 @@ def _against(ours: object, theirs: object) -> str:
 
 def _unworded(ours: Member, theirs: Member) -> str:
     """Name the fields that put two nodes into different classes."""
-    changed = describe.changed_fields(replace(ours.facts, gpus=ours.gpus), replace(theirs.facts, gpus=theirs.gpus))
-    skipped = {*NODE_STATE, *GPU_STATE, *PER_NODE}
+    own, usual = (replace(side.facts, gpus=side.gpus, **dict.fromkeys(NODE_STATE)) for side in (ours, theirs))
+    changed = describe.changed_fields(own, usual)
+    skipped = {*GPU_STATE, *PER_NODE}
     return describe.fields((each for each in changed if skipped.isdisjoint(re.split(r"\W", each[0]))), _against)
 
 

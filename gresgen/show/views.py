@@ -32,7 +32,7 @@ class ClassView:
         (self.node,) = normalize([first.facts], site).nodes.values()
         cards = {gpu.pci: gpu for gpu in first.gpus}
         states = state_variants(each.members, NODE_STATE | GPU_STATE)
-        drivers, minors = states.pop("driver"), states.pop("minors")
+        drivers, minors, memory = states.pop("driver"), states.pop("minors"), states.pop("memory", {})
         self.odd, self.same_minors = odd, len(minors) == 1
         self.hostlist, self.size = fold(each.names), describe.counted(len(each.members), "node")
         self.gpus = printable(describe.models(cards.values()))
@@ -40,6 +40,7 @@ class ClassView:
         left_out = f"{describe.counted(first.facts.undescribed_gpus, 'GPU')} that the capture counts and leaves out"
         lines = {
             "CPUs": describe.cpus(first.facts.cpu),
+            "Memory": _spread(memory),
             "Driver": _spread(drivers) if first.facts.driver else "",
             "Minors": _spread(minors) + (" (not the GPUs' order)" if out_of_order else ""),
             "Varies": ", ".join(f"{label} ({_spread(nodes)})" for label, nodes in states.items() if len(nodes) > 1),

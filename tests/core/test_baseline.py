@@ -9,7 +9,7 @@ import pytest
 
 from gresgen.facts import store
 from tests.sim import catalog, tree
-from tests.sim.machine import link_all
+from tests.sim.machine import Cpus, link_all
 from tests.support import collect, gresgen, rendered
 
 
@@ -36,6 +36,8 @@ def unbind_all(machine):
         (unbind_all, "no driver is bound", True),
         (on_gpu(lanes_down=2), "has 4 of its 6 links up", True),
         (on_gpu(mig=[]), "is in MIG mode and has no instances", True),
+        (lambda machine: vars(machine).update(cpus=Cpus(threads=1)), "it has 8 CPUs on 8 cores and had", True),
+        (lambda machine: vars(machine).update(memory_mib=241_500), "240,640 MiB of memory and had 257,024", True),
         (nvml("missing"), "library is not found", True),
         (nvml("hang"), "no answer within 2 s", False),
         (nvml("mismatch"), "NVML does not start", False),

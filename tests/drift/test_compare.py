@@ -14,7 +14,7 @@ from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
 from gresgen.facts.baseline import FaultKind
-from gresgen.facts.schema import Facts, Fault, Unavailable
+from gresgen.facts.schema import Fault, Unavailable, empty_facts
 from gresgen.settings.site import Site
 from tests.drift.changes import cut_link, linked, mig, on_all, reverse_minors, setting
 from tests.drift.changes import edited as machine_with
@@ -237,7 +237,7 @@ def test_a_broken_template_is_an_error_and_not_drift(tmp_path):
 def test_a_newer_controller_changes_the_lines_of_nodes_that_did_not_change():
     node = replace(facts(catalog.odd_numa), slurm_version="23.02.7")
     old, new = (
-        {node.node: node, "head": Facts(format=1, node="head", gpus=(), slurm_version=version)}
+        {node.node: node, "head": replace(empty_facts("head"), slurm_version=version)}
         for version in ("23.02.7", "24.11.5")
     )
     found = compare(old, new, Site()).findings

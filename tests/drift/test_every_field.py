@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gresgen.common.vendors import AMD, VENDORS
 from gresgen.drift.compare import compare
-from gresgen.facts.schema import Facts
+from gresgen.facts.schema import FORMAT, Facts
 from gresgen.settings.site import Site
 from gresgen.show import terminal, views
 from tests.drift.changes import linked
@@ -55,8 +55,10 @@ def example(kind, changed=None, path=()):
         return kind.cls(**{field.name: example(field.type, changed, (*path, field.name)) for field in kind.fields})
     if isinstance(kind, inspect.VarTupleType):
         return (example(kind.item_type, changed, path),)
+    if path == ("format",):
+        return FORMAT
     values = {
-        inspect.IntType: (1, 2),
+        inspect.IntType: (4096, 8192) if path == ("memory_mib",) else (1, 2),
         inspect.BoolType: (True, False),
         inspect.StrType: TEXTS.get(path[-1], CPU_LISTS),
         inspect.DictType: ({"Option": "0"}, {"Option": "1"}),

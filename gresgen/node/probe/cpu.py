@@ -45,12 +45,15 @@ def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]
         if cpu not in in_a_cache:
             caches.append(set(_l3_cpus(sysroot, cpu)))
             in_a_cache.update(caches[-1])
-    numa_nodes = {
+    efficiency = set(sysroot.cpus("/sys/devices/cpu_atom/cpus"))
+    return describe_topology(packages, numa_cpus(sysroot), caches, efficiency) if packages else None
+
+
+def numa_cpus(sysroot: Sysroot) -> Dict[int, Set[int]]:
+    return {
         node: set(sysroot.cpus(f"{NODES}/node{node}/cpulist", f"{NODES}/node{node}/cpumap"))
         for node in sysroot.numbered(NODES, "node")
     }
-    efficiency = set(sysroot.cpus("/sys/devices/cpu_atom/cpus"))
-    return describe_topology(packages, numa_nodes, caches, efficiency) if packages else None
 
 
 def _l3_cpus(sysroot: Sysroot, cpu: int) -> List[int]:

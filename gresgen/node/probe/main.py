@@ -8,7 +8,7 @@ from typing import Any, Dict, Optional, Set
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import VENDORS
-from gresgen.node.probe import cpu, pci
+from gresgen.node.probe import cpu, memory, pci
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
@@ -19,7 +19,7 @@ SLURM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin")
 
 
 def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
-    """Read the node's CPUs and GPUs. Raises ValueError if the tree under root is not what a kernel writes."""
+    """Read the node's CPUs, memory and GPUs. Raises ValueError if the tree under root is not what a kernel writes."""
     sysroot = Sysroot(root)
     if not sysroot.names("/sys") and not sysroot.names("/proc"):
         raise ValueError("has neither sys/ nor proc/")
@@ -30,6 +30,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
         found.add_fault("confined", f"a container hides CPUs {format_list(hidden)}; collect on the host")
     return {
         "cpu": cpu.read_topology(sysroot, online),
+        "memory_mib": memory.read_memory(sysroot),
         "driver": found.driver,
         "slurm_version": _slurm_version() if sysroot.is_live else None,
         "gpus": found.gpus,

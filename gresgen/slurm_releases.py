@@ -23,6 +23,9 @@ class Since:
     # The controller drains a node whose Cores= is a part of a socket; later, one with several sockets but not all.
     WHOLE_SOCKETS = "24.11"
     ONE_SOCKET_OR_ALL = "25.11"
+    # task/affinity finds a job's cores by the hardware's threads. 22.05 goes by the node line's ThreadsPerCore.
+    # The change came in this release or an earlier one.
+    PINS_BY_REAL_THREADS = "24.11"
 
 
 # For each value of slurm.sockets but "package": its word in SlurmdParameters, and its first release. The first wins.

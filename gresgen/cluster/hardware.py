@@ -28,6 +28,8 @@ class ActualHardware:
         self.settings, self.gpus, self._release = hardware.settings, hardware.gpus, release
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)
+        self.memory_mib = hardware.memory_mib
+        self._has_affinity_plugin = "affinity" in slurm_conf.value("taskplugin")
         self._at = {path: gpu for gpu in self.gpus for path in _paths(gpu) if path}
         parameters = f"{slurm_conf.value('slurmdparameters').lower()},{line.spec.parameters if line else ''}"
         self.config_overrides = "config_overrides" in parameters
@@ -38,8 +40,8 @@ class ActualHardware:
         )
         # The topology by which Slurm reads Cores=.
         self.effective_topology = configured or self.topology
-        if configured and slurm_conf.is_main_config and self._replaces(configured):
-            self.effective_topology = self.topology
+        if configured and self.topology and slurm_conf.is_main_config and self._replaces(configured):
+            self.effective_topology = self.topology._replace(threads=configured.threads)
 
     def gpu_of(self, record: GresRecord) -> Gpu | None:
         return record.detected_gpu or self._at.get(record.files[0])
@@ -56,6 +58,21 @@ class ActualHardware:
     def near(self, gpu: Gpu) -> tuple[int, int] | None:
         """Masks of the GPU's local cores, and of the cores of their packages."""
         return _near(self.slurm_cores, gpu.cpus) if self.slurm_cores and gpu.cpus else None
+
+    def pins_far(self, gpu: Gpu, cores: int, configured: NodeLineTopology) -> bool:
+        """Whether one of these cores of the node line is surely in another package than the GPU."""
+        near, real = self.near(gpu), self.topology
+        if not (near and real and self.slurm_cores):
+            return False
+        numbers = [core for core in range(cores.bit_length()) if cores >> core & 1]
+        by_line = [core * configured.threads // real.threads for core in numbers]
+        readings = [numbers, by_line]
+        if self._counts_only_cpus(configured) or (self._has_affinity_plugin and self._release.slurmd <= "22.05"):
+            readings = [by_line]
+        elif self._has_affinity_plugin and self._release.slurmd_has(Since.PINS_BY_REAL_THREADS):
+            readings = [numbers]
+        # A number beyond the hardware's cores wraps round.
+        return all(any(not near[1] >> core % real.cores & 1 for core in reading) for reading in readings)
 
     def gpus_for(self, detector: str) -> list[Gpu] | None:
         """The GPUs that this AutoDetect= finds, in its order; None if the facts do not tell enough."""
@@ -103,8 +120,12 @@ class ActualHardware:
     def _replaces(self, configured: NodeLineTopology) -> bool:
         """Whether slurmd takes the real sockets. Older ones do if the node line only groups the cores otherwise."""
         real = self.topology
-        fits = real is not None and (real.cores, real.threads) == (configured.cores, configured.threads)
+        fits = real is not None and real.cores == configured.cores and not self._counts_only_cpus(configured)
         return fits and not self.config_overrides and self._release.slurmd < "25.11"
+
+    def _counts_only_cpus(self, configured: NodeLineTopology) -> bool:
+        """Whether the line has only CPUs=, at the true number. slurmd then takes each thread for a socket."""
+        return self.topology is not None and configured == (self.topology.cpus, 1, 1)
 
     def _detected_cores(self, gpu: Gpu) -> int | None:
         if not (self.slurm_cores and self.effective_topology and gpu.cpus):

@@ -7,13 +7,19 @@ from gresgen.cluster import values
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
-from gresgen.formats.slurm_node_line import COUNT_KEYS, LIST_KEYS, NODE_KEYS, values_by_node
+from gresgen.formats.slurm_node_line import (
+    COUNT_KEYS,
+    LIST_KEYS,
+    count_mismatch,
+    number_of,
+    read_parameters,
+    values_by_node,
+)
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.util.hostlist import HostlistError
 
 # Any other line holds one key.
 LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
-MAX_CPUS = 65_535
 # The keys that are read here. No other key of Slurm's is one typing error away from them.
 READ_KEYS = (
     *("NodeName", "GresTypes", "SelectType", "TaskPlugin", "SlurmdParameters", "MaxNodeCount"),
@@ -57,8 +63,14 @@ class NodeSpec(NamedTuple):
 
     @property
     def cpus(self) -> int:
-        """The CPUs that jobs can get. A line may count cores or sockets in place of threads."""
-        return _number(self.pairs.get("cpus", self.pairs.get("procs"))) or self.topology.cpus
+        """The CPUs that jobs can get. A line may count cores or sockets in place of threads; Slurm resets any other."""
+        written, topology = _number(self.pairs, "cpus") or _number(self.pairs, "procs"), self.topology
+        return written if written in (topology.sockets, topology.cores) else topology.cpus
+
+    @property
+    def real_memory(self) -> int:
+        """RealMemory in MiB, or 0 if the line has none."""
+        return _number(self.pairs, "realmemory")
 
     @property
     def features(self) -> list[str]:
@@ -124,6 +136,11 @@ class SlurmConf:
             return None
         return [name for name in self.value("grestypes").split(",") if name]
 
+    def select_type(self, version: str) -> str:
+        """SelectType, or this release's default; empty if it may stand in a file that was not read."""
+        default = "select/linear" if version < "23.11" else "select/cons_tres"
+        return self.value("selecttype") or (default if self.is_main_config else "")
+
     def asks_constraint(self) -> bool:
         statement = (self.cgroup or {}).get("constraindevices")
         return statement is not None and statement.value.lower() in YES
@@ -145,8 +162,7 @@ class SlurmConf:
         place, _, listed, rest = statement
         is_default = listed.upper() == "DEFAULT"
         if is_default or rest not in self._specs:
-            pairs, flaws = syntax.read_pairs(rest, NODE_KEYS, reader.version)
-            flaws += tuple(_bad_counts(pairs, reader.version))
+            pairs, flaws = read_parameters(rest, reader.version)
             if is_default:
                 reader.report(place, flaws)
                 self._defaults |= pairs
@@ -161,6 +177,9 @@ class SlurmConf:
             reader.problems.add("node-list-invalid", place, f"NodeName={clip(listed)}: {error}")
             reader.parsed_fully = False
             return
+        for key in LIST_KEYS:
+            if key in spec.pairs and (mismatch := count_mismatch(key, spec.pairs[key], len(names))):
+                reader.problems.add("node-value-count", place, mismatch)
         position = len(self.node_lines)
         self.node_lines.append(NodeLine(place, names, spec))
         # One name is enough, and keeps a long list that is repeated on many lines cheap.
@@ -204,23 +223,12 @@ def _mistyped_key(key: str) -> str | None:
     return near if near and near.lower() != key else None
 
 
-def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"\+?[0-9]{1,5}", text) and int(text) <= MAX_CPUS else None
-
-
-def _bad_counts(pairs: dict[str, str], version: str) -> list[syntax.Flaw]:
-    if version < "22.05":
-        return []
-    bad = [key for key in COUNT_KEYS if key in pairs and _number(pairs[key]) is None]
-    sized = [key for key in ("realmemory", "tmpdisk") if re.fullmatch(r"(?i)[0-9.]+[mgt]i?b?", pairs.get(key, ""))]
-    return [
-        *(("syntax", f"{key}={clip(pairs[key])} is not a number up to {MAX_CPUS}") for key in bad),
-        *(("syntax", f"{key}={clip(pairs[key])} must be a number of MiB, without a unit") for key in sized),
-    ]
+def _number(pairs: dict[str, str], key: str) -> int:
+    return (number_of(key, pairs[key]) or 0) if key in pairs else 0
 
 
 def _spec(pairs: dict[str, str]) -> NodeSpec:
-    cpus, procs, boards, sockets, per_board, cores, threads = (_number(pairs.get(key)) or 0 for key in COUNT_KEYS)
+    cpus, procs, boards, sockets, per_board, cores, threads = (_number(pairs, key) for key in COUNT_KEYS)
     boards, cores, threads = boards or 1, cores or 1, threads or 1
     sockets = boards * per_board or sockets or (cpus or procs) // (cores * threads) or boards
     cloud = "cloud" in pairs.get("state", "").lower()
@@ -229,7 +237,7 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
         _gres_requests(pairs.get("gres", "")),
         cloud,
         pairs.get("parameters", "").lower(),
-        _number(pairs.get("restrictedcorespergpu")) or 0,
+        _number(pairs, "restrictedcorespergpu"),
         pairs,
     )
 

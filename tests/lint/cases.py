@@ -10,6 +10,7 @@ SLURM = """\
 SlurmctldHost=head
 SelectType=select/cons_tres
 TaskPlugin=task/affinity
+TaskProlog=/usr/local/libexec/gresgen-task-prolog
 GresTypes=gpu
 NodeName=n1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:a100:2
 """
@@ -91,6 +92,9 @@ FLAGGED = edit("-1,4", "-1,4 Flags=nvidia_gpu_env")
 TWO_TYPES = node_with("gpu:a:1,gpu:b:1", FIRST.replace("a100", "a") + SECOND.replace("a100", "b"))
 BOTH_VENDORS = node_with("gpu:2", "Name=gpu File=/dev/nvidia0,/dev/dri/renderD128\n")
 MIG_LINE = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12,/dev/nvidia-caps/nvidia-cap13\n"
+OWN_PROLOG = edit("/usr/local/libexec/gresgen-task-prolog", "/etc/slurm/prolog") | {
+    "prolog": "#!/bin/sh\necho export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"
+}
 NODES = {TORQUE: "# GPUs\nn1 np=8 gpus=2 a100\ng[01-04] np=8\n"}
 OPTIONS = {MODPROBE: "# No NVLink\noptions nvidia NVreg_NvLinkDisable=1\n"}
 
@@ -108,6 +112,15 @@ CASES = {
     "node-list-invalid": slip("n1 Sockets", "n[2-1] Sockets"),
     "node-list-ignored": slip("n1 Name", "n[1 Name"),
     "node-defined-twice": slip("n[2-3]", "n[1-3]", near=setting("NodeName=n[2-3]")),
+    "node-value-invalid": slip("=1024", "=auto", near=edit(" Gres=", " RealMemory=1024 Gres=")),
+    "node-value-count": slip("a[2-4]", "a[2-3]", near=setting("NodeName=n[2-4] NodeAddr=a[2-4]")),
+    "partition-node-undefined": slip("Nodes=n1", "Nodes=n[1-2]", near=setting("PartitionName=p Nodes=n1")),
+    "cpus-count-sockets": slip("CPUs=8", "CPUs=2", near=edit(" Gres=", " CPUs=8 Gres="), version="22.05"),
+    "cuda-order-unset": slip("echo", "# echo", near=OWN_PROLOG),
+    "task-prolog-displaced": slip("#TaskProlog", "TaskProlog", near=setting("#TaskProlog=/etc/slurm/prolog")),
+    "cores-under-linear": slip("cons_tres", "linear"),
+    "memory-too-high": slip("257642", "262144", near=edit(" Gres=", " RealMemory=257642 Gres="), machine=pair),
+    "topology-misbinds": slip("=2 CoresPerSocket=4", "=1 CoresPerSocket=8", machine=pair),
     "ignore-unknown": slip("=syntax", "=sintax", near=setting("# gresgen: ignore=syntax")),
     "shares-need-gpu-type": slip("gpu,mps", "mps", near=with_gres("mps", "mps:200")),
     "shares-need-cons-tres": slip("cons_tres", "linear", near=with_gres("shard", "shard:4")),

@@ -132,6 +132,21 @@ def restricted_cores_unmet(node: SlurmNodeView) -> Hits:
             yield node.place, f"the GPUs at Cores={clip(format_mask(cores))} need {wanted * gpus} restricted cores"
 
 
+@RULES.drained(
+    reason="select/linear gives a job the whole node, and refuses one whose GPUs are not near all of its cores.",
+    fix="Leave Cores= and AutoDetect out (slurm.cores: false), or set SelectType=select/cons_tres.",
+)
+def cores_under_linear(node: SlurmNodeView) -> Hits:
+    topology = node.line.spec.topology if node.line else None
+    if not topology or not node.slurm_conf.select_type(node.release.controller).endswith("linear"):
+        return
+    # Slurm drops a list that is out of range, and an empty one withholds its GPU.
+    narrow = [gpu for gpu in node.gpus if gpu.cores and gpu.cores < span(0, topology.cores)]
+    served_types = {gpu.type for gpu in node.gpus if gpu.cores is None or gpu.cores >= span(0, topology.cores)}
+    if refused := next((gpu for gpu in narrow if gpu.type not in served_types), None):
+        yield refused.place, f"under select/linear, {described(refused)} makes Slurm refuse a job with one GPU"
+
+
 @RULES.warning(
     reason="Slurm takes a GPU without Cores= for near to every core.",
     fix="Put Cores= on all of the node's gpu lines.",

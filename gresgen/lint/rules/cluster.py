@@ -1,9 +1,11 @@
 """Rules about slurm.conf and cgroup.conf, and about which nodes the files name."""
 
+import itertools
 import os
 from collections import Counter
 
-from gresgen.cluster import values
+from gresgen.cluster import cuda_order, values
+from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import SourceLocation
@@ -34,8 +36,7 @@ def shares_need_gpu_type(cluster: ClusterView) -> Hits:
 @RULES.fatal(fix="Set SelectType=select/cons_tres.")
 def shares_need_cons_tres(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
-    linear_by_default = slurm.is_main_config and cluster.newest_release.slurmd < "23.11"
-    selector = slurm.value("selecttype") or ("select/linear" if linear_by_default else "")
+    selector = slurm.select_type(cluster.newest_release.slurmd)
     for name in _shared_types(cluster):
         if selector.endswith(("linear", "cons_res")):
             yield slurm.settings["grestypes"].place, f"GresTypes has {name}, and SelectType is {clip(selector)}"
@@ -91,6 +92,50 @@ def gres_mixes_types(cluster: ClusterView) -> Hits:
         for name in typed & {request.name for request in requests if not request.type}:
             if declared is None or name in declared:
                 yield line.place, f"Gres= has {clip(name)} both with and without a type"
+
+
+@RULES.fatal(fix="Give the node a line, or take it out of the partition or its NodeSet.")
+def partition_node_undefined(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    if slurm.is_main_config:
+        for partition in partitions_of(slurm):
+            if unknown := partition.listed.difference(slurm.line_of):
+                message = f"partition {clip(partition.name)} names {clip(fold(unknown), 200)}, which no line defines"
+                yield partition.place, message
+
+
+@RULES.fatal(before="23.02", fix="Set CPUs to the number of cores or of threads, or leave it out.")
+def cpus_count_sockets(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    if "cons_" in slurm.select_type(cluster.newest_release.slurmd):
+        for place, _, spec in slurm.node_lines:
+            if spec.cpus not in (spec.topology.cores, spec.topology.cpus):
+                yield place, f"CPUs={spec.cpus} counts the sockets, and the line makes {spec.topology.cores} cores"
+
+
+@RULES.warning(
+    reason="Slurm does not set CUDA_DEVICE_ORDER. Without it CUDA counts the fastest GPU first, and not by PCI "
+    "address, so a job can get another GPU than Slurm gave it.",
+    fix=f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog.",
+)
+def cuda_order_unset(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    if not (slurm.is_main_config and "gpu" in cluster.gres_types and cuda_order.has_nvidia_gpus(cluster)):
+        return
+    if not (prolog := slurm.value("taskprolog")):
+        yield slurm.settings["grestypes"].place, "no TaskProlog sets CUDA_DEVICE_ORDER"
+    elif cuda_order.prolog_sets_order(cluster, prolog) is False:
+        yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER"
+
+
+@RULES.warning(
+    reason="Slurm runs only the last TaskProlog.",
+    fix="Keep one line. To run your own prolog from gresgen's, name it in slurm.task_prolog.",
+)
+def task_prolog_displaced(cluster: ClusterView) -> Hits:
+    for earlier, later in itertools.pairwise(cluster.slurm_conf.lines_with("taskprolog")):
+        if earlier.value != later.value:
+            yield later.place, f"{clip(later.value)} displaces {clip(earlier.value)} of {earlier.place}"
 
 
 @RULES.fatal(fix="Write a GRES as gres/NAME or gres/NAME:TYPE.")

@@ -1,12 +1,14 @@
 """Rules that compare Slurm's view of a node with its facts. Slurm itself reports few of these."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 
 from gresgen.cluster import values
 from gresgen.cluster.hardware import ActualHardware
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.common import memory
 from gresgen.common.vendors import NVIDIA
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
@@ -154,6 +156,40 @@ def cpus_too_few(comparison: Comparison) -> Hits:
     line, cores = comparison.node.line, comparison.hardware.slurm_cores
     if line and cores and not comparison.hardware.config_overrides and line.spec.topology.cpus > cores.online_cpus:
         yield line.place, f"the line makes {line.spec.topology.cpus} CPUs, and the node has {cores.online_cpus}"
+
+
+@RULES.drained(fix="Lower RealMemory, or take it out of slurm.node_parameters so that gresgen writes it.")
+def memory_too_high(comparison: Comparison) -> Hits:
+    node, has = comparison.node, comparison.hardware.memory_mib
+    if not (node.line and has) or comparison.hardware.config_overrides:
+        return
+    needed = node.line.spec.real_memory
+    percent = re.search(r"node_reg_mem_percent=([0-9]{1,3})", node.slurm_conf.value("slurmctldparameters").lower())
+    if percent and node.release.controller_has("22.05") and 0 < int(percent[1]) <= 100:
+        needed = needed * int(percent[1]) // 100
+    # The facts are rounded down, so a figure that rounds to theirs may be right.
+    if memory.rounded(needed) > has:
+        yield node.line.place, f"RealMemory={node.line.spec.real_memory} is more than the node's {has} MiB or so"
+
+
+@RULES.misbound(
+    reason="Slurm gives a job any core of the sockets that Cores= touches, and counts those by the node line. "
+    "Jobs run on cores far from their GPU, and nothing fails.",
+    fix="Count sockets, cores and threads as slurmd -C does, and bring offline CPUs online; or leave Cores= out.",
+)
+def topology_misbinds(comparison: Comparison) -> Hits:
+    line, hardware = comparison.node.line, comparison.hardware
+    if not (line and hardware.slurm_cores) or (line.spec.topology == hardware.topology and hardware.slurm_cores.even):
+        return
+    configured = line.spec.topology
+    for record, gpu in comparison.pairs:
+        # A list of all cores claims no affinity, and one that is out of range has its own rules.
+        if record.cores and record.cores < values.span(0, configured.cores):
+            given = sum(whole_sockets(record.cores, configured.cores_per_socket))
+            if hardware.pins_far(gpu, given, configured):
+                counts = "Sockets={} CoresPerSocket={} ThreadsPerCore={}".format(*configured)
+                yield line.place, f"with {counts}, {described(record)} reaches a socket far from {record.files[0]}"
+                return
 
 
 @RULES.warning(

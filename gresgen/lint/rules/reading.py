@@ -60,6 +60,13 @@ RULES.declare(
     reason="No node uses a gres.conf line whose list cannot be read.",
     fix="Write the list like gpu[01-04,09].",
 )
+RULES.declare("node-value-invalid", "fatal", reason="The controller exits.", fix="Correct the value or remove it.")
+RULES.declare(
+    "node-value-count",
+    "fatal",
+    reason="The controller exits.",
+    fix="Give NodeAddr, NodeHostname, BcastAddr and Port one value for each node of the line.",
+)
 RULES.declare(
     "node-defined-twice",
     "fatal",

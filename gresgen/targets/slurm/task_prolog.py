@@ -1,8 +1,9 @@
 """The scripts that make CUDA count GPUs by PCI address, as gres.conf does. Slurm itself does not."""
 
+from gresgen.cluster import cuda_order
 from gresgen.targets.rendering import Rendering
 
-PROLOG = "/usr/local/libexec/gresgen-task-prolog"
+PROLOG = cuda_order.PROLOG
 PROFILE = "/etc/profile.d/gresgen-cuda-order.sh"
 # The prolog is not among them: a slurmd that still names it would fail every job once it is gone.
 REMOVABLE_PATHS = (PROFILE,)

@@ -47,7 +47,8 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetR
             classes[hardware] = []
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)
-    return Fleet(nodes, classes, site, releases or FleetReleases.among(hardware.slurm_version for hardware in classes))
+    own_releases = FleetReleases.among(hardware.slurm_version for hardware in classes)
+    return Fleet(nodes, classes, site, releases or own_releases, is_partial=releases is not None)
 
 
 def slurm_version(facts: Facts, site: Site) -> str | None:

@@ -144,3 +144,5 @@ class Fleet(Struct, frozen=True, eq=False):
     classes: dict[Hardware, list[str]]
     site: Site
     slurm_releases: FleetReleases
+    # Whether these nodes are only a part of their fleet.
+    is_partial: bool = False

@@ -8,14 +8,13 @@ import msgspec
 
 from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.errors import GresgenError
+from gresgen.settings import node_parameters
 from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
-from gresgen.slurm_releases import OLDEST_WRITTEN
+from gresgen.slurm_releases import NEWEST, OLDEST_WRITTEN
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, explain
 
-# Cores= and Gres= are worked out for these, so another value would bind wrongly.
-OUR_NODE_PARAMETERS = {"nodename", "gres", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"}
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"}
 GPU_GRES = {"gpu", "shard", "mps"}
 
@@ -61,6 +60,17 @@ class Site:
             self._resolved[chain] = msgspec.convert(own, NodeSettings)
         return self._resolved[chain]
 
+    def overrides_of(self, name: str) -> list[int]:
+        """The positions of the overrides that name this node. Later ones win."""
+        return self._overrides_of.get(name, [])
+
+    def check_node_parameters(self, slurm_version: str) -> None:
+        """Raise GresgenError if this Slurm release exits on one of them. Reading them checked the newest."""
+        try:
+            node_parameters.check_values(self.settings, slurm_version)
+        except InvalidField as error:
+            raise self.error(error) from error
+
     def unused_overrides(self, names: set[str]) -> list[str]:
         """A message for each override that applies to none of the nodes, which is most often a mistake."""
         used = {index for name in names for index in self._overrides_of.get(name, ())}
@@ -77,6 +87,7 @@ class Site:
             except hostlist.HostlistError as error:
                 raise InvalidField(["overrides", index, "nodes"], str(error)) from error
             budget -= len(names)
+            node_parameters.check_lists(self.settings, index, names)
             for name in names:
                 self._overrides_of[name].append(index)
 
@@ -89,6 +100,7 @@ def _convert(data: Any) -> Settings:
     _check_slurm(("slurm",), settings.slurm)
     for index, override in enumerate(settings.overrides):
         _check_slurm(("overrides", index, "slurm"), override.slurm)
+    node_parameters.check_values(settings, NEWEST)
     return settings
 
 
@@ -114,10 +126,6 @@ def _prepared(path: FieldPath, section: Any) -> Any:
 def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
     if slurm.version and slurm.version < OLDEST_WRITTEN:
         raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_WRITTEN}")
-    for key in slurm.node_parameters:
-        if key.lower() in OUR_NODE_PARAMETERS:
-            cause = "gresgen writes this from the facts; see slurm.sockets and slurm.gres"
-            raise InvalidField([*path, "node_parameters", key], cause)
     for key, sharing in (("shards", slurm.shards), ("mps", slurm.mps)):
         if sharing and (sharing.per_gpu is None) == (sharing.memory_mib is None):
             raise InvalidField([*path, key], "give one of per_gpu and memory_mib")

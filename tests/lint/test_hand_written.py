@@ -20,7 +20,7 @@ VERDICTS = {
     "swapped letters": (BASE | {"cgroup.conf": "ConstrianDevices=yes"}, "unknown-key", "unknown-key"),
     "similar keys": (setting("SlurmctldParameters=x\nAccountingStorageUser=x\nTaskPluginParam=x"), "", ""),
     "on for yes": (BASE | {"cgroup.conf": "ConstrainDevices=on"}, "syntax", "syntax"),
-    "memory with a unit": (edit(" Gres=", " RealMemory=512G Gres="), "syntax", "syntax"),
+    "memory with a unit": (edit(" Gres=", " RealMemory=512G Gres="), "node-value-invalid", "node-value-invalid"),
     "space in a partition's list": (setting("PartitionName=p Nodes=n1, n2"), "syntax", "syntax"),
     "letter case on one line": (node_with("gpu:a:2", f"{RANGE} Type=A"), "", "letter-case"),
     "letter case on two lines": (edit("gpu:a100", "gpu:A100"), "letter-case", "letter-case"),

@@ -58,7 +58,7 @@ def test_a_comment_in_latin_1_and_a_binary_file_called_nodes_do_no_harm(tmp_path
 
 def test_a_node_line_joined_by_no_break_spaces_is_reported(tmp_path):
     (finding,) = lint(tmp_path, {"slurm.conf": SLURM.replace(" ", "\u00a0")})
-    assert (finding.rule.id, finding.lines) == ("odd-character", (5,))
+    assert (finding.rule.id, finding.lines) == ("odd-character", (6,))
 
 
 def test_utf_16_is_refused(tmp_path):

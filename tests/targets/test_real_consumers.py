@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
 from tests.sim import catalog
 from tests.support import REPOSITORY, facts_of, gresgen, require_program, write_facts
 
@@ -72,7 +73,8 @@ def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
 
 def test_shellcheck_passes_the_scripts(root):
     scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
-    assert output(require_program("shellcheck"), root / "etc/profile.d/gresgen-torque.sh", *scripts) == ""
+    installed = ["etc/profile.d/gresgen-torque.sh", PROFILE[1:], PROLOG[1:]]
+    assert output(require_program("shellcheck"), *(root / path for path in installed), *scripts) == ""
 
 
 @pytest.mark.parametrize("tool", ["update-initramfs", "dracut"])

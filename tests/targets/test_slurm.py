@@ -187,7 +187,7 @@ def test_overrides_merge_key_by_key_and_later_ones_win():
             {"nodes": ["g3"], "slurm": {"node_parameters": {"Features": None}}},
         ],
     }
-    lines = re.findall(r"^NodeName=(\S+).*Core=2 (.*)", rendered(fleet, settings)["slurm/nodes.conf"], re.MULTILINE)
+    lines = re.findall(r"^NodeName=(\S+).*Memory=\d+ (.*)", rendered(fleet, settings)["slurm/nodes.conf"], re.MULTILINE)
     assert lines == [
         ("g1", "Features=ib Weight=1 Gres=gpu:any:4"),
         ("g2", "Features=ib weight=2 Gres=gpu:volta:4"),

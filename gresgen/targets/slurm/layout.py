@@ -6,9 +6,11 @@ from collections import Counter
 from msgspec import Struct
 
 from gresgen.common.vendors import NVIDIA, VENDORS
+from gresgen.formats.slurm_node_line import number_of
 from gresgen.normalize.cores import counted_cores
 from gresgen.normalize.model import Fleet, Hardware, SlurmCores
-from gresgen.settings.schema import Sharing
+from gresgen.settings.node_parameters import by_lower_key
+from gresgen.settings.schema import OtherGres, Sharing
 from gresgen.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError, NodeRenderError
 from gresgen.targets.slurm import affinity
@@ -26,7 +28,9 @@ class Layout(Struct, frozen=True):
 
     notes: tuple[str, ...]
     gres_lines: tuple[str, ...]
-    node_line: str
+    # The node line's sockets, cores and threads by key, and the entries of its Gres=.
+    cpu_counts: dict[str, int]
+    gres: tuple[str, ...]
     gres_types: tuple[str, ...]
     # What the site's own files must say for these lines to be right.
     requirements: tuple[str, ...]
@@ -41,10 +45,13 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
     for hardware, names in fleet.classes.items():
         # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
         has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
-        if (hardware.is_gpu_node or has_own_gres) and "slurm" in hardware.settings.targets:
+        other_gres = hardware.settings.slurm.gres if hardware.is_gpu_node or has_own_gres else ()
+        overrides = [fleet.site.settings.overrides[index] for index in fleet.site.overrides_of(names[0])]
+        has_own_parameters = any(value for each in overrides for _, value in by_lower_key(each).values())
+        if (hardware.is_gpu_node or has_own_gres or has_own_parameters) and "slurm" in hardware.settings.targets:
             release = fleet.slurm_releases.of_node(hardware.slurm_version)
             try:
-                layouts[hardware] = _LayoutBuilder(hardware, release).layout()
+                layouts[hardware] = _LayoutBuilder(hardware, release).layout(other_gres)
             except LayoutError as error:
                 raise NodeRenderError(names, error) from error
     return layouts
@@ -69,7 +76,7 @@ class _LayoutBuilder:
         if autodetect_setting:
             self._check_autodetect(autodetect_setting)
 
-    def layout(self) -> Layout:
+    def layout(self, other_gres: tuple[OtherGres, ...]) -> Layout:
         type_counts = Counter(device.type for device in self.devices)
         gres = [f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in type_counts.items()]
         lines = [f"AutoDetect={NVIDIA.slurm_detector if self.autodetect else 'off'}"]
@@ -78,13 +85,14 @@ class _LayoutBuilder:
         else:
             lines += self._gpu_lines()
         self._add_shares(lines, gres)
-        self._add_other_gres(lines, gres)
+        _add_other_gres(other_gres, lines, gres)
         if len(self.vendors) > 1:
             self.requirements.append(CONSTRAINED)
         return Layout(
             notes=tuple(self.notes),
             gres_lines=tuple(lines),
-            node_line=self._node_line(gres),
+            cpu_counts=self._cpu_counts(),
+            gres=tuple(gres),
             gres_types=tuple(entry.partition(":")[0] for entry in gres),
             requirements=tuple(self.requirements),
             warnings=tuple(self.warnings),
@@ -264,30 +272,45 @@ class _LayoutBuilder:
         else:
             lines += [f"Name={name} {self._file(d)} Count={n}" for d, n in zip(offered, counts, strict=True)]
 
-    def _add_other_gres(self, lines: list[str], gres: list[str]) -> None:
-        for other in self.slurm.gres:
-            typed = f" Type={other.type}" if other.type else ""
-            amount = f"File={other.file}" if other.file else f"Count={other.count}"
-            lines.append(f"Name={other.name}{typed} {amount}")
-            count = len(expand(other.file)) if other.file else other.count
-            fields = [other.name, other.type, "no_consume" if other.no_consume else None, str(count)]
-            gres.append(":".join(filter(None, fields)))
+    def _cpu_counts(self) -> dict[str, int]:
+        if not (counted := self.counted):
+            return {}
+        _, written = by_lower_key(self.hardware.settings).get("threadspercore", ("", None))
+        threads = (written and number_of("threadspercore", written)) or counted.threads_per_core
+        if threads != counted.threads_per_core:
+            self._check_threads(threads, counted)
+        return {
+            "CPUs": counted.sockets * counted.cores_per_socket * threads,
+            "Boards": 1,
+            "SocketsPerBoard": counted.sockets,
+            "CoresPerSocket": counted.cores_per_socket,
+            "ThreadsPerCore": threads,
+        }
 
-    def _node_line(self, gres: list[str]) -> str:
-        ours: dict[str, object] = {}
-        if counted := self.counted:
-            ours = {
-                "CPUs": counted.cpus,
-                "Boards": 1,
-                "SocketsPerBoard": counted.sockets,
-                "CoresPerSocket": counted.cores_per_socket,
-                "ThreadsPerCore": counted.threads_per_core,
-            }
-        # Slurm reads keys in any case. Of two spellings the first wins, which is an override's.
-        theirs = {key.lower(): (key, value) for key, value in reversed(self.slurm.node_parameters.items())}
-        merged = {key.lower(): (key, value) for key, value in ours.items()} | dict(sorted(theirs.items()))
-        words = [f"{key}={value}" for key, value in merged.values() if value is not None]
-        return " ".join([*words, f"Gres={','.join(gres)}"] if gres else words)
+    def _check_threads(self, threads: int, counted: SlurmCores) -> None:
+        """Refuse a ThreadsPerCore of the site's that would drain the node, or change what Cores= means."""
+        setting = f"ThreadsPerCore: {threads} in slurm.node_parameters"
+        if threads > counted.threads_per_core:
+            raise LayoutError(f"{setting} would drain the node, which has {counted.threads_per_core}; remove it")
+        one_cpu_a_core = f"Put CPUs: {counted.sockets * counted.cores_per_socket} in its place, for one CPU to a core"
+        if counted.sockets > 1 and self.autodetect:
+            raise LayoutError(f"with {setting}, AutoDetect would find the wrong cores. {one_cpu_a_core}")
+        has_cores = counted.sockets > 1 and self.slurm.cores and any(self.local_cpus)
+        if has_cores and not self.release.slurmd_has(Since.PINS_BY_REAL_THREADS):
+            raise LayoutError(
+                f"with {setting}, Slurm before {Since.PINS_BY_REAL_THREADS} can pin jobs far from their GPU. "
+                f"{one_cpu_a_core}, or set slurm.cores: false"
+            )
+
+
+def _add_other_gres(other_gres: tuple[OtherGres, ...], lines: list[str], gres: list[str]) -> None:
+    for other in other_gres:
+        typed = f" Type={other.type}" if other.type else ""
+        amount = f"File={other.file}" if other.file else f"Count={other.count}"
+        lines.append(f"Name={other.name}{typed} {amount}")
+        count = len(expand(other.file)) if other.file else other.count
+        fields = [other.name, other.type, "no_consume" if other.no_consume else None, str(count)]
+        gres.append(":".join(filter(None, fields)))
 
 
 def _shares(sharing: Sharing, device: Device) -> int:

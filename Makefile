@@ -25,7 +25,7 @@ expected: $(VENV)
 # As root on Debian: real Slurm in chroots, and the other programs that judge our output.
 rig:
 	apt-get update -qq
-	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends debian-archive-keyring debootstrap \
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends acl debian-archive-keyring debootstrap e2fsprogs \
 		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server shellcheck sudo systemd wget >/dev/null
 	tests/rig/install-slurm.sh 20.11 22.05 24.11
 

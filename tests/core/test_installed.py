@@ -33,7 +33,7 @@ def test_a_linked_file_is_written_where_it_lies(tmp_path):
     assert (tmp_path / "a").is_symlink() and (tmp_path / "shared").read_text() == "new"
 
 
-@pytest.mark.parametrize("point", range(6))
+@pytest.mark.parametrize("point", range(10))
 def test_an_install_killed_at_any_point_leaves_each_file_old_or_new(point, tmp_path):
     for name in "ab":
         (tmp_path / name).write_text("old")

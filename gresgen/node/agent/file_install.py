@@ -8,7 +8,9 @@ from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common import atomic
 from gresgen.common.content import digest, to_bytes, to_text
+from gresgen.common.file_modes import installed_mode
 from gresgen.common.ownership import backup_name, is_ours
+from gresgen.node.agent.file_transaction import FileChangeError, FileTransaction
 
 MAX_BYTES = 256 << 20
 
@@ -82,48 +84,61 @@ def apply(
 ) -> List[Dict[str, Any]]:
     """Stage every file, call prepare() with the staged names by path, and only then move them into place, in order.
 
-    An edit has path, text (None removes), mode (None keeps the site's), expected (the digest that it was planned
-    against) and backup. Returns the path, the earlier text and any backup of each file that changed.
+    If any step fails, every file is as it was. An edit has path, text (None removes), mode (see installed_mode),
+    expected (the digest that it was planned against) and backup. Returns the path, the earlier text and any backup of
+    each file that changed.
     """
-    pending: List[Dict[str, Any]] = []
-    try:
-        for edit in edits:
-            path = _resolve(root, edit["path"])
-            before, after = _read(path), None if edit["text"] is None else to_bytes(edit["text"])
-            # On a shared file system another host may have made the same change.
-            if before != after and (None if before is None else digest(before)) != edit["expected"]:
-                raise InstallError(f"{path} changed while the play ran; run it again")
-            if before != after or (edit["mode"] and after and os.stat(path).st_mode & 0o7777 != edit["mode"]):
-                pending.append(dict(edit, real=path, before=before, staged=None))
-                if after is not None and not check:
-                    pending[-1]["staged"] = _stage(path, after, edit["mode"], before is not None)
-        if not check:
-            prepare({edit["path"]: edit["staged"] for edit in pending if edit["staged"]})
-            _commit(pending)
-    finally:
-        for edit in pending:
-            if edit["staged"]:
-                atomic.discard(edit["staged"])
+    pending = [edit for edit in (_compared(root, edit) for edit in edits) if edit["differs"]]
+    if not check:
+        _install(root, pending, prepare)
     return [
         {"path": edit["path"], "before": to_text(edit["before"] or b""), "backup": edit.get("backup_path")}
         for edit in pending
     ]
 
 
-def _stage(path: str, content: bytes, mode: Optional[int], exists: bool) -> str:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    if not exists:
-        return atomic.stage(path, content, mode or 0o644)
-    status = os.stat(path)
-    return atomic.stage(path, content, mode or status.st_mode & 0o7777, (status.st_uid, status.st_gid))
+def _compared(root: str, edit: Dict[str, Any]) -> Dict[str, Any]:
+    """Add to an edit its real path, its content before and after, its final mode, and whether it changes anything."""
+    path = _resolve(root, edit["path"])
+    before, after = _read(path), None if edit["text"] is None else to_bytes(edit["text"])
+    # On a shared file system another host may have made the same change.
+    if before != after and (None if before is None else digest(before)) != edit["expected"]:
+        raise InstallError(f"{path} changed while the play ran; run it again")
+    present = (edit["mode"] or 0o644) if before is None else os.stat(path).st_mode & 0o7777
+    mode = installed_mode(edit["mode"], present)
+    return dict(edit, real=path, before=before, after=after, mode=mode, differs=before != after or mode != present)
 
 
-def _commit(edits: List[Dict[str, Any]]) -> None:
-    for edit in edits:
-        if edit["backup"] and edit["before"] is not None:
-            edit["backup_path"] = backup_name(edit["real"])
-            atomic.write(edit["backup_path"], edit["before"], os.stat(edit["real"]).st_mode & 0o777)
-        if edit["staged"]:
-            os.replace(edit["staged"], edit["real"])
-        else:
-            os.unlink(edit["real"])
+def _install(root: str, edits: List[Dict[str, Any]], prepare: Callable[[Dict[str, str]], None]) -> None:
+    transaction = FileTransaction()
+    try:
+        staged = {edit["path"]: _stage(root, edit, transaction) for edit in edits}
+        prepare({path: name for path, name in staged.items() if name})
+        transaction.commit()
+    except FileChangeError as error:
+        left = ", ".join(transaction.close())
+        if left:
+            copies = f"The earlier text is in a hidden file beside each, ending in {atomic.STAGED}."
+            raise InstallError(f"{error}. These files could not be put back: {left}. {copies}") from error
+        raise InstallError(f"{error}. No file on this host was changed.") from error
+    except BaseException:
+        transaction.close()
+        raise
+    transaction.close()
+
+
+def _stage(root: str, edit: Dict[str, Any], transaction: FileTransaction) -> Optional[str]:
+    if edit["before"] is None:
+        return transaction.create(edit["real"], edit["after"], edit["mode"])
+    if edit["backup"]:
+        edit["backup_path"] = _backup_path(root, edit)
+        transaction.back_up(edit["real"], edit["before"], edit["backup_path"])
+    return transaction.replace(edit["real"], edit["before"], edit["after"], edit["mode"])
+
+
+def _backup_path(root: str, edit: Dict[str, Any]) -> str:
+    """A free name beside the file. OpenPBS's MOM reads every file in its config.d, so there it is one folder up."""
+    folder, name = os.path.split(edit["path"])
+    if folder.endswith("/mom_priv/config.d"):
+        return backup_name(os.path.join(_resolve(root, os.path.dirname(folder)), name))
+    return backup_name(edit["real"])

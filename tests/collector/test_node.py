@@ -1,12 +1,10 @@
 """CPUs, malformed trees, and what a node must have."""
 
 import ast
-import os
 import sys
 
 import pytest
 
-from gresgen.node.probe import main as probe
 from tests.collector.trees import change, collect_changed, faults
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
@@ -83,13 +81,6 @@ def test_a_folder_that_is_no_tree(tmp_path):
     assert "has neither sys/ nor proc/" in gresgen("collect", "--sysroot", tmp_path, status=2).stderr
     change(tree.write_tree(catalog.no_gpus(), tmp_path), {"sys/bus/pci/devices/notes.txt": ""})
     assert "'notes.txt' is not a PCI address" in gresgen("collect", "--sysroot", tmp_path, status=2).stderr
-
-
-def test_the_installed_slurm_version(tmp_path, monkeypatch):
-    change(tmp_path, {"slurmctld": "#!/bin/sh\necho slurm-wlm 24.11.5\n"})
-    (tmp_path / "slurmctld").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    assert probe._slurm_version() == "24.11.5"
 
 
 NODE_CODE = sorted(path for folder in ("common", "node") for path in (REPOSITORY / "gresgen" / folder).rglob("*.py"))

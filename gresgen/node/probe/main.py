@@ -1,21 +1,15 @@
 """Observe one node. The result follows schemas/facts.schema.json, less the node's name and the format."""
 
 import importlib
-import os
-import re
-from typing import Any, Dict, Optional, Set
+from typing import Any, Dict, Set
 
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import VENDORS
-from gresgen.node.probe import cpu, memory, pci
+from gresgen.node.probe import cpu, memory, pci, slurm
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
-
-SLURM_PROGRAMS = ("slurmctld", "slurmd")
-# Under sudo, PATH may lack these.
-SLURM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin")
 
 
 def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
@@ -32,7 +26,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
         "cpu": cpu.read_topology(sysroot, online),
         "memory_mib": memory.read_memory(sysroot),
         "driver": found.driver,
-        "slurm_version": _slurm_version() if sysroot.is_live else None,
+        "slurm_version": slurm.read_version(sysroot),
         "gpus": found.gpus,
         "unavailable": found.unavailable,
         "faults": found.faults,
@@ -66,19 +60,3 @@ def probe_gpus(sysroot: Sysroot, online: Set[int], timeout: float) -> ProbeResul
     found.unavailable.sort(key=lambda card: pci_key(card["pci"]))
     found.faults.sort(key=lambda fault: (fault["kind"], fault["pci"] or ""))
     return found
-
-
-def _slurm_version() -> Optional[str]:
-    folders = [*os.get_exec_path(), *SLURM_FOLDERS]
-    candidates = (os.path.join(folder, name) for name in SLURM_PROGRAMS for folder in folders)
-    program = next((path for path in candidates if os.access(path, os.X_OK)), None)
-    if program is None:
-        return None
-    import subprocess
-
-    try:
-        said = subprocess.check_output([program, "-V"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=10)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    version = re.search(rb"\d\d\.\d\d\.\d+", said)
-    return version.group().decode() if version else None

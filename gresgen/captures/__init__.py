@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from gresgen.captures import lstopo, markup, smi, smi_listing, smi_text
-from gresgen.captures.capture import Capture
-from gresgen.captures.element import CaptureLocation
+from gresgen.captures import lstopo, markup, smi, smi_text
+from gresgen.captures.capture import Capture, CaptureLocation
 from gresgen.captures.join import join
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
@@ -19,7 +18,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def import_captures(node: str, paths: Sequence[StrPath], accept: bool = False) -> tuple[Facts, list[str]]:
-    """The facts, and warnings. With `accept`, GPUs that nvidia-smi counts and does not describe are left out."""
+    """Make a node's facts, and warnings. `accept` leaves out GPUs that nvidia-smi counts and does not describe."""
     sources = sorted({os.fspath(path) for path in paths})
     captures = [capture for source in sources for capture in parse(read_text(source, MAX_CAPTURE_BYTES), source)]
     observation, warnings = join(captures, accept)
@@ -30,7 +29,7 @@ def parse(text: str, source: str) -> list[Capture]:
     """Read a file's captures, telling the tool by the content. One text file can hold several runs of nvidia-smi."""
     lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
     smi.refuse_lost_gpus(lines, source)
-    captures = [*map(smi.read, smi_text.parse(lines, source)), *smi_listing.read(lines, source)]
+    captures = [*map(smi.read, smi_text.parse(lines, source)), *smi_text.read_listing(lines, source)]
     if root := markup.parse(lines, source):
         captures.append(lstopo.read(root) if root.tag == "topology" else smi.read(root))
     if captures:

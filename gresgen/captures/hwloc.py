@@ -1,6 +1,6 @@
 """The objects of hwloc's XML, in formats 1, 2 and 3."""
 
-from gresgen.captures.element import Element
+from gresgen.captures.capture import Element
 from gresgen.common.number_list import parse_mask
 
 # Format 1 has other names for these.

@@ -69,7 +69,7 @@ def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, CapturedGpu]
 def _check_count(
     captures: list[Capture], cards: dict[CardKey, CapturedGpu], attached: SourcedValue, accept: bool
 ) -> tuple[int, list[str]]:
-    """The GPUs left undescribed, and warnings. A missing GPU shifts the others, so it is dropped only on request."""
+    """Count the undescribed GPUs, and give warnings. A missing GPU shifts others, so only `accept` drops it."""
     described = {key for capture in captures if not capture.shows_bus for key in capture.cards}
     nvidia = {key: card for key, card in cards.items() if card.vendor == NVIDIA.name}
     driven = {key for capture in captures for key, card in capture.cards.items() if card.driven and key in nvidia}

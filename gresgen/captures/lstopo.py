@@ -1,12 +1,11 @@
-"""What lstopo's XML states: the GPUs on the bus, their libraries' numbers for them, and their place among the CPUs."""
+"""What lstopo's XML states: the CPUs, the GPUs on the bus and near which CPUs, and their libraries' numbers."""
 
 import re
 from collections.abc import Iterator
 
-from gresgen.captures import hwloc, lstopo_cpu, lstopo_links
-from gresgen.captures.capture import Capture, CapturedGpu
-from gresgen.captures.element import Element
-from gresgen.common.cpu_topology import share_out
+from gresgen.captures import hwloc, lstopo_links
+from gresgen.captures.capture import Capture, CapturedGpu, Element, SourcedValue
+from gresgen.common.cpu_topology import describe_topology, share_out
 from gresgen.common.number_list import format_list
 from gresgen.common.vendors import AMD, NVIDIA, VENDORS, VENDORS_BY_PCI_ID
 
@@ -27,8 +26,8 @@ def read(topology: Element) -> Capture:
         raise topology.place.error(f"describes {len(machines)} machines, and one is needed")
     machine = machines[0]
     capture = Capture(topology.place, shows_bus=bool(hwloc.objects(machine, "pcidev")))
-    lstopo_cpu.read_cpu(topology, machine, capture)
-    numa_nodes = share_out(lstopo_cpu.read_numa_nodes(machine))
+    _read_cpu(topology, machine, capture)
+    numa_nodes = share_out(_read_numa_nodes(machine))
     owners: lstopo_links.Owners = {}
     for device, host in _pci_devices(machine, machine):
         for card in _read_device(device, capture, owners):
@@ -104,7 +103,8 @@ def _read_numbers(card: CapturedGpu, handles: Handles) -> None:
     device_name = VENDORS[card.vendor].device_prefix.rpartition("/")[2]
     fields = {"nvml": "nvml_index", "cuda": "cuda_index", device_name: "minor"}
     for library, field in fields.items():
-        for number, handle in handles.get(library, [])[:1]:
+        if library in handles:
+            number, handle = handles[library][0]
             card.state(field, number, handle.place)
 
 
@@ -121,3 +121,32 @@ def _read_identity(card: CapturedGpu, own: list[Element], views: list[Element]) 
         for size in filter(None, (hwloc.info(handle, key) for key in _MEMORY_KEYS)):
             kib = handle.place.match(r"(\d{1,12})(?:KiB)?", size, "a size in KiB").group(1)
             card.state("usable_memory_mib", int(kib) >> 10 or None, handle.place)
+
+
+def _read_numa_nodes(machine: Element) -> dict[int, set[int]]:
+    nodes = hwloc.objects(machine, "numanode")
+    return {hwloc.os_index(node): hwloc.cpus_of(node) for node in nodes if node.get("os_index")}
+
+
+def _read_cpu(topology: Element, machine: Element, capture: Capture) -> None:
+    packages: dict[int, list[set[int]]] = {}
+    for position, package in enumerate(hwloc.objects(machine, "package")):
+        cores = [{hwloc.os_index(pu) for pu in hwloc.objects(core, "pu")} for core in hwloc.objects(package, "core")]
+        if any(cores):
+            number = hwloc.os_index(package) if package.get("os_index") else position
+            packages.setdefault(number, []).extend(filter(None, cores))
+    online = {cpu for cores in packages.values() for core in cores for cpu in core}
+    if not online:
+        capture.warnings.append(machine.place.says("lists no cores in packages, so the CPU topology is unknown"))
+        return
+    # From format 2 on, a CPU that a job hides looks like one that is offline.
+    existing = hwloc.cpus_of(machine, "online_cpuset" if machine.get("online_cpuset") else "complete_cpuset")
+    if absent := format_list(existing - online):
+        cause = f"CPUs {absent} are not in the capture. Unless they are offline, a job hid them"
+        advice = "take it again with lstopo --whole-system"
+        capture.warnings.append(machine.place.says(f"{cause} and Cores= will be wrong; {advice}"))
+    kinds = [kind for kind in topology.all("cpukind") if hwloc.info(kind, "CoreType") == "IntelAtom"]
+    efficiency = {cpu for kind in kinds for cpu in hwloc.cpus_of(kind)}
+    caches = [hwloc.cpus_of(cache) for cache in hwloc.objects(machine, "l3cache")]
+    cpu = describe_topology(packages, _read_numa_nodes(machine), caches, efficiency)
+    capture.fields["cpu"] = SourcedValue(cpu, machine.place)

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 
 from gresgen.captures import hwloc
-from gresgen.captures.capture import Capture, CardKey
-from gresgen.captures.element import Element
+from gresgen.captures.capture import Capture, CardKey, Element
 from gresgen.common.pci import pci_key
 
 # NVIDIA's PCI device ids rise with the generation.
@@ -76,8 +75,5 @@ def _matrix(element: Element) -> Matrix:
     size = len(ends)
     if len(values) != size * size:
         raise element.place.error(f"{element.get('name')} has {len(values)} values for {size} objects")
-    rows = (zip(ends, values[row * size : (row + 1) * size], strict=True) for row in range(size))
-    return {
-        end: {other: value for other, value in row if value and other != end}
-        for end, row in zip(ends, rows, strict=True)
-    }
+    rows = {end: zip(ends, values[at * size : (at + 1) * size], strict=True) for at, end in enumerate(ends)}
+    return {end: {other: value for other, value in row if value and other != end} for end, row in rows.items()}

@@ -6,7 +6,7 @@ from xml.parsers import expat
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser, ParseError
 
-from gresgen.captures.element import CaptureLocation, Element
+from gresgen.captures.capture import CaptureLocation, Element
 
 MAX_DEPTH = 100
 ROOTS = ("nvidia_smi_log", "topology")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gresgen.captures.capture import Capture, CapturedGpu, SourcedValue
-from gresgen.captures.element import CaptureLocation, Element, slug
+from gresgen.captures.capture import Capture, CapturedGpu, CaptureLocation, Element, SourcedValue, slug
 from gresgen.common.compute_modes import COMPUTE_MODES
 from gresgen.common.vendors import NVIDIA
 

@@ -1,16 +1,19 @@
-"""The indented text of `nvidia-smi -q`, as the same elements that its XML gives."""
+"""The plain text that `nvidia-smi -q` and `nvidia-smi -L` print."""
 
 import re
 
-from gresgen.captures.element import CaptureLocation, Element, slug
+from gresgen.captures.capture import Capture, CaptureLocation, Element, SourcedValue, slug
 
 _BANNER = re.compile(r"=+ *NVSMI +LOG *=+", re.IGNORECASE)
 # Also takes a damaged address, so that the reader names it.
 _GPU = re.compile(r"GPU +([0-9a-f]{4,}:\S*)", re.IGNORECASE)
+_LISTED_GPU = re.compile(r"\s*GPU \d+: .*\(UUID: (GPU-[0-9a-f-]+)\)\s*", re.IGNORECASE)
+_LISTED_MIG = re.compile(r"\s*MIG\s+([\w.+-]+)\s+Device\s+(\d{1,9}): \(UUID: ([^)]*)\)\s*", re.IGNORECASE | re.ASCII)
+_LONGEST_LINE = 300
 
 
 def parse(lines: list[str], source: str) -> list[Element]:
-    """One element for each run in the text. Other text between the runs does no harm."""
+    """Turn each run of `nvidia-smi -q` into the elements that its XML gives. Text between the runs does no harm."""
     logs = [Element("nvidia_smi_log", CaptureLocation(source, 1))]
     enclosing = [(-1, logs[0])]
     for number, line in enumerate(lines, 1):
@@ -56,3 +59,18 @@ def _check_whole(log: Element) -> None:
     if not log.all("attached_gpus", "gpu"):
         *_, last = log.walk()
         raise last.place.error("truncated: the output of nvidia-smi ends before its 'Attached GPUs' line")
+
+
+def read_listing(lines: list[str], source: str) -> list[Capture]:
+    """Read `nvidia-smi -L`, which alone names MIG devices. Each GPU that has some gives one capture."""
+    captures = []
+    gpu = None
+    names: dict[int, tuple[str, str]] = {}
+    for number, line in enumerate(lines, 1):
+        if listed := _LISTED_GPU.fullmatch(line[:_LONGEST_LINE]):
+            gpu, names = SourcedValue(listed.group(1).lower(), CaptureLocation(source, number)), {}
+        elif gpu and (device := _LISTED_MIG.fullmatch(line[:_LONGEST_LINE])):
+            if not names:
+                captures.append(Capture(gpu.place, mig_names={gpu.value: SourcedValue(names, gpu.place)}))
+            names[int(device.group(2))] = (device.group(1), CaptureLocation(source, number).uuid(device.group(3)))
+    return captures

@@ -21,7 +21,7 @@ def commands(text: str) -> Iterator[Tuple[int, List[str]]]:
 
 
 def parse_options(text: str) -> List[Tuple[int, str, str, str]]:
-    """(line, module, key, value) of each option. As in kmod, a trailing '# comment' is more options."""
+    """List each option as (line, module, key, value). As in kmod, a trailing '# comment' is more options."""
     options = []
     for number, words in commands(text):
         if words[:1] != ["options"]:

@@ -7,7 +7,7 @@ MAX_LIST_NUMBER = 32767
 
 
 def parse_list(text: str) -> List[int]:
-    """'0-2,8' gives [0, 1, 2, 8]."""
+    """Expand a list: '0-2,8' gives [0, 1, 2, 8]."""
     numbers: List[int] = []
     for part in filter(None, text.split(",")):
         first, dash, last = part.partition("-")
@@ -21,7 +21,7 @@ def parse_list(text: str) -> List[int]:
 
 
 def runs(numbers: Iterable[int]) -> List[List[int]]:
-    """[first, last] of each stretch of consecutive numbers, in the order given."""
+    """Give [first, last] of each stretch of consecutive numbers, in the order given."""
     found: List[List[int]] = []
     for number in numbers:
         if found and found[-1][1] == number - 1:

@@ -4,7 +4,7 @@ from typing import Tuple
 
 
 def pci_key(address: str) -> Tuple[int, int, int, int]:
-    """(domain, bus, device, function). Text order would put domain 10000 before ffff."""
+    """Split an address into domain, bus, device and function. Text order would put domain 10000 before ffff."""
     rest, function = address.split(".")
     domain, bus, device = ["0", *rest.split(":")] if rest.count(":") == 1 else rest.split(":")
     return int(domain, 16), int(bus, 16), int(device, 16), int(function, 16)

@@ -30,9 +30,8 @@ def dedup_key(
     shared, count = list(map(_GPU, gpus)), len(old_gpus)
     same_uuids = uuids[:count] == uuids[count:]
     # A finding quotes the changed UUID of a partition.
-    named = (
-        _uuids_in_settings(uuids, settings) if same_uuids or not any(gpu.partition for gpu in gpus) else tuple(uuids)
-    )
+    quotes_uuids = not same_uuids and any(gpu.partition for gpu in gpus)
+    named = tuple(uuids) if quotes_uuids else _uuids_in_settings(uuids, settings)
     mig = _mig(old_gpus, new_gpus) if any(gpu.mig_devices for gpu in gpus) else None
     untouched = shared[:count] == shared[count:] and same_uuids
     if untouched and not (with_addresses or named or mig or (new and new.unavailable) or (old and old.unavailable)):

@@ -1,4 +1,4 @@
-"""A report as text, JSON, Markdown or HTML."""
+"""A report in words that are safe to print, laid out as text, JSON, Markdown or HTML."""
 
 import re
 from collections.abc import Callable
@@ -6,16 +6,60 @@ from collections.abc import Callable
 import click
 import msgspec
 
-from gresgen.drift import report_text
-from gresgen.drift.report import DriftReport
+from gresgen.drift.change_kinds import ACTION_NAMES
+from gresgen.drift.report import DriftFinding, DriftReport
+from gresgen.errors import printable
+from gresgen.present.describe import counted
+from gresgen.util.hostlist import fold
 
+MOST_DETAILS = 5
 _COLOURS = {"repair": "red", "reboot": "magenta", "drain": "yellow", "render": "cyan", "none": "green"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
+class FindingText:
+    def __init__(self, finding: DriftFinding, most_details: int = MOST_DETAILS) -> None:
+        self.action, self.title = finding.action, finding.title
+        self.action_name = ACTION_NAMES.get(finding.action, finding.action)
+        self.hostlist = printable(finding.hostlist)
+        self.node_count = counted(len(finding.nodes), "node")
+        # (nodes, text). Nodes are left out where the text holds for all.
+        alone = len(finding.details) == 1
+        self.details = [("" if alone else fold(each.nodes), each.text) for each in finding.details[:most_details]]
+        left_out = len(finding.details) - len(self.details)
+        self.omitted = f"and {counted(left_out, 'more variant')}; the JSON report has all" if left_out else ""
+        files = ", ".join(file.path for file in finding.files) or "none change"
+        if finding.files_if_accepted:
+            files += f"; once it is accepted, {', '.join(file.path for file in finding.files_if_accepted)}"
+        self.notes = [("Jobs", finding.effect), ("Files", printable(files)), ("Do", finding.advice)]
+        if finding.action == "none":
+            self.notes = [("Jobs", f"{finding.effect} No file changes.")]
+        diffs = (file.diff for file in (*finding.files, *finding.files_if_accepted))
+        self.diffs = [[printable(line.expandtabs()) for line in diff.split("\n")] for diff in diffs if diff]
+
+
+def headline(report: DriftReport) -> str:
+    counts = report.counts
+    parts = {
+        "with drift that matters": counts.matters,
+        "with harmless changes": counts.harmless,
+        "unchanged": counts.unchanged,
+        "unknown": counts.unknown,
+    }
+    conclusion = "The configuration is no longer true" if report.matters else "The configuration is still true"
+    if report.unknown and not report.matters:
+        conclusion = "No drift that matters on the nodes that answered"
+    tallies = ", ".join(f"{number:,} {words}" for words, number in parts.items() if number)
+    return f"{conclusion}. {counted(sum(parts.values()), 'node')}{': ' if tallies else ''}{tallies}."
+
+
+def unknown_nodes(report: DriftReport) -> str:
+    return printable(fold(report.unknown))
+
+
 def coloured_text(report: DriftReport) -> str:
-    lines = [click.style(report_text.headline(report), bold=True)]
-    for section in map(report_text.FindingText, report.findings):
+    lines = [click.style(headline(report), bold=True)]
+    for section in map(FindingText, report.findings):
         action = click.style(f"[{section.action_name}]", fg=_COLOURS[section.action], bold=True)
         heading = f"{action} {section.title} on {click.style(section.hostlist, bold=True)}"
         if len(section.details) == 1:
@@ -27,7 +71,7 @@ def coloured_text(report: DriftReport) -> str:
         lines += [f"  {click.style(f'{label}:'.ljust(6), dim=True)} {text}" for label, text in section.notes]
         lines += [f"    {click.style(line, fg=_DIFF_COLOURS.get(line[:1]))}" for diff in section.diffs for line in diff]
     if report.unknown:
-        lines += ["", f"{click.style('[unknown]', bold=True)} Not reached: {report_text.unknown_nodes(report)}"]
+        lines += ["", f"{click.style('[unknown]', bold=True)} Not reached: {unknown_nodes(report)}"]
     return "\n".join(lines) + "\n"
 
 
@@ -40,8 +84,8 @@ def json(report: DriftReport) -> str:
 
 
 def markdown(report: DriftReport) -> str:
-    lines = ["## GPU drift", "", f"**{report_text.headline(report)}**"]
-    for section in map(report_text.FindingText, report.findings):
+    lines = ["## GPU drift", "", f"**{headline(report)}**"]
+    for section in map(FindingText, report.findings):
         lines += ["", f"### {section.title}: {section.action_name}", ""]
         lines.append(f"- **{section.node_count}:** {_code(section.hostlist)}")
         lines += [f"  - {_code(f'{nodes}: {text}' if nodes else text)}" for nodes, text in section.details]
@@ -52,7 +96,7 @@ def markdown(report: DriftReport) -> str:
             fence = "``" + _ticks("\n".join(diff))
             lines += ["", f"{fence}diff", *diff, fence]
     if report.unknown:
-        lines += ["", "### Unknown", "", f"Not reached: {_code(report_text.unknown_nodes(report))}"]
+        lines += ["", "### Unknown", "", f"Not reached: {_code(unknown_nodes(report))}"]
     return "\n".join(lines) + "\n"
 
 
@@ -61,10 +105,10 @@ def html(report: DriftReport) -> str:
 
     return page(
         "drift",
-        headline=report_text.headline(report),
+        headline=headline(report),
         matters=report.matters,
-        sections=[report_text.FindingText(finding, most_details=200) for finding in report.findings],
-        unknown=report_text.unknown_nodes(report),
+        sections=[FindingText(finding, most_details=200) for finding in report.findings],
+        unknown=unknown_nodes(report),
     )
 
 

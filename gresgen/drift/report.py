@@ -40,8 +40,6 @@ class DriftFinding(Struct, frozen=True):
 class NodeCounts(Struct, frozen=True):
     """How many nodes are in each state. Each node is counted once."""
 
-    """Each node is counted once."""
-
     matters: int
     harmless: int
     unchanged: int

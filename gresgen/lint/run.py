@@ -73,7 +73,7 @@ def _lint_by_rules(module: str, subject: str, files: KindsAndSources, context: C
     """Lint with a module of rules and its class that reads the files. It is imported late, for a fast start."""
     rules = importlib.import_module(f"gresgen.lint.rules.{module}")
     sources = [source for _, source in files]
-    rules.RULES.run(getattr(rules, subject)(sources, context.fleet), context.findings)
+    rules.RULES.run(getattr(rules, subject)(sources, context), context.findings)
     return sources
 
 

@@ -83,9 +83,8 @@ def links(gpu: GpuFacts) -> str:
     if gpu.links is None:
         return "unknown links"
     ends = {link.peer: link.lanes for link in gpu.links} | {"switches": gpu.switch_lanes, "the CPU": gpu.cpu_lanes}
-    return (
-        " + ".join(f"{counted(lanes, 'link')} to {end}" for end, lanes in sorted(ends.items()) if lanes) or "no links"
-    )
+    linked = [f"{counted(lanes, 'link')} to {end}" for end, lanes in sorted(ends.items()) if lanes]
+    return " + ".join(linked) or "no links"
 
 
 def mig(gpu: GpuFacts) -> str:

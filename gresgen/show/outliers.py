@@ -11,8 +11,7 @@ from gresgen.facts.baseline import lanes_up
 from gresgen.facts.schema import Driver, GpuFacts
 from gresgen.normalize.keys import driver_key
 from gresgen.present import describe
-from gresgen.show.classes import GPU_STATE, NODE_STATE, PER_NODE, Member, NodeClass
-from gresgen.show.peers import is_small_beside
+from gresgen.show.classes import GPU_STATE, NODE_STATE, PER_NODE, Member, NodeClass, is_small_beside
 
 
 def outliers(classes: list[NodeClass], peers: dict[NodeClass, NodeClass]) -> dict[str, list[str]]:

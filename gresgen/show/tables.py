@@ -103,9 +103,8 @@ def node_tables(node: Node, release: SlurmRelease) -> list[Table]:
 
 
 def _ordinal(node: Node, gpu: Gpu, vendor: str) -> Cell:
-    return _cell(
-        gpu.ordinal if gpu.vendor == vendor and node.order_is_known(vendor) else None, gpu.ordinal != gpu.index
-    )
+    is_known = gpu.vendor == vendor and node.order_is_known(vendor)
+    return _cell(gpu.ordinal if is_known else None, gpu.ordinal != gpu.index)
 
 
 def _link_matrix(gpus: list[tuple[Gpu, GpuFacts]]) -> list[Table]:

@@ -10,9 +10,8 @@ from gresgen.normalize.fleet import normalize, releases_of, slurm_version
 from gresgen.present import describe
 from gresgen.settings.site import Site
 from gresgen.show import binding
-from gresgen.show.classes import GPU_STATE, NODE_STATE, Member, NodeClass, classes_of
+from gresgen.show.classes import GPU_STATE, NODE_STATE, Member, NodeClass, classes_of, peers_of
 from gresgen.show.outliers import outliers, state_variants
-from gresgen.show.peers import peers_of
 from gresgen.show.tables import Table, minor_disagrees, node_tables
 from gresgen.util.hostlist import fold
 

@@ -18,10 +18,8 @@ def _warn_guessed_order(rendering: Rendering) -> None:
         # NVIDIA's order is unknown only where GPUs are missing from the facts, and render refuses those.
         for vendor in {gpu.vendor for gpu in hardware.gpus} - {NVIDIA.name}:
             if guessed := [name for name in names if not rendering.fleet.nodes[name].order_is_known(vendor)]:
-                runtime = VENDORS[vendor].runtime
-                rendering.warn(
-                    guessed, f"its facts lack {runtime}'s order, so PCI order stands in; collect on the node"
-                )
+                cause = f"its facts lack {VENDORS[vendor].runtime}'s order, so PCI order stands in"
+                rendering.warn(guessed, f"{cause}; collect on the node")
 
 
 def _warn_duplicate_nodes(rendering: Rendering) -> None:

@@ -20,18 +20,15 @@ def wanted_options(hardware: Hardware) -> dict[str, str]:
 
 
 def options_in(settings: NodeSettings) -> dict[str, str]:
-    free = {key: str(value) for key, value in settings.driver_options.items() if value is not None}
-    return dict(sorted((free | _named_options(settings)).items()))
-
-
-def _named_options(settings: NodeSettings) -> dict[str, str]:
-    options = {
+    """Give the module's options by key. A setting with a name of its own wins over driver_options."""
+    named = {
         "NVreg_NvLinkDisable": settings.nvlink and int(settings.nvlink == "disabled"),
         "NVreg_RmNvlinkBandwidth": settings.nvlink_bandwidth and settings.nvlink_bandwidth.upper(),
         "NVreg_RmNvlinkBandwidthLinkCount": settings.nvlink_link_count,
         "NVreg_RestrictProfilingToAdminUsers": settings.profiling and int(settings.profiling == "admins"),
     }
-    return {key: str(value) for key, value in options.items() if value is not None}
+    given = [*settings.driver_options.items(), *named.items()]
+    return dict(sorted({key: str(value) for key, value in given if value is not None}.items()))
 
 
 def not_loaded(options: dict[str, str], driver: Driver | None) -> list[str]:
@@ -47,9 +44,8 @@ def render(rendering: Rendering) -> None:
             continue
         for key, value in hardware.settings.driver_options.items():
             if value is not None and not same_value(str(value), options[key]):
-                raise NodeRenderError(
-                    names, f"driver_options sets {key}={value}, and another setting makes it {options[key]}"
-                )
+                cause = f"driver_options sets {key}={value}, and another setting makes it {options[key]}"
+                raise NodeRenderError(names, cause)
         if options.get("NVreg_NvLinkDisable") == "1" and any(gpu.switch_lanes for gpu in hardware.gpus):
             rendering.warn(
                 names,
@@ -72,6 +68,5 @@ def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, st
             continue
         since = KEYS[key].since or "0"
         if old := [name for name, driver in unlisted.items() if driver.version and is_older(driver.version, since)]:
-            raise NodeRenderError(
-                old, f"{key} needs driver {since} or later; set it in an override for the other nodes"
-            )
+            advice = "set it in an override for the other nodes"
+            raise NodeRenderError(old, f"{key} needs driver {since} or later; {advice}")

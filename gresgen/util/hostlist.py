@@ -58,7 +58,7 @@ def _range(part: str) -> tuple[range, int]:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts gpu9 before gpu10."""
+    """Make a sort key that puts gpu9 before gpu10."""
     pieces: list[str | int] = list(_NUMBERS.split(name))
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, name

@@ -85,10 +85,8 @@ def gpu_unlisted(comparison: Comparison) -> Hits:
     missing = [gpu.pci for gpu in comparison.hardware.gpus if gpu.index not in listed and gpu.vendor in vendors]
     if missing and (listed or "slurm" in comparison.hardware.settings.targets):
         yield node.place, f"Slurm does not get the GPU at {clip(', '.join(missing), 200)}"
-    instance_counts = Counter(
-        gpu.index for record, gpu in comparison.pairs if gpu.mig and "nvidia-caps" in record.files[-1]
-    )
-    for index, instances in instance_counts.items():
+    parents = [gpu.index for record, gpu in comparison.pairs if gpu.mig and "nvidia-caps" in record.files[-1]]
+    for index, instances in Counter(parents).items():
         gpu = comparison.hardware.gpus[index]
         if instances < len(gpu.mig):
             yield node.place, f"Slurm gets {instances} of the {len(gpu.mig)} MIG instances at {gpu.pci}"
@@ -206,11 +204,8 @@ def flags_wrong_vendor(comparison: Comparison) -> Hits:
     if lines and lines[0].entry.flags and comparison.is_unconfined and not node.detector:
         flags = values.flags_of(lines[0].entry.flags, node.version) & values.ENV_FLAGS.keys()
         # ROCm also obeys the other vendors' variables.
-        if (
-            flags
-            and NVIDIA.slurm_env_flag not in flags
-            and any(gpu.vendor == NVIDIA.name for _, gpu in comparison.pairs)
-        ):
+        has_nvidia = any(gpu.vendor == NVIDIA.name for _, gpu in comparison.pairs)
+        if has_nvidia and flags and NVIDIA.slurm_env_flag not in flags:
             yield lines[0].place, f"Flags={clip(lines[0].entry.flags)} lacks {NVIDIA.slurm_env_flag}"
 
 

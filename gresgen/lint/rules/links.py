@@ -34,10 +34,8 @@ def links_too_long(node: SlurmNodeView) -> Hits:
     fix="Give each GPU its own line, with one column for each GPU in Slurm's order, and -1 in its own.",
 )
 def links_inconsistent(node: SlurmNodeView) -> Hits:
-    if node.detector:
-        return
     rows = [gpu.links for gpu in node.gpus]
-    if not any(rows):
+    if node.detector or not any(rows):
         return
     # The rule links-too-long reports those.
     long_rows_drain = node.release.controller >= "22.05" and node.tells_gpus_apart()

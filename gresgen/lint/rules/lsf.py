@@ -1,15 +1,12 @@
 """Rules for LSF's GPU keys and resource sections."""
 
 import re
-from typing import TYPE_CHECKING
 
 from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, LARGEST_HOST_MAX_GPU, OUR_PREFIX, LsfConfig, instances
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source
+from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
-
-if TYPE_CHECKING:
-    from gresgen.normalize.model import Fleet
 
 TABLES = {"resource": "RESOURCENAME", "resourcemap": "RESOURCENAME", "reservationusage": "RESOURCE"}
 RESERVED = {
@@ -25,8 +22,8 @@ _NAME = re.compile(r"[^0-9:.()\[+*/!&|<>@=-][^:.()\[+*/!&|<>@=-]{0,38}")
 
 
 class LsfFiles:
-    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
-        self.config, self.fleet = LsfConfig(sources), fleet
+    def __init__(self, sources: list[Source], context: Context) -> None:
+        self.config, self.fleet = LsfConfig(sources), context.fleet
 
 
 RULES: RuleSet[LsfFiles] = RuleSet("LSF", fatal_reason="LIM refuses the section or the row.")

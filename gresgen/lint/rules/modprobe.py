@@ -1,16 +1,13 @@
 """Rules for the options of NVIDIA's kernel module in modprobe.d."""
 
 import re
-from typing import TYPE_CHECKING
 
 from gresgen.formats.driver_keys import KEYS, is_older
 from gresgen.formats.modprobe import overridden, read_options
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
+from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
-
-if TYPE_CHECKING:
-    from gresgen.normalize.model import Fleet
 
 _BY_LOWER_CASE = {key.lower(): key for key in KEYS}
 
@@ -18,11 +15,11 @@ _BY_LOWER_CASE = {key.lower(): key for key in KEYS}
 class ModprobeFolder:
     """The files of one modprobe.d, in kmod's order, and the version of the driver that reads them if it is known."""
 
-    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
+    def __init__(self, sources: list[Source], context: Context) -> None:
         self.sources, self.options = sources, list(read_options(sources))
         # The files in OUT/nodes/NODE/etc/modprobe.d are that node's.
         owner = re.search(r"([^/]+)/etc/[^/]+/[^/]+$", sources[0].path)
-        node = fleet.nodes.get(owner[1]) if fleet and owner else None
+        node = context.fleet.nodes.get(owner[1]) if context.fleet and owner else None
         self.driver = node.facts.driver.version if node and node.facts.driver else None
 
 

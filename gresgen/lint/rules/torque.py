@@ -1,15 +1,12 @@
 """Rules for Torque's server_priv/nodes."""
 
 import re
-from typing import TYPE_CHECKING
 
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.formats.torque import TorqueNodeLine, read_nodes
+from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
-
-if TYPE_CHECKING:
-    from gresgen.normalize.model import Fleet
 
 ATTRIBUTES = {
     *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
@@ -20,9 +17,9 @@ _TOKEN = re.compile(r"[\w.\[\]-]*", re.ASCII)
 
 
 class NodesFile:
-    def __init__(self, sources: list[Source], fleet: "Fleet | None") -> None:
+    def __init__(self, sources: list[Source], context: Context) -> None:
         (self.source,) = sources
-        self.lines, self.fleet = list(read_nodes(self.source)), fleet
+        self.lines, self.fleet = list(read_nodes(self.source)), context.fleet
 
 
 RULES: RuleSet[NodesFile] = RuleSet("Torque", fatal_reason="pbs_server exits.")

@@ -9,7 +9,7 @@ from gresgen.common.vendors import VENDORS, order_key
 
 MapRow = Dict[str, str]
 ProbedGpu = Dict[str, Any]
-Pairs = List[Tuple[MapRow, Optional[ProbedGpu]]]
+PairedRows = List[Tuple[MapRow, Optional[ProbedGpu]]]
 
 DIFFERENCES = {"minor": ("minor", "minor"), "uuid": ("uuid", "UUID"), "numa": ("numa_node", "NUMA node")}
 
@@ -18,10 +18,10 @@ def in_order(gpus: List[ProbedGpu]) -> List[ProbedGpu]:
     return sorted(gpus, key=lambda gpu: order_key(gpu["vendor"], gpu["pci"], gpu.get("kfd_node"), gpu.get("partition")))
 
 
-def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> Pairs:
+def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> PairedRows:
     """Each row of the map with the GPU now at its address. An AMD GPU's partitions pair up in order."""
     unpaired = in_order(gpus)
-    pairs: Pairs = []
+    pairs: PairedRows = []
     for row in rows:
         gpu = next((gpu for gpu in unpaired if gpu["pci"] == row["pci"]), None)
         if gpu:
@@ -30,12 +30,12 @@ def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> Pairs:
     return pairs
 
 
-def wanted_links(pairs: Pairs) -> Dict[str, str]:
+def wanted_links(pairs: PairedRows) -> Dict[str, str]:
     known = ((row, gpu) for row, gpu in pairs if gpu and gpu.get("minor") is not None)
     return {stable_path(int(row["index"])): kernel_path(gpu["vendor"], gpu["minor"]) for row, gpu in known}
 
 
-def compare(pairs: Pairs, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[List[str], List[str]]:
+def compare(pairs: PairedRows, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[List[str], List[str]]:
     """Compare the hardware with the map. Gives what would bind jobs wrongly, and what only differs."""
     problems = [f"GPU {row['index']} at {row['pci']} is missing" for row, gpu in pairs if gpu is None]
     paired = [gpu for _, gpu in pairs if gpu]

@@ -22,7 +22,7 @@ from gresgen.node.shared.sysroot import Sysroot
 MODES_WERE_SET = f"{STABLE_FOLDER}/.modes-set"
 ADVICE = "Repair the node, or collect, render and install again."
 # The lines of "problems", "notes" and "changes".
-Outcome = Dict[str, List[str]]
+BootOutcome = Dict[str, List[str]]
 
 
 def run(
@@ -32,7 +32,7 @@ def run(
     force_modes: bool = False,
     map_path: str = gpu_map.PATH,
     conf_path: str = boot_conf.PATH,
-) -> Outcome:
+) -> BootOutcome:
     """Prepare and check the GPUs. Raises OSError or ValueError if the map or boot.conf cannot be read."""
     with open(map_path, encoding="utf-8-sig") as map_file, open(conf_path, encoding="utf-8-sig") as conf_file:
         rows, conf = gpu_map.parse(map_file.read()), BootConf(conf_file.read())
@@ -70,7 +70,7 @@ def _probe_with_device_files(check_only: bool, timeout: float) -> Tuple[ProbeRes
     return found, [f"made {path}" for path in made]
 
 
-def _apply_modes(conf: BootConf, mapped: Set[str], check_only: bool, timeout: float, outcome: Outcome) -> None:
+def _apply_modes(conf: BootConf, mapped: Set[str], check_only: bool, timeout: float, outcome: BootOutcome) -> None:
     """Set or check the modes of boot.conf, and add what happened to the outcome."""
     # A card that is no longer withheld would stay closed, while the scheduler offers it.
     closed = mapped.intersection((Sysroot().text(MODES_WERE_SET) or "").split())

@@ -22,7 +22,7 @@ def hidden_cpus(sysroot: Sysroot, online: Set[int]) -> List[int]:
 
 def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]]:
     packages: Dict[int, List[Set[int]]] = {}
-    unnumbered: List[Optional[str]] = []
+    unnumbered: Dict[Optional[str], int] = {}
     caches = []
     in_a_core: Set[int] = set()
     in_a_cache: Set[int] = set()
@@ -38,8 +38,7 @@ def read_topology(sysroot: Sysroot, online: Set[int]) -> Optional[Dict[str, Any]
         if package < 0:
             # Some hypervisors give packages no number, and still tell their members.
             members = sysroot.text(f"{topology}/core_siblings")
-            unnumbered += [] if members in unnumbered else [members]
-            package = unnumbered.index(members)
+            package = unnumbered.setdefault(members, len(unnumbered))
         in_a_core.update(siblings)
         packages.setdefault(package, []).append(online.intersection(siblings))
         if cpu not in in_a_cache:

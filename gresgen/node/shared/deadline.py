@@ -15,7 +15,7 @@ class DriverCallFailed(Exception):
 
 
 def run_with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
-    """The result of work(), which must be JSON data."""
+    """Call work() in a child process, and return its result, which must be JSON data."""
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:

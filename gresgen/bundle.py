@@ -64,7 +64,7 @@ def _literal(text: str) -> str:
 
 @functools.cache
 def _pynvml(used: frozenset[str]) -> str:
-    """pynvml and its licence, less what `used` never reaches. Compiling all of it costs more than the whole probe."""
+    """Cut pynvml down to its licence and what `used` reaches. Compiling all of it costs more than the whole probe."""
     spec = importlib.util.find_spec("pynvml")
     text = Path(str(spec and spec.origin)).read_text("utf-8")
     statements = ast.parse(text).body

@@ -34,7 +34,7 @@ class OutputChange(Struct, frozen=True):
 
 
 def all_files(rendering: Rendering) -> Iterator[tuple[str, File]]:
-    """Each file with its path under OUT."""
+    """Yield each file with its path under OUT."""
     for file in rendering.files:
         yield file.path, file
     for node, files in rendering.node_files.items():
@@ -54,13 +54,12 @@ def compare(rendering: Rendering, out: StrPath) -> list[OutputChange]:
             before = _read(prefix + path)
             if before != _encoded(file.text):
                 changes.append(OutputChange(path, before, file))
-    leftovers = (OutputChange(path, _read(prefix + path), None) for path in sorted(existing))
-    # A staged file is what a killed run left.
-    return changes + [
-        change
-        for change in leftovers
-        if change.before is not None and (not change.is_foreign or change.path.endswith(atomic.STAGED))
-    ]
+    for path in sorted(existing):
+        before = _read(prefix + path)
+        # A staged file is what a killed run left.
+        if before is not None and (is_ours(before, UNMARKED_SHAPES) or path.endswith(atomic.STAGED)):
+            changes.append(OutputChange(path, before, None))
+    return changes
 
 
 def check_replaceable(changes: list[OutputChange], out: StrPath, how: str) -> None:

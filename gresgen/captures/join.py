@@ -110,7 +110,7 @@ def _check_unique(cards: dict[CardKey, CapturedGpu]) -> None:
 
 
 def _gpu(key: CardKey, card: CapturedGpu, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
-    """One GPU as the probe would give it. Its entry is taken out of `mig_names`."""
+    """Describe one GPU as the probe would. Its entry is taken out of `mig_names`."""
     gpu = {"pci": key[0], "partition": key[1], **{field: stated.value for field, stated in card.fields.items()}}
     # lstopo tells what programs can use, a little under nvidia-smi's total.
     gpu.setdefault("memory_mib", gpu.pop("usable_memory_mib", None))

@@ -35,8 +35,7 @@ def read(topology: Element) -> Capture:
             near = [node for node, its_cpus in numa_nodes.items() if its_cpus & cpus]
             card.state("local_cpus", format_list(cpus) or None, device.place)
             card.state("numa_node", near[0] if len(near) == 1 else None, device.place)
-    lstopo_links.read_nvlinks(topology, machine, owners, capture)
-    lstopo_links.read_xgmi(topology, owners, capture)
+    lstopo_links.read(topology, machine, owners, capture)
     _warn_of_uncertain_order(capture)
     return capture
 

@@ -16,11 +16,16 @@ Matrix = dict[str, dict[str, int]]
 Owners = dict[str, tuple[CardKey, int]]
 
 
-def read_nvlinks(topology: Element, machine: Element, owners: Owners, capture: Capture) -> None:
-    element = _named(topology, "NVLinkBandwidth")
-    if element is None:
-        return
-    version = hwloc.info(machine, "hwlocVersion") or hwloc.info(topology, "hwlocVersion")
+def read(topology: Element, machine: Element, owners: Owners, capture: Capture) -> None:
+    matrices = {found.get("name"): found for found in reversed(topology.all("distances2", "distances2hetero"))}
+    if "NVLinkBandwidth" in matrices:
+        version = hwloc.info(machine, "hwlocVersion") or hwloc.info(topology, "hwlocVersion")
+        _read_nvlinks(matrices["NVLinkBandwidth"], machine, version, owners, capture)
+    if "XGMIBandwidth" in matrices:
+        _read_xgmi(matrices["XGMIBandwidth"], owners, capture)
+
+
+def _read_nvlinks(element: Element, machine: Element, version: str, owners: Owners, capture: Capture) -> None:
     rows = {end: row for end, row in _matrix(element).items() if end in owners}
     rates = {end: _lane_rate(owners[end][1], version) for end in rows}
     if not all(rate and not any(value % rate for value in rows[end].values()) for end, rate in rates.items()):
@@ -39,11 +44,8 @@ def read_nvlinks(topology: Element, machine: Element, owners: Owners, capture: C
         card.state("links", _links(lanes), element.place)
 
 
-def read_xgmi(topology: Element, owners: Owners, capture: Capture) -> None:
+def _read_xgmi(element: Element, owners: Owners, capture: Capture) -> None:
     """Read the links between AMD GPUs. As in KFD's topology, a pair is linked or not."""
-    element = _named(topology, "XGMIBandwidth")
-    if element is None:
-        return
     for end, row in _matrix(element).items():
         if end in owners:
             key = owners[end][0]
@@ -62,10 +64,6 @@ def _lane_rate(device_id: int, hwloc_version: str) -> int:
 
 def _links(lanes: Counter[str]) -> list[dict[str, object]]:
     return [{"peer": peer, "lanes": lanes[peer]} for peer in sorted(lanes, key=pci_key)]
-
-
-def _named(topology: Element, name: str) -> Element | None:
-    return next((found for found in topology.all("distances2", "distances2hetero") if found.get("name") == name), None)
 
 
 def _matrix(element: Element) -> Matrix:

@@ -15,7 +15,7 @@ _END = re.compile(rf"</(?:{'|'.join(ROOTS)})>", re.IGNORECASE)
 
 
 def parse(lines: list[str], source: str) -> Element | None:
-    """The root element, or None if there is no XML. Text around it, such as a shell prompt, is skipped."""
+    """Read the root element, or None if there is no XML. Text around it, such as a shell prompt, is skipped."""
     skipped = next((index for index, line in enumerate(lines) if _START.match(line)), None)
     if skipped is None:
         return None

@@ -41,7 +41,7 @@ def command(old: str, new: str, settings: str | None, form: str, file_diffs: boo
     if html_file:
         shared.write_page(html_file, FORMATS["html"](report))
     shared.print_coloured(coloured_text(report) if form == "text" else FORMATS[form](report))
-    sys.exit(report.matters)
+    sys.exit(1 if report.matters else 0)
 
 
 def _revision_and_path(argument: str) -> tuple[str | None, str]:

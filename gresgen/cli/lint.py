@@ -39,7 +39,7 @@ def command(
     fleet = None if facts is None else api.load_facts(facts, shared.progress)
     result = api.lint(paths, fleet, site, slurm_version, ",".join(ignore).replace(",", " ").split())
     _write(result, form)
-    sys.exit(bool(result.errors))
+    sys.exit(1 if result.errors else 0)
 
 
 def _write(result: run.Result, form: str) -> None:

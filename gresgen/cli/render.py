@@ -28,6 +28,6 @@ def command(
         for change in changes:
             state = "missing" if change.before is None else "stale" if change.after else "left over"
             click.echo(f"{state}: {os.path.join(out, change.path)}")
-        sys.exit(bool(changes))
+        sys.exit(1 if changes else 0)
     removed = sum(change.after is None for change in changes)
     shared.say(f"{out}: {len(changes) - removed} files written, {removed} removed" if changes else f"{out}: up to date")

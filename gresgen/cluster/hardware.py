@@ -28,7 +28,8 @@ class ActualHardware:
         self.settings, self.gpus, self._release = hardware.settings, hardware.gpus, release
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)
-        self._at = {path: gpu for gpu in self.gpus for path in _paths(gpu) if path}
+        self._at = {path: gpu for gpu in self.gpus for path in (gpu.kernel_path, gpu.stable_path) if path}
+        self._at |= {path: gpu for gpu in self.gpus for instance in gpu.mig for path in instance.files}
         parameters = f"{slurm_conf.value('slurmdparameters').lower()},{line.spec.parameters if line else ''}"
         self.config_overrides = "config_overrides" in parameters
         configured = line.spec.topology if line else None
@@ -110,10 +111,6 @@ class ActualHardware:
         if not (self.slurm_cores and self.effective_topology and gpu.cpus):
             return None
         return _in_configured_cores(self.slurm_cores, gpu.cpus, self.effective_topology) or None
-
-
-def _paths(gpu: Gpu) -> list[str | None]:
-    return [gpu.kernel_path, gpu.stable_path, *(path for instance in gpu.mig for path in instance.files)]
 
 
 def _instances(whole: GresRecord, gpu: Gpu, release: SlurmRelease) -> list[GresRecord]:

@@ -110,8 +110,9 @@ class SlurmNodeView:
         """Group the entries of Gres=. Without a node line, they are those that fit the lines."""
         entries = ((name, line.entry) for name, lines in self.lines_of.items() for line in lines)
         implied = (GresRequest(name, entry.type, entry.count or 0) for name, entry in entries)
+        requests = self.line.spec.requests if self.line else implied
         grouped = defaultdict(list)
-        for request in self.line.spec.requests if self.line else implied:
+        for request in requests:
             if declared is None or request.name in declared:
                 grouped[request.name].append(request)
         if any(len(each) > MAX_TYPES and len({r.type for r in each}) > MAX_TYPES for each in grouped.values()):

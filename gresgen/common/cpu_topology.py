@@ -8,7 +8,7 @@ from gresgen.common.number_list import format_list
 def describe_topology(
     packages: Dict[int, List[Set[int]]], numa_nodes: Dict[int, Set[int]], caches: List[Set[int]], efficiency: Set[int]
 ) -> Dict[str, Any]:
-    """The `cpu` of the facts, in one form whatever the source. `packages` holds each core's online CPUs."""
+    """Build the `cpu` of the facts, in one form whatever the source. `packages` holds each core's online CPUs."""
     online = {cpu for cores in packages.values() for core in cores for cpu in core}
     own_caches = share_out(dict(enumerate(cache & online for cache in caches))).values()
     return {

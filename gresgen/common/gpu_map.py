@@ -9,7 +9,7 @@ UNKNOWN = "-"
 
 
 def word(value: object) -> str:
-    """One shell word with nothing in it that a shell would expand."""
+    """Turn a value into one word with nothing in it that a shell would expand."""
     return UNKNOWN if value is None else re.sub(r"[^A-Za-z0-9_.,:/+-]+", "_", str(value)) or UNKNOWN
 
 

@@ -7,7 +7,7 @@ WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 
 
 def module_name(name: str) -> str:
-    """One spelling of a module's name, since kmod takes - and _ for the same."""
+    """Spell a module's name in one way, since kmod takes - and _ for the same."""
     return name.replace("_", "-")
 
 

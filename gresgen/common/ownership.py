@@ -15,7 +15,7 @@ def is_ours(content: bytes, unmarked_shapes: Iterable[str] = ()) -> bool:
 
 
 def backup_name(path: str) -> str:
-    """A free name beside path. An earlier backup is never replaced."""
+    """Find a free name for a backup beside path. An earlier backup is never replaced."""
     name, number = f"{path}.before-gresgen", 1
     while os.path.lexists(name):
         number += 1

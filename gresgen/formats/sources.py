@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
-from gresgen.util.files import MIB
+from gresgen.util.files import MIB, read_bytes
 
 MAX_BYTES = 64 * MIB
 MAX_LINES = 1_000_000
@@ -34,13 +34,7 @@ class Source:
         # A pipe would block.
         if os.path.exists(path) and not os.path.isfile(path):
             raise GresgenError(printable(f"{path}: not a regular file"))
-        try:
-            if (size := os.path.getsize(path)) > MAX_BYTES:
-                raise GresgenError(printable(f"{path}: larger than the limit of {MAX_BYTES // MIB} MiB"))
-            with open(path, "rb") as file:
-                content = file.read(size or MAX_BYTES)
-        except OSError as error:
-            raise GresgenError(printable(f"{path}: {error.strerror}")) from error
+        content = read_bytes(path, MAX_BYTES)
         if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise GresgenError(printable(f"{path}:1: not UTF-8 text; save the file as UTF-8"))
         if content.count(b"\n") > MAX_LINES:

@@ -63,7 +63,7 @@ def _noun(node: Node, devices: list[_VisibleDevice]) -> str:
 
 
 def _own_cpus(devices: list[_VisibleDevice], topology: Topology | None) -> Iterator[int]:
-    """The first CPU of a core near each device. Devices that share their cores get one each."""
+    """Pick the first CPU of a core near each device. Devices that share their cores get one each."""
     taken: Counter[int] = Counter()
     for device in devices:
         local = cpu_set(device.gpu.cpus or "")

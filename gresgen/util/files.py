@@ -2,23 +2,29 @@
 
 import os
 
-from gresgen.errors import GresgenError
+from gresgen.errors import GresgenError, printable
 
 StrPath = str | os.PathLike[str]
 MIB = 1 << 20
 TEMPLATES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "templates")
 
 
-def read_text(path: StrPath, limit: int) -> str:
-    """UTF-8 text without its BOM, with line ends as saved. Refuses more than `limit` bytes."""
+def read_bytes(path: StrPath, limit: int) -> bytes:
+    """Read a file, and refuse one of more than `limit` bytes."""
     try:
         with open(path, "rb") as file:
             # Asking for the limit outright would allocate that much for every small file.
             content = file.read(min(os.fstat(file.fileno()).st_size or limit, limit) + 1)
     except OSError as error:
-        raise GresgenError(f"{path}: {error.strerror}") from error
+        raise GresgenError(printable(f"{path}: {error.strerror}")) from error
     if len(content) > limit:
-        raise GresgenError(f"{path}: larger than the limit of {limit // MIB} MiB")
+        raise GresgenError(printable(f"{path}: larger than the limit of {limit // MIB} MiB"))
+    return content
+
+
+def read_text(path: StrPath, limit: int) -> str:
+    """Read UTF-8 text without its BOM, with line ends as saved."""
+    content = read_bytes(path, limit)
     try:
         return content.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:

@@ -65,7 +65,7 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The set of names as one list, the same for any order of input. Only a name's last number is folded."""
+    """Write a set of names as one list, the same for any order of input. Only a name's last number is folded."""
     tails: defaultdict[str, set[str]] = defaultdict(set)
     entries = set()
     for name in names:

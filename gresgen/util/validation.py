@@ -50,5 +50,5 @@ def explain(data: Any, model: Any, failure: msgspec.ValidationError) -> InvalidF
 
 
 def text_like(pattern: str, description: str, max_length: int = 256) -> msgspec.Meta:
-    """A string constraint. A plain $ would let a final line break through, in Python but not in JSON Schema."""
+    """Constrain a string to a pattern. A plain $ would let a final line break through in Python, unlike JSON Schema."""
     return msgspec.Meta(pattern=f"^(?:{pattern})(?!\\n)$", description=description, max_length=max_length)

@@ -50,7 +50,7 @@ def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list
                 facts = fleet.nodes[name].gpu_facts
                 modes = frozenset(gpu.wanted_mode or facts[gpu.index].compute_mode or "default" for gpu in gpus)
                 groups[modes].append(name)
-            yield from ((settings, frozenset(modes), group) for modes, group in groups.items())
+            yield from ((settings, modes, group) for modes, group in groups.items())
 
 
 def _by_overrides(site: Site) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:

@@ -19,7 +19,7 @@ def in_order(gpus: List[ProbedGpu]) -> List[ProbedGpu]:
 
 
 def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> PairedRows:
-    """Each row of the map with the GPU now at its address. An AMD GPU's partitions pair up in order."""
+    """Pair each row of the map with the GPU now at its address. An AMD GPU's partitions pair up in order."""
     unpaired = in_order(gpus)
     pairs: PairedRows = []
     for row in rows:

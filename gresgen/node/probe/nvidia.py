@@ -1,19 +1,23 @@
-"""NVIDIA GPUs: procfs and NVML joined by PCI address."""
+"""NVIDIA GPUs: procfs and NVML joined by PCI address. procfs gives the order even where NVML is not installed."""
 
+import re
 from typing import Any, Dict, List, Optional, Tuple
 
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import NVIDIA
-from gresgen.node.probe import procfs
 from gresgen.node.probe.pci import BusGpu
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
-from gresgen.node.shared.sysroot import Sysroot
+from gresgen.node.shared.sysroot import Sysroot, parsed
+
+DRIVER = "/proc/driver/nvidia"
+# Its keys look like gpu3/gi1/ci0/access, where 3 is the GPU's minor and not its index.
+MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
 def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: ProbeResult) -> None:
     ours = [pci for pci, card in cards.items() if card.vendor is NVIDIA and card.driver in (None, NVIDIA.kernel_driver)]
-    if not ours and not sysroot.names(procfs.DRIVER):
+    if not ours and not sysroot.names(DRIVER):
         return
     listed, answer = _query_driver(sysroot, ours, timeout, found)
     seen = answer.get("gpus", {})
@@ -40,7 +44,7 @@ def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: Pro
 
 
 def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None:
-    if sysroot.is_live or sysroot.names(procfs.DRIVER):
+    if sysroot.is_live or sysroot.names(DRIVER):
         found.mark_hidden(address, NVIDIA.name)
     else:
         # A snapshot of sysfs alone: the GPU is there, and the rest is unknown.
@@ -48,14 +52,14 @@ def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None
 
 
 def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: ProbeResult) -> Tuple[Any, Any]:
-    """The GPUs that procfs lists, and NVML's answer. The driver's version and faults go into `found`."""
+    """Ask procfs for its GPUs, and NVML for its answer. The driver's version and faults go into `found`."""
     # It imports pynvml, which is slow to load.
     from gresgen.node.probe import nvml
 
     # NVML goes first: its start loads the module and initialises the GPUs, which fills in procfs.
-    addresses = sorted({*on_bus, *sysroot.addresses(f"{procfs.DRIVER}/gpus")})
+    addresses = sorted({*on_bus, *sysroot.addresses(f"{DRIVER}/gpus")})
     answer = _call_driver(found, "NVML", timeout, lambda: nvml.read_gpus(addresses))
-    driver = _call_driver(found, procfs.DRIVER, timeout, lambda: _read_procfs(sysroot))
+    driver = _call_driver(found, DRIVER, timeout, lambda: _read_procfs(sysroot))
     if "malformed" in driver:
         raise ValueError(driver["malformed"])
     listed = driver.pop("gpus", {})
@@ -70,7 +74,7 @@ def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: Pr
 def _read_procfs(sysroot: Sysroot) -> Any:
     """Read procfs. A malformed file is bad input and no fault of the driver, so its error comes back as data."""
     try:
-        return procfs.read_driver(sysroot) or {}
+        return _read_driver(sysroot)
     except ValueError as error:
         return {"malformed": str(error)}
 
@@ -106,9 +110,46 @@ def _count_lanes(ends: List[Optional[str]], gpu_addresses: List[str]) -> Dict[st
 
 def _add_capability_minors(sysroot: Sysroot, gpus: List[Dict[str, Any]]) -> None:
     partitioned = [gpu for gpu in gpus if gpu.get("mig_devices")]
-    table = sysroot.fields(procfs.MIG_MINORS, " ") if partitioned else {}
+    table = sysroot.fields(MIG_MINORS, " ") if partitioned else {}
     for gpu in partitioned:
         for device in gpu["mig_devices"]:
             instance = f"gpu{gpu.get('minor')}/gi{device['gpu_instance']}"
             keys = (f"{instance}/access", f"{instance}/ci{device['compute_instance']}/access")
             device["capability_minors"] = [int(table[key]) for key in keys if key in table]
+
+
+def _read_driver(sysroot: Sysroot) -> Dict[str, Any]:
+    """Read the module's version, parameters and GPUs from procfs. Gives nothing if it is not loaded."""
+    if not sysroot.names(DRIVER):
+        return {}
+    version = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", sysroot.text(f"{DRIVER}/version") or "")
+    return {
+        "version": version.group(1) if version else None,
+        "params": {key: value.strip('"') for key, value in sysroot.fields(f"{DRIVER}/params", ":").items()},
+        "gpus": {address: _read_gpu(sysroot, address) for address in sysroot.addresses(f"{DRIVER}/gpus")},
+    }
+
+
+def _read_gpu(sysroot: Sysroot, address: str) -> Dict[str, Any]:
+    path = f"{DRIVER}/gpus/{address}/information"
+    fields = sysroot.fields(path, ":")
+    minor = parsed(path, fields["Device Minor"], int, "a minor") if "Device Minor" in fields else None
+    # A GPU that no client has opened yet shows placeholders.
+    model, uuid = fields.get("Model", "Unknown"), fields.get("GPU UUID", "?")
+    return {
+        "minor": minor,
+        "model": None if model == "Unknown" else model,
+        "uuid": None if "?" in uuid else uuid,
+        "excluded": fields.get("GPU Excluded", fields.get("Blacklisted")) == "Yes",
+        "mig_devices": _read_mig_devices(sysroot, minor),
+    }
+
+
+def _read_mig_devices(sysroot: Sysroot, minor: Optional[int]) -> List[Dict[str, Any]]:
+    """Every instance that exists, whatever a job may see of them through NVML."""
+    folder = f"{DRIVER}/capabilities/gpu{minor}/mig"
+    return [
+        {"gpu_instance": gpu_instance, "compute_instance": compute_instance}
+        for gpu_instance in sysroot.numbered(folder, "gi")
+        for compute_instance in sysroot.numbered(f"{folder}/gi{gpu_instance}", "ci")
+    ]

@@ -13,7 +13,7 @@ def start() -> None:
 
 
 def optional(call: Any, *arguments: Any, also_lost: int = pynvml.NVML_ERROR_GPU_IS_LOST) -> Any:
-    """The call's result, or None where the GPU or the driver lacks the call. A lost GPU still raises."""
+    """Make the call, and return None where the GPU or the driver lacks it. A lost GPU still raises."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:

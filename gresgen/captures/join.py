@@ -69,7 +69,7 @@ def _check_on_the_bus(captures: list[Capture], cards: dict[CardKey, CapturedGpu]
 def _check_count(
     captures: list[Capture], cards: dict[CardKey, CapturedGpu], attached: SourcedValue, accept: bool
 ) -> tuple[int, list[str]]:
-    """The GPUs left undescribed, and warnings. A missing GPU shifts the others, so it is dropped only on request."""
+    """Count the undescribed GPUs, and give warnings. A missing GPU shifts others, so only `accept` drops it."""
     described = {key for capture in captures if not capture.shows_bus for key in capture.cards}
     nvidia = {key: card for key, card in cards.items() if card.vendor == NVIDIA.name}
     driven = {key for capture in captures for key, card in capture.cards.items() if card.driven and key in nvidia}
@@ -110,7 +110,7 @@ def _check_unique(cards: dict[CardKey, CapturedGpu]) -> None:
 
 
 def _gpu(key: CardKey, card: CapturedGpu, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
-    """One GPU as the probe would give it. Its entry is taken out of `mig_names`."""
+    """Describe one GPU as the probe would. Its entry is taken out of `mig_names`."""
     gpu = {"pci": key[0], "partition": key[1], **{field: stated.value for field, stated in card.fields.items()}}
     # lstopo tells what programs can use, a little under nvidia-smi's total.
     gpu.setdefault("memory_mib", gpu.pop("usable_memory_mib", None))

@@ -7,7 +7,7 @@ WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 
 
 def module_name(name: str) -> str:
-    """One spelling of a module's name, since kmod takes - and _ for the same."""
+    """Spell a module's name in one way, since kmod takes - and _ for the same."""
     return name.replace("_", "-")
 
 
@@ -21,7 +21,7 @@ def commands(text: str) -> Iterator[Tuple[int, List[str]]]:
 
 
 def parse_options(text: str) -> List[Tuple[int, str, str, str]]:
-    """(line, module, key, value) of each option. As in kmod, a trailing '# comment' is more options."""
+    """List each option as (line, module, key, value). As in kmod, a trailing '# comment' is more options."""
     options = []
     for number, words in commands(text):
         if words[:1] != ["options"]:

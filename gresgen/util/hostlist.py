@@ -58,14 +58,14 @@ def _range(part: str) -> tuple[range, int]:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts gpu9 before gpu10."""
+    """Make a sort key that puts gpu9 before gpu10."""
     pieces: list[str | int] = list(_NUMBERS.split(name))
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, name
 
 
 def fold(names: Iterable[str]) -> str:
-    """The set of names as one list, the same for any order of input. Only a name's last number is folded."""
+    """Write a set of names as one list, the same for any order of input. Only a name's last number is folded."""
     tails: defaultdict[str, set[str]] = defaultdict(set)
     entries = set()
     for name in names:

@@ -28,7 +28,7 @@ class ActualHardware:
         self.settings, self.gpus, self._release = hardware.settings, hardware.gpus, release
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)
-        self.memory_mib = hardware.memory_mib
+        self.memory_mib = None if hardware.has_cpuless_numa_nodes else hardware.memory_mib
         self._has_affinity_plugin = "affinity" in slurm_conf.value("taskplugin")
         self._at = {path: gpu for gpu in self.gpus for path in (gpu.kernel_path, gpu.stable_path) if path}
         self._at |= {path: gpu for gpu in self.gpus for instance in gpu.mig for path in instance.files}

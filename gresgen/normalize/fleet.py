@@ -43,7 +43,9 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetR
             topology = cores.topology_of(facts.cpu) if facts.cpu else None
             gpus = _gpus(cards, topology, choices)
             version = slurm_version(facts, site)
-            hardware = known[key] = Hardware(gpus, topology, version, settings, facts.had_gpus, facts.memory_mib)
+            cpuless = bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes))
+            hardware = Hardware(gpus, topology, version, settings, facts.had_gpus, facts.memory_mib, cpuless)
+            known[key] = hardware
             classes[hardware] = []
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)

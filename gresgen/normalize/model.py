@@ -107,6 +107,8 @@ class Hardware(Struct, frozen=True, eq=False):
     had_gpus: bool = False
     # That of the facts. It is rounded down, so slurmd can see more.
     memory_mib: int | None = None
+    # slurmd counts the memory of such NUMA nodes, and memory_mib does not.
+    has_cpuless_numa_nodes: bool = False
 
     @property
     def real_memory_mib(self) -> int | None:

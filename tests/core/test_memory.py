@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gresgen.common.memory import real_memory, rounded
 from gresgen.drift.compare import compare
+from gresgen.errors import GresgenError
 from gresgen.facts import baseline, codec, store
 from gresgen.node.probe.memory import read_memory
 from gresgen.node.shared.sysroot import Sysroot
@@ -19,6 +20,7 @@ from tests.drift.changes import linked
 from tests.drift.fleets import copies, facts
 from tests.sim import tree
 from tests.sim.machine import Cpus
+from tests.support import facts_of, rendered
 
 # As release 0.1.0 wrote them.
 FORMAT_1 = sorted((Path(__file__).parent / "format1").iterdir())
@@ -93,6 +95,15 @@ def test_the_memory_of_gpus_is_left_out_and_a_containers_limit_holds(tmp_path):
     assert read_memory(Sysroot(tmp_path)) == 2 * 65_536
     (tmp_path / "proc/meminfo").write_text("MemTotal:        8388608 kB\n")
     assert read_memory(Sysroot(tmp_path)) == 8192
+
+
+def test_a_site_may_declare_the_memory_that_the_facts_leave_out():
+    settings = {"slurm": {"node_parameters": {"RealMemory": 400_000}}}
+    with pytest.raises(GresgenError, match="RealMemory=400000 is more"):
+        rendered([facts(linked)], settings)
+    machine = linked()
+    machine.cpus, machine.memory_mib = Cpus(memory_only_nodes=2), 515_000
+    assert "RealMemory=400000" in rendered([facts_of(machine)], settings)["slurm/nodes.conf"]
 
 
 def test_meminfo_may_be_missing_but_not_malformed(tmp_path):

@@ -26,6 +26,8 @@ class Since:
     # task/affinity finds a job's cores by the hardware's threads. 22.05 goes by the node line's ThreadsPerCore.
     # The change came in this release or an earlier one.
     PINS_BY_REAL_THREADS = "24.11"
+    # Under AutoDetect, a job is told the UUID of a whole GPU that stands beside MIG instances, and not its index.
+    UUIDS_BESIDE_MIG = "26.05"
 
 
 # For each value of slurm.sockets but "package": its word in SlurmdParameters, and its first release. The first wins.

@@ -5,7 +5,6 @@ import functools
 import re
 from collections.abc import Iterable
 
-from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
 
 # Drivers add and drop these from one release to the next.
@@ -27,7 +26,9 @@ def detected_type(model: str) -> str:
 def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_size: bool) -> str:
     """Name a MIG instance as AutoDetect does. Old releases go `from_size`, so that 7g.80gb can become 7g.79gb."""
     if from_size and memory_mib:
-        profile = profile_from_size(profile.partition("g.")[0], memory_mib)
+        # They round to the nearest GB, and leave out the compute slices, as in 1c.3g.40gb.
+        slices = profile.partition("g.")[0].rpartition("c.")[2]
+        profile = f"{slices}g.{(memory_mib + 512) // 1024}gb"
     return f"{detected_type(model).partition('-')[0]}_{profile}"
 
 

@@ -76,9 +76,17 @@ def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], da
         raise NodeRenderError(
             names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts"
         )
+    served = [gpu for gpu in hardware.nvidia_gpus if not gpu.withheld and not gpu.mig_mode]
+    torque_gives_numbers = "torque" in settings.targets and settings.torque.visible_devices == "index"
+    renumbered = next((gpu for number, gpu in enumerate(served) if number != gpu.ordinal), None)
+    if renumbered and ("slurm" in settings.targets or torque_gives_numbers):
+        raise NodeRenderError(
+            names,
+            f"GPU {renumbered.pci} follows a withheld or MIG card, and the MPS daemon counts only its own GPUs, so "
+            "jobs would use another GPU than they were given. Set mps_daemon: false for these nodes",
+        )
     for name in names:
-        cards = zip(hardware.nvidia_gpus, rendering.fleet.nodes[name].gpu_facts, strict=False)
-        uuids = [card.uuid for gpu, card in cards if not gpu.withheld and not gpu.mig_mode]
+        uuids = [rendering.fleet.nodes[name].gpu_facts[gpu.index].uuid for gpu in served]
         if not uuids or not all(uuids):
             raise NodeRenderError([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
         text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids)

@@ -39,6 +39,10 @@ def one_thread_offline():
     return Machine("n1", Cpus(offline=frozenset([9])), [Gpu(at(1), 0)])
 
 
+def short_first_socket():
+    return Machine("n1", Cpus(offline=frozenset([2, 3, 10, 11])), [Gpu(at(1), 0, numa=1)])
+
+
 EXACT, WHOLE = ["18-23", "6-11", "42-47", "30-35"], ["0-23", "0-23", "24-47", "24-47"]
 
 
@@ -88,6 +92,8 @@ def test_auto_takes_stable_paths_only_where_kernel_paths_cannot_be_right(machine
         (catalog.partly_mig, {"slurm": {"mig": "static"}}, "ConstrainDevices=yes"),
         (catalog.four_v100, {"slurm": {"shards": {"per_gpu": 2}, "mps": {"per_gpu": 2}}}, "only one of"),
         (catalog.four_v100, {"mps_daemon": True, "targets": ["lsf"]}, "would compete"),
+        (catalog.four_v100, {"mps_daemon": True, "withhold": [catalog.four_v100().gpus[0].pci]}, "counts only its own"),
+        (short_first_socket, {"slurm": {"cross_check": True, "version": "22.05"}}, "would drain the node or bind"),
         (catalog.torque_eight, {"nvlink_bandwidth": "half"}, "needs driver 535"),
         (catalog.four_v100, {"nvlink": "enabled", "driver_options": {"NVreg_NvLinkDisable": 1}}, "another setting"),
     ],
@@ -125,6 +131,13 @@ def test_lint_too_gives_a_node_that_has_no_slurm_yet_the_fleets(version, profile
     head = replace(facts(catalog.no_gpus), slurm_version=version)
     node = facts_of(Machine("n1", Cpus(), [Gpu(at(1), 0, 0, "NVIDIA H100 80GB HBM3", mig=[("7g.80gb", 0)])]))
     assert f"hbm3_{profile}:1" in rendered([replace(node, slurm_version=None), head])["slurm/nodes.conf"]
+
+
+def test_the_mps_daemon_can_leave_out_the_last_gpu():
+    machine = catalog.four_v100()
+    files = rendered([facts(catalog.four_v100)], {"mps_daemon": True, "withhold": [machine.usable()[-1].pci]})
+    uuids = ",".join(gpu.uuid for gpu in machine.usable()[:-1])
+    assert f"CUDA_VISIBLE_DEVICES={uuids}\n" in files["nodes/volta01/etc/systemd/system/gresgen-mps.service"]
 
 
 def test_an_override_gives_gres_to_a_node_without_gpus():

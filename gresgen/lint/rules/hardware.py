@@ -114,8 +114,9 @@ def index_needs_constraint(comparison: Comparison) -> Hits:
     if len({gpu.vendor for _, gpu in comparison.pairs}) > 1:
         yield comparison.node.place, "two vendors' GPUs are listed, and jobs are not confined"
     elif any(gpu.mig_mode for _, gpu in comparison.pairs):
+        gives_uuids = comparison.node.release.slurmd_has(Since.UUIDS_BESIDE_MIG)
         for index, (record, gpu) in enumerate(comparison.pairs):
-            if not gpu.mig_mode and index != gpu.ordinal:
+            if not gpu.mig_mode and index != gpu.ordinal and not (gives_uuids and record.detected_gpu):
                 yield record.place, f"beside MIG instances, GPU {gpu.ordinal} has the index {index}"
 
 

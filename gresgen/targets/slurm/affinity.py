@@ -7,6 +7,7 @@ from gresgen.common.number_list import format_list
 from gresgen.normalize.cores import local_cores
 from gresgen.normalize.model import SlurmCores
 from gresgen.slurm_releases import Since, SlurmRelease
+from gresgen.targets.rendering import LayoutError
 
 WIDENED = (
     "Cores= is widened from the GPUs' NUMA nodes to whole sockets, because Slurm 24.11 and later drain a node "
@@ -16,9 +17,9 @@ NARROWED = (
     "a GPU is local to several of Slurm's sockets, and Cores= names one of them, because Slurm 25.11 and later take "
     "one socket or all. For the full set, choose a larger socket in slurm.sockets and SlurmdParameters"
 )
-UNEVEN = (
-    "offline CPUs leave its sockets with different numbers of cores, which Slurm cannot express, so cores at a "
-    "socket's edge may be counted with its neighbour. Bring the CPUs online, or take the same number from each socket"
+TRIMMED = (
+    "its sockets have different numbers of cores, which Slurm cannot express, so Cores= leaves out those of a GPU's "
+    "local cores that Slurm counts with a neighbouring socket"
 )
 
 
@@ -35,22 +36,45 @@ def cores_for(
     if counted is None or not any(local_cpus):
         return (None,) * len(local_cpus), ()
     everything = range(counted.sockets * counted.cores_per_socket)
-    warnings = [] if counted.even else [UNEVEN]
+    warnings = []
     values = []
     given: Counter[int] = Counter()
     for cpus in local_cpus:
         exact = local_cores(counted, cpus or "") or tuple(everything)
-        share = Counter(core // counted.cores_per_socket for core in exact)
-        # With uneven sockets, a few cores spill into the next one of Slurm's.
-        sockets = [socket for socket, count in share.items() if counted.even or 2 * count > max(share.values())]
+        sockets = _near_sockets(counted, exact)
+        kept = tuple(core for core in exact if core // counted.cores_per_socket in sockets)
+        if kept != exact:
+            warnings.append(TRIMMED)
         if controller_may_have(release, Since.ONE_SOCKET_OR_ALL) and 1 < len(sockets) < counted.sockets:
             sockets = [min(sockets, key=given.__getitem__)]
             given.update(sockets)
             warnings.append(NARROWED)
-        cores = exact
+        cores = kept
         if controller_may_have(release, Since.WHOLE_SOCKETS):
             cores = tuple(core for socket in sockets for core in counted.socket_cores(socket))
-            if len(cores) > len(exact) and counted.even:
+            if len(cores) > len(kept):
                 warnings.append(WIDENED)
         values.append(format_list(cores))
     return tuple(values), tuple(dict.fromkeys(warnings))
+
+
+def _near_sockets(counted: SlurmCores, local: tuple[int, ...]) -> list[int]:
+    """Those of Slurm's sockets that serve a GPU with these local cores. Its jobs can get any core of them."""
+    share = Counter(core // counted.cores_per_socket for core in local)
+    if counted.even:
+        return list(share)
+    # Slurm cuts the cores into equal sockets, so a few of them are counted with a neighbour.
+    packages = {counted.cores[core].package for core in local}
+    sockets = [
+        socket
+        for socket, count in share.items()
+        if 2 * count > max(share.values())
+        and all(counted.cores[core].package in packages for core in counted.socket_cores(socket))
+    ]
+    if not sockets:
+        raise LayoutError(
+            "its sockets have different numbers of cores, which Slurm cannot express, so jobs would run far from "
+            "their GPU. Bring offline CPUs online, or take the same number from each socket. With static lines, "
+            "slurm.cores: false runs the node without binding"
+        )
+    return sockets

@@ -121,9 +121,10 @@ class _LayoutBuilder:
             self.warnings.append(
                 "its facts have no CPU topology, so there is no Cores=, and no CPU count in nodes.conf"
             )
-        elif counted.even and counted.cpus < counted.online_cpus:
+        elif counted.cpus < counted.online_cpus:
+            uneven = "cores have different numbers of threads" if counted.even else "sockets differ in size"
             self.warnings.append(
-                f"its cores have different numbers of threads, so Slurm counts {counted.cpus} of its "
+                f"its {uneven}, so Slurm counts {counted.cpus} of its "
                 f"{counted.online_cpus} CPUs. If a CPU is offline, bring it online"
             )
         return counted
@@ -138,11 +139,8 @@ class _LayoutBuilder:
                     f"slurm.mig: static gives jobs numbers in place of MIG UUIDs, which is right only with "
                     f"{CONSTRAINED}. Set slurm.constrain_devices: true if you have that"
                 )
-            if not self.slurm.is_constrained and not all(device.mig for device in self.devices):
-                self.warnings.append(
-                    f"it has whole GPUs beside MIG instances, and Slurm names those rightly only with {CONSTRAINED}. "
-                    "Set slurm.constrain_devices: true if you have that"
-                )
+            if not self.slurm.is_constrained:
+                self._check_whole_gpus_beside_mig()
             return "slurm.mig: autodetect" if self.slurm.mig == "autodetect" else None
         if self.vendors != [NVIDIA]:
             return None
@@ -150,6 +148,18 @@ class _LayoutBuilder:
             return "slurm.cross_check"
         for_types = self.slurm.interleaved_types == "autodetect" and slurm_devices.is_interleaved(self.devices)
         return "slurm.interleaved_types: autodetect" if for_types else None
+
+    def _check_whole_gpus_beside_mig(self) -> None:
+        """Refuse a whole GPU that an unconfined job would be told of by another GPU's number."""
+        if self.release.slurmd_has(Since.UUIDS_BESIDE_MIG) and not self.release.assumed:
+            return
+        for index, device in enumerate(self.devices):
+            if not device.mig and index != device.gpu.ordinal:
+                raise LayoutError(
+                    f"GPU {device.gpu.pci} is whole and follows a MIG card, so Slurm before {Since.UUIDS_BESIDE_MIG} "
+                    f"would tell its jobs another card's number. If you have {CONSTRAINED}, set "
+                    "slurm.constrain_devices: true. Otherwise turn that on first, or use MIG on the last cards only"
+                )
 
     def _check_autodetect(self, setting: str) -> None:
         # Slurm matches lines to what it detects by kernel path.
@@ -165,6 +175,11 @@ class _LayoutBuilder:
             raise LayoutError(f"`withhold` needs static lines, and {setting} leaves the GPUs to Slurm")
         slurm_devices.check_detectable(self.devices)
         _, inexact = affinity.cores_for(self.counted, self.local_cpus, self.release)
+        if affinity.TRIMMED in inexact:
+            raise LayoutError(
+                f"{setting} would drain the node or bind wrongly, because its sockets have different numbers of "
+                "cores. Bring offline CPUs online, or choose static lines"
+            )
         if inexact and affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
             raise LayoutError(
                 f"{setting} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "

@@ -136,7 +136,7 @@ def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
     cluster.play(settings=settings)
     cluster.put(dataclasses.replace(catalog.lsf_exclusive(), gpus=[]))
     assert "lsf01: their GPU lines change" in cluster.play(settings=settings, accept="lsf01").text
-    line = "NodeName=lsf01 CPUs=72 Boards=1 SocketsPerBoard=2 CoresPerSocket=18 ThreadsPerCore=2\n"
+    line = "NodeName=lsf01 CPUs=72 Boards=1 SocketsPerBoard=2 CoresPerSocket=18 ThreadsPerCore=2 RealMemory=255488\n"
     assert line in cluster.file("head", "/etc/slurm/nodes.conf").read_text()
     assert nodes.read_text().startswith("lsf01 np=4 gtx_1080\n")
     assert "ngpus = 0" in cluster.file("lsf01", "/var/spool/pbs/mom_priv/config.d/gresgen").read_text()

@@ -101,7 +101,8 @@ def diff(
 
 
 def play_steps() -> ModuleType:
-    """Return gresgen.deploy with its steps imported. It serves the collection of the same version alone."""
-    import gresgen.deploy.drift  # It imports the other steps.
+    """Return the steps of a play. They serve the collection of the same version alone."""
+    from gresgen.deploy import steps
 
-    return gresgen.deploy
+    steps.prepare_agent()
+    return steps

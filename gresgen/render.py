@@ -11,6 +11,7 @@ from gresgen.slurm_releases import FleetReleases
 from gresgen.targets import input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
+from gresgen.util.hostlist import expand
 
 MAX_SHOWN = 10
 
@@ -22,18 +23,32 @@ def render(fleet_facts: Iterable[Facts], site: Site | None = None, only: str | N
     return rendering
 
 
+class OutputError(NodeRenderError):
+    """Lint finds errors in the output, and all are about these nodes."""
+
+    def __init__(self, nodes: Iterable[str], errors: list[str]) -> None:
+        super().__init__(nodes, f"its lines would have an error: {errors[0]}")
+        self.args = (_describe_errors(errors),)
+
+
 def check_output(rendering: Rendering) -> None:
     """Raise GresgenError if lint finds an error in the output. Settings that clash become its warnings."""
-    errors = []
+    errors = {}
     for finding in lint_rendered(rendering.fleet, [(file.path, file.text) for file in rendering.files]):
         text = f"{finding.explained} [{finding.rule.id}]"
         if finding.rule.severity == "error":
-            errors.append(f"{finding.path}:{finding.lines[0]}: {text}")
+            errors[f"{finding.path}:{finding.lines[0]}: {text}"] = finding.nodes
         else:
             rendering.warn([], text)
+    if errors and all(errors.values()):
+        raise OutputError(expand(next(iter(errors.values()))), list(errors))
     if errors:
-        more = [f"and {len(errors) - MAX_SHOWN} more"] if len(errors) > MAX_SHOWN else []
-        raise GresgenError("\n".join(["the output has errors, so nothing was written:", *errors[:MAX_SHOWN], *more]))
+        raise GresgenError(_describe_errors(list(errors)))
+
+
+def _describe_errors(errors: list[str]) -> str:
+    more = [f"and {len(errors) - MAX_SHOWN} more"] if len(errors) > MAX_SHOWN else []
+    return "\n".join(["the output has errors, so nothing was written:", *errors[:MAX_SHOWN], *more])
 
 
 def render_unchecked(
@@ -41,11 +56,12 @@ def render_unchecked(
     site: Site | None = None,
     only: str | None = None,
     releases: FleetReleases | None = None,
+    is_partial: bool = False,
 ) -> Rendering:
     """Render without linting the result, which is then fit only for comparing."""
     if only is not None and only not in TARGETS:
         raise GresgenError(f"only: {only!r} is not one of {', '.join(TARGETS)}")
-    fleet = normalize(fleet_facts, site and check_target_names(site), releases)
+    fleet = normalize(fleet_facts, site and check_target_names(site), releases, is_partial)
     for node in fleet.nodes.values():
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"

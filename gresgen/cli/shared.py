@@ -9,13 +9,21 @@ import click
 
 from gresgen.common import atomic
 from gresgen.errors import GresgenError
+from gresgen.settings.default_file import DEFAULT_FILE, settings_path
 
 if TYPE_CHECKING:
     from gresgen.facts.schema import Facts
 
 PROGRESS_FROM_FILES = 5000
 
-settings_option = click.option("-c", "--config", "settings", metavar="SETTINGS.yml", help="The settings file.")
+settings_option = click.option(
+    "-c",
+    "--config",
+    "settings",
+    metavar="SETTINGS.yml",
+    callback=lambda context, parameter, given: settings_path(given),
+    help=f"The settings file.  [default: {DEFAULT_FILE}, if the current folder has it]",
+)
 facts_output_option = click.option(
     "-o", "--output", "facts_dir", metavar="FACTS_DIR", help="Store FACTS_DIR/NODE.json, and do not print the facts."
 )

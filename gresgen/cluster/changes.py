@@ -29,6 +29,10 @@ class OfferChange(NamedTuple):
     # Whether it comes from gres.conf, which only the node's own copy tells.
     in_gres_conf: bool = False
 
+    def is_same_as(self, other: "OfferChange") -> bool:
+        """Whether both are the same change. GPUs that come or go are the same ones under any Type."""
+        return self == other or (self.kind == other.kind == "gpus" and self.direction == other.direction)
+
 
 @functools.lru_cache(maxsize=1 << 12)
 def node_changes(before: NodeOffer | None, after: NodeOffer | None) -> tuple[OfferChange, ...]:
@@ -62,11 +66,12 @@ def _gpus(gpus: Iterable[tuple[str, int]]) -> str:
 
 def _gpu_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
     before, after = dict(old.gpus), dict(new.gpus)
-    if gained := ", ".join(name or "none" for name in after if name not in before):
-        for name in before:
-            if after.get(name, 0) < before[name]:
-                # A request without a Type runs on typed GPUs too.
-                yield OfferChange("types", f"the Type {name or 'none'} becomes {gained}", bool(name))
+    if gained := [name or "none" for name in after if name not in before]:
+        lost = [name for name in before if after.get(name, 0) < before[name]]
+        for position, name in enumerate(lost):
+            successors = gained[position] if len(gained) == len(lost) else ", ".join(gained)
+            # A request without a Type runs on typed GPUs too.
+            yield OfferChange("types", f"the Type {name or 'none'} becomes {successors}", bool(name))
         before, after = {"": sum(before.values())}, {"": sum(after.values())}
     for name, count in before.items():
         text = f"{_gpus([(name, count)])} becomes {after.get(name, 0)}"

@@ -34,6 +34,8 @@ class ClassOffer(NamedTuple):
     threads_per_core: int | None
     memory: str | None
     parameters: frozenset[tuple[str, str]]
+    # What slurmd reports and the controller checks: Gres= and the CPU layout.
+    registration: tuple[object, ...]
     # The rest comes from gres.conf. The details are flags, and the files and cores of other GRES.
     gres_details: frozenset[str]
     # None if AutoDetect is on, and the facts do not tell what it finds.
@@ -89,6 +91,7 @@ def _class_offer(node: SlurmNodeView) -> ClassOffer:
         threads_per_core=node.line.spec.topology.threads if node.line else None,
         memory=pairs.get("realmemory"),
         parameters=frozenset(parameters),
+        registration=(node.line.spec.topology, frozenset(node.line.spec.requests)) if node.line else (),
         gres_details=frozenset(_gres_details(node)),
         binding=None if node.autodetect_unknown else binding,
         has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),

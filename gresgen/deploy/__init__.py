@@ -1,1 +1,1 @@
-"""What the Ansible plugins do, kept here so that they stay thin: send code to nodes, plan, and install."""
+"""What a play does: collect from each host, plan once for the fleet, and install. docs/architecture.md has the flow."""

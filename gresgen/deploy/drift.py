@@ -1,48 +1,82 @@
 """The drift playbook's one step for the whole fleet."""
 
+import contextlib
 import os
 from typing import Any
 
+from msgspec.structs import replace
+
 from gresgen.common import atomic
-from gresgen.deploy.plan import Planner
-from gresgen.deploy.settle import answered
-from gresgen.deploy.spool import Spool
-from gresgen.deploy.visit import site_from
+from gresgen.deploy.fleet_plan import FleetPlan
+from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.new_record import check_settings_are_given
+from gresgen.deploy.options import ALLOW_KINDS, Consent, PlayHosts
+from gresgen.deploy.plan_text import describe_plan
+from gresgen.deploy.run_state import RunState
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
-from gresgen.facts import store
-from gresgen.render import render
+from gresgen.facts.schema import Facts
 
 ENDINGS = {".txt": "text", ".json": "json", ".md": "markdown", ".html": "html"}
 
 
-def check(spool: Spool, options: dict[str, Any]) -> dict[str, Any]:
-    """The result of gresgen.gpu.drift."""
-    path = options["report"]
+def report_format(path: str | None) -> str | None:
+    """The format that a report's file name asks for."""
     form = ENDINGS.get(os.path.splitext(path)[1].lower()) if path else None
     if path and not form:
         raise GresgenError(f"{path}: a report's name must end in one of {', '.join(ENDINGS)}")
-    site, facts_dir = site_from(options["settings"]), options["facts_dir"]
-    stored = store.read_all(facts_dir) if os.path.isdir(facts_dir) else {}
-    if not stored:
-        raise GresgenError(f"{facts_dir}: holds no facts to compare with; run gresgen.gpu.site first")
-    planner = Planner(render(stored.values(), site), spool, store.retired_nodes(facts_dir), replace_foreign=True)
-    live, stale, warnings = {}, {}, []
-    for report in answered(spool, options["settings"]):
+    return form
+
+
+def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:
+    """Return the result of gresgen.gpu.drift."""
+    form, reports = report_format(options["report"]), state.reports()
+    known = KnownFleet(
+        state, [report for report in reports if report.observation], options["settings"], options["facts_dir"]
+    )
+    if not known.baselines.facts:
+        raise GresgenError(f"{options['facts_dir']}: holds no facts to compare with; run gresgen.gpu.site first")
+    check_settings_are_given(known, Consent())
+    live, warnings = {}, [*known.warnings, *known.baselines.folder.damaged.values()]
+    for name, report in known.reports.items():
         try:
-            live[report.node] = report.facts()
+            live[name] = report.facts()
         except GresgenError as error:
             warnings.append(str(error))
-        if report.node in stored and report.places and report.survey:
-            plan = planner.plan(report.node, report.places, report.survey)
-            if plan.error or plan.edits:
-                stale[report.node] = [plan.error] if plan.error else [edit.path for edit in plan.edits]
     if not live:
         raise GresgenError("no host answered, so nothing was compared")
+    stored = {
+        name: facts for name in {*known.baselines.facts, *live} if (facts := _baseline(known, name, live.get(name)))
+    }
     # With those outside --limit, or no longer in the inventory.
-    unknown = {*stored, *(report.node for report in spool.reports())} - live.keys()
-    drift = compare(stored, live, site, unknown=unknown, stale_files=stale)
+    named = {entry.role.host: name for name, entry in known.baselines.entries.items()}
+    unreached = {named.get(report.host, report.node) for report in reports if not report.observation}
+    unknown = {*stored, *known.reports, *unreached} - live.keys() - set(known.former_names.values())
+    for former in known.former_names.values():
+        stored.pop(former)
+    as_stored = FleetPlan(
+        known, Consent(allowed=frozenset(ALLOW_KINDS), replace_foreign=True), play, take_fresh_facts=False
+    )
+    drift = compare(stored, live, known.site, unknown=unknown, stale_files=_stale_files(as_stored, stored))
+    summary = FORMATS["text"](drift)
+    if drift.findings:
+        with contextlib.suppress(GresgenError):
+            # What gresgen.gpu.site --check would print.
+            summary += f"\n{describe_plan(FleetPlan(known, Consent(), play, assume_installed=True))}"
     if form:
-        atomic.write(os.path.abspath(path), FORMATS[form](drift).encode())
-    return {"changed": False, "matters": drift.matters, "summary": FORMATS["text"](drift), "warnings": warnings}
+        atomic.write(os.path.abspath(options["report"]), (summary if form == "text" else FORMATS[form](drift)).encode())
+    return {"changed": False, "matters": drift.matters, "summary": summary, "warnings": list(dict.fromkeys(warnings))}
+
+
+def _baseline(known: KnownFleet, name: str, live: Facts | None) -> Facts | None:
+    """A node's baseline. A record does not tell the driver, so that is taken to be as it is now."""
+    facts = known.baseline_of(name)
+    return replace(facts, driver=live.driver) if facts and live and name in known.baselines.from_record else facts
+
+
+def _stale_files(plan: FleetPlan, stored: dict[str, Facts]) -> dict[str, list[str]]:
+    """For each host, the files that differ from what the baselines give, or why it cannot get them."""
+    stale = {name: [edit.path for edit in each.edits] for name, each in plan.host_plans.items()}
+    stale |= {name: [cause] for name, cause in plan.held.items() if name in plan.known.reports}
+    return {name: paths for name, paths in stale.items() if paths and name in stored}

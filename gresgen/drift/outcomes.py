@@ -35,7 +35,7 @@ def render_alone(facts: Facts | None, site: Site, releases: FleetReleases) -> Re
     from gresgen.targets.rendering import NodeRenderError
 
     try:
-        files = all_files(render_unchecked([facts] if facts else [], site, releases=releases))
+        files = all_files(render_unchecked([facts] if facts else [], site, releases=releases, is_partial=True))
         return RenderedNode({_for_any_node(path, facts.node if facts else ""): file.text for path, file in files})
     except NodeRenderError as error:
         return RenderedNode({}, error.cause)

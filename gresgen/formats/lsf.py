@@ -96,3 +96,9 @@ class LsfConfig:
 def instances(location: str) -> list[tuple[str, list[str]]]:
     """Read a LOCATION such as (4@[g01 g02]) as each instance's value and hosts."""
     return [(value, hosts.split()) for value, hosts in _INSTANCE.findall(location)]
+
+
+def host_names(text: str) -> list[str]:
+    """The hosts in the Host section of lsf.cluster. A ! in front marks one whose batch daemon is not started."""
+    sections = LsfConfig([Source("lsf.cluster", text.removeprefix("\ufeff"))]).sections
+    return [fields[0].removeprefix("!") for each in sections if each.name == "host" for _, fields in each.rows[1:]]

@@ -103,7 +103,7 @@ def values_by_node(key: str, value: str, names: list[str]) -> dict[str, str]:
     return dict.fromkeys(names, values[0]) if len(values) == 1 else dict(zip(names, values, strict=False))
 
 
-def format_parameters(parameters: dict[str, str]) -> str:
+def format_parameters(parameters: dict[str, str], spelling: dict[str, str] = SPELLING) -> str:
     """Write parameters, given by lower-case key, so that Slurm reads the same values."""
     quoted = {key: value if value.split() == [value] else f'"{value}"' for key, value in parameters.items()}
-    return " ".join(f"{SPELLING.get(key, key)}={value}" for key, value in quoted.items()).replace("#", "\\#")
+    return " ".join(f"{spelling.get(key, key)}={value}" for key, value in quoted.items()).replace("#", "\\#")

@@ -51,3 +51,9 @@ def read_nodes(source: Source) -> Iterator[tuple[SourceLocation, TorqueNodeLine,
             except HostlistError:
                 names = []
             yield place, line, names
+
+
+def node_names(text: str) -> list[str]:
+    return [
+        name for _, _, names in read_nodes(Source("server_priv/nodes", text.removeprefix("\ufeff"))) for name in names
+    ]

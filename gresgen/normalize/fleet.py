@@ -26,8 +26,10 @@ _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
 _GpuSettings = tuple[str | None, bool, ComputeMode | None]
 
 
-def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetReleases | None = None) -> Fleet:
-    """Build the model. Give `releases` where these nodes are only a part of their fleet."""
+def normalize(
+    fleet: Iterable[Facts], site: Site | None = None, releases: FleetReleases | None = None, is_partial: bool = False
+) -> Fleet:
+    """Build the model. `releases` are those of the whole cluster, and `is_partial` says that nodes are left out."""
     site = site or Site()
     nodes = {}
     classes: dict[Hardware, list[str]] = {}
@@ -50,7 +52,7 @@ def normalize(fleet: Iterable[Facts], site: Site | None = None, releases: FleetR
         classes[hardware].append(facts.node)
         nodes[facts.node] = Node(facts.node, hardware, facts, cards)
     own_releases = FleetReleases.among(hardware.slurm_version for hardware in classes)
-    return Fleet(nodes, classes, site, releases or own_releases, is_partial=releases is not None)
+    return Fleet(nodes, classes, site, releases or own_releases, is_partial)
 
 
 def slurm_version(facts: Facts, site: Site) -> str | None:

@@ -71,6 +71,10 @@ class Site:
         except InvalidField as error:
             raise self.error(error) from error
 
+    def is_overridden(self, name: str, key: str) -> bool:
+        """Whether an override sets this key for the node."""
+        return any(key in self.data["overrides"][index] for index in self.overrides_of(name))
+
     def unused_overrides(self, names: set[str]) -> list[str]:
         """A message for each override that applies to none of the nodes, which is most often a mistake."""
         used = {index for name in names for index in self._overrides_of.get(name, ())}

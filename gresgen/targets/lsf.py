@@ -2,7 +2,15 @@
 
 import re
 
-from gresgen.formats.lsf import DEFAULT_HOST_MAX_GPU, KEY_PATTERN, LARGEST_HOST_MAX_GPU, OUR_PREFIX, LsfRow, read_rows
+from gresgen.formats.lsf import (
+    DEFAULT_HOST_MAX_GPU,
+    KEY_PATTERN,
+    LARGEST_HOST_MAX_GPU,
+    OUR_PREFIX,
+    LsfRow,
+    host_names,
+    read_rows,
+)
 from gresgen.normalize.model import Hardware
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
@@ -88,7 +96,7 @@ def _in_columns(row: LsfRow, ours: list[str], theirs: list[str]) -> str:
 
 CONF = InstallLocation("lsf", "lsf.conf", merge_conf)
 SHARED = InstallLocation("lsf", "lsf.shared", merge_sections)
-CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections)
+CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections, node_names=host_names)
 RESOURCES = InstallLocation("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
 PLACES = (CONF, SHARED, CLUSTER, RESOURCES)
 

@@ -1,5 +1,7 @@
 """OpenPBS: the ngpus resource, and a vnode file for each node."""
 
+import re
+
 from gresgen.targets.merging import MergeError, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 
@@ -14,6 +16,12 @@ def merge_sched_config(theirs: str, ours: str) -> str:
 
 def _with_resource(key: str, theirs: str, ours: str) -> str:
     return theirs if ours in map(str.strip, theirs.split(",")) else ", ".join(filter(None, [theirs, ours]))
+
+
+def mom_name(pbs_conf: str, hostname: str | None) -> str | None:
+    """The name of a MOM's own vnode. A vnode file with any other name makes a second vnode, without CPUs."""
+    named = re.findall(r"(?m)^PBS_MOM_NODE_NAME=([\w.-]+)", pbs_conf)
+    return named[-1] if named else hostname and hostname.partition(".")[0]
 
 
 SCHED_CONFIG = InstallLocation("openpbs", "sched_priv/sched_config", merge_sched_config)

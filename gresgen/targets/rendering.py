@@ -41,6 +41,8 @@ class InstallLocation(Struct, frozen=True):
     merge: Callable[[str, str], str] | None = None
     create: bool = False
     path_key: str | None = None
+    # For a file that lists the scheduler's nodes: gives their names from its text.
+    node_names: Callable[[str], list[str]] | None = None
 
 
 class File(Struct, frozen=True):
@@ -69,6 +71,9 @@ class Target(Struct, frozen=True):
     sets_modes_per_job: bool = False
     # For a file that allows no comment, and so no header: a regular expression for all of our text in it.
     unmarked_shape: str = ""
+    # Where a node's daemon names itself: gives that name from the text of `own_name_file` and the host name.
+    own_name: Callable[[str, str | None], str | None] | None = None
+    own_name_file: str = ""
 
     @property
     def is_scheduler(self) -> bool:

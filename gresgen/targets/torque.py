@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from gresgen.formats.sources import split_lines
-from gresgen.formats.torque import GPUS_VALUE, read_line
+from gresgen.formats.torque import GPUS_VALUE, node_names, read_line
 from gresgen.normalize.model import Hardware, Node
 from gresgen.settings.schema import NodeSettings
 from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
@@ -75,7 +75,7 @@ def _with_ours(rest: str, words: list[str]) -> str:
     return rest
 
 
-NODES = InstallLocation("torque", "server_priv/nodes", merge_nodes, create=True)
+NODES = InstallLocation("torque", "server_priv/nodes", merge_nodes, create=True, node_names=node_names)
 ENVIRONMENT = InstallLocation("torque", "pbs_environment", _merge_environment, create=True)
 MOM_CONFIG = InstallLocation("torque", "mom_priv/config", _merge_config, create=True)
 PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)

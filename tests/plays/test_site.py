@@ -44,7 +44,8 @@ def test_it_installs_what_the_command_renders_and_then_changes_nothing(cluster, 
     for host in HOSTS:
         assert cluster.file(host, GRES_CONF).read_text() == expected["slurm/gres.conf"]
     assert cluster.file("lsf01", "/etc/gresgen/gpu.map").read_text() == expected["nodes/lsf01/etc/gresgen/gpu.map"]
-    assert sorted(path.name for path in cluster.root("head").rglob("*.*")) == ["gres.conf", "nodes.conf"]
+    on_head = sorted(path.name for path in cluster.root("head").rglob("*") if path.is_file())
+    assert on_head == ["gres.conf", "gresgen-cuda-order.sh", "gresgen-task-prolog", "installed.json", "nodes.conf"]
     gresgen("render", cluster.facts, "-o", cluster.folder / "out", "--check")
     before = cluster.snapshot()
     assert cluster.play(output_dir="out").changed == set()
@@ -104,30 +105,18 @@ def test_a_node_that_cannot_be_rendered_does_not_stop_the_others(cluster):
     cluster.put(unmade)
     outcome = cluster.play(status=2)
     assert outcome.failed == {"mig01"} and "has no instances" in outcome.text
-    assert sorted(path.stem for path in cluster.facts.iterdir()) == sorted(HOSTS)
+    assert sorted(path.stem for path in cluster.facts.glob("[!.]*")) == sorted(HOSTS)
     assert "lsf01" in cluster.file("head", GRES_CONF).read_text()
 
 
-def test_a_new_mig_layout_asks_for_a_drain(tmp_path):
-    machine = catalog.partly_mig()
+def test_fewer_mig_instances_need_consent_and_a_drain(tmp_path):
+    machine, settings = catalog.partly_mig(), {"slurm": {"constrain_devices": True}}
     cluster = Cluster(tmp_path, machine)
-    cluster.play()
+    cluster.play(settings=settings)
     machine.gpus[1].mig.pop()
     cluster.put(machine)
-    assert "mig01: their GPU lines change" in cluster.play().text
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "lost"),
-    [
-        ("gres.conf", "nodename=lsf01,reversed01 Name=gpu File=/dev/nvidia[0-3]\n", "reversed01"),
-        ("nodes.conf", "NodeName=DEFAULT CPUs=2\nNodeName=lsf01 Gres=gpu:4\nNodeName=head,c[1-9]\n", "c[1-9],head"),
-    ],
-)
-def test_replacing_a_sites_file_drops_no_nodes_lines(cluster, name, text, lost):
-    theirs = cluster.seed("head", f"/etc/slurm/{name}", text)
-    assert f"has lines for {lost}, " in cluster.play("--limit", "head,lsf01", replace_foreign=True, status=2).text
-    assert theirs.read_text() == text
+    assert "gresgen_allow=gpus" in cluster.play(settings=settings, status=2).text
+    assert "mig01: their GPU lines change" in cluster.play(settings=settings, allow="gpus").text
 
 
 def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):

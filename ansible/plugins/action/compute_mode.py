@@ -17,4 +17,4 @@ class ActionModule(GresgenAction):
     }
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
-        return library.visit.set_modes(self.transport, options, self._task.check_mode)
+        return library.set_modes(self.transport, options, self._task.check_mode)

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.utils.display import Display
 from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
 
 
@@ -18,7 +17,4 @@ class ActionModule(GresgenAction):
     _requires_connection = False
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
-        result = library.drift.check(self.spool, options)
-        # As a task's message it would be one line of JSON.
-        Display().display(result["summary"].rstrip())
-        return result
+        return library.check_drift(self.state, options, self.play_hosts())

@@ -18,4 +18,4 @@ class ActionModule(GresgenAction):
     }
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
-        return library.visit.look(self.transport, self.spool, str(self.variables["inventory_hostname"]), options)
+        return library.collect_host(self.transport, self.state, str(self.variables["inventory_hostname"]), options)

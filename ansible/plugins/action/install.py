@@ -13,4 +13,5 @@ class ActionModule(GresgenAction):
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
         host = options["host"] or str(self.variables["inventory_hostname"])
-        return library.visit.install(self.transport, self.spool, host, self._task.check_mode, self._task.diff)
+        install = library.install_ahead if options["host"] else library.install_host
+        return install(self.transport, self.state, host, self._task.check_mode, self._task.diff)

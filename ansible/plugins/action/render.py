@@ -15,11 +15,12 @@ class ActionModule(GresgenAction):
         "dest": {"type": "path"},
         "only": {"type": "str"},
         "accept": {"type": "raw"},
+        "allow": {"type": "raw"},
+        "finish": {"type": "bool", "default": False},
         "replace_foreign": {"type": "bool", "default": False},
     }
     _requires_connection = False
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
-        batch, hosts = (list(map(str, self.variables[f"ansible_play_{name}"])) for name in ("batch", "hosts"))
-        batches = library.settle.Batches.around(batch, hosts)
-        return library.settle.settle(self.spool, options, batches, self._task.check_mode, self._task.diff)
+        task = self._task
+        return library.store_render_and_plan(self.state, options, self.play_hosts(), task.check_mode, task.diff)

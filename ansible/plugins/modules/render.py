@@ -24,6 +24,15 @@ options:
   accept:
     description: Nodes, as a host list or a list, whose lost GPUs or links become the new baseline.
     type: raw
+  allow:
+    description: The kinds of change that this run may make although they take something from users.
+    type: raw
+  finish:
+    description:
+      - Plan again after M(gresgen.gpu.install), as the role does. Hosts whose install failed get their old lines back
+        in the other hosts' files, and the task prolog is named if every node now has it.
+    type: bool
+    default: false
   replace_foreign:
     description: Replace files that gresgen did not write, and keep a backup of each.
     type: bool
@@ -71,8 +80,14 @@ stale:
   description: The hosts that this step does not reach, and whose scheduler files the new facts change, as a host list.
   returned: success
   type: str
+plan:
+  description: What changes for Slurm's users, as text.
+  returned: success
+  type: str
 catch_up:
-  description: In the last batch of a play with C(serial), the hosts of earlier batches whose files are now stale.
+  description:
+    - The hosts to install on before the others, in this order. They are a Slurm controller that nodes wait for, and
+      hosts of earlier batches whose files are now stale.
   returned: success
   type: list
   elements: str

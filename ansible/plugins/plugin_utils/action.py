@@ -49,18 +49,27 @@ class GresgenAction(ActionBase):
                 "`pipx inject ansible-core PATH`."
             )
         self.variables = task_vars or {}
-        self.spool = STEPS.spool.Spool(constants.DEFAULT_LOCAL_TMP)
+        self.state = STEPS.RunState(constants.DEFAULT_LOCAL_TMP)
         # Ansible passes its own subclasses of dict, list and str.
         options = json.loads(json.dumps(self.validate_argument_spec(self.ARGUMENTS)[1], default=str))
         try:
             result = self.perform(STEPS, options)
         except (api.GresgenError, OSError) as error:
             return {"failed": True, "msg": str(error)}
+        # As a part of the task's result it would be one line of JSON.
+        if text := result.get("summary") or result.get("plan"):
+            Display().display(text.rstrip())
         for warning in result.pop("warnings", ()):
             Display().warning(warning)
         if not self._task.diff:
             result.pop("diff", None)
         return result
+
+    def play_hosts(self) -> Any:
+        batch, play = (
+            list(map(str, self.variables[name])) for name in ("ansible_play_batch", "ansible_play_hosts_all")
+        )
+        return STEPS.PlayHosts.around(batch, play, list(map(str, self.variables["groups"]["all"])))
 
     def transport(self, program: bytes) -> tuple[str, str]:
         """Run a Python program on the host, and return its standard output and standard error.

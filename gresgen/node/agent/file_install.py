@@ -1,15 +1,12 @@
-"""Look at and change the files on a node. The controller decides; this only checks that it is safe, and does it."""
+"""Change the files on a node. The controller decides; this only checks that it is safe, and does it."""
 
-import glob
 import os
-import re
-import time
 from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common import atomic
 from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.common.file_modes import installed_mode
-from gresgen.common.ownership import backup_name, is_ours
+from gresgen.common.ownership import backup_name
 from gresgen.node.agent.file_transaction import FileChangeError, FileTransaction
 
 MAX_BYTES = 256 << 20
@@ -27,7 +24,8 @@ def _resolve(root: str, path: str) -> str:
     return resolved
 
 
-def _read(path: str) -> Optional[bytes]:
+def read_file(path: str) -> Optional[bytes]:
+    """A file's content; None if there is no such file."""
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
@@ -35,48 +33,6 @@ def _read(path: str) -> Optional[bytes]:
             return file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def survey_own(root: str, paths: List[str], unmarked_shapes: List[str]) -> Dict[str, Dict[str, Any]]:
-    """The state of each of these files that exists."""
-    booted = time.time() - time.clock_gettime(7)  # CLOCK_BOOTTIME, which Python 3.6 does not name
-    states = {}
-    for path in paths:
-        content = _read(root + path)
-        if content is not None:
-            status = os.stat(root + path)
-            states[path] = {
-                "digest": digest(content),
-                "ours": is_ours(content, unmarked_shapes),
-                "mode": status.st_mode & 0o7777,
-                "since_boot": status.st_mtime > booted,
-                "node_lines": node_line_digests(content),
-            }
-    return states
-
-
-def node_line_digests(content: bytes) -> Dict[str, str]:
-    """For a Slurm file, a digest of what it says of the GRES of each NodeName= list."""
-    lines: Dict[bytes, List[bytes]] = {}
-    for nodes, rest in re.findall(rb'(?im)^[ \t]*NodeName[ \t]*=[ \t]*"?([^\s"#\\]+)(.*)', content):
-        is_node_line = b" Name=" not in rest and b" AutoDetect=" not in rest
-        lines.setdefault(nodes, []).append(rest.partition(b" Gres=")[2] if is_node_line else rest)
-    return {to_text(nodes): digest(b"\n".join(rests))[:16] for nodes, rests in lines.items()}
-
-
-def survey_shared(root: str, patterns: List[str]) -> Dict[str, Dict[str, Optional[str]]]:
-    """For each pattern, the text of each file that it names. None is a file missing from a folder that exists."""
-    found: Dict[str, Dict[str, Optional[str]]] = {}
-    for pattern in patterns:
-        # A * stands for an LSF cluster's name, and so not for a backup's ending.
-        form = re.escape(pattern).replace(r"\*", r"[\w-]+")
-        paths = [path[len(root) :] for path in glob.glob(glob.escape(root) + pattern)] if "*" in pattern else [pattern]
-        found[pattern] = {}
-        for path in paths:
-            if re.fullmatch(form, path) and os.path.isdir(os.path.dirname(root + path)):
-                content = _read(root + path)
-                found[pattern][path] = None if content is None else to_text(content)
-    return found
 
 
 def apply(
@@ -100,7 +56,7 @@ def apply(
 def _compared(root: str, edit: Dict[str, Any]) -> Dict[str, Any]:
     """Add to an edit its real path, its content before and after, its final mode, and whether it changes anything."""
     path = _resolve(root, edit["path"])
-    before, after = _read(path), None if edit["text"] is None else to_bytes(edit["text"])
+    before, after = read_file(path), None if edit["text"] is None else to_bytes(edit["text"])
     # On a shared file system another host may have made the same change.
     if before != after and (None if before is None else digest(before)) != edit["expected"]:
         raise InstallError(f"{path} changed while the play ran; run it again")

@@ -1,11 +1,12 @@
 """What a play runs on a node: one request in, one reply out, with nothing left behind."""
 
+import contextlib
 import json
 import os
 import sys
 from typing import Any, Dict, List
 
-from gresgen.node.agent import file_install
+from gresgen.node.agent import file_install, survey
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -18,8 +19,9 @@ def main(request_json: str) -> None:
     request = json.loads(request_json)
     # The scheduler's daemons read these files as other users.
     os.umask(0o022)
+    reply: Any
     try:
-        reply = {"look": look, "install": install, "set_modes": set_modes}[request["do"]](request)
+        reply = {"look": look, "read": read, "install": install, "set_modes": set_modes}[request["do"]](request)
     except (file_install.InstallError, DriverCallFailed, OSError, ValueError) as error:
         reply = {"error": str(error)}
     sys.stdout.write(f"\n{REPLY_MARK}{json.dumps(reply)}\n")
@@ -29,28 +31,25 @@ def main(request_json: str) -> None:
 
 
 def look(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.probe.main import probe
-
-    try:
-        reply = {"observation": probe(request["sysroot"], request["timeout"])}
-    except ValueError as error:
-        raise ValueError(f"{request['sysroot']}: {error}") from error
+    hostname = Sysroot(request["sysroot"]).text("/proc/sys/kernel/hostname")
+    reply = {"observation": _observe(request), "hostname": hostname or None}
     if request["watch"]:
-        reply["survey"] = _survey(request)
+        found = survey.survey(request["watch"], request["sysroot"])
+        reply.update(texts=found.pop("texts"), survey=found)
     return reply
 
 
-def _survey(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.agent import kmod
-    from gresgen.node.boot import devices
+def _observe(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.probe.main import probe
 
-    watch, root = request["watch"], request["watch"]["root"]
-    return {
-        "own": file_install.survey_own(root, watch["own"], watch["unmarked_shapes"]),
-        "shared": file_install.survey_shared(root, watch["shared"]),
-        "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or request["sysroot"])),
-        "links": {} if root else devices.read_links(),
-    }
+    try:
+        return probe(request["sysroot"], request["timeout"])
+    except ValueError as error:
+        raise ValueError(f"{request['sysroot']}: {error}") from error
+
+
+def read(request: Dict[str, Any]) -> List[str]:
+    return survey.read_texts(request["root"], request["paths"])
 
 
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
@@ -60,19 +59,27 @@ def install(request: Dict[str, Any]) -> Dict[str, Any]:
         if request["run_boot"]:
             reply["actions"] = _prepare_gpus(request, staged)
 
-    changed = file_install.apply(request["root"], request["edits"], request["check"], prepare)
+    try:
+        changed = file_install.apply(request["root"], request["edits"], request["check"], prepare)
+    except file_install.InstallError:
+        if reply["actions"]:
+            # The old files are back, so the links and modes must follow them again.
+            with contextlib.suppress(file_install.InstallError, OSError, ValueError):
+                _prepare_gpus(request, {})
+        raise
     if request["reload_units"] and not request["check"] and os.path.isdir("/run/systemd/system"):
         _run(["systemctl", "daemon-reload"], "the files are installed, but systemctl daemon-reload failed")
     reply["files"] = changed if request["diff"] else [dict(file, before="") for file in changed]
-    reply["survey"] = _survey(request["look"])
+    found = survey.survey(request["look"]["watch"], request["look"]["sysroot"])
+    reply.update(texts=found.pop("texts"), survey=found)
     if reply["actions"]:
         # The modes are facts too.
-        reply.update(look(request["look"]))
+        reply["observation"] = _observe(request["look"])
     return reply
 
 
 def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
-    """Before anything is installed: gres.conf may name the links, and a check that fails would keep slurmd down."""
+    """Make the links, set the modes and check the node, before any file is replaced: gres.conf may name the links."""
     from gresgen.common import boot_conf, gpu_map
     from gresgen.node.boot import main as boot
 
@@ -98,4 +105,6 @@ def set_modes(request: Dict[str, Any]) -> Dict[str, Any]:
     from gresgen.node.shared import modes
 
     arguments = request["compute"], request["persistence"], request["check"]
-    return {"outcome": run_with_timeout(request["timeout"], lambda: modes.set_modes(*arguments))}
+    outcome = dict(run_with_timeout(request["timeout"], lambda: modes.set_modes(*arguments)))
+    outcome["stopped_by"] = outcome.pop("error")
+    return outcome

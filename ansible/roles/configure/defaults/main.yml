@@ -4,6 +4,7 @@ gresgen_facts_dir: gresgen-facts  # noqa: var-naming[no-role-prefix]
 gresgen_settings: {}  # noqa: var-naming[no-role-prefix]
 gresgen_output_dir: ""  # noqa: var-naming[no-role-prefix]
 gresgen_accept: ""  # noqa: var-naming[no-role-prefix]
+gresgen_allow: []  # noqa: var-naming[no-role-prefix]
 gresgen_replace_foreign: false  # noqa: var-naming[no-role-prefix]
 gresgen_drift_report: ""  # noqa: var-naming[no-role-prefix]
 

@@ -11,7 +11,9 @@ argument_specs:
         type: path
         default: gresgen-facts
       gresgen_settings:
-        description: The settings as a mapping, or the path of a settings file. It must be the same for all hosts.
+        description:
+          - The settings as a mapping, or the path of a settings file. It must be the same for all hosts.
+          - Without any, gresgen.yml in the current folder is read if it exists.
         type: raw
         default: {}
       gresgen_output_dir:
@@ -22,6 +24,10 @@ argument_specs:
         description: Nodes whose lost GPUs or links become the new baseline, as a host list.
         type: raw
         default: ""
+      gresgen_allow:
+        description: The kinds of change that this run may make although they take something from users.
+        type: raw
+        default: []
       gresgen_replace_foreign:
         description: Replace files that gresgen did not write, and keep a backup of each.
         type: bool

@@ -2,17 +2,18 @@
 - name: Collect
   ansible.builtin.import_tasks: collect.yml
 
-- name: Store the facts and render the fleet  # noqa: run-once[task] var-naming[no-role-prefix]
+- name: Plan for the fleet, and store the facts  # noqa: run-once[task] var-naming[no-role-prefix]
   gresgen.gpu.render:
     facts_dir: "{{ gresgen_facts_dir }}"
     settings: "{{ gresgen_settings }}"
     dest: "{{ gresgen_output_dir }}"
     accept: "{{ gresgen_accept }}"
+    allow: "{{ gresgen_allow }}"
     replace_foreign: "{{ gresgen_replace_foreign }}"
   run_once: true
   register: gresgen_fleet
 
-- name: Bring the hosts of earlier batches up to date  # noqa: run-once[task]
+- name: Install on the Slurm controller first, and on the hosts of earlier batches  # noqa: run-once[task]
   gresgen.gpu.install:
     host: "{{ item }}"
   delegate_to: "{{ item }}"
@@ -23,4 +24,6 @@
 - name: Install the files that differ  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.install:
   register: gresgen_result
-  notify: Rebuild the initramfs
+  notify:
+    - Finish the install
+    - Rebuild the initramfs

@@ -6,12 +6,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from gresgen.common import gpu_map
+from gresgen.deploy import record
 from gresgen.errors import GresgenError
+from gresgen.targets import slurm
 from gresgen.targets.rendering import InstallLocation
+from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
 
 
-class Places(Struct, frozen=True):
+class InstallPaths(Struct, frozen=True):
     """An empty folder means that the host gets none of its files. `root` is a prefix for every path."""
 
     root: str
@@ -20,7 +24,7 @@ class Places(Struct, frozen=True):
     paths: dict[str, str]
 
     @classmethod
-    def from_option(cls, option: dict[str, Any]) -> "Places":
+    def from_option(cls, option: dict[str, Any]) -> "InstallPaths":
         """Check the `places` option. A scheduler that it leaves out has its default folder."""
         paths = {name: target.default_folder for name, target in SCHEDULERS.items()}
         path_keys = (place.path_key for target in SCHEDULERS.values() for place in target.locations)
@@ -35,8 +39,13 @@ class Places(Struct, frozen=True):
 
     @property
     def prefix(self) -> str:
-        """Empty on a live node, where services and GPUs may be touched."""
+        """The root prefix. It is empty on a live node, where services and GPUs may be touched."""
         return self.root.rstrip("/")
+
+    @property
+    def slurm_folder(self) -> str:
+        """Where to look for slurm.conf, even on a host that gets no Slurm files from us."""
+        return os.path.normpath(self.paths["slurm"] or SCHEDULERS["slurm"].default_folder)
 
     def path(self, place: InstallLocation) -> str | None:
         folder, name = self.paths[place.target], place.name.format(lsf_cluster=self.lsf_cluster or "*")
@@ -44,13 +53,16 @@ class Places(Struct, frozen=True):
             folder, name = self.paths[place.path_key], ""
         return os.path.normpath(os.path.join(folder, name)) if folder else None
 
-    def watch(self, targets: Collection[str]) -> dict[str, Any]:
-        """What a node is asked about, along with its facts, so that a converged play needs no second visit."""
-        locations = [place for name in targets for place in SCHEDULERS[name].locations]
-        paths = [(path, place) for place in locations if (path := self.path(place))]
+    def paths_to_inspect(self, schedulers: Collection[str]) -> dict[str, Any]:
+        """What a host is asked about along with its facts, so that a converged play needs no second visit."""
+        targets = [SCHEDULERS[name] for name in schedulers]
+        paths = [(path, place) for target in targets for place in target.locations if (path := self.path(place))]
         return {
             "root": self.prefix,
-            "own": [*NODE_PATHS, *(path for path, place in paths if not place.merge)],
+            "managed": [*NODE_PATHS, PROLOG, *(path for path, place in paths if not place.merge)],
+            "merged": [path for path, place in paths if place.merge],
+            "with_text": [record.PATH, gpu_map.PATH, *(target.own_name_file for target in targets if target.own_name)],
             "unmarked_shapes": UNMARKED_SHAPES,
-            "shared": [path for path, place in paths if place.merge],
+            "slurm_folder": self.slurm_folder,
+            "nodes_conf": self.path(slurm.NODES_CONF) or f"{self.slurm_folder}/nodes.conf",
         }

@@ -1,0 +1,106 @@
+"""A play's second visit to a host, made only if its plan has work."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+
+from gresgen.deploy.collect import keep_texts
+from gresgen.deploy.protocol import InstallReply
+from gresgen.deploy.remote import Transport, call_agent
+from gresgen.deploy.run_state import HostPlan, HostReport, Inspection, RunState
+from gresgen.errors import GresgenError
+from gresgen.facts import baseline
+
+
+def install_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
+    """Carry out a host's plan, once. Returns the result of gresgen.gpu.install."""
+    plan, report = state.get(HostPlan, host), state.get(HostReport, host)
+    if plan is None or report is None or report.inspection is None:
+        raise GresgenError(f"{host} has no plan; run gresgen.gpu.facts with `places`, and then gresgen.gpu.render")
+    if plan.error:
+        raise GresgenError(plan.error)
+    if plan.result is not None:
+        return plan.result
+    result: dict[str, Any] = {"changed": False, "files": [], "backups": [], "actions": []}
+    result |= {f"{need}_required": need in plan.needs for need in ("drain", "restart", "reboot")}
+    result["rebuild_initramfs"] = plan.rebuild_initramfs
+    if not plan.has_work:
+        return result
+    try:
+        _check_controllers(state, plan)
+        plan.result = result | _install(transport, state, report, report.inspection, plan, check, diff)
+    except Exception as error:
+        # The controller is visited before its own task, which then tells the cause.
+        plan.error = str(error)
+        raise
+    finally:
+        state.put(host, plan)
+    return plan.result
+
+
+def install_ahead(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
+    """Install on a host from a task that runs once for all. That task's failure would fail every host."""
+    plan = state.get(HostPlan, host)
+    if not (plan and plan.has_own_task):
+        return install_host(transport, state, host, check, diff)
+    with contextlib.suppress(GresgenError):
+        install_host(transport, state, host, check, diff)
+    return {"changed": False}
+
+
+def _check_controllers(state: RunState, plan: HostPlan) -> None:
+    for host in plan.waits_for:
+        if (theirs := state.get(HostPlan, host)) and theirs.error:
+            raise GresgenError(
+                f"{plan.node}: its Slurm lines change, and the controller {host} did not get them, so nothing was "
+                f"installed here. Mend what {host} reports, and run the play again"
+            )
+
+
+def _install(
+    transport: Transport,
+    state: RunState,
+    report: HostReport,
+    inspection: Inspection,
+    plan: HostPlan,
+    check: bool,
+    diff: bool,
+) -> dict[str, Any]:
+    texts = {edit.path: edit.text and state.text(edit.text) for edit in plan.edits}
+    request = {
+        "root": inspection.paths.prefix,
+        "edits": [msgspec.structs.asdict(edit) | {"text": texts[edit.path]} for edit in plan.edits],
+        "check": check,
+        "diff": diff,
+        "look": msgspec.structs.asdict(report.request),
+        "run_boot": plan.run_boot,
+        "force_modes": plan.force_modes,
+        "reload_units": plan.reload_units,
+    }
+    reply = call_agent(transport, "install", request, InstallReply)
+    if not check:
+        keep_texts(transport, state, inspection.paths.prefix, reply.survey, reply.texts)
+        inspection.after, report.observation = reply.survey, reply.observation or report.observation
+        state.put(report.host, report)
+    if reply.observation:
+        report.node = plan.node
+        baseline.record(plan.facts_dir, report.facts())
+    result: dict[str, Any] = {
+        "changed": bool(reply.files or reply.actions or (check and plan.run_boot)),
+        "files": [file.path for file in reply.files],
+        "backups": [file.backup for file in reply.files if file.backup],
+        "actions": reply.actions,
+    }
+    if diff:
+        result["diff"] = [as_diff(file.path, file.before, texts.get(file.path)) for file in reply.files]
+    return result
+
+
+def as_diff(path: str, before: str | None, after: str | None) -> dict[str, str]:
+    """One file's change in the form that Ansible's --diff prints. Files that only gresgen reads get one line."""
+    sides = {"before": before or "", "after": after or ""}
+    if path.endswith(("/gresgen-boot", "/installed.json")):
+        return {"prepared": f"{path} is {'written' if after else 'removed'}\n"}
+    readable = {side: text.encode("utf-8", "replace").decode() for side, text in sides.items()}
+    return {"before_header": path, "after_header": path, **readable}

@@ -1,0 +1,86 @@
+"""The records that a run leaves on its hosts and in the facts folder."""
+
+from msgspec.structs import replace
+
+from gresgen.deploy import record
+from gresgen.deploy.fleet_plan import FleetPlan
+from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.options import Consent
+from gresgen.deploy.record import HostRole, InstallRecord, NodeEntry
+from gresgen.errors import GresgenError
+from gresgen.facts.schema import Facts
+
+
+def check_settings_are_given(known: KnownFleet, consent: Consent) -> None:
+    """Refuse a run without settings where the last run had some, which is most often a forgotten -e."""
+    last = _last_run(known)
+    if not known.site.data and last.settings.get(last.last_settings) and "settings" not in consent.allowed:
+        raise GresgenError(
+            "the last run had settings, and this one has none, so nothing was changed. Put them into gresgen.yml in "
+            f"the current folder, or give them as gresgen_settings; {record.PATH} on each host has a copy. To go on "
+            "without settings, run again with -e gresgen_allow=settings"
+        )
+
+
+def settings_changed(known: KnownFleet) -> bool:
+    return _last_run(known).last_settings != record.settings_key(known.site.data)
+
+
+def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRecord:
+    known = plan.known
+    entries = dict(known.baselines.entries)
+    gone = known.baselines.retired.union(former for name, former in known.former_names.items() if name not in plan.held)
+    for name in gone - plan.rendering.fleet.nodes.keys():
+        entries[name] = _next_entry(entries.get(name), None, HostRole())
+    for name, node in plan.rendering.fleet.nodes.items():
+        last = entries.get(name)
+        if name not in plan.held:
+            is_recorded = last and name in known.baselines.from_record and name not in plan.fresh
+            facts = last.facts if last and is_recorded else record.shared_facts(node.facts, known.baselines.named_uuids)
+            entries[name] = _next_entry(last, facts, _role(plan, name, name in hosts_with_prolog))
+        elif last:
+            entries[name] = _next_entry(last, last.facts, replace(last.role, has_prolog=name in hosts_with_prolog))
+    key, before = record.settings_key(known.site.data), known.reference_record
+    made_with = {name: before.made_with[name] for name in plan.held.keys() & before.made_with.keys()}
+    made_with |= dict.fromkeys(plan.slurm.texts.managed - made_with.keys() if plan.slurm else (), key)
+    revision = _last_run(known).settings_revision + int(settings_changed(known))
+    return InstallRecord(entries, key, revision, made_with, before.settings | {key: known.site.data})
+
+
+def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord) -> InstallRecord:
+    """The hosts' record, but with the folder's old entry for each node whose facts there stay behind or missing."""
+    baselines = plan.known.baselines
+    not_stored = (baselines.from_record | baselines.behind()) - (plan.fresh.keys() - plan.held.keys())
+    entries = {name: entry for name, entry in for_hosts.nodes.items() if name not in not_stored}
+    entries |= {name: entry for name, entry in baselines.folder_record.nodes.items() if name in not_stored}
+    return replace(for_hosts, nodes=entries)
+
+
+def _last_run(known: KnownFleet) -> InstallRecord:
+    return max(known.records, key=lambda each: each.settings_revision)
+
+
+def _role(plan: FleetPlan, name: str, has_prolog: bool) -> HostRole:
+    known = plan.known
+    report, last = known.reports.get(name), known.baselines.entries.get(name)
+    if last and last.facts and not (report and report.inspection):
+        return last.role
+    was_controller = bool(last and last.role.is_controller) and not known.slurm.has_slurm_conf
+    return HostRole(
+        host=report.host if report and report.host != name and not report.name_is_explicit else "",
+        is_controller=report in known.slurm.controllers or was_controller,
+        has_own_files=bool(plan.slurm and plan.slurm.reads_own_files(name)),
+        is_not_a_node=bool(plan.slurm and name in plan.slurm.not_nodes),
+        has_prolog=has_prolog,
+    )
+
+
+def _next_entry(last: NodeEntry | None, facts: Facts | None, role: HostRole) -> NodeEntry:
+    if last is None:
+        return NodeEntry(1, facts, role)
+    if (last.facts, last.role) == (facts, role):
+        return last
+    superseded = last.superseded
+    if last.facts and last.facts != facts:
+        superseded = (*superseded, record.facts_key(last.facts))[-record.MAX_SUPERSEDED :]
+    return NodeEntry(last.revision + 1, facts, role, superseded)

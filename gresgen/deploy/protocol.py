@@ -1,0 +1,79 @@
+"""The types of what the controller and the agent on a host say to each other."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+# It becomes a file name on the controller.
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+class LookRequest(Struct, frozen=True):
+    sysroot: str
+    timeout: float
+    # From InstallPaths.paths_to_inspect(). Without it, only the hardware is read.
+    watch: dict[str, Any] | None
+
+
+class FileState(Struct, frozen=True):
+    digest: Digest
+    ours: bool
+    mode: int
+    # Whether it was written after the host last booted.
+    since_boot: bool
+    # Whether the plan reads it. RunState.text() then has the text.
+    needs_text: bool
+
+
+class ModprobeSurvey(Struct, frozen=True):
+    # (where it is set, module, key, value), in the order that the module gets them.
+    options: list[tuple[str, str, str, str]]
+    module_names: list[str]
+
+
+class Survey(Struct, frozen=True):
+    """What is installed on a host. Paths lack the root prefix."""
+
+    # Each watched file that exists.
+    files: dict[str, FileState]
+    # For each pattern of a file to merge into, the paths that it names, whether or not the file exists yet.
+    merge_paths: dict[str, list[str]]
+    # Each path that Slurm may read, existing or not, with where its links lead.
+    slurm_paths: dict[str, str]
+    # The site's TaskProlog scripts that mention CUDA_DEVICE_ORDER.
+    prologs_that_set_order: list[str]
+    has_slurm_client: bool
+    has_slurmd: bool
+    runs_slurmd: bool
+    root_is_in_memory: bool
+    modprobe: ModprobeSurvey
+    # Where each stable device link leads.
+    links: dict[str, str]
+
+
+class Edit(Struct, frozen=True):
+    """A change to one file. `text` is the digest of the new text, or None to remove the file."""
+
+    path: str
+    text: str | None
+    # The digest of the file that it was planned against.
+    expected: str | None
+    mode: int | None = None
+    backup: bool = False
+
+
+class ChangedFile(Struct, frozen=True):
+    path: str
+    before: str
+    backup: str | None
+
+
+class InstallReply(Struct, frozen=True):
+    files: list[ChangedFile]
+    # Device files and links that were made, and modes that were set.
+    actions: list[str]
+    survey: Survey
+    # The small ones among the texts that a plan needs.
+    texts: list[str]
+    # Given if there were actions, since the modes are facts too.
+    observation: dict[str, Any] | None = None

@@ -1,0 +1,169 @@
+"""The record of which facts and settings made the installed files. Every host has one, and so has the facts folder.
+
+It lets a play from an empty or an old folder know the whole fleet. It has no timestamps: of two entries for a node, the
+one with the higher revision is the later.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from gresgen.common.content import digest
+from gresgen.errors import GresgenError, printable
+from gresgen.facts import codec
+from gresgen.facts.schema import Facts, GpuFacts
+from gresgen.settings.site import Site
+from gresgen.util import hostlist
+
+PATH = "/etc/gresgen/installed.json"
+# Its name in the facts folder and the output folder. The dot keeps it from being read as a node's facts.
+COPY_NAME = ".installed.json"
+FORMAT = 1
+MAX_SUPERSEDED = 16
+NOTE = "Written by gresgen. It says which facts and settings made the installed files."
+# Equal nodes share one entry, so these stand for a node's name and its cards' UUIDs.
+ANY_NODE, ANY_UUID = "node", "unrecorded"
+
+Revision = Annotated[int, Meta(ge=0, le=1 << 48)]
+
+
+class HostRole(Struct, frozen=True, omit_defaults=True):
+    """What the last play that visited a node found out about it."""
+
+    # Its name in the inventory, if that is not the node's.
+    host: str = ""
+    is_controller: bool = False
+    # Whether its slurmd reads a gres.conf of its own, and not the controller's.
+    has_own_files: bool = False
+    # A login host or a controller that has GPUs and runs no jobs.
+    is_not_a_node: bool = False
+    has_prolog: bool = False
+
+
+class NodeEntry(Struct, frozen=True):
+    revision: int
+    # From shared_facts(); None for a retired node.
+    facts: Facts | None
+    role: HostRole = HostRole()
+    # The facts_key() of the facts that it had before, so that an old facts file is known for what it is.
+    superseded: tuple[str, ...] = ()
+
+
+class InstallRecord(Struct):
+    nodes: dict[str, NodeEntry] = {}
+    # The settings of the last run, as a key of `settings`, and how often they have changed.
+    last_settings: str = ""
+    settings_revision: int = 0
+    # For each node whose lines gresgen wrote, the key of the settings that made them.
+    made_with: dict[str, str] = {}
+    settings: dict[str, dict[str, Any]] = {}
+
+    def settings_of(self, node: str) -> dict[str, Any]:
+        return self.settings.get(self.made_with.get(node, ""), {})
+
+
+class _StoredGroup(Struct, omit_defaults=True):
+    nodes: str
+    revision: Revision
+    facts: dict[str, Any] | None
+    role: HostRole = HostRole()
+    superseded: tuple[str, ...] = ()
+
+
+class _StoredRecord(Struct):
+    note: str
+    format: int
+    last_settings: str
+    settings_revision: Revision
+    settings: dict[str, dict[str, Any]]
+    # A host list for each key of `settings`.
+    made_with: dict[str, str]
+    groups: list[_StoredGroup]
+
+
+def settings_key(data: dict[str, Any]) -> str:
+    return digest(json.dumps(data).encode())[:16]
+
+
+def facts_key(facts: Facts) -> str:
+    return digest(msgspec.json.encode(shared_facts(facts, ())))[:16]
+
+
+def named_uuids(site: Site) -> frozenset[str]:
+    """The patterns in the settings, in lower case. A card whose UUID is among them is told from its twins."""
+    patterns: set[str] = set()
+    for section in (site.settings, *site.settings.overrides):
+        modes = section.compute_mode if isinstance(section.compute_mode, dict) else {}
+        patterns.update(map(str.lower, (*section.types, *section.withhold, *modes)))
+    return frozenset(patterns)
+
+
+def shared_facts(facts: Facts, named: Collection[str]) -> Facts:
+    """The part of a node's facts that other hosts' files depend on: no driver, no modes, and only `named` UUIDs."""
+    return replace(facts, node=ANY_NODE, driver=None, gpus=tuple([_shared_gpu(gpu, named) for gpu in facts.gpus]))
+
+
+def _shared_gpu(gpu: GpuFacts, named: Collection[str]) -> GpuFacts:
+    uuid = ANY_UUID if gpu.uuid and gpu.uuid.lower() not in named else gpu.uuid
+    devices = tuple([replace(device, uuid=None) for device in gpu.mig_devices])
+    return replace(gpu, uuid=uuid, compute_mode=None, persistence_mode=None, mig_devices=devices)
+
+
+def latest_entries(records: Iterable[InstallRecord]) -> dict[str, NodeEntry]:
+    """The latest entry of each node. Between equal revisions, the first record's wins."""
+    latest: dict[str, NodeEntry] = {}
+    for record in records:
+        for name, entry in record.nodes.items():
+            if name not in latest or entry.revision > latest[name].revision:
+                latest[name] = entry
+    return latest
+
+
+def encode(record: InstallRecord) -> str:
+    """JSON with one line for each group of equal nodes, so that git can merge the copy in the facts folder."""
+    by_entry: defaultdict[NodeEntry, list[str]] = defaultdict(list)
+    by_settings: defaultdict[str, list[str]] = defaultdict(list)
+    for name, entry in sorted(record.nodes.items()):
+        by_entry[entry].append(name)
+    for name, key in record.made_with.items():
+        by_settings[key].append(name)
+    settings = {key: record.settings[key] for key in sorted({record.last_settings, *by_settings})}
+    made_with = {key: hostlist.fold(names) for key, names in sorted(by_settings.items())}
+    head = _StoredRecord(NOTE, FORMAT, record.last_settings, record.settings_revision, settings, made_with, [])
+    groups = (
+        _StoredGroup(
+            hostlist.fold(names), entry.revision, msgspec.to_builtins(entry.facts), entry.role, entry.superseded
+        )
+        for entry, names in by_entry.items()
+    )
+    lines = b",\n".join(map(msgspec.json.encode, groups)).decode()
+    return f"{msgspec.json.encode(head).decode().removesuffix(']}')}\n{lines}\n]}}\n"
+
+
+def decode(text: str, source: str) -> InstallRecord:
+    """Read a record, checking it like any other input. `source` names the file in messages."""
+    try:
+        stored = msgspec.json.decode(text.removeprefix("\ufeff"), type=_StoredRecord)
+        if stored.format > FORMAT:
+            raise ValueError(f"its format {stored.format} is newer than this gresgen reads")
+        record = InstallRecord({}, stored.last_settings, stored.settings_revision, {}, stored.settings)
+        for key, listed in stored.made_with.items():
+            record.made_with |= dict.fromkeys(hostlist.expand(listed, hostlist.MAX_NAMES - len(record.made_with)), key)
+        for group in stored.groups:
+            names = hostlist.expand(group.nodes, hostlist.MAX_NAMES - len(record.nodes))
+            entry = NodeEntry(group.revision, _stored_facts(group, source), group.role, group.superseded)
+            record.nodes |= dict.fromkeys(map(codec.check_node_name, names), entry)
+        if not {stored.last_settings, *stored.made_with} <= stored.settings.keys():
+            raise ValueError("it lacks the settings that it names")
+    except (msgspec.DecodeError, ValueError, RecursionError, GresgenError) as error:
+        raise GresgenError(printable(f"{source} is damaged: {error}")) from error
+    return record
+
+
+def _stored_facts(group: _StoredGroup, source: str) -> Facts | None:
+    return None if group.facts is None else replace(codec.decode(json.dumps(group.facts), source), driver=None)

@@ -1,0 +1,37 @@
+"""Run the agent on a host."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from gresgen.bundle import program
+from gresgen.errors import GresgenError, printable
+from gresgen.node.agent.main import REPLY_MARK
+
+# Runs a Python program on the host, and gives its standard output and standard error.
+Transport = Callable[[bytes], tuple[str, str]]
+Reply = TypeVar("Reply")
+
+
+def prepare_agent() -> None:
+    """Pack the agent now, so that the workers that Ansible forks for the hosts need not each do it."""
+    program("agent")
+
+
+def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_type: type[Reply]) -> Reply:
+    """Have the agent do one of its steps. Raises GresgenError if that fails."""
+    output, errors = transport(program("agent", json.dumps({"do": step, **request})).encode())
+    _, marked, rest = output.rpartition(REPLY_MARK)
+    try:
+        reply = json.loads(rest.partition("\n")[0] if marked else "")
+    except ValueError as error:
+        said = printable((errors.strip() or output.strip())[-500:])
+        raise GresgenError(f"the host gave no reply; it needs Python 3.6 or later. It said: {said}") from error
+    if isinstance(reply, dict) and "error" in reply:
+        raise GresgenError(printable(str(reply["error"])))
+    try:
+        return msgspec.convert(reply, reply_type)
+    except msgspec.ValidationError as error:
+        raise GresgenError(printable(f"the host's reply is malformed: {error}")) from error

@@ -1,0 +1,246 @@
+"""Decide which nodes may get their new Slurm lines in this run."""
+
+import functools
+from collections.abc import Collection
+
+from gresgen.cluster.changes import OfferChange
+from gresgen.deploy import consent as consents
+from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.options import Consent, PlayHosts
+from gresgen.deploy.run_state import HostReport
+from gresgen.deploy.slurm_copies import SlurmCopy
+from gresgen.deploy.slurm_review import CopyReview, SlurmReview
+from gresgen.deploy.slurm_texts import SlurmTexts
+from gresgen.deploy.task_prolog import choose_prolog
+from gresgen.lint.findings import Finding
+from gresgen.normalize.model import Fleet
+from gresgen.targets import slurm
+from gresgen.targets.rendering import File, Rendering
+from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.node_lines import node_lines
+from gresgen.targets.slurm.task_prolog import PROLOG
+from gresgen.targets.table import TARGETS
+from gresgen.util.hostlist import fold
+
+# The cause for a node that a later batch of the play may yet let through.
+WAITS_FOR_LATER_BATCH = "it waits for the batch that has Slurm's controller"
+MAX_SHOWN = 5
+
+
+class SlurmPlan:
+    """One attempt at the Slurm files. `held` nodes get nothing in this run, and `kept` ones keep their old lines."""
+
+    def __init__(
+        self,
+        known: KnownFleet,
+        rendering: Rendering,
+        consent: Consent,
+        play: PlayHosts,
+        held: Collection[str],
+        kept: Collection[str],
+        hosts_with_prolog: Collection[str],
+    ) -> None:
+        self._known, self._site, self._rendering = known, known.slurm, rendering
+        self._consent, self._play, self._held, self._fleet = consent, play, held, rendering.fleet
+        self._active = {name: report for name, report in known.reports.items() if name not in held}
+        self.not_nodes = self._hosts_that_run_no_jobs()
+        self._left_out = self.not_nodes.union(kept)
+        self.removed = self._removed_nodes().difference(kept)
+        self.texts = SlurmTexts(rendering, self._site.reference, self._left_out, self.removed)
+        self.prolog = choose_prolog(self._site, self.texts, hosts_with_prolog)
+        self.texts.task_prolog = PROLOG if self.prolog.is_named else None
+        self._own_copy = {
+            name: self._site.own_copy[report.host]
+            for name, report in self._active.items()
+            if report.host in self._site.own_copy and self.files_for(report)
+        }
+        self.review = SlurmReview(self._site, self._fleet, self.texts, self._own_copy)
+        self.changes = self.review.changes()
+        self._errors = {each: each.errors(self.texts.managed) for each in (self.review.reference, *self.review.others)}
+
+    def files_for(self, report: HostReport) -> list[File]:
+        """The Slurm files that a host gets."""
+        copy = self._site.own_copy.get(report.host, self._site.reference)
+        files = {
+            copy.gres_path: File("slurm/gres.conf", self.texts.gres_conf(copy), slurm.GRES_CONF),
+            copy.nodes_path or "": File(
+                "slurm/nodes.conf", self.texts.nodes_conf(self.texts.task_prolog), slurm.NODES_CONF
+            ),
+        }
+        if self._held and not self.texts.managed and any(map(copy.is_foreign, files)):
+            # Ours would only repeat the site's.
+            return []
+        if "slurm" in self._fleet.site.for_node(report.node).targets or report in self._site.controllers:
+            return list(files.values())
+        # Whatever its targets, a host's slurm.conf needs the file that it includes, and ours must not go stale.
+        if report.host in self._site.own_copy and (copy.includes_nodes_conf or copy.is_ours):
+            return [file for path, file in files.items() if not copy.is_foreign(path)]
+        return []
+
+    def nodes_to_hold(self) -> dict[str, str]:
+        """The nodes that must not get their new lines, each with the cause and the next step."""
+        candidates = {
+            name: changes
+            for name, changes in self.changes.items()
+            if name in self._fleet.nodes and name not in self._held and name not in self._left_out
+        }
+        to_judge = {name: changes for name, changes in candidates.items() if not self._was_installed(name)}
+        unasked = consents.unasked_changes(
+            to_judge, self._fleet, self._consent, self._installed_from, self._changes_under
+        )
+        holds = {name: cause for name in candidates if (cause := self._cause_to_wait(name))}
+        holds |= {name: consents.refusal(changes) for name, changes in unasked.items()}
+        for review, (_, by_node) in self._errors.items():
+            for name, findings in by_node.items():
+                if self.review.read_by(name) is review and (name in self._active or name in candidates):
+                    holds[name] = self._describe_node_errors(name, findings, review)
+        return holds
+
+    def copies_to_refuse(self) -> dict[SlurmCopy, str]:
+        """The copies that must not be replaced at all, each with the cause and the next step."""
+        refused = {}
+        for review, (general, _) in self._errors.items():
+            if general:
+                said = " ".join(_describe(finding) for finding in general[:MAX_SHOWN])
+                refused[review.copy] = f"Slurm would not work with the files that would result. {said} Then run again"
+            elif lost := self._lost_in(review):
+                kinds = ",".join(dict.fromkeys(kind for kind, _ in lost))
+                said = "; ".join(text for _, text in lost[:MAX_SHOWN])
+                refused[review.copy] = (
+                    f"its new files would lose what the old ones say: {said}. "
+                    f"To keep that, move those lines to slurm.conf. To lose it, run again with -e gresgen_allow={kinds}"
+                )
+        return refused
+
+    def waits_for(self, name: str) -> list[str]:
+        """The hosts whose install must have worked before this node's."""
+        controllers = [report.host for report in self._site.controllers if report.node != name]
+        return (
+            controllers
+            if self._needs_controller(name) or (name in self.changes and not self.reads_own_files(name))
+            else []
+        )
+
+    def reads_own_files(self, name: str) -> bool:
+        """Whether a node's slurmd reads a gres.conf on its own host. A guess for one that no play has visited."""
+        report, entry = self._known.reports.get(name), self._known.baselines.entries.get(name)
+        if report is None:
+            return entry.role.has_own_files if entry else name in self._play.inventory and not self._site.is_configless
+        if self._site.has_slurm_conf or not (entry and self._recorded_controllers):
+            return report.host in self._site.own_copy
+        return entry.role.has_own_files
+
+    def _lost_in(self, review: CopyReview) -> list[tuple[str, str]]:
+        lost = list(review.lost_lines())
+        if review is self.review.reference:
+            # A DEFAULT line in a replaced file also gave values to nodes that are not ours.
+            others: dict[OfferChange, list[str]] = {}
+            for name in self.changes.keys() - self.texts.managed - self.removed:
+                for change in self.changes[name]:
+                    others.setdefault(change, []).append(name)
+            lost += [(c.kind, f"{fold(names)} {c.text}") for c, names in others.items() if c.needs_consent]
+        return [(kind, text) for kind, text in lost if kind not in self._consent.allowed]
+
+    def _cause_to_wait(self, name: str) -> str | None:
+        """Why a change that is right in itself cannot be made in this run, if a host that it needs is not in it."""
+        if name in self._active:
+            if not self._needs_controller(name) or not self._controller_is_missing:
+                return None
+            if self._play.later and not self._site.controllers:
+                return WAITS_FOR_LATER_BATCH
+            return (
+                "its Slurm lines change, and Slurm's controller does not get them in this run, so the node would be "
+                "drained or bound wrongly. It keeps its lines. Run the play on the Slurm controller too"
+            )
+        is_unconfirmed = name not in self._known.baselines.entries and name in self._play.inventory
+        if (is_unconfirmed and any(change.in_gres_conf for change in self.changes[name])) or (
+            self.review.reference.changes_registration(name) and self.reads_own_files(name)
+        ):
+            return "it is not in this run, so it keeps its Slurm lines until a run has both it and the controller"
+        return None
+
+    def _needs_controller(self, name: str) -> bool:
+        review = self.review.of_controller(name)
+        if self.reads_own_files(name):
+            return review.changes_registration(name)
+        return (
+            name in review.offers_before and any(change.in_gres_conf for change in review.changes(name))
+        ) or review.changes_registration(name)
+
+    @functools.cached_property
+    def _recorded_controllers(self) -> list[str]:
+        return [
+            name for name, entry in self._known.baselines.entries.items() if entry.role.is_controller and entry.facts
+        ]
+
+    @functools.cached_property
+    def _controller_is_missing(self) -> bool:
+        """Whether the controller is known to get no files. One that nothing names is left to the admin."""
+        if self._site.controllers:
+            return not all(report.node in self._own_copy for report in self._site.controllers)
+        if self._known.dest:
+            return False
+        known = (*self._play.inventory, *self._known.baselines.facts)
+        return not self._own_copy or bool(self._recorded_controllers) or self._site.is_controller_name(known)
+
+    def _hosts_that_run_no_jobs(self) -> set[str]:
+        entries, defined = self._known.baselines.entries, self._site.reference.installed.slurm_conf.line_of
+        recorded = {name for name, entry in entries.items() if entry.role.is_not_a_node and name not in defined}
+        visited = self._site.hosts_that_run_no_jobs(list(self._known.reports.values()), self._fleet)
+        return visited | recorded.difference(self._known.reports if self._site.has_slurm_conf else ())
+
+    def _removed_nodes(self) -> set[str]:
+        """The nodes whose lines go: retired ones, and those that we wrote for and that the settings now leave out."""
+        known = self._known
+        laid_out = {name for hardware in lay_out_fleet(self._fleet) for name in self._fleet.classes[hardware]}
+        made_with = known.reference_record.made_with
+        written = (
+            made_with.keys()
+            if known.reference_record.nodes
+            else self._fleet.nodes
+            if self._site.reference.is_ours
+            else ()
+        )
+        renamed = {former for name, former in known.former_names.items() if name in self._active}
+        return (
+            (known.baselines.retired - self._fleet.nodes.keys())
+            | renamed
+            | (self._fleet.nodes.keys() & written) - laid_out
+        )
+
+    def _was_installed(self, name: str) -> bool:
+        """Whether an earlier step of this run has made the node's change, and so has judged it."""
+        report = self._active.get(name)
+        return bool(report and report.inspection and report.inspection.after)
+
+    def _installed_from(self, name: str) -> consents.InstalledFrom:
+        known, report = self._known, self._active.get(name)
+        record = known.host_records[report.host] if report else known.reference_record
+        entry = record.nodes.get(name)
+        facts = entry.facts if entry else known.baselines.facts.get(name)
+        return consents.InstalledFrom(record, facts, self.review.of_controller(name).copy.is_ours)
+
+    def _changes_under(self, fleet: Fleet) -> consents.Changes:
+        """What would change for these nodes under other settings."""
+        laid_out = {name for hardware in lay_out_fleet(fleet) for name in fleet.classes[hardware]}
+        removed = (self.removed & fleet.nodes.keys()) - laid_out
+        texts = SlurmTexts(Rendering(fleet, TARGETS, "slurm"), self._site.reference, (), removed)
+        return SlurmReview(self._site, fleet, texts, self._own_copy, fleet.nodes).changes()
+
+    def _describe_node_errors(self, name: str, findings: list[Finding], review: CopyReview) -> str:
+        said = " ".join(map(_describe, findings[:MAX_SHOWN]))
+        cause = f"Slurm would not work with the files that would result, so it keeps its lines. {said}"
+        conf = review.after.slurm_conf
+        if name in review.copy.site_nodes and name in self.texts.managed:
+            line = conf.node_lines[conf.line_of[name]].place
+            ours = node_lines(self._fleet, {self._fleet.nodes[name].hardware: [name]}, site_sets_memory=True)[0][1]
+            cause += (
+                f" Its node line at {line} is yours, and gresgen's gres.conf fits this one: {ours}. To keep your "
+                "Types, pin them in the settings' `types`"
+            )
+        return cause
+
+
+def _describe(finding: Finding) -> str:
+    rule = finding.rule
+    return f"{finding.path}:{finding.lines[0]}: {finding.message}. {rule.reason} {rule.fix} [{rule.id}]"

@@ -1,0 +1,22 @@
+"""What the Ansible plugins call."""
+
+from gresgen.deploy.collect import collect_host
+from gresgen.deploy.compute_mode import set_modes
+from gresgen.deploy.drift import check_drift
+from gresgen.deploy.fleet_step import store_render_and_plan
+from gresgen.deploy.install import install_ahead, install_host
+from gresgen.deploy.options import PlayHosts
+from gresgen.deploy.remote import prepare_agent
+from gresgen.deploy.run_state import RunState
+
+__all__ = [
+    "PlayHosts",
+    "RunState",
+    "check_drift",
+    "collect_host",
+    "install_ahead",
+    "install_host",
+    "prepare_agent",
+    "set_modes",
+    "store_render_and_plan",
+]

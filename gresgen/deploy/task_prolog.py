@@ -1,0 +1,58 @@
+"""Decide whether nodes.conf may name our task prolog. Slurm takes only one, and a missing one fails every job."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from gresgen.deploy.slurm_site import SlurmSite
+from gresgen.deploy.slurm_texts import SlurmTexts
+from gresgen.targets.slurm.task_prolog import PROLOG
+from gresgen.util.hostlist import fold
+
+_UNSET = "jobs that do not inherit CUDA_DEVICE_ORDER=PCI_BUS_ID from a login shell may count GPUs in another order"
+
+
+class PrologChoice(Struct, frozen=True):
+    is_named: bool = False
+    # What the admin must do so that jobs get the variable.
+    advice: str | None = None
+
+
+def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collection[str]) -> PrologChoice:
+    reference = site.reference
+    if not reference.has_slurm_conf:
+        return PrologChoice()
+    for copy in dict.fromkeys([reference, *site.own_copy.values()]):
+        for line in copy.installed.slurm_conf.lines_with("taskprolog"):
+            if copy.is_foreign(line.place.source.path):
+                return PrologChoice(advice=_advice_on_sites_prolog(site, line.value, str(line.place)))
+    conf = reference.view(None, texts.for_copy(reference)).slurm_conf
+    if lacking := conf.line_of.keys() - set(hosts_with_prolog):
+        advice = (
+            f"Slurm has no TaskProlog yet, so {_UNSET}. It needs {PROLOG} on every node, and that is not known to be "
+            f"on {fold(lacking)}. Run the play on them, or put the file into their image"
+        )
+        return PrologChoice(advice=advice)
+    if (
+        reference.includes_nodes_conf
+        and conf.lists_all_nodes()
+        and not any(line.spec.cloud for line in conf.node_lines)
+    ):
+        return PrologChoice(is_named=True)
+    advice = (
+        f"Slurm has no TaskProlog, so {_UNSET}. Once every node has that file, add to slurm.conf: TaskProlog={PROLOG}"
+    )
+    return PrologChoice(advice=advice)
+
+
+def _advice_on_sites_prolog(site: SlurmSite, path: str, place: str) -> str | None:
+    surveys = (
+        report.inspection.before for copy in site.own_copy.values() for report in copy.hosts if report.inspection
+    )
+    if path == PROLOG or any(path in survey.prologs_that_set_order for survey in surveys):
+        return None
+    return (
+        f"{place}: your TaskProlog stays, and it does not set the order, so {_UNSET}. Add this line to {path}: "
+        f'echo "export CUDA_DEVICE_ORDER=PCI_BUS_ID". Or set slurm.task_prolog: {path}, run the play on every node, '
+        f"and then change that line of slurm.conf to: TaskProlog={PROLOG}"
+    )

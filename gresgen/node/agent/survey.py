@@ -1,0 +1,137 @@
+"""Look at what is installed on a host. gresgen.deploy.protocol describes the result."""
+
+import glob
+import os
+import re
+import time
+from typing import Any, Dict, List, Optional
+
+from gresgen.common.content import digest, to_text
+from gresgen.common.ownership import is_ours
+from gresgen.node.agent import kmod
+from gresgen.node.agent.file_install import read_file
+from gresgen.node.boot import devices
+from gresgen.node.shared.sysroot import Sysroot
+
+# A larger text is sent only on request, so that a fleet's equal copies cross the wire once.
+MAX_SENT_UNASKED = 4096
+MAX_SLURM_FILES = 2000
+# Where a configless slurmd keeps what the controller sent it.
+CONFIGLESS_CACHE = "/run/slurm/conf"
+PROGRAM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/slurm/bin", "/opt/slurm/sbin")
+CLOCK_BOOTTIME = 7
+
+# These only find the files to send. The controller reads them with Slurm's full syntax.
+_INCLUDE = re.compile(r"(?im)^include[ \t]+([^\s#]+)")
+_CLUSTER_NAME = re.compile(r'(?im)^[ \t]*ClusterName[ \t]*=[ \t]*"?([\w.-]+)')
+_TASK_PROLOG = re.compile(r'(?im)^[ \t]*TaskProlog[ \t]*=[ \t]*"?(/[^\s"#]+)')
+
+
+class _Files:
+    """The states of the files that were looked at, and the texts that are small enough to send."""
+
+    def __init__(self, root: str, unmarked_shapes: List[str]) -> None:
+        self.root, self._shapes = root, unmarked_shapes
+        self._booted = time.time() - time.clock_gettime(CLOCK_BOOTTIME)
+        self.states: Dict[str, Dict[str, Any]] = {}
+        self.texts: List[str] = []
+
+    def look_at(self, path: str, needs_text: bool) -> Optional[str]:
+        """Note a file's state. Return its text, if that is needed and the file exists."""
+        content = read_file(self.root + path)
+        if content is None:
+            return None
+        status = os.stat(self.root + path)
+        self.states[path] = {
+            "digest": digest(content),
+            "ours": is_ours(content, self._shapes),
+            "mode": status.st_mode & 0o7777,
+            "since_boot": status.st_mtime > self._booted,
+            "needs_text": needs_text,
+        }
+        text = to_text(content) if needs_text else None
+        if text is not None and len(content) <= MAX_SENT_UNASKED:
+            self.texts.append(text)
+        return text
+
+
+def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
+    root = watch["root"]
+    files = _Files(root, watch["unmarked_shapes"])
+    merge_paths = {pattern: _paths_named(root, pattern) for pattern in watch["merged"]}
+    for path in watch["managed"]:
+        files.look_at(path, needs_text=False)
+    for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
+        files.look_at(path, needs_text=True)
+    slurm_texts: Dict[str, Optional[str]] = {}
+    for folder in (watch["slurm_folder"], CONFIGLESS_CACHE):
+        slurm_texts.update(_read_slurm_files(files, folder, watch["nodes_conf"]))
+    return {
+        "files": files.states,
+        "texts": files.texts,
+        "merge_paths": merge_paths,
+        "slurm_paths": {path: os.path.realpath(root + path) for path in slurm_texts},
+        "prologs_that_set_order": _prologs_that_set_order(root, "\n".join(filter(None, slurm_texts.values()))),
+        "has_slurm_client": _has_program(root, "sinfo"),
+        "has_slurmd": _has_program(root, "slurmd"),
+        "runs_slurmd": _runs_slurmd(root),
+        "root_is_in_memory": not root and _root_is_in_memory(),
+        "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
+        "links": {} if root else devices.read_links(),
+    }
+
+
+def read_texts(root: str, paths: List[str]) -> List[str]:
+    return [to_text(read_file(root + path) or b"") for path in paths]
+
+
+def _paths_named(root: str, pattern: str) -> List[str]:
+    """The paths that a pattern names, in folders that exist. A * is an LSF cluster's name, not a backup's ending."""
+    form = re.escape(pattern).replace(r"\*", r"[\w-]+")
+    paths = [path[len(root) :] for path in glob.glob(glob.escape(root) + pattern)] if "*" in pattern else [pattern]
+    return sorted(path for path in paths if re.fullmatch(form, path) and os.path.isdir(os.path.dirname(root + path)))
+
+
+def _read_slurm_files(files: _Files, folder: str, nodes_conf: str) -> Dict[str, Optional[str]]:
+    """Read a folder's Slurm files and all that they include. None stands for a file that is missing."""
+    texts: Dict[str, Optional[str]] = {}
+    pending = [nodes_conf, *(f"{folder}/{name}" for name in ("cgroup.conf", "gres.conf", "slurm.conf"))]
+    cluster_name = "%c"
+    while pending and len(texts) < MAX_SLURM_FILES:
+        path = os.path.normpath(pending.pop())
+        if path in texts:
+            continue
+        text = texts[path] = files.look_at(path, needs_text=True) if os.path.isfile(files.root + path) else None
+        for name in _CLUSTER_NAME.findall(text or ""):
+            cluster_name = name.lower()
+        # Some releases look beside the including file, and some beside the first.
+        for name in _INCLUDE.findall(text or ""):
+            pending += [
+                os.path.join(each, name.replace("%c", cluster_name)) for each in (folder, os.path.dirname(path))
+            ]
+    return texts
+
+
+def _prologs_that_set_order(root: str, slurm_text: str) -> List[str]:
+    paths = [path for path in _TASK_PROLOG.findall(slurm_text) if os.path.isfile(root + path)]
+    return [path for path in paths if b"CUDA_DEVICE_ORDER" in (read_file(root + path) or b"")]
+
+
+def _has_program(root: str, name: str) -> bool:
+    folders = list(PROGRAM_FOLDERS) if root else [*PROGRAM_FOLDERS, *os.get_exec_path()]
+    # A client in PATH may have its daemons in an sbin beside it.
+    folders += [os.path.join(os.path.dirname(folder), "sbin") for folder in folders]
+    return any(os.path.exists(f"{root}{folder}/{name}") for folder in folders)
+
+
+def _runs_slurmd(root: str) -> bool:
+    """Whether slurmd is enabled, or has a pid file in one of the usual places."""
+    signs = ["/etc/systemd/system/multi-user.target.wants/slurmd.service", "/run/slurmd.pid", "/run/slurm/slurmd.pid"]
+    return any(os.path.lexists(root + path) for path in signs)
+
+
+def _root_is_in_memory() -> bool:
+    """Whether what is installed now is gone after the next boot, as on a stateless node."""
+    mounts = (line.split() for line in (Sysroot().text("/proc/mounts") or "").splitlines())
+    kinds = [fields[2] for fields in mounts if fields[1] == "/"]
+    return kinds[-1:] in (["tmpfs"], ["rootfs"], ["ramfs"])

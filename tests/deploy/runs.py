@@ -1,0 +1,79 @@
+"""The role's steps in this process, with the real agent on each simulated host. It takes a tenth of a real play."""
+
+import contextlib
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+
+from gresgen.deploy import steps
+from gresgen.errors import GresgenError
+
+
+@dataclass
+class Run:
+    fleet: dict = field(default_factory=dict)
+    results: dict = field(default_factory=dict)
+    failures: dict = field(default_factory=dict)
+    changed: set = field(default_factory=set)
+    # For each host, the agent's replies.
+    replies: dict = field(default_factory=dict)
+
+    @property
+    def text(self):
+        return "\n".join([self.fleet["plan"], *self.fleet["warnings"], *self.failures.values()])
+
+
+def transport(cluster, host, run):
+    def call(program):
+        python = cluster.hosts[host]["ansible_python_interpreter"]
+        done = subprocess.run([python, "-I", "-S", "-"], input=program, capture_output=True)
+        run.replies.setdefault(host, []).append(done.stdout)
+        return done.stdout.decode(), done.stderr.decode()
+
+    return call
+
+
+def collect(cluster, state, run, hosts, settings):
+    for host in hosts:
+        variables = cluster.hosts[host]
+        folder = variables.get("gresgen_slurm_dir", "/etc/slurm")
+        places = {"root": variables["gresgen_root"], "slurm": folder}
+        options = {"name": variables.get("gresgen_node_name"), "sysroot": variables["gresgen_sysroot"], "timeout": 20}
+        steps.collect_host(
+            transport(cluster, host, run), state, host, options | {"places": places, "settings": settings}
+        )
+
+
+def play(cluster, limit=None, *, check=False, failed=(), before_install=None, **options):
+    """Keywords are the options of gresgen.gpu.render. `failed` are the hosts that are expected to fail."""
+    hosts, run = limit.split(",") if limit else list(cluster.hosts), Run()
+    options = dict.fromkeys(("settings", "dest", "only"), None) | {"facts_dir": str(cluster.facts)} | options
+    in_play = steps.PlayHosts.around(hosts, hosts, list(cluster.hosts))
+    with tempfile.TemporaryDirectory() as scratch:
+        state = steps.RunState(scratch)
+        collect(cluster, state, run, hosts, options["settings"])
+        for finish in (False, True):
+            result = steps.store_render_and_plan(state, options | {"finish": finish}, in_play, check, False)
+            run.fleet = run.fleet or result
+            if before_install and not finish:
+                before_install()
+            for host in result["catch_up"]:
+                with contextlib.suppress(GresgenError):
+                    steps.install_ahead(transport(cluster, host, run), state, host, check, False)
+            for host in sorted(run.changed) if finish else hosts:
+                _install(cluster, state, run, host, check)
+            if check or not run.changed:
+                break
+    assert set(run.failures) == set(failed), run.text
+    return run
+
+
+def _install(cluster, state, run, host, check):
+    try:
+        result = steps.install_host(transport(cluster, host, run), state, host, check, False)
+    except GresgenError as error:
+        run.failures[host] = str(error)
+        return
+    run.results.setdefault(host, result)
+    if result["changed"]:
+        run.changed.add(host)

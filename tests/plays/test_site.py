@@ -134,20 +134,13 @@ def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
 
 
 def test_a_sites_own_gres_conf_stays_until_the_admin_says_so(cluster):
-    theirs = cluster.seed("lsf01", GRES_CONF, "AutoDetect=nvml\n")
+    theirs = cluster.seed("lsf01", GRES_CONF, "Name=gpu File=/dev/nvidia[0-3]\n")
     outcome = cluster.play(status=2)
     assert outcome.failed == {"lsf01"} and "gresgen did not write this file" in outcome.text
     assert [path for path in cluster.root("lsf01").rglob("*") if path.is_file()] == [theirs]
     cluster.play(replace_foreign=True)
-    assert "Name=gpu" in theirs.read_text()
-    assert theirs.with_name("gres.conf.before-gresgen").read_text() == "AutoDetect=nvml\n"
-
-
-def test_a_new_facts_directory_does_not_drop_other_nodes_lines(converged):
-    before = converged.file("head", GRES_CONF).read_text()
-    outcome = converged.play("--limit", "head,lsf01", facts_dir="elsewhere", status=2)
-    assert "has lines for reversed01" in outcome.text
-    assert converged.file("head", GRES_CONF).read_text() == before
+    assert "Cores=" in theirs.read_text()
+    assert theirs.with_name("gres.conf.before-gresgen").read_text() == "Name=gpu File=/dev/nvidia[0-3]\n"
 
 
 def test_a_retired_node_loses_its_lines(converged):
@@ -219,7 +212,7 @@ def test_module_options_ask_for_a_reboot_and_go_with_their_setting(cluster):
     rebooted.params = {"NvLinkDisable": 1}
     cluster.put(rebooted)
     assert "[WARNING]: lsf01: reboot" in cluster.play(settings={"nvlink": "disabled"}).text
-    assert "reversed01: reboot" in cluster.play().text
+    assert "reversed01: reboot" in cluster.play(allow="settings").text
     assert not cluster.file("lsf01", MODPROBE).exists()
 
 

@@ -14,7 +14,12 @@ SETTINGS = {
     "compute_mode": "exclusive_process",
     "profiling": "everyone",
 }
+# As large as a site's with 2,000 lines of its own.
+SLURM_CONF = "ClusterName=bench\nSlurmctldHost=gpu000\nSelectType=select/cons_tres\nInclude nodes.conf\n" + "".join(
+    f"NodeName=cpu{number:04} CPUs=64 RealMemory=250000 Features=rack{number // 40}\n" for number in range(2000)
+)
 SITE_FILES = {
+    "/etc/slurm/slurm.conf": f"{SLURM_CONF}PartitionName=all Nodes=ALL\n",
     "/var/spool/torque/server_priv/nodes": "",
     "/var/spool/torque/mom_priv/config": "$logevent 255\n",
     "/usr/share/lsf/conf/lsf.conf": "LSF_TOP=/usr/share/lsf\n",
@@ -61,7 +66,7 @@ class Bench:
 def plays(scratch, seed):
     bench = Bench(scratch / "50", 50, seed)
     taken = in_turns(5, ping=bench.ping, first=bench.first_install, converged=bench.converged)
-    report("converged play, 50 hosts, against ping", taken["converged"], taken["ping"], 1.4)
+    report("converged play, 50 hosts, against ping", taken["converged"], taken["ping"], 0.6)
     report("first install, 50 hosts, against ping", taken["first"], taken["ping"], 3)
     large = Bench(scratch / "500", 500, seed)
     large.first_install()

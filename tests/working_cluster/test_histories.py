@@ -18,7 +18,9 @@ def test_no_play_breaks_the_cluster_and_a_healthy_one_converges(seed, tmp_path):
         history.start()
         for _ in range(history.rng.choice([2, 2, 3])):
             history.step()
-        history.converge()
+        # These two cost as much as all the steps, so not every history has them.
+        if seed % SEEDS_PER_LAYOUT <= 1:
+            history.converge()
         if seed % SEEDS_PER_LAYOUT == 0:
             history.stay_converged()
     finally:

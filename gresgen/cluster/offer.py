@@ -102,7 +102,9 @@ def _class_offer(node: SlurmNodeView) -> ClassOffer:
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:
     for name, lines in node.lines_of.items():
         for _, entry, _ in lines:
-            yield from (f"{name} Flags={flag}" for flag in values.flags_of(entry.flags or "", node.version))
+            # CountOnly only spares slurmd the search for a plugin.
+            flags = values.flags_of(entry.flags or "", node.version) - {"countonly"}
+            yield from (f"{name} Flags={flag}" for flag in flags)
             if name != "gpu" and not node.is_shared(name):
                 cores = f" Cores={entry.cores}" if entry.cores else ""
                 yield from (f"{name} File={path}{cores}" for path in entry.paths)

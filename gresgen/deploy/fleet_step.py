@@ -74,13 +74,9 @@ def _reports_in_play(state: RunState, play: PlayHosts) -> list[HostReport]:
 
 
 def _facts_to_store(plan: FleetPlan) -> list[Facts]:
-    """The fresh facts that the folder lacks. A held node's are stored only if it has no baseline, for lint and show."""
-    baselines = plan.known.baselines
-    return [
-        facts
-        for name, facts in plan.fresh.items()
-        if baselines.folder.facts.get(name) != facts and (name not in plan.held or plan.known.baseline_of(name) is None)
-    ]
+    """The fresh facts that the folder lacks. A held node's are left out, or a later run would give it their lines."""
+    stored = plan.known.baselines.folder.facts
+    return [facts for name, facts in plan.fresh.items() if name not in plan.held and stored.get(name) != facts]
 
 
 def _is_news(known: KnownFleet, facts: Facts) -> bool:

@@ -51,10 +51,12 @@ class PlayHosts(Struct, frozen=True):
     later: frozenset[str] = frozenset()
 
     @classmethod
-    def around(cls, batch: Sequence[str], play: Sequence[str], inventory: Sequence[str]) -> "PlayHosts":
-        first, last = play.index(batch[0]), play.index(batch[-1])
-        parts = (inventory, play[:first], play[first : last + 1], play[last + 1 :])
-        return cls(*map(frozenset, parts))
+    def around(
+        cls, batch: Sequence[str], alive: Sequence[str], play: Sequence[str], inventory: Sequence[str]
+    ) -> "PlayHosts":
+        """Sort the hosts of a `play`. `batch` and `alive` lack those that have failed, which count as earlier ones."""
+        later = frozenset(alive[alive.index(batch[0]) :]).difference(batch)
+        return cls(frozenset(inventory), frozenset(play).difference(batch, later), frozenset(batch), later)
 
 
 def site_from(settings: Any) -> Site:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection
 
 from gresgen.cluster.changes import OfferChange
+from gresgen.common import gpu_map
 from gresgen.deploy import consent as consents
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
@@ -24,6 +25,10 @@ from gresgen.util.hostlist import fold
 
 # The cause for a node that a later batch of the play may yet let through.
 WAITS_FOR_LATER_BATCH = "it waits for the batch that has Slurm's controller"
+_NEEDS_CONTROLLER = (
+    "its Slurm lines change, and Slurm's controller does not get them in this run, so the node would be drained or "
+    "bound wrongly. It keeps its lines. Run the play on the Slurm controller too"
+)
 MAX_SHOWN = 5
 
 
@@ -89,6 +94,7 @@ class SlurmPlan:
             to_judge, self._fleet, self._consent, self._installed_from, self._changes_under
         )
         holds = {name: cause for name in candidates if (cause := self._cause_to_wait(name))}
+        holds |= dict.fromkeys(filter(self._map_gets_ahead, self._active), _NEEDS_CONTROLLER)
         holds |= {name: consents.refusal(changes) for name, changes in unasked.items()}
         for review, (_, by_node) in self._errors.items():
             for name, findings in by_node.items():
@@ -148,16 +154,22 @@ class SlurmPlan:
                 return None
             if self._play.later and not self._site.controllers:
                 return WAITS_FOR_LATER_BATCH
-            return (
-                "its Slurm lines change, and Slurm's controller does not get them in this run, so the node would be "
-                "drained or bound wrongly. It keeps its lines. Run the play on the Slurm controller too"
-            )
+            return _NEEDS_CONTROLLER
         is_unconfirmed = name not in self._known.baselines.entries and name in self._play.inventory
         if (is_unconfirmed and any(change.in_gres_conf for change in self.changes[name])) or (
             self.review.reference.changes_registration(name) and self.reads_own_files(name)
         ):
             return "it is not in this run, so it keeps its Slurm lines until a run has both it and the controller"
         return None
+
+    def _map_gets_ahead(self, name: str) -> bool:
+        """Whether a node would get a new map, where no file or record in this run tells what the controller has."""
+        report, known = self._active[name], self._known
+        if self._site.has_slurm_conf or self._site.own_copy or known.dest or known.host_records[report.host].nodes:
+            return False
+        installed = report.inspection and known.state.installed_text(report.inspection.now, gpu_map.PATH)
+        new = (file.text for file in self._rendering.node_files.get(name, ()) if file.path == gpu_map.PATH)
+        return name in self.texts.managed and bool(installed) and installed != next(new, None)
 
     def _needs_controller(self, name: str) -> bool:
         review = self.review.of_controller(name)

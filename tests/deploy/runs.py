@@ -48,7 +48,7 @@ def play(cluster, limit=None, *, check=False, failed=(), before_install=None, **
     """Keywords are the options of gresgen.gpu.render. `failed` are the hosts that are expected to fail."""
     hosts, run = limit.split(",") if limit else list(cluster.hosts), Run()
     options = dict.fromkeys(("settings", "dest", "only"), None) | {"facts_dir": str(cluster.facts)} | options
-    in_play = steps.PlayHosts.around(hosts, hosts, list(cluster.hosts))
+    in_play = steps.PlayHosts.around(hosts, hosts, hosts, list(cluster.hosts))
     with tempfile.TemporaryDirectory() as scratch:
         state = steps.RunState(scratch)
         collect(cluster, state, run, hosts, options["settings"])

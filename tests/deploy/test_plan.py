@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gresgen.deploy.options import PlayHosts
 from gresgen.errors import GresgenError
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
@@ -355,3 +356,16 @@ def test_one_hosts_foreign_file_does_not_stop_the_others(tmp_path):
     cluster = site(tmp_path, {GRES_CONF: "AutoDetect=nvml\n"}, ["n1"])
     play(cluster, failed=["n1"])
     assert "NodeName=n2 Name=gpu" in text(cluster, GRES_CONF) and "n1" not in text(cluster, NODES_CONF)
+
+
+def test_a_configless_node_without_a_record_gets_no_map_that_only_the_folder_vouches_for(configless):
+    configless.put(node("n1", (0, 1)))
+    configless.hosts["n1"]["gresgen_slurm_dir"] = ""
+    play(configless, before_install=lambda: configless.seed("head", GRES_CONF, ""), failed=["head", "n1"])
+    configless.file("n1", "/etc/gresgen/installed.json").unlink()
+    assert "controller too" in play(configless, "n1", failed=["n1"]).text
+
+
+def test_hosts_that_have_failed_are_no_later_batch():
+    hosts = PlayHosts.around(["c"], ["b", "c", "e"], ["a", "b", "c", "d", "e"], [])
+    assert (hosts.earlier, hosts.later) == ({"a", "b", "d"}, {"e"})

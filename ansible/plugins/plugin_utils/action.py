@@ -66,10 +66,8 @@ class GresgenAction(ActionBase):
         return result
 
     def play_hosts(self) -> Any:
-        batch, play = (
-            list(map(str, self.variables[name])) for name in ("ansible_play_batch", "ansible_play_hosts_all")
-        )
-        return STEPS.PlayHosts.around(batch, play, list(map(str, self.variables["groups"]["all"])))
+        lists = [self.variables[f"ansible_play_{name}"] for name in ("batch", "hosts", "hosts_all")]
+        return STEPS.PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
 
     def transport(self, program: bytes) -> tuple[str, str]:
         """Run a Python program on the host, and return its standard output and standard error.

@@ -78,9 +78,10 @@ def lint(
     run.check_slurm_version(slurm_version)
     fleet, sources = None, []
     if facts is not None:
+        from gresgen.normalize.borrowed import borrow
         from gresgen.normalize.fleet import normalize
 
-        fleet = normalize(facts.values(), settings)
+        fleet = normalize(facts.values(), settings, borrowed=borrow(facts.values(), settings) if settings else ())
     context = Context(fleet, settings, slurm_version, ignore)
     if settings is not None:
         from gresgen.lint.rules import settings as settings_rules

@@ -35,7 +35,7 @@ class OutputChange(Struct, frozen=True):
 
 def all_files(rendering: Rendering) -> Iterator[tuple[str, File]]:
     """Yield each file with its path under OUT."""
-    for file in rendering.files:
+    for file in (*rendering.files, *rendering.files_to_copy):
         yield file.path, file
     for node, files in rendering.node_files.items():
         for file in files:

@@ -1,15 +1,18 @@
 """Facts and settings in, every target's files out. Nothing is written here."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.lint.rendered import lint_rendered
+from gresgen.normalize.borrowed import NoModelError, borrow, without_identity
 from gresgen.normalize.fleet import normalize
+from gresgen.normalize.model import Fleet
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 from gresgen.targets import input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
+from gresgen.targets.slurm import node_local
 from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
 from gresgen.util.hostlist import expand
 
@@ -57,12 +60,51 @@ def render_unchecked(
     only: str | None = None,
     releases: FleetReleases | None = None,
     is_partial: bool = False,
+    not_borrowing: Collection[str] = (),
 ) -> Rendering:
-    """Render without linting the result, which is then fit only for comparing."""
+    """Render without linting the result, which is then fit only for comparing.
+
+    Nodes with a `like` and no facts borrow some, except in a partial fleet and for those in `not_borrowing`.
+    """
     if only is not None and only not in TARGETS:
         raise GresgenError(f"only: {only!r} is not one of {', '.join(TARGETS)}")
-    fleet = normalize(fleet_facts, site and check_target_names(site), releases, is_partial)
-    for node in fleet.nodes.values():
+    own, site = list(fleet_facts), check_target_names(site or Site())
+    try:
+        borrowed = [] if is_partial else borrow(own, site, not_borrowing)
+    except NoModelError as error:
+        raise NodeRenderError(error.nodes, error.cause) from error
+    fleet = normalize(own, site, releases, is_partial, borrowed)
+    _refuse_faulty_facts(fleet)
+    try:
+        rendering = _run_targets(fleet, only)
+    except NodeRenderError as error:
+        if error.nodes <= fleet.borrowed_nodes():
+            hint = "Its facts are borrowed through `like`, and so have no minors and no UUIDs"
+            raise NodeRenderError(error.nodes, f"{error.cause}. {hint}") from error
+        raise
+    if only in (None, "slurm") and not is_partial:
+        _add_node_local_files(rendering)
+    return rendering
+
+
+def _add_node_local_files(rendering: Rendering) -> None:
+    fleet, classes = rendering.fleet, node_local.classes_asking(rendering)
+    if not classes:
+        return
+    anyone = [without_identity(fleet.nodes[names[0]].facts) for names in classes.values()]
+    try:
+        anonymous = _run_targets(normalize([], fleet.site, fleet.slurm_releases, True, anyone), None)
+        check_output(anonymous)
+    except NodeRenderError as error:
+        nodes = (name for names in classes.values() if names[0] in error.nodes for name in names)
+        cause = f"slurm.node_local makes files that rely on no minors and no UUIDs, and then {error.cause}"
+        raise NodeRenderError(nodes, cause) from error
+    node_local.add_files(rendering, anonymous)
+
+
+def _refuse_faulty_facts(fleet: Fleet) -> None:
+    # A fault in borrowed facts is told of the node that has it.
+    for node in (node for node in fleet.nodes.values() if not node.hardware.is_borrowed):
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
             raise NodeRenderError(
@@ -71,6 +113,9 @@ def render_unchecked(
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
             raise NodeRenderError([node.name], f"{cause}; import a whole capture, or import with --accept")
+
+
+def _run_targets(fleet: Fleet, only: str | None) -> Rendering:
     rendering = Rendering(fleet, TARGETS, only)
     input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}

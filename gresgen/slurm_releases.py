@@ -16,6 +16,8 @@ class Since:
     L3_CACHE_AS_SOCKET = "21.08"
     NUMA_NODE_AS_SOCKET = "22.05"
     SHARDS = "22.05"
+    DYNAMIC_NODES = "22.05"
+    CGROUP_V2 = "22.05"
     # From it, Intel's efficiency cores count only with SlurmdParameters=allow_ecores.
     ECORES_LEFT_OUT = "23.02"
     # Before it, AutoDetect makes up a MIG profile from slices and memory.

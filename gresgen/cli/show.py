@@ -25,7 +25,9 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
     if node is None and os.path.isdir(facts_dir):
         view = views.fleet_view(api.load_facts(facts_dir, shared.progress).values(), site)
     else:
-        view = views.node_view(_read_node(facts_dir, node), site, lambda: api.load_facts(facts_dir).values())
+        view = views.node_view(
+            _read_node(facts_dir, node, site.model_of.get(node or "")), site, lambda: api.load_facts(facts_dir).values()
+        )
     if html_file:
         from gresgen.show import pages
 
@@ -34,8 +36,9 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
     shared.print_coloured(terminal.fleet_text(view) if isinstance(view, views.FleetView) else terminal.node_text(view))
 
 
-def _read_node(source: str, node: str | None) -> Facts:
+def _read_node(source: str, node: str | None, model: str | None) -> Facts:
     facts = store.read_node(source, node) if node is not None and os.path.isdir(source) else store.read_file(source)
     if facts is None or node not in (None, facts.node):
-        raise GresgenError(f"{source}: has no facts of {node}")
+        hint = f"; the settings make it like {model}, so show that node" if model not in (None, node) else ""
+        raise GresgenError(f"{source}: has no facts of {node}{hint}")
     return facts

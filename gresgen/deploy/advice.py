@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from gresgen.deploy import borrowed_nodes
 from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
+from gresgen.targets import slurm
+from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
@@ -74,3 +77,26 @@ def notes(plan: FleetPlan) -> Iterator[str]:
         yield f"{fold(undefined)}: Slurm lacks these nodes. Add `Include nodes.conf` to slurm.conf, or a line for each"
     if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
         yield advice
+    yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
+
+
+def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
+    """Say where to get the files that this run cannot install."""
+    known = plan.known
+    out = known.dest or "OUT"
+    how = (
+        ""
+        if known.dest
+        else f". To write OUT, run with your settings: gresgen render {known.baselines.folder.path} -o OUT"
+    )
+    if nodes := borrowed_nodes.needing_our_files(plan.rendering.fleet) & changed_nodes:
+        yield (
+            f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "
+            f"files. Run the play on them once they are up, or put {out}/nodes/NODE into their image{how}"
+        )
+    gets_slurm_files = any(file.place in slurm.PLACES for file in plan.host_planner.changed_files.values())
+    if gets_slurm_files and not known.slurm.has_slurm_conf:
+        yield (
+            "no host of this run has a slurm.conf. For a new cluster, the lines that GPUs need are in "
+            f"{out}/{new_cluster.SLURM_CONF} and {out}/{new_cluster.CGROUP_CONF}{how}"
+        )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gresgen.cluster.changes import OfferChange
+from gresgen.deploy import borrowed_nodes
 from gresgen.deploy.host_plan import HostPlanner
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
@@ -60,6 +61,8 @@ class FleetPlan:
     def hosts_with_prolog(self, assume_installed: bool) -> set[str]:
         """The nodes that have our task prolog, and will still have it after a boot."""
         found = {name for name, entry in self.known.baselines.entries.items() if entry.role.has_prolog}
+        # Their slurmd cannot start before they have our files.
+        found |= borrowed_nodes.needing_our_files(self.rendering.fleet)
         for name, report in self.known.reports.items():
             if report.inspection:
                 survey, files = report.inspection.now, self.rendering.node_files.get(name, ())
@@ -113,7 +116,7 @@ class FleetPlan:
         facts = known.baselines.facts | {name: facts for name, facts in self.fresh.items() if name not in self.held}
         gone = self.unrenderable.union(former for name, former in known.former_names.items() if name not in self.held)
         rendering = render_unchecked(
-            [facts[name] for name in facts.keys() - gone], known.site, self._only, self._releases
+            [facts[name] for name in facts.keys() - gone], known.site, self._only, self._releases, not_borrowing=gone
         )
         check_output(rendering)
         return rendering
@@ -174,7 +177,12 @@ class FleetPlan:
         try:
             settings = Site(record.settings[record.last_settings] | {"templates": None}) if recorded else known.site
             site.reference = copy_from_rendering(
-                render_unchecked(recorded or known.baselines.facts.values(), settings, "slurm")
+                render_unchecked(
+                    recorded or known.baselines.facts.values(),
+                    settings,
+                    "slurm",
+                    not_borrowing=settings.model_of.keys() - record.made_with.keys(),
+                )
             )
         except GresgenError:
             # Those facts gave no files, so there are none to compare with.

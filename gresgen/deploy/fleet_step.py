@@ -104,6 +104,7 @@ def _output_changes(plan: FleetPlan, consent: Consent) -> list[OutputChange]:
         # A record lacks what a node's own files need, and a node that nothing knows is not thereby gone.
         complete = (rendering.fleet.nodes.keys() - known.baselines.from_record) | (plan.fresh.keys() - plan.held.keys())
         settled = complete | known.baselines.retired | set(known.former_names.values())
+        settled |= plan.slurm.removed - known.baselines.from_record if plan.slurm else set()
         changes = [c for c in changes if not c.path.startswith("nodes/") or c.path.split("/")[1] in settled]
     if not consent.replace_foreign:
         output.check_replaceable(changes, known.dest, "replace_foreign")

@@ -30,9 +30,10 @@ def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRec
     known = plan.known
     entries = dict(known.baselines.entries)
     gone = known.baselines.retired.union(former for name, former in known.former_names.items() if name not in plan.held)
-    for name in gone - plan.rendering.fleet.nodes.keys():
+    with_own_facts = {name: node for name, node in plan.rendering.fleet.nodes.items() if not node.hardware.is_borrowed}
+    for name in gone - with_own_facts.keys():
         entries[name] = _next_entry(entries.get(name), None, HostRole())
-    for name, node in plan.rendering.fleet.nodes.items():
+    for name, node in with_own_facts.items():
         last = entries.get(name)
         if name not in plan.held:
             is_recorded = last and name in known.baselines.from_record and name not in plan.fresh

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from gresgen.cluster.changes import OfferChange
 from gresgen.common import gpu_map
+from gresgen.deploy import borrowed_nodes
 from gresgen.deploy import consent as consents
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
@@ -48,6 +49,8 @@ class SlurmPlan:
         self._known, self._site, self._rendering = known, known.slurm, rendering
         self._consent, self._play, self._held, self._fleet = consent, play, held, rendering.fleet
         self._active = {name: report for name, report in known.reports.items() if name not in held}
+        self._borrowed = self._fleet.borrowed_nodes()
+        self._installed_models = borrowed_nodes.installed_models(known.reference_record)
         self.not_nodes = self._hosts_that_run_no_jobs()
         self._left_out = self.not_nodes.union(kept)
         self.removed = self._removed_nodes().difference(kept)
@@ -89,7 +92,11 @@ class SlurmPlan:
             for name, changes in self.changes.items()
             if name in self._fleet.nodes and name not in self._held and name not in self._left_out
         }
-        to_judge = {name: changes for name, changes in candidates.items() if not self._was_installed(name)}
+        to_judge = {
+            name: changes
+            for name, changes in candidates.items()
+            if not (self._was_installed(name) or self._leaves_its_model(name))
+        }
         unasked = consents.unasked_changes(
             to_judge, self._fleet, self._consent, self._installed_from, self._changes_under
         )
@@ -155,7 +162,8 @@ class SlurmPlan:
             if self._play.later and not self._site.controllers:
                 return WAITS_FOR_LATER_BATCH
             return _NEEDS_CONTROLLER
-        is_unconfirmed = name not in self._known.baselines.entries and name in self._play.inventory
+        is_vouched_for = name in self._known.baselines.entries or name in self._borrowed
+        is_unconfirmed = not is_vouched_for and name in self._play.inventory
         if (is_unconfirmed and any(change.in_gres_conf for change in self.changes[name])) or (
             self.review.reference.changes_registration(name) and self.reads_own_files(name)
         ):
@@ -217,8 +225,14 @@ class SlurmPlan:
         return (
             (known.baselines.retired - self._fleet.nodes.keys())
             | renamed
+            | self._installed_models.keys() - self._fleet.nodes.keys() - known.site.model_of.keys() - set(self._held)
             | (self._fleet.nodes.keys() & written) - laid_out
         )
+
+    def _leaves_its_model(self, name: str) -> bool:
+        """Whether the node's lines were borrowed, and now come from its own facts or from another `like`."""
+        model_now = self._known.site.model_of[name] if name in self._borrowed else None
+        return name in self._installed_models and self._installed_models[name] != model_now
 
     def _was_installed(self, name: str) -> bool:
         """Whether an earlier step of this run has made the node's change, and so has judged it."""

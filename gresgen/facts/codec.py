@@ -11,8 +11,8 @@ from msgspec.structs import force_setattr
 from gresgen.common.number_list import MAX_LIST_NUMBER, parse_list
 from gresgen.common.pci import canonical_pci
 from gresgen.errors import GresgenError
-from gresgen.facts.schema import FORMAT, NODE_NAME_PATTERN, Cpu, Facts, Link
-from gresgen.util.validation import FieldPath, InvalidField, explain
+from gresgen.facts.schema import FORMAT, Cpu, Facts, Link
+from gresgen.util.validation import NODE_NAME_PATTERN, FieldPath, InvalidField, explain
 
 _DECODER = msgspec.json.Decoder(Facts)
 

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Final, Literal
 from msgspec import Meta, Struct
 
 from gresgen.common.vendors import VENDORS
-from gresgen.util.validation import text_like
+from gresgen.util.validation import NodeName, text_like
 
 FORMAT: Final = 2
 
-NODE_NAME_PATTERN = r"(?!(?:[Dd][Ee][Ff][Aa][Uu][Ll][Tt]|ALL)$)[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
-NodeName = Annotated[str, text_like(NODE_NAME_PATTERN, "a host name", 200)]
 PciAddress = Annotated[
     str, text_like(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]", "a PCI address such as 0000:c1:00.0")
 ]

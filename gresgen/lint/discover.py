@@ -72,7 +72,8 @@ def _walk(top: str) -> Iterator[tuple[str, str]]:
         raise error
 
     for folder, subfolders, names in os.walk(top, onerror=refuse):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        # Each of render's node-local files is for one class, and would be taken for the whole fleet's.
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "node-local"]
         for name in names:
             path = os.path.join(folder, name)
             known_as = os.path.abspath(path) if folder == top else path

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import cast
 
 from gresgen.common.compute_modes import plain_mode
@@ -27,26 +27,46 @@ _GpuSettings = tuple[str | None, bool, ComputeMode | None]
 
 
 def normalize(
-    fleet: Iterable[Facts], site: Site | None = None, releases: FleetReleases | None = None, is_partial: bool = False
+    fleet: Iterable[Facts],
+    site: Site | None = None,
+    releases: FleetReleases | None = None,
+    is_partial: bool = False,
+    borrowed: Collection[Facts] = (),
 ) -> Fleet:
-    """Build the model. `releases` are those of the whole cluster, and `is_partial` says that nodes are left out."""
+    """Build the model. `releases` are those of the whole cluster, and `is_partial` says that nodes are left out.
+
+    `borrowed` are the facts of further nodes, as normalize.borrowed makes them.
+    """
     site = site or Site()
     nodes = {}
     classes: dict[Hardware, list[str]] = {}
     known: dict[object, Hardware] = {}
-    for facts in sorted(fleet, key=operator.attrgetter("node")):
+    borrowers = {facts.node for facts in borrowed}
+    for facts in sorted([*fleet, *borrowed], key=operator.attrgetter("node")):
         settings = site.for_node(facts.node)
         cards = in_order(facts.gpus)
         choices = _apply_settings(cards, settings)
         instances = [frozenset(map(_MIG, card.mig_devices)) if card.mig_devices else None for card in cards]
-        key = (id(settings), _NODE(facts), *map(_GPU, cards), *choices, *instances)
+        is_borrowed = facts.node in borrowers
+        may_share_image = settings.slurm.node_local or site.model_of.get(facts.node, facts.node) != facts.node
+        key = (id(settings), is_borrowed, may_share_image, _NODE(facts), *map(_GPU, cards), *choices, *instances)
         hardware = known.get(key)
         if hardware is None:
             topology = cores.topology_of(facts.cpu) if facts.cpu else None
             gpus = _gpus(cards, topology, choices)
             version = slurm_version(facts, site)
             cpuless = bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes))
-            hardware = Hardware(gpus, topology, version, settings, facts.had_gpus, facts.memory_mib, cpuless)
+            hardware = Hardware(
+                gpus,
+                topology,
+                version,
+                settings,
+                facts.had_gpus,
+                facts.memory_mib,
+                cpuless,
+                is_borrowed=is_borrowed,
+                may_share_image=may_share_image,
+            )
             known[key] = hardware
             classes[hardware] = []
         classes[hardware].append(facts.node)

@@ -109,6 +109,10 @@ class Hardware(Struct, frozen=True, eq=False):
     memory_mib: int | None = None
     # slurmd counts the memory of such NUMA nodes, and memory_mib does not.
     has_cpuless_numa_nodes: bool = False
+    # Whether the facts are another machine's, and so have no UUIDs and no minors.
+    is_borrowed: bool = False
+    # Whether the nodes may boot with files made for another machine, which cannot check their minors.
+    may_share_image: bool = False
 
     @property
     def real_memory_mib(self) -> int | None:
@@ -148,3 +152,6 @@ class Fleet(Struct, frozen=True, eq=False):
     slurm_releases: FleetReleases
     # Whether these nodes are only a part of their fleet.
     is_partial: bool = False
+
+    def borrowed_nodes(self) -> set[str]:
+        return {name for hardware, names in self.classes.items() if hardware.is_borrowed for name in names}

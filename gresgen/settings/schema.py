@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from gresgen.slurm_releases import VERSION_PATTERN
-from gresgen.util.validation import text_like
+from gresgen.util.validation import NodeName, text_like
 
 DEFAULT_TARGETS = ("slurm",)
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
@@ -49,6 +49,7 @@ class SlurmSettings(SettingsSection, frozen=True):
     cross_check: bool = False
     mig: Literal["autodetect", "static"] = "autodetect"
     constrain_devices: bool = False
+    node_local: bool = False
     shards: Sharing | None = None
     mps: Sharing | None = None
     node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)
@@ -104,6 +105,7 @@ class Override(NodeSettings, frozen=True, kw_only=True):
     """Settings for the nodes of a host list. Later overrides win, and mappings merge key by key."""
 
     nodes: str | tuple[str, ...]
+    like: NodeName | None = None
 
     @property
     def host_list(self) -> str:

@@ -13,7 +13,7 @@ from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
 from gresgen.slurm_releases import NEWEST, OLDEST_WRITTEN
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
-from gresgen.util.validation import FieldPath, InvalidField, explain
+from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"}
 GPU_GRES = {"gpu", "shard", "mps"}
@@ -25,6 +25,8 @@ class Site:
     def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
         self.source, self.lines, self.is_file = source, lines or {}, lines is not None
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
+        # For each node that an override gives a `like`, the node that it names.
+        self.model_of: dict[str, str] = {}
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
             self.data = _prepared((), {} if data is None else data)
@@ -94,6 +96,16 @@ class Site:
             node_parameters.check_lists(self.settings, index, names)
             for name in names:
                 self._overrides_of[name].append(index)
+            if override.like:
+                self.model_of |= dict.fromkeys(_node_names(index, names), override.like)
+
+
+def _node_names(index: int, names: list[str]) -> list[str]:
+    """Check the names of an override with `like`, which become nodes without any facts to vouch for them."""
+    try:
+        return msgspec.convert(names, list[NodeName])
+    except msgspec.ValidationError as failure:
+        raise InvalidField(["overrides", index, "nodes"], "with `like`, each name must be a host name") from failure
 
 
 def _convert(data: Any) -> Settings:

@@ -53,7 +53,8 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     relies_on = dict(layout.relies_on if layout else {})
     relies_on["minor"] = bool(has_hook or relies_on.get("minor"))
     relies_on["uuid"] = bool(hook_has_uuids or (nvidia and settings.mps_daemon))
-    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "links", "numa", "mig") if relies_on.get(kind)]
+    relies_on["model"] = hardware.is_borrowed
+    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "model", "links", "numa", "mig") if relies_on.get(kind)]
     if relies_on.get("mig"):
         for gpu in nvidia:
             lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]

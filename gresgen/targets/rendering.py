@@ -89,6 +89,8 @@ class Rendering:
         # The fleet's files, and each node's own by its real path.
         self.files: list[File] = []
         self.node_files: defaultdict[str, list[File]] = defaultdict(list)
+        # Files that are only written under OUT, for the admin to copy from.
+        self.files_to_copy: list[File] = []
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
         self._fill = _template_filler(fleet.site.templates)
 

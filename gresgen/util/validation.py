@@ -3,7 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -52,3 +52,7 @@ def explain(data: Any, model: Any, failure: msgspec.ValidationError) -> InvalidF
 def text_like(pattern: str, description: str, max_length: int = 256) -> msgspec.Meta:
     """Constrain a string to a pattern. A plain $ would let a final line break through in Python, unlike JSON Schema."""
     return msgspec.Meta(pattern=f"^(?:{pattern})(?!\\n)$", description=description, max_length=max_length)
+
+
+NODE_NAME_PATTERN = r"(?!(?:[Dd][Ee][Ff][Aa][Uu][Ll][Tt]|ALL)$)[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+NodeName = Annotated[str, text_like(NODE_NAME_PATTERN, "a host name", 200)]

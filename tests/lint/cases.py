@@ -132,6 +132,7 @@ CASES = {
     "tres-invalid": slip("gres/gpu", "gpu", near=DATABASE),
     "tres-need-database": slip("slurmdbd", "none", near=DATABASE),
     "tres-lack-gpu": slip("gres/gpu", "gres/gpu:a100", near=DATABASE),
+    "tres-type-unknown": slip("gres/gpu:A100", "gres/gpu:h100", near=setting("AccountingStorageTRES=gres/gpu:A100")),
     "devices-unconstrained": slip("task/cgroup", "task/none", near=CONFINED),
     "gres-conf-missing": slip("Gres=nic", "Gres=gpu", near={"slurm.conf": SLURM.replace("Gres=gpu", "Gres=nic")}),
     "nodes-not-included": slip("Include", "#", near=setting("Include nodes.conf") | {"nodes.conf": "NodeName=n2\n"}),

@@ -146,9 +146,10 @@ class Slurm:
         shown = self.run("scontrol", "show", "node", self.node.machine.name).stdout
         state, reason = re.search(r"State=(\S+)", shown), re.search(r"Reason=(.*)", shown)
         self.reason = reason[1] if reason else ""
-        if state and re.search("DRAIN|INVALID|DOWN", state[1]):
+        if state and re.search(r"DRAIN|INVALID|\bDOWN", state[1]):
             return "drained"
-        return "idle" if state and state[1] == "IDLE" and "SlurmdStartTime=None" not in shown else None
+        is_idle = state and state[1] in ("IDLE", "IDLE+CLOUD", "IDLE+DYNAMIC_NORM")
+        return "idle" if is_idle and "SlurmdStartTime=None" not in shown else None
 
     def devices(self):
         """(major, minor) of each device that slurmd would confine jobs by, in GRES index order."""

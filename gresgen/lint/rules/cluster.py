@@ -173,6 +173,22 @@ def tres_lack_gpu(cluster: ClusterView) -> Hits:
 
 
 @RULES.warning(
+    reason="Nothing is counted under that name, so a limit on it holds no job.",
+    fix="Write the Type as the nodes' Gres= has it, or take it out of AccountingStorageTRES.",
+)
+def tres_type_unknown(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    typed = [tres for tres in _tracked_tres(cluster) if tres.startswith("gres/") and ":" in tres]
+    if not (typed and slurm.lists_all_nodes()):
+        return
+    requests = (request for line in slurm.node_lines for request in line.spec.requests)
+    offered = {f"gres/{request.name}:{request.type}".lower() for request in requests if request.type}
+    for tres in typed:
+        if tres not in offered:
+            yield slurm.settings["accountingstoragetres"].place, f"{clip(tres)} is tracked, and no node has that Type"
+
+
+@RULES.warning(
     reason="Every job can then open every GPU, and only CUDA_VISIBLE_DEVICES keeps jobs apart.",
     fix="Set both ConstrainDevices=yes in cgroup.conf and TaskPlugin=task/cgroup in slurm.conf.",
 )

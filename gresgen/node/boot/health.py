@@ -59,7 +59,8 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
     # A new driver may rename a model, but not change the UUID too.
     model = word(gpu.get("model"))
     renamed = model.endswith(row["model"]) or row["model"].endswith(model)
-    if _differs(row["uuid"], gpu.get("uuid")) and _differs(row["model"], gpu.get("model")) and not renamed:
+    is_another_card = "model" in conf.relies_on or _differs(row["uuid"], gpu.get("uuid"))
+    if is_another_card and _differs(row["model"], gpu.get("model")) and not renamed:
         yield True, f"is now a {model}, and was configured as a {row['model']}"
     if "mig" in conf.relies_on and gpu.get("mig_mode") is not None:
         layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.new_cluster import add_examples
 from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold
 
@@ -22,6 +23,8 @@ def render(rendering: Rendering) -> None:
     hosts = rendering.hosts_for("slurm")
     rendering.files.append(File("slurm/gres.conf", gres_conf(rendering, classes), GRES_CONF, hosts))
     rendering.files.append(File("slurm/nodes.conf", nodes_conf(rendering, classes), NODES_CONF, hosts))
+    if not rendering.fleet.is_partial:
+        add_examples(rendering)
 
 
 def slurm_classes(fleet: Fleet, without: Collection[str] = ()) -> dict[Hardware, list[str]]:

@@ -60,6 +60,8 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
 class _LayoutBuilder:
     def __init__(self, hardware: Hardware, release: SlurmRelease) -> None:
         self.hardware, self.slurm, self.release = hardware, hardware.settings.slurm, release
+        # Borrowed facts have no minors to check against, so there AutoDetect stands alone.
+        self.cross_check = self.slurm.cross_check and not hardware.is_borrowed
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.requirements: list[str] = []
@@ -80,7 +82,7 @@ class _LayoutBuilder:
         type_counts = Counter(device.type for device in self.devices)
         gres = [f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in type_counts.items()]
         lines = [f"AutoDetect={NVIDIA.slurm_detector if self.autodetect else 'off'}"]
-        if self.autodetect and (self.has_mig or not self.slurm.cross_check):
+        if self.autodetect and (self.has_mig or not self.cross_check):
             self.notes.append("Slurm finds these GPUs itself; nodes.conf has the types and counts that it will detect.")
         else:
             lines += self._gpu_lines()
@@ -165,7 +167,7 @@ class _LayoutBuilder:
         # Slurm matches lines to what it detects by kernel path.
         if self.slurm.device_paths == "stable":
             self.warnings.append(f"{setting} uses kernel paths, whatever slurm.device_paths says")
-        if self.slurm.cross_check and any(device.gpu.minor is None for device in self.devices):
+        if self.cross_check and any(device.gpu.minor is None for device in self.devices):
             raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
         self._needs(Since.GPUS_NAMED_BY_INDEX, setting)
         if self.vendors != [NVIDIA]:
@@ -219,7 +221,9 @@ class _LayoutBuilder:
             cause = f"Slurm {self.release.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
         if cause and self.slurm.device_paths == "kernel":
             raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
-        stable = bool(gpus) and (bool(cause) or self.slurm.device_paths == "stable")
+        for_image = self.hardware.may_share_image and self.hardware.settings.boot_unit
+        is_wanted = self.slurm.device_paths == "stable" or (self.slurm.device_paths == "auto" and for_image)
+        stable = bool(gpus) and (bool(cause) or is_wanted)
         if stable and named_by_digits and gpus[0].index != gpus[0].ordinal:
             vendor, first = gpus[0].vendor.upper(), self.hardware.gpus[0].vendor.upper()
             raise LayoutError(

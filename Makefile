@@ -4,13 +4,17 @@ VENV := .venv/.ready
 OLDEST := build/ansible-oldest
 NEWEST := build/ansible-newest
 
-.PHONY: demo test check expected rig rig-newest versions dist bench
+.PHONY: demo test test-vm check expected rig rig-newest rig-mpi versions dist bench
 
 demo: $(VENV)
 	$(BIN)/python -m examples.demo
 
 test: $(VENV)
-	$(BIN)/pytest -q -n auto $(TESTS)
+	$(BIN)/pytest -q -n auto --dist loadgroup $(TESTS)
+
+# Every test in the virtual machine, also those that `make test` has no time for.
+test-vm: $(VENV)
+	GRESGEN_ALL_VM_TESTS=1 $(BIN)/pytest -q $(or $(TESTS),tests/vm)
 
 check: $(VENV)
 	$(BIN)/ruff check .
@@ -22,12 +26,16 @@ check: $(VENV)
 expected: $(VENV)
 	GRESGEN_WRITE_EXPECTED=1 $(BIN)/pytest -q -k 'expected or published or schema or documented'
 
-# As root on Debian: real Slurm in chroots, and the other programs that judge our output.
+# As root on Debian: real Slurm in chroots, a virtual machine, and the other programs that judge our output.
 rig:
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends acl debian-archive-keyring debootstrap e2fsprogs \
-		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server shellcheck sudo systemd wget >/dev/null
+		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server qemu-system-x86 shellcheck sudo systemd wget >/dev/null
 	tests/rig/install-slurm.sh 20.11 22.05 24.11
+	PYTHON=$(PYTHON) tests/vm/build-image.sh vm
+
+rig-mpi: rig
+	PYTHON=$(PYTHON) tests/vm/build-image.sh vm-mpi openmpi-bin python3-mpi4py
 
 rig-newest: rig
 	tests/rig/install-slurm.sh newest

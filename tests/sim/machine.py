@@ -3,6 +3,9 @@
 import uuid
 from dataclasses import dataclass, field
 
+# Modelled: NVIDIA does not publish how CUDA ranks models.
+FASTEST_FIRST = ["H200", "H100", "L40S", "A100", "A10", "V100"]
+
 
 @dataclass
 class Cpus:
@@ -80,6 +83,11 @@ class Gpu:
     @property
     def rank(self):
         return [int(part, 16) for part in self.pci.replace(".", ":").split(":")]
+
+    @property
+    def speed(self):
+        """What CUDA's default order sorts by, the greatest first."""
+        return next((len(FASTEST_FIRST) - rank for rank, word in enumerate(FASTEST_FIRST) if word in self.model), 0)
 
     @property
     def is_probed(self):

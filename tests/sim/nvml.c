@@ -1,56 +1,8 @@
-/* A stand-in for libnvidia-ml.so.1, for the real pynvml and for Slurm's gpu_nvml.so.
- *
- * It answers from the folder $SIM_NVML: one folder a GPU, named by its index, and one file a value.
- * A missing file is NOT_SUPPORTED, "!15" is error 15, "!hang" never returns and "!crash" aborts.
- */
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+/* A stand-in for libnvidia-ml.so.1, for the real pynvml and for Slurm's gpu_nvml.so. */
+#include "answers.h"
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, UNKNOWN = 999 };
-
-/* 0 is the system; otherwise (index + 1) * 256, plus slot + 1 for a MIG device. */
-typedef uintptr_t device;
 typedef struct { char legacy[16]; unsigned domain, bus, dev, id, subsystem; char bus_id[32]; } pci_info;
 typedef struct { unsigned engines[6], gpu_slices, compute_slices; unsigned long long memory_mib; } attributes;
-
-#define TRY(call) do { int status = (call); if (status) return status; } while (0)
-
-static FILE *open_value(device d, const char *key, const char *mode) {
-    char path[4096];
-    const char *root = getenv("SIM_NVML");
-    if (!root) return NULL;
-    int index = d / 256 - 1, slot = d % 256 - 1;
-    if (!d) snprintf(path, sizeof path, "%s/%s", root, key);
-    else if (slot < 0) snprintf(path, sizeof path, "%s/%d/%s", root, index, key);
-    else snprintf(path, sizeof path, "%s/%d/mig%d/%s", root, index, slot, key);
-    return fopen(path, mode);
-}
-
-static int text(device d, const char *key, char *out, unsigned size) {
-    FILE *file = open_value(d, key, "r");
-    if (!file) return NOT_SUPPORTED;
-    out[fread(out, 1, size - 1, file)] = 0;
-    fclose(file);
-    while (!strcmp(out, "!hang")) pause();
-    if (!strcmp(out, "!crash")) abort();
-    return out[0] == '!' ? atoi(out + 1) : SUCCESS;
-}
-
-static int number(device d, const char *key, unsigned *out) {
-    char value[32];
-    TRY(text(d, key, value, sizeof value));
-    *out = atoi(value);
-    return SUCCESS;
-}
-
-static int gate(device d, const char *key) {
-    unsigned ignored;
-    int status = number(d, key, &ignored);
-    return status == NOT_SUPPORTED ? SUCCESS : status;
-}
 
 static int set(device d, const char *key, unsigned value) {
     unsigned ignored;
@@ -78,13 +30,21 @@ static const char *lane_key(unsigned lane, const char *what) {
     return key;
 }
 
+/* As with the real library, a GPU that the cgroup closes is not counted. */
+static int is_closed(device d) { return open_error(d, "/dev/nvidia", "minor") == EPERM; }
+
+int nvmlDeviceGetCount_v2(unsigned *out) {
+    TRY(number(0, "count", out));
+    for (device d = *out * 256; d; d -= 256) *out -= is_closed(d);
+    return SUCCESS;
+}
+
 int nvmlInit_v2(void) { return gate(0, "init"); }
 int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return SUCCESS; }
 const char *nvmlErrorString(int status) { return "simulated error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(0, "driver", out, size); }
 int nvmlSystemGetNVMLVersion(char *out, unsigned size) { return text(0, "driver", out, size); }
-int nvmlDeviceGetCount_v2(unsigned *out) { return number(0, "count", out); }
 int nvmlDeviceGetName(device d, char *out, unsigned size) { return text(d, "name", out, size); }
 int nvmlDeviceGetUUID(device d, char *out, unsigned size) { return text(d, "uuid", out, size); }
 int nvmlDeviceGetMinorNumber(device d, unsigned *out) { return number(d, "minor", out); }
@@ -98,7 +58,7 @@ int nvmlDeviceGetGpuInstanceId(device d, unsigned *out) { return number(d, "gpu_
 int nvmlDeviceGetComputeInstanceId(device d, unsigned *out) { return number(d, "compute_instance", out); }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
-    *out = (index + 1) * 256;
+    for (*out = 256; is_closed(*out) || index--;) *out += 256;
     return gate(*out, "handle");
 }
 
@@ -107,9 +67,9 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *wanted, device *out) {
     pci_info pci;
     TRY(number(0, "count", &count));
     if (sscanf(wanted, "%x:%x:%x", &domain, &bus, &dev) != 3) return INVALID_ARGUMENT;
-    for (unsigned index = 0; index < count; index++)
-        if (!address((index + 1) * 256, "pci", &pci) && pci.domain == domain && pci.bus == bus && pci.dev == dev)
-            return nvmlDeviceGetHandleByIndex_v2(index, out);
+    for (*out = 256; *out <= count * 256; *out += 256)
+        if (!address(*out, "pci", &pci) && pci.domain == domain && pci.bus == bus && pci.dev == dev)
+            return is_closed(*out) ? NO_PERMISSION : gate(*out, "handle");
     return NOT_FOUND;
 }
 

@@ -25,7 +25,8 @@ def nvml_library_folder(*lacking):
 
 def build_library(source, name, *options):
     """Compile a shared library into a folder of its own, unless it is there."""
-    folder = BUILD / f"{source.stem}-{hashlib.sha256(source.read_bytes() + ''.join(options).encode()).hexdigest()[:12]}"
+    inputs = source.read_bytes() + (HERE / "answers.h").read_bytes() + "".join(options).encode()
+    folder = BUILD / f"{source.stem}-{hashlib.sha256(inputs).hexdigest()[:12]}"
     if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)
         # The Makefile installs ziglang where there is no C compiler.
@@ -172,6 +173,7 @@ def _write_nvml(machine, folder):
         values = {key: getattr(gpu, key) for key in ("pci", "minor", "uuid", "memory_mib", "compute_mode")}
         values |= {"name": gpu.model, "persistence_mode": gpu.persistence_mode, "may_set": "!3" if gpu.mig else 1}
         values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None), "mig_slots": 7}
+        values["speed"] = gpu.speed
         values["cpus"] = " ".join(map(str, machine.cpus.of_numa(gpu.numa)))
         ends = [peer for peer, lanes in gpu.links.items() for _ in range(lanes)]
         if ends:
@@ -189,6 +191,7 @@ def _write_nvml(machine, folder):
                 uuid=mig_uuid(gpu, instance),
                 gpu_instance=instance,
                 compute_instance=0,
+                capability_minor=gpu.capability_minors(instance)[1],
                 slices=profile[0],
                 # As on real cards, a little is kept back, so that a 7g.80gb has under 79 GiB.
                 memory_mib=int(profile.split(".")[1].partition("gb")[0]) * 1005,

@@ -60,6 +60,9 @@ def notes(plan: FleetPlan) -> Iterator[str]:
     """What the admin should know about the cluster as a whole."""
     if behind := plan.known.baselines.behind() - plan.known.reports.keys():
         yield f"{fold(behind)}: the facts folder is older than what is installed, so the installed facts were used"
+    for name, report in plan.known.reports.items():
+        if report.name_is_explicit and report.host in plan.known.baselines.facts.keys() - plan.known.reports.keys():
+            yield f"{report.host}: it is now called {name}. Take the old name out with gresgen retire"
     planner = plan.host_planner
     if paths := [path for place, path in planner.merge_paths_tried.items() if place not in planner.merge_paths_found]:
         missing = ", ".join(paths)
@@ -74,7 +77,14 @@ def notes(plan: FleetPlan) -> Iterator[str]:
     reference = plan.known.slurm.reference
     undefined = plan.slurm.texts.managed - reference.site_nodes
     if undefined and reference.has_slurm_conf and not reference.includes_nodes_conf:
-        yield f"{fold(undefined)}: Slurm lacks these nodes. Add `Include nodes.conf` to slurm.conf, or a line for each"
+        # With lines in both files, the daemons would exit.
+        can_include = plan.slurm.texts.managed.isdisjoint(reference.site_nodes)
+        step = (
+            "Add `Include nodes.conf` to slurm.conf"
+            if can_include
+            else "Copy their lines from nodes.conf to slurm.conf"
+        )
+        yield f"{fold(undefined)}: Slurm lacks these nodes. {step}"
     if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
         yield advice
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)

@@ -85,7 +85,9 @@ class FleetPlan:
             stored = self.known.baseline_of(name)
             try:
                 facts = report.facts() if take_fresh_facts or stored is None else stored
-                decision = baseline.evaluate(stored, facts, name in self._consent.accepted)
+                decision = baseline.evaluate(
+                    stored or self.known.facts_in_map(name), facts, name in self._consent.accepted
+                )
             except GresgenError as error:
                 self.held[name] = str(error)
                 continue

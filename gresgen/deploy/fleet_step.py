@@ -176,6 +176,8 @@ def _host_plans(
     plans = {}
     for name, report in known.reports.items():
         is_due = name in own_task or not play.later or report.host in play.batch or report in known.slurm.controllers
+        # The controller gets this node's new lines now, so the node must not wait for the last batch.
+        is_due |= bool(plan.slurm and name in plan.host_plans and plan.slurm.waits_for(name))
         if report.inspection is None or report.failure or not is_due:
             continue
         if name in plan.host_plans:

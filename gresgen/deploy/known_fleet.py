@@ -3,6 +3,8 @@
 import functools
 from collections import Counter
 
+from msgspec.structs import replace
+
 from gresgen.common import gpu_map
 from gresgen.deploy import record
 from gresgen.deploy.baselines import Baselines, FactsFolder, read_record_copy
@@ -12,7 +14,7 @@ from gresgen.deploy.record import InstallRecord
 from gresgen.deploy.run_state import HostReport, Inspection, RunState
 from gresgen.deploy.slurm_site import SlurmSite
 from gresgen.errors import GresgenError, printable
-from gresgen.facts.schema import Facts
+from gresgen.facts.schema import Facts, GpuFacts, empty_facts
 from gresgen.targets.table import SCHEDULERS
 from gresgen.util import hostlist
 
@@ -39,6 +41,7 @@ class KnownFleet:
         ]
         self._name_nodes(reports, folder)
         self.reports = {report.node: report for report in reports}
+        self._check_same_cluster(folder, folder_record)
         self.baselines = Baselines(folder, folder_record, self._records_of_this_cluster(folder), self.site)
         # For a node that an earlier release stored under the inventory's name, that name.
         self.former_names = {
@@ -64,12 +67,32 @@ class KnownFleet:
         )
         return self.baselines.to_compare_with(stored_as, name, uuids)
 
+    def facts_in_map(self, name: str) -> Facts | None:
+        """The GPUs in a node's installed map. That is all the baseline that a host of release 0.1.0 has."""
+        inspection = self.reports[name].inspection
+        rows = self._map_rows(inspection) if inspection else []
+        gpus = tuple(GpuFacts(pci=row["pci"], vendor=row["vendor"], uuid=row["uuid"]) for row in rows)
+        return replace(empty_facts(name), gpus=gpus) if gpus else None
+
     def _mapped_uuids(self, inspection: Inspection) -> dict[str, str]:
+        return {row["pci"]: row["uuid"] for row in self._map_rows(inspection) if row["uuid"] != gpu_map.UNKNOWN}
+
+    def _map_rows(self, inspection: Inspection) -> list[dict[str, str]]:
         try:
-            rows = gpu_map.parse(self.state.installed_text(inspection.before, gpu_map.PATH) or "")
+            return gpu_map.parse(self.state.installed_text(inspection.before, gpu_map.PATH) or "")
         except ValueError:
-            return {}
-        return {row["pci"]: row["uuid"] for row in rows if row["uuid"] != gpu_map.UNKNOWN}
+            return []
+
+    def _check_same_cluster(self, folder: FactsFolder, folder_record: InstallRecord) -> None:
+        """Refuse another cluster's facts folder, whose nodes would join this one. A renamed cluster passes."""
+        theirs = folder_record.cluster
+        if theirs and self.slurm.cluster_name not in ("", theirs) and self.reference_record.cluster != theirs:
+            raise GresgenError(
+                printable(
+                    f"{folder.path} holds the facts of the cluster {theirs}, and these hosts belong to "
+                    f"{self.slurm.cluster_name}, so nothing was changed. Give each cluster its own gresgen_facts_dir"
+                )
+            )
 
     def _record_on(self, report: HostReport) -> InstallRecord:
         file = report.inspection.before.files.get(record.PATH) if report.inspection else None

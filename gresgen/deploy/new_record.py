@@ -9,15 +9,16 @@ from gresgen.deploy.options import Consent
 from gresgen.deploy.record import HostRole, InstallRecord, NodeEntry
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
+from gresgen.targets import boot, modprobe
+from gresgen.targets.table import SCHEDULERS
 
 
 def check_settings_are_given(known: KnownFleet, consent: Consent) -> None:
     """Refuse a run without settings where the last run had some, which is most often a forgotten -e."""
-    last = _last_run(known)
-    if not known.site.data and last.settings.get(last.last_settings) and "settings" not in consent.allowed:
+    if not known.site.data and "settings" not in consent.allowed and _last_run_had_settings(known):
         raise GresgenError(
             "the last run had settings, and this one has none, so nothing was changed. Put them into gresgen.yml in "
-            f"the current folder, or give them as gresgen_settings; {record.PATH} on each host has a copy. To go on "
+            f"the current folder, or give them as gresgen_settings; {record.PATH} on a host may have a copy. To go on "
             "without settings, run again with -e gresgen_allow=settings"
         )
 
@@ -45,7 +46,8 @@ def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRec
     made_with = {name: before.made_with[name] for name in plan.held.keys() & before.made_with.keys()}
     made_with |= dict.fromkeys(plan.slurm.texts.managed - made_with.keys() if plan.slurm else (), key)
     revision = _last_run(known).settings_revision + int(settings_changed(known))
-    return InstallRecord(entries, key, revision, made_with, before.settings | {key: known.site.data})
+    cluster = known.slurm.cluster_name or before.cluster or known.baselines.folder_record.cluster
+    return InstallRecord(entries, key, revision, made_with, before.settings | {key: known.site.data}, cluster)
 
 
 def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord) -> InstallRecord:
@@ -55,6 +57,17 @@ def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord) -> InstallRecor
     entries = {name: entry for name, entry in for_hosts.nodes.items() if name not in not_stored}
     entries |= {name: entry for name, entry in baselines.folder_record.nodes.items() if name in not_stored}
     return replace(for_hosts, nodes=entries)
+
+
+def _last_run_had_settings(known: KnownFleet) -> bool:
+    last = _last_run(known)
+    if last.last_settings:
+        return bool(last.settings[last.last_settings])
+    # Release 0.1.0 left no record, but it installed these files only where settings asked for them.
+    others = [target for name, target in SCHEDULERS.items() if name not in known.site.settings.targets]
+    paths = [modprobe.PATH, f"{boot.UNITS}/{boot.MPS_UNIT}", *(boot.drop_in_path(each.daemon_unit) for each in others)]
+    surveys = (report.inspection.before for report in known.reports.values() if report.inspection)
+    return any(path in survey.files and survey.files[path].ours for survey in surveys for path in paths)
 
 
 def _last_run(known: KnownFleet) -> InstallRecord:

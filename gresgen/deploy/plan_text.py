@@ -13,7 +13,7 @@ MAX_GROUPS = 50
 
 def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
     """What changes for Slurm's users, and what would have on the nodes that are held back. Empty if nothing does."""
-    changes = plan.slurm.changes if plan.slurm else {}
+    changes = plan.slurm.changes if plan.slurm and plan.known.reports.keys() - plan.held.keys() else {}
     made = {name: each for name, each in changes.items() if name not in plan.held and name not in leave_out}
     held = {name: each for name, each in plan.held_changes.items() if each and name not in leave_out}
     lines = []

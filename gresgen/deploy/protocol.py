@@ -45,6 +45,7 @@ class Survey(Struct, frozen=True):
     has_slurm_client: bool
     has_slurmd: bool
     runs_slurmd: bool
+    runs_slurmctld: bool
     root_is_in_memory: bool
     modprobe: ModprobeSurvey
     # Where each stable device link leads.

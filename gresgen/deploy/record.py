@@ -62,6 +62,8 @@ class InstallRecord(Struct):
     # For each node whose lines gresgen wrote, the key of the settings that made them.
     made_with: dict[str, str] = {}
     settings: dict[str, dict[str, Any]] = {}
+    # Slurm's ClusterName, if a run has seen it.
+    cluster: str = ""
 
     def settings_of(self, node: str) -> dict[str, Any]:
         return self.settings.get(self.made_with.get(node, ""), {})
@@ -78,6 +80,7 @@ class _StoredGroup(Struct, omit_defaults=True):
 class _StoredRecord(Struct):
     note: str
     format: int
+    cluster: str
     last_settings: str
     settings_revision: Revision
     settings: dict[str, dict[str, Any]]
@@ -134,7 +137,9 @@ def encode(record: InstallRecord) -> str:
         by_settings[key].append(name)
     settings = {key: record.settings[key] for key in sorted({record.last_settings, *by_settings})}
     made_with = {key: hostlist.fold(names) for key, names in sorted(by_settings.items())}
-    head = _StoredRecord(NOTE, FORMAT, record.last_settings, record.settings_revision, settings, made_with, [])
+    head = _StoredRecord(
+        NOTE, FORMAT, record.cluster, record.last_settings, record.settings_revision, settings, made_with, []
+    )
     groups = (
         _StoredGroup(
             hostlist.fold(names), entry.revision, msgspec.to_builtins(entry.facts), entry.role, entry.superseded
@@ -151,7 +156,7 @@ def decode(text: str, source: str) -> InstallRecord:
         stored = msgspec.json.decode(text.removeprefix("\ufeff"), type=_StoredRecord)
         if stored.format > FORMAT:
             raise ValueError(f"its format {stored.format} is newer than this gresgen reads")
-        record = InstallRecord({}, stored.last_settings, stored.settings_revision, {}, stored.settings)
+        record = InstallRecord({}, stored.last_settings, stored.settings_revision, {}, stored.settings, stored.cluster)
         for key, listed in stored.made_with.items():
             record.made_with |= dict.fromkeys(hostlist.expand(listed, hostlist.MAX_NAMES - len(record.made_with)), key)
         for group in stored.groups:

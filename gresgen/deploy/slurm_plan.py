@@ -26,10 +26,10 @@ from gresgen.util.hostlist import fold
 
 # The cause for a node that a later batch of the play may yet let through.
 WAITS_FOR_LATER_BATCH = "it waits for the batch that has Slurm's controller"
-_NEEDS_CONTROLLER = (
-    "its Slurm lines change, and Slurm's controller does not get them in this run, so the node would be drained or "
-    "bound wrongly. It keeps its lines. Run the play on the Slurm controller too"
-)
+_HOW_TO_KEEP_LINES = {
+    "nodes": "give the dynamic nodes a gres.conf of their own, or put NodeName= with their names on that line",
+    **dict.fromkeys(("partitions", "other-lines"), "move that line to slurm.conf"),
+}
 MAX_SHOWN = 5
 
 
@@ -101,7 +101,11 @@ class SlurmPlan:
             to_judge, self._fleet, self._consent, self._installed_from, self._changes_under
         )
         holds = {name: cause for name in candidates if (cause := self._cause_to_wait(name))}
-        holds |= dict.fromkeys(filter(self._map_gets_ahead, self._active), _NEEDS_CONTROLLER)
+        holds |= {
+            name: cause
+            for name in filter(self._map_gets_ahead, self._active)
+            if (cause := self._cause_without_controller())
+        }
         holds |= {name: consents.refusal(changes) for name, changes in unasked.items()}
         for review, (_, by_node) in self._errors.items():
             for name, findings in by_node.items():
@@ -117,11 +121,13 @@ class SlurmPlan:
                 said = " ".join(_describe(finding) for finding in general[:MAX_SHOWN])
                 refused[review.copy] = f"Slurm would not work with the files that would result. {said} Then run again"
             elif lost := self._lost_in(review):
-                kinds = ",".join(dict.fromkeys(kind for kind, _ in lost))
+                kinds = list(dict.fromkeys(kind for kind, _ in lost))
                 said = "; ".join(text for _, text in lost[:MAX_SHOWN])
+                steps = (_HOW_TO_KEEP_LINES.get(kind, "put that value on those nodes' own lines") for kind in kinds)
                 refused[review.copy] = (
-                    f"its new files would lose what the old ones say: {said}. "
-                    f"To keep that, move those lines to slurm.conf. To lose it, run again with -e gresgen_allow={kinds}"
+                    f"its new files would lose what the old ones say: {said}. To keep that, "
+                    f"{', and '.join(dict.fromkeys(steps))}. "
+                    f"To lose it, run again with -e gresgen_allow={','.join(kinds)}"
                 )
         return refused
 
@@ -157,11 +163,7 @@ class SlurmPlan:
     def _cause_to_wait(self, name: str) -> str | None:
         """Why a change that is right in itself cannot be made in this run, if a host that it needs is not in it."""
         if name in self._active:
-            if not self._needs_controller(name) or not self._controller_is_missing:
-                return None
-            if self._play.later and not self._site.controllers:
-                return WAITS_FOR_LATER_BATCH
-            return _NEEDS_CONTROLLER
+            return self._cause_without_controller() if self._needs_controller(name) else None
         is_vouched_for = name in self._known.baselines.entries or name in self._borrowed
         is_unconfirmed = not is_vouched_for and name in self._play.inventory
         if (is_unconfirmed and any(change.in_gres_conf for change in self.changes[name])) or (
@@ -194,14 +196,26 @@ class SlurmPlan:
         ]
 
     @functools.cached_property
-    def _controller_is_missing(self) -> bool:
-        """Whether the controller is known to get no files. One that nothing names is left to the admin."""
-        if self._site.controllers:
-            return not all(report.node in self._own_copy for report in self._site.controllers)
-        if self._known.dest:
-            return False
-        known = (*self._play.inventory, *self._known.baselines.facts)
-        return not self._own_copy or bool(self._recorded_controllers) or self._site.is_controller_name(known)
+    def _absent_controllers(self) -> list[str]:
+        if self._known.dest and not self._site.controllers:
+            # Another role brings the output folder's files there.
+            return []
+        if self._site.has_slurm_conf:
+            return self._site.absent_controllers([*self._play.inventory, *self._known.baselines.facts])
+        return self._recorded_controllers or ([] if self._own_copy else ["its controller"])
+
+    def _cause_without_controller(self) -> str | None:
+        """Why a change that needs the controller cannot be made, if a controller gets no files in this run."""
+        if self._absent_controllers and self._play.later:
+            return WAITS_FOR_LATER_BATCH
+        failing = [report.host for report in self._site.controllers if report.node not in self._own_copy]
+        if not failing and not self._absent_controllers:
+            return None
+        return (
+            f"its Slurm lines change, and {fold([*failing, *self._absent_controllers])} would not get them, so the "
+            "node would be drained or bound wrongly. It keeps its lines. Run the play on the Slurm controller too: "
+            "in the same play as this node, and without a failure there"
+        )
 
     def _hosts_that_run_no_jobs(self) -> set[str]:
         entries, defined = self._known.baselines.entries, self._site.reference.installed.slurm_conf.line_of

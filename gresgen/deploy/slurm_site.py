@@ -1,7 +1,7 @@
 """How the hosts of a run make up a Slurm cluster: who is the controller, and whose files each node reads."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gresgen.cluster.partitions import partitions_of
 from gresgen.deploy.node_names import KnownNames, with_short_name
@@ -18,13 +18,16 @@ class SlurmSite:
         inspected = [(report, report.inspection) for report in reports if report.inspection]
         own = {report.host: copies.in_own_folder(inspection) for report, inspection in inspected}
         sent = {report.host: copies.from_controller(inspection) for report, inspection in inspected}
-        with_slurm_conf = {copy for copy in (*own.values(), *sent.values()) if copy and copy.has_slurm_conf}
-        self.has_slurm_conf = bool(with_slurm_conf)
-        self._controller_names = KnownNames()
-        self._controller_names.add(name for copy in with_slurm_conf for name in _controllers_in(copy))
-        self.controllers = [
-            report for report, _ in inspected if own[report.host].has_slurm_conf and self._is_named(report)
-        ]
+        self.has_slurm_conf = any(copy and copy.has_slurm_conf for copy in (*own.values(), *sent.values()))
+        listed = (
+            names for copy in dict.fromkeys((*own.values(), *sent.values())) if copy for names in _controllers_in(copy)
+        )
+        # The hosts of this run that are controllers, and the spellings of each controller that is not in it.
+        self.controllers: list[HostReport] = []
+        self._absent: list[tuple[bool, tuple[str, ...]]] = []
+        self._find_controllers(
+            list(dict.fromkeys(listed)), [each for each, _ in inspected if own[each.host].has_slurm_conf]
+        )
         # For each host whose daemons read the files that the role installs there, those files.
         self.own_copy: dict[str, SlurmCopy] = {}
         for report, inspection in inspected:
@@ -45,12 +48,36 @@ class SlurmSite:
             (copy for copy in candidates if copy.texts), SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf", {}, {})
         )
 
-    def _is_named(self, report: HostReport) -> bool:
-        return self.is_controller_name(filter(None, (report.host, report.node, report.hostname)))
+    def _find_controllers(self, listed: list[tuple[bool, tuple[str, ...]]], reports: list[HostReport]) -> None:
+        for is_primary, spellings in listed:
+            names = _known_as(spellings)
+            found = next((each for each in reports if _is_among(names, (each.host, each.node, each.hostname))), None)
+            if found is None:
+                self._absent.append((is_primary, spellings))
+            elif found not in self.controllers:
+                self.controllers.append(found)
+        # SlurmctldHost may be a name that only DNS knows. The host that runs the daemon then stands for it.
+        for report in reports:
+            if (
+                self._absent
+                and report.inspection
+                and report.inspection.before.runs_slurmctld
+                and report not in self.controllers
+            ):
+                self.controllers.append(report)
+                del self._absent[0]
 
-    def is_controller_name(self, names: Iterable[str]) -> bool:
-        """Whether SlurmctldHost names one of these hosts."""
-        return any(self._controller_names.find(with_short_name(name)) for name in names)
+    def absent_controllers(self, known_hosts: Collection[str]) -> list[str]:
+        """The controllers that are not in this run. A backup counts only if it is among the known hosts."""
+        return [
+            spellings[0]
+            for is_primary, spellings in self._absent
+            if is_primary or _is_among(_known_as(spellings), known_hosts)
+        ]
+
+    @property
+    def cluster_name(self) -> str:
+        return self.reference.installed.slurm_conf.value("clustername").lower()
 
     @property
     def is_configless(self) -> bool:
@@ -84,7 +111,19 @@ class SlurmSite:
         return found.difference(*(partition.listed for partition in partitions_of(conf))) if found else found
 
 
-def _controllers_in(copy: SlurmCopy) -> list[str]:
-    """The names and addresses in lines such as SlurmctldHost=head(10.0.0.1)."""
-    lines = copy.installed.slurm_conf.lines_with("slurmctldhost", "controlmachine", "backupcontroller", "controladdr")
-    return [name for line in lines for name in re.findall(r"[^(),]+", line.value)]
+def _controllers_in(copy: SlurmCopy) -> list[tuple[bool, tuple[str, ...]]]:
+    """For each line such as SlurmctldHost=head(10.0.0.1): whether it is the primary's, and its name and address."""
+    if not copy.has_slurm_conf:
+        return []
+    lines = copy.installed.slurm_conf.lines_with("slurmctldhost", "controlmachine", "backupcontroller")
+    return [(line is lines[0], tuple(re.findall(r"[^(),]+", line.value)) or ("",)) for line in lines]
+
+
+def _known_as(spellings: Iterable[str]) -> KnownNames:
+    names = KnownNames()
+    names.add(spellings)
+    return names
+
+
+def _is_among(names: KnownNames, hosts: Iterable[str | None]) -> bool:
+    return any(names.find(with_short_name(host)) for host in hosts if host)

@@ -369,3 +369,44 @@ def test_a_configless_node_without_a_record_gets_no_map_that_only_the_folder_vou
 def test_hosts_that_have_failed_are_no_later_batch():
     hosts = PlayHosts.around(["c"], ["b", "c", "e"], ["a", "b", "c", "d", "e"], [])
     assert (hosts.earlier, hosts.later) == ({"a", "b", "d"}, {"e"})
+
+
+def test_a_change_of_types_needs_every_controller(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING.replace("=head\n", "=head\nSlurmctldHost=head2\n")})
+    cluster.put(no_gpus("head2"))
+    cluster.seed("head2", SLURM_CONF, text(cluster, SLURM_CONF))
+    play(cluster)
+    assert "and head would not get them" in play(cluster, "head2,n1", settings=A100, failed=["n1"]).text
+    assert "and head2 would not get them" in play(cluster, "head,n1", settings=A100, failed=["n1"]).text
+
+
+def test_a_controller_that_no_inventory_names_is_found_by_its_daemon(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING.replace("=head", "=slurm-vip")})
+    play(cluster)
+    assert "and slurm-vip would not get them" in play(cluster, settings=A100, failed=["n1", "n2"]).text
+    cluster.seed("head", "/run/slurmctld.pid", "7\n")
+    play(cluster, settings=A100)
+    assert "Gres=gpu:a100:2" in text(cluster, NODES_CONF)
+
+
+def test_an_include_is_not_advised_where_it_would_define_a_node_twice(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: f"{BASE}GresTypes=gpu\nNodeName=n1 {COUNTS} Gres=gpu:a100:2\n"})
+    assert "n2: Slurm lacks these nodes. Copy their lines" in play(cluster, settings=A100).text
+
+
+def test_another_clusters_facts_folder_is_refused(working, tmp_path):
+    other = Cluster(tmp_path / "other", node("t1"))
+    other.seed("t1", SLURM_CONF, INCLUDING.replace("Name=c", "Name=test"))
+    with pytest.raises(GresgenError, match="holds the facts of the cluster c"):
+        play(other, facts_dir=str(working.facts))
+
+
+def test_without_a_record_the_installed_files_tell_of_settings_and_of_a_lost_gpu(tmp_path):
+    cluster, settings = Cluster(tmp_path, node("n1")), {"targets": ["torque"]}
+    play(cluster, settings=settings)
+    shutil.rmtree(cluster.facts)
+    cluster.file("n1", "/etc/gresgen/installed.json").unlink()
+    with pytest.raises(GresgenError, match="gresgen_allow=settings"):
+        play(cluster)
+    cluster.put(node("n1", (1,)))
+    assert "is gone from the bus" in play(cluster, settings=settings, failed=["n1"]).text

@@ -19,6 +19,7 @@ MAX_SLURM_FILES = 2000
 # Where a configless slurmd keeps what the controller sent it.
 CONFIGLESS_CACHE = "/run/slurm/conf"
 PROGRAM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/slurm/bin", "/opt/slurm/sbin")
+SLURMD_IS_ENABLED = "/etc/systemd/system/multi-user.target.wants/slurmd.service"
 CLOCK_BOOTTIME = 7
 
 # These only find the files to send. The controller reads them with Slurm's full syntax.
@@ -74,7 +75,8 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "prologs_that_set_order": _prologs_that_set_order(root, "\n".join(filter(None, slurm_texts.values()))),
         "has_slurm_client": _has_program(root, "sinfo"),
         "has_slurmd": _has_program(root, "slurmd"),
-        "runs_slurmd": _runs_slurmd(root),
+        "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + SLURMD_IS_ENABLED),
+        "runs_slurmctld": _has_pid_file(root, "slurmctld"),
         "root_is_in_memory": not root and _root_is_in_memory(),
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else devices.read_links(),
@@ -124,10 +126,8 @@ def _has_program(root: str, name: str) -> bool:
     return any(os.path.exists(f"{root}{folder}/{name}") for folder in folders)
 
 
-def _runs_slurmd(root: str) -> bool:
-    """Whether slurmd is enabled, or has a pid file in one of the usual places."""
-    signs = ["/etc/systemd/system/multi-user.target.wants/slurmd.service", "/run/slurmd.pid", "/run/slurm/slurmd.pid"]
-    return any(os.path.lexists(root + path) for path in signs)
+def _has_pid_file(root: str, daemon: str) -> bool:
+    return any(os.path.exists(f"{root}/run/{folder}/{daemon}.pid") for folder in (".", "slurm", daemon))
 
 
 def _root_is_in_memory() -> bool:

@@ -327,6 +327,8 @@ def test_no_file_changes_without_a_finding_that_lists_it(old_edits, new_edits, d
     old, new = edited("n1", old_edits), edited("n1", new_edits)
     before, after = rendered([old], data), rendered([new], data)
     changed = {path.removeprefix("nodes/n1") for path in before | after if before.get(path) != after.get(path)}
+    # No host has this file.
+    changed.discard("slurm/slurm.conf.example")
     found = findings(old, new, data)
     assert changed <= {file.path for each in found for file in (*each.files, *each.files_if_accepted)}
     assert any(each.matters for each in found) or changed <= {MAP}

@@ -10,6 +10,7 @@ from gresgen import __version__ as __version__
 from gresgen.errors import GresgenError as GresgenError
 
 if TYPE_CHECKING:
+    from gresgen.adopt.adoption import Adoption
     from gresgen.drift.report import DriftReport
     from gresgen.facts.schema import Facts
     from gresgen.lint.run import Result
@@ -99,6 +100,21 @@ def diff(
     from gresgen.drift.compare import compare
 
     return compare(old, new, settings or load_settings(), file_diffs=file_diffs)
+
+
+def adopt(
+    slurm_dir: StrPath,
+    facts: Mapping[str, Facts],
+    settings: Site | None = None,
+    slurm_version: str | None = None,
+    move_node_lines: bool = False,
+) -> Adoption:
+    """Derive the settings that keep a folder's Slurm site as it is, or what `settings` lack. Nothing is written."""
+    from gresgen.adopt.adoption import Adoption
+    from gresgen.adopt.site_files import files_in_folder
+
+    files = files_in_folder(str(slurm_dir), list(facts))
+    return Adoption([files], facts.values(), settings, slurm_version=slurm_version, move_node_lines=move_node_lines)
 
 
 def play_steps() -> ModuleType:

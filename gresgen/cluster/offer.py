@@ -61,14 +61,14 @@ def offers_of(view: ClusterView) -> dict[str, NodeOffer]:
     lists = {id(line): line.lists_by_node() for line in view.slurm_conf.node_lines}
     offers = {}
     for names, node, _ in view.node_classes():
-        shared, listed = _class_offer(node), lists.get(id(node.line), {})
+        shared, listed = class_offer(node), lists.get(id(node.line), {})
         for name in names:
             own = frozenset((key, by_node[name]) for key, by_node in listed.items() if name in by_node)
             offers[name] = NodeOffer(shared, own, frozenset(partitions.get(name, ())))
     return offers
 
 
-def _class_offer(node: SlurmNodeView) -> ClassOffer:
+def class_offer(node: SlurmNodeView) -> ClassOffer:
     amounts: dict[str, Counter[str]] = {"gpu": Counter(), "other": Counter()}
     for name, requests in node.requests.items():
         for _, type_name, amount in requests:
@@ -101,7 +101,8 @@ def _class_offer(node: SlurmNodeView) -> ClassOffer:
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:
     for name, lines in node.lines_of.items():
-        for _, entry, _ in lines:
+        # The lines of a GRES that the node does not offer mean nothing to its users.
+        for _, entry, _ in lines if name in node.requests else ():
             # CountOnly only spares slurmd the search for a plugin.
             flags = values.flags_of(entry.flags or "", node.version) - {"countonly"}
             yield from (f"{name} Flags={flag}" for flag in flags)

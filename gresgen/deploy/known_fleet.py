@@ -29,7 +29,7 @@ class KnownFleet:
         self.state, self.site, self.dest = state, site_from(settings), dest
         self.warnings: list[str] = []
         drop_shared_hostnames(reports)
-        self.slurm = SlurmSite(state, reports, dest)
+        self.slurm = SlurmSite(state, reports, dest, self.site.has_nodes_conf)
         folder, folder_record = FactsFolder(facts_dir), read_record_copy(facts_dir, self.warnings)
         self.output_record = read_record_copy(dest, self.warnings)
         self._decode = functools.cache(self._decode_record)

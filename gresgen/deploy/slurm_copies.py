@@ -96,8 +96,9 @@ class SlurmCopy:
 class SlurmCopies:
     """Makes the copies, and shares one among the hosts that have the same files."""
 
-    def __init__(self, state: RunState) -> None:
-        self._state = state
+    def __init__(self, state: RunState, has_nodes_conf: bool = True) -> None:
+        """Without `has_nodes_conf` the site keeps its node lines, and a nodes.conf is one more file of the site's."""
+        self._state, self._has_nodes_conf = state, has_nodes_conf
         self._known: dict[object, SlurmCopy] = {}
 
     def in_own_folder(self, inspection: Inspection) -> SlurmCopy:
@@ -111,7 +112,7 @@ class SlurmCopies:
         return self._copy(inspection, CONFIGLESS_CACHE, f"{CONFIGLESS_CACHE}/nodes.conf")
 
     def _copy(self, inspection: Inspection, folder: str, nodes_path: str | None) -> SlurmCopy:
-        survey = inspection.before
+        survey, nodes_path = inspection.before, nodes_path if self._has_nodes_conf else None
         in_cache = folder == CONFIGLESS_CACHE
         real = {path: to for path, to in survey.slurm_paths.items() if path.startswith(CONFIGLESS_CACHE) == in_cache}
         digests = {path: survey.files[path].digest for path in sorted(real) if path in survey.files}
@@ -124,16 +125,16 @@ class SlurmCopies:
         return self._known[key]
 
 
-def copy_in_output_folder(dest: str) -> SlurmCopy:
+def copy_in_output_folder(dest: str, has_nodes_conf: bool) -> SlurmCopy:
     """The Slurm files of an earlier render, which another role may be installing."""
     folder = os.path.abspath(os.path.join(dest, "slurm"))
     texts = {}
     for path in filter(os.path.isfile, (f"{folder}/gres.conf", f"{folder}/nodes.conf")):
         with open(path, "rb") as file:
             texts[path] = to_text(file.read())
-    return SlurmCopy(folder, f"{folder}/nodes.conf", texts, {})
+    return SlurmCopy(folder, f"{folder}/nodes.conf" if has_nodes_conf else None, texts, {})
 
 
 def copy_from_rendering(rendering: Rendering) -> SlurmCopy:
     texts = {f"/etc/{file.path}": file.text for file in rendering.files if file.place in slurm.PLACES}
-    return SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf", texts, {})
+    return SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf" if rendering.fleet.site.has_nodes_conf else None, texts, {})

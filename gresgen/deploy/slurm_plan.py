@@ -69,12 +69,10 @@ class SlurmPlan:
     def files_for(self, report: HostReport) -> list[File]:
         """The Slurm files that a host gets."""
         copy = self._site.own_copy.get(report.host, self._site.reference)
-        files = {
-            copy.gres_path: File("slurm/gres.conf", self.texts.gres_conf(copy), slurm.GRES_CONF),
-            copy.nodes_path or "": File(
-                "slurm/nodes.conf", self.texts.nodes_conf(self.texts.task_prolog), slurm.NODES_CONF
-            ),
-        }
+        files = {copy.gres_path: File("slurm/gres.conf", self.texts.gres_conf(copy), slurm.GRES_CONF)}
+        if self._fleet.site.has_nodes_conf:
+            text = self.texts.nodes_conf(self.texts.task_prolog)
+            files[copy.nodes_path or ""] = File("slurm/nodes.conf", text, slurm.NODES_CONF)
         if self._held and not self.texts.managed and any(map(copy.is_foreign, files)):
             # Ours would only repeat the site's.
             return []

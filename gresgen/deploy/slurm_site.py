@@ -13,8 +13,10 @@ from gresgen.normalize.model import Fleet
 class SlurmSite:
     """`reference` is the copy that speaks for the cluster: the controller's, if that is in the run."""
 
-    def __init__(self, state: RunState, reports: list[HostReport], dest: str | None) -> None:
-        copies = SlurmCopies(state)
+    def __init__(
+        self, state: RunState, reports: list[HostReport], dest: str | None, has_nodes_conf: bool = True
+    ) -> None:
+        copies = SlurmCopies(state, has_nodes_conf)
         inspected = [(report, report.inspection) for report in reports if report.inspection]
         own = {report.host: copies.in_own_folder(inspection) for report, inspection in inspected}
         sent = {report.host: copies.from_controller(inspection) for report, inspection in inspected}
@@ -42,7 +44,7 @@ class SlurmSite:
             *(own[report.host] for report in self.controllers),
             *sorted(dict.fromkeys(self.own_copy.values()), key=lambda copy: (not copy.is_ours, -len(copy.hosts))),
             *filter(None, sent.values()),
-            *([copy_in_output_folder(dest)] if dest else []),
+            *([copy_in_output_folder(dest, has_nodes_conf)] if dest else []),
         ]
         self.reference = next(
             (copy for copy in candidates if copy.texts), SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf", {}, {})

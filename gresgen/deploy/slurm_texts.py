@@ -23,7 +23,9 @@ class SlurmTexts:
         # A second line for a node would make the daemons exit.
         defined_elsewhere = reference.site_nodes if reference.includes_nodes_conf else set()
         self._with_node_line = slurm.slurm_classes(rendering.fleet, defined_elsewhere.union(left_out))
-        self._kept_node_lines = kept_node_lines(reference.nodes_conf_lines, self._replaced | defined_elsewhere)
+        sites = (names for hardware, names in classes.items() if hardware.settings.slurm.node_lines == "site")
+        rewritten = self._replaced.difference(*sites) | defined_elsewhere
+        self._kept_node_lines = kept_node_lines(reference.nodes_conf_lines, rewritten)
         self._nodes_confs: dict[str | None, str] = {}
         # The path that nodes.conf gives as TaskProlog, once that is decided.
         self.task_prolog: str | None = None

@@ -1,5 +1,6 @@
 """What the Ansible plugins call."""
 
+from gresgen.deploy.adopt import adopt_site
 from gresgen.deploy.collect import collect_host
 from gresgen.deploy.compute_mode import set_modes
 from gresgen.deploy.drift import check_drift
@@ -12,6 +13,7 @@ from gresgen.deploy.run_state import RunState
 __all__ = [
     "PlayHosts",
     "RunState",
+    "adopt_site",
     "check_drift",
     "collect_host",
     "install_ahead",

@@ -28,7 +28,11 @@ for _tag in ("float", "timestamp"):
 
 
 def read_yaml(path: StrPath) -> tuple[Any, dict[FieldPath, int]]:
-    text = read_text(path, MAX_BYTES)
+    return parse_yaml(read_text(path, MAX_BYTES), path)
+
+
+def parse_yaml(text: str, path: StrPath) -> tuple[Any, dict[FieldPath, int]]:
+    """The data, and the line of each field. `path` names the text in messages."""
     loader = _Loader(text)
     try:
         _check_depth(text, path)

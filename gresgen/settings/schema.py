@@ -15,6 +15,12 @@ Value = Annotated[str, text_like(r"[A-Za-z0-9_.,:;=/+*@%\[\]-]+", "a value witho
 SlurmVersion = Annotated[str, text_like(VERSION_PATTERN, "a Slurm version such as 24.11")]
 TorqueVersion = Annotated[str, text_like(r"[0-9]{1,2}(?:\.[0-9]{1,2}){2,3}", "a full Torque version such as 6.1.3")]
 Count = Annotated[int, Meta(ge=1, le=1 << 40)]
+Digest = Annotated[str, text_like(r"sha256:[0-9a-f]{64}", "sha256: and the 64 digits that sha256sum prints")]
+NumberList = Annotated[str, text_like(r"[0-9,\[\]-]+", "a list of numbers such as 0-7,16", 4096)]
+GpuFlag = Literal[
+    "nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env", "no_gpu_env", "env_uuid", "explicit", "countonly"
+]
+GresFlag = Literal["one_sharing", "all_sharing", "explicit", "countonly"]
 ComputeModeName = Literal["default", "shared", "exclusive_process", "prohibited"]
 
 
@@ -23,29 +29,42 @@ class SettingsSection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Sharing(SettingsSection, frozen=True):
-    """How many shares each GPU has: a fixed count, or one for each so many MiB of its memory."""
+    """How many shares each GPU has: a fixed count, one for each so many MiB of its memory, or a part of a total."""
 
-    per_gpu: Count | None = None
+    # A mapping gives counts by pattern, and no shares to a GPU that no pattern matches.
+    per_gpu: Count | dict[str, Count] | None = None
     memory_mib: Count | None = None
+    total: Count | None = None
+    # Whether the shares have their GPU's Type.
+    typed: bool = False
+    flags: tuple[GresFlag, ...] = ()
 
 
 class OtherGres(SettingsSection, frozen=True):
-    """A GRES that is not a GPU. With `file`, the count is the number of files."""
+    """One line of a GRES that is not a GPU. With `file`, the count is the number of files."""
 
     name: Word
     type: TypeName | None = None
     count: Count | Annotated[str, text_like(r"[0-9]{1,12}[kKmMgGtT]?", "a count such as 4 or 10G")] | None = None
     file: Annotated[str, text_like(r"/[A-Za-z0-9_.,/\[\]-]+", "a path such as /dev/ib[0-1]", 1024)] | None = None
+    cores: NumberList | int | None = None
+    links: NumberList | int | None = None
+    flags: tuple[GresFlag, ...] = ()
     no_consume: bool = False
 
 
 class SlurmSettings(SettingsSection, frozen=True):
     version: SlurmVersion | None = None
+    node_lines: Literal["gresgen", "site"] = "gresgen"
+    typed: bool = True
+    # None gives the flag of each vendor on the node.
+    flags: tuple[GpuFlag, ...] | None = None
     sockets: Literal["package", "numa", "l3"] = "package"
     device_paths: Literal["auto", "kernel", "stable"] = "auto"
     interleaved_types: Literal["untyped", "autodetect", "constrained"] = "untyped"
     cores: bool = True
     allow_ecores: bool = False
+    autodetect: bool = False
     cross_check: bool = False
     mig: Literal["autodetect", "static"] = "autodetect"
     constrain_devices: bool = False
@@ -120,5 +139,7 @@ class Settings(NodeSettings, frozen=True):
     """gresgen's settings."""
 
     templates: str | None = None
+    # The site's own Slurm files that a play may replace.
+    adopted_files: tuple[Digest, ...] = ()
     lint: LintSettings = field(default_factory=LintSettings)
     overrides: tuple[Override, ...] = ()

@@ -15,7 +15,7 @@ from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
-HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold"}
+HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files"}
 GPU_GRES = {"gpu", "shard", "mps"}
 
 
@@ -34,6 +34,7 @@ class Site:
             self._index_overrides()
         except InvalidField as error:
             raise self.error(error) from error
+        self._adopted = frozenset(self.settings.adopted_files)
         folder = os.path.dirname(source) if lines else ""
         self.templates = self.settings.templates and os.path.join(folder, self.settings.templates)
         if self.templates and not os.path.isdir(self.templates):
@@ -65,6 +66,16 @@ class Site:
     def overrides_of(self, name: str) -> list[int]:
         """The positions of the overrides that name this node. Later ones win."""
         return self._overrides_of.get(name, [])
+
+    @property
+    def has_nodes_conf(self) -> bool:
+        """Whether gresgen writes any node's line. If not, a file that is called nodes.conf is the site's."""
+        said = (override.get("slurm", {}).get("node_lines") for override in self.data.get("overrides", ()))
+        return self.settings.slurm.node_lines == "gresgen" or "gresgen" in said
+
+    def is_adopted(self, digest: str) -> bool:
+        """Whether the settings were derived from a file with this SHA-256 digest."""
+        return f"sha256:{digest}" in self._adopted
 
     def check_node_parameters(self, slurm_version: str) -> None:
         """Raise GresgenError if this Slurm release exits on one of them. Reading them checked the newest."""
@@ -143,8 +154,8 @@ def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
     if slurm.version and slurm.version < OLDEST_WRITTEN:
         raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_WRITTEN}")
     for key, sharing in (("shards", slurm.shards), ("mps", slurm.mps)):
-        if sharing and (sharing.per_gpu is None) == (sharing.memory_mib is None):
-            raise InvalidField([*path, key], "give one of per_gpu and memory_mib")
+        if sharing and [sharing.per_gpu, sharing.memory_mib, sharing.total].count(None) != 2:
+            raise InvalidField([*path, key], "give one of per_gpu, memory_mib and total")
     for index, gres in enumerate(slurm.gres):
         if gres.name.lower() in GPU_GRES:
             raise InvalidField([*path, "gres", index, "name"], f"gresgen writes {gres.name} from the facts")
@@ -160,7 +171,7 @@ def _merge(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
     """Merge an override into the settings. Its keys come first, so that its patterns are tried first."""
     merged = override | {key: value for key, value in base.items() if key not in override}
     for key, value in override.items():
-        # The two ways to count shares exclude each other, so such a mapping is replaced whole.
+        # The ways to count shares exclude each other, so such a mapping is replaced whole.
         if isinstance(value, dict) and isinstance(base.get(key), dict) and key not in ("shards", "mps"):
             merged[key] = _merge(base[key], value)
     return merged

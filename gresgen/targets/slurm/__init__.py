@@ -22,8 +22,9 @@ def render(rendering: Rendering) -> None:
             rendering.warn(classes[hardware], warning)
     hosts = rendering.hosts_for("slurm")
     rendering.files.append(File("slurm/gres.conf", gres_conf(rendering, classes), GRES_CONF, hosts))
-    rendering.files.append(File("slurm/nodes.conf", nodes_conf(rendering, classes), NODES_CONF, hosts))
-    if not rendering.fleet.is_partial:
+    if rendering.fleet.site.has_nodes_conf:
+        rendering.files.append(File("slurm/nodes.conf", nodes_conf(rendering, classes), NODES_CONF, hosts))
+    if rendering.fleet.site.has_nodes_conf and not rendering.fleet.is_partial:
         add_examples(rendering)
 
 
@@ -53,6 +54,7 @@ def nodes_conf(
 ) -> str:
     """The text of nodes.conf. The keywords are what only a play can know, from the cluster's installed files."""
     layouts = [lay_out_fleet(rendering.fleet)[hardware] for hardware in classes]
+    classes = {kind: names for kind, names in classes.items() if kind.settings.slurm.node_lines == "gresgen"}
     gres_types = ["gpu", *(name for layout in layouts for name in layout.gres_types), *sorted(more_gres_types)]
     return rendering.text(
         "slurm/nodes.conf",

@@ -10,13 +10,12 @@ from gresgen.formats.slurm_node_line import number_of
 from gresgen.normalize.cores import counted_cores
 from gresgen.normalize.model import Fleet, Hardware, SlurmCores
 from gresgen.settings.node_parameters import by_lower_key
-from gresgen.settings.schema import OtherGres, Sharing
+from gresgen.settings.schema import OtherGres
 from gresgen.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError, NodeRenderError
-from gresgen.targets.slurm import affinity
+from gresgen.targets.slurm import affinity, other_gres
 from gresgen.targets.slurm import devices as slurm_devices
 from gresgen.targets.slurm.devices import Device
-from gresgen.util.hostlist import expand
 
 CONSTRAINED = "ConstrainDevices=yes in cgroup.conf, with TaskPlugin=task/cgroup"
 # An empty core set ties a GPU to no socket, so it keeps its index and its cgroup rule and no request gets it.
@@ -45,13 +44,13 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
     for hardware, names in fleet.classes.items():
         # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
         has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
-        other_gres = hardware.settings.slurm.gres if hardware.is_gpu_node or has_own_gres else ()
+        others = hardware.settings.slurm.gres if hardware.is_gpu_node or has_own_gres else ()
         overrides = [fleet.site.settings.overrides[index] for index in fleet.site.overrides_of(names[0])]
         has_own_parameters = any(value for each in overrides for _, value in by_lower_key(each).values())
         if (hardware.is_gpu_node or has_own_gres or has_own_parameters) and "slurm" in hardware.settings.targets:
             release = fleet.slurm_releases.of_node(hardware.slurm_version)
             try:
-                layouts[hardware] = _LayoutBuilder(hardware, release).layout(other_gres)
+                layouts[hardware] = _LayoutBuilder(hardware, release).layout(others)
             except LayoutError as error:
                 raise NodeRenderError(names, error) from error
     return layouts
@@ -78,7 +77,7 @@ class _LayoutBuilder:
         if autodetect_setting:
             self._check_autodetect(autodetect_setting)
 
-    def layout(self, other_gres: tuple[OtherGres, ...]) -> Layout:
+    def layout(self, others: tuple[OtherGres, ...]) -> Layout:
         type_counts = Counter(device.type for device in self.devices)
         gres = [f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in type_counts.items()]
         lines = [f"AutoDetect={NVIDIA.slurm_detector if self.autodetect else 'off'}"]
@@ -87,7 +86,7 @@ class _LayoutBuilder:
         else:
             lines += self._gpu_lines()
         self._add_shares(lines, gres)
-        _add_other_gres(other_gres, lines, gres)
+        other_gres.add_lines(others, lines, gres)
         if len(self.vendors) > 1:
             self.requirements.append(CONSTRAINED)
         return Layout(
@@ -146,8 +145,8 @@ class _LayoutBuilder:
             return "slurm.mig: autodetect" if self.slurm.mig == "autodetect" else None
         if self.vendors != [NVIDIA]:
             return None
-        if self.slurm.cross_check:
-            return "slurm.cross_check"
+        if self.slurm.cross_check or self.slurm.autodetect:
+            return "slurm.cross_check" if self.slurm.cross_check else "slurm.autodetect"
         for_types = self.slurm.interleaved_types == "autodetect" and slurm_devices.is_interleaved(self.devices)
         return "slurm.interleaved_types: autodetect" if for_types else None
 
@@ -190,7 +189,10 @@ class _LayoutBuilder:
             )
 
     def _choose_types(self) -> None:
-        if not all(device.type for device in self.devices):
+        if not self.slurm.typed:
+            for device in self.devices:
+                device.type = None
+        elif not all(device.type for device in self.devices):
             self._drop_types("a GPU's model is unknown, so its GPUs have no Type=. Collect with NVML, or pin `types`")
         elif not self.autodetect and slurm_devices.is_interleaved(self.devices):
             if self.has_mig or self.slurm.interleaved_types == "constrained":
@@ -250,7 +252,8 @@ class _LayoutBuilder:
         # Slurm drops Links= from MIG devices, and all of a node's lines must have as many columns.
         linked = not self.has_mig and all(device.gpu.links for device in self.devices)
         # Without Flags=, Slurm sets every vendor's variable, and ROCm's two filter one another.
-        flags = "Flags=" + ",".join(vendor.slurm_env_flag for vendor in self.vendors)
+        usual = [vendor.slurm_env_flag for vendor in self.vendors]
+        flags = other_gres.flags_word(usual if self.slurm.flags is None else self.slurm.flags)
         lines = []
         for device, local in zip(self.devices, cores, strict=True):
             gpu = device.gpu
@@ -279,17 +282,25 @@ class _LayoutBuilder:
         offered = [device for device in self.devices if not device.gpu.withheld]
         if not sharing or not offered:
             return
-        counts = [_shares(sharing, device) for device in offered]
-        gres.append(f"{name}:{sum(counts)}")
-        if len(set(counts)) == 1 and len(offered) == len(self.devices):
-            # Slurm spreads the count evenly, which also serves devices that have no line of ours.
-            lines.append(f"Name={name} Count={sum(counts)}")
+        counts = other_gres.shares_of(sharing, offered)
+        is_spread = counts == other_gres.spread(sum(counts), len(self.devices))
+        is_typed = sharing.typed and all(device.type for device in offered)
+        shared = [(d, d.type if is_typed else None, n) for d, n in zip(offered, counts, strict=True) if n]
+        totals: Counter[str | None] = Counter()
+        for _, type_name, count in shared:
+            totals[type_name] += count
+        gres += [other_gres.gres_entry(name, type_name, count) for type_name, count in totals.items()]
+        if is_spread and len(totals) == 1 and not is_typed:
+            # Slurm spreads the count itself, which also serves devices that have no line of ours.
+            lines.append(other_gres.line(name, None, f"Count={sum(counts)}", sharing.flags))
         elif self.has_mig:
-            raise LayoutError(f"MIG instances can only have equal {name} counts; use per_gpu, and withhold none")
+            raise LayoutError(
+                f"MIG instances can only have equal {name} counts without a Type; use per_gpu, and withhold none"
+            )
         elif self.autodetect and any(device.gpu.minor is None for device in offered):
             raise LayoutError(f"unequal {name} counts need the minors, which its facts lack; collect on the node")
         else:
-            lines += [f"Name={name} {self._file(d)} Count={n}" for d, n in zip(offered, counts, strict=True)]
+            lines += [other_gres.line(name, t, f"{self._file(d)} Count={n}", sharing.flags) for d, t, n in shared]
 
     def _cpu_counts(self) -> dict[str, int]:
         if not (counted := self.counted):
@@ -320,21 +331,3 @@ class _LayoutBuilder:
                 f"with {setting}, Slurm before {Since.PINS_BY_REAL_THREADS} can pin jobs far from their GPU. "
                 f"{one_cpu_a_core}, or set slurm.cores: false"
             )
-
-
-def _add_other_gres(other_gres: tuple[OtherGres, ...], lines: list[str], gres: list[str]) -> None:
-    for other in other_gres:
-        typed = f" Type={other.type}" if other.type else ""
-        amount = f"File={other.file}" if other.file else f"Count={other.count}"
-        lines.append(f"Name={other.name}{typed} {amount}")
-        count = len(expand(other.file)) if other.file else other.count
-        fields = [other.name, other.type, "no_consume" if other.no_consume else None, str(count)]
-        gres.append(":".join(filter(None, fields)))
-
-
-def _shares(sharing: Sharing, device: Device) -> int:
-    if sharing.memory_mib is None:
-        return sharing.per_gpu or 1
-    if device.memory_mib is None:
-        raise LayoutError(f"shares by memory need the memory of GPU {device.gpu.pci}, which its facts lack")
-    return max(1, device.memory_mib // sharing.memory_mib)

@@ -1,0 +1,57 @@
+"""Nodes that have the same hardware and the same lines, so that one of them stands for all."""
+
+from collections.abc import Iterable
+
+from gresgen.cluster.hardware import ActualHardware
+from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.slurm_conf import NodeLine
+from gresgen.cluster.view import ClusterView
+from gresgen.formats.slurm_node_line import LIST_KEYS
+from gresgen.lint.findings import Finding, Findings
+from gresgen.lint.slurm import lint_node
+from gresgen.normalize.model import Fleet
+
+
+class NodeClass:
+    """`node` is what Slurm makes of the site's files for these nodes."""
+
+    def __init__(self, fleet: Fleet, first: str, node: SlurmNodeView, hardware: ActualHardware, line: NodeLine) -> None:
+        self.names: list[str] = []
+        self.node, self.hardware, self.line = node, hardware, line
+        self.facts, self.releases = fleet.nodes[first].facts, fleet.slurm_releases
+        # The node line's values that are the same for all of its nodes, by lower-case key.
+        self.parameters = _shared_parameters(line)
+
+
+def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
+    """The classes of the nodes that have GPUs in their facts and in their Gres=."""
+    classes: dict[object, NodeClass] = {}
+    for view in views:
+        conf = view.slurm_conf
+        lines = (*conf.settings.values(), *(conf.cgroup or {}).values())
+        cluster_key = frozenset((line.key.lower(), line.value) for line in lines)
+        for names, node, hardware in view.node_classes():
+            if not (hardware and hardware.gpus and node.line and node.configured_count("gpu")):
+                continue
+            key = (
+                cluster_key,
+                fleet.nodes[names[0]].hardware,
+                node.line.place.source.path,
+                frozenset(_shared_parameters(node.line).items()),
+                node.detector,
+                *((line.for_all_nodes, *line.entry.pairs.items()) for line in node.lines),
+            )
+            if key not in classes:
+                classes[key] = NodeClass(fleet, names[0], node, hardware, node.line)
+            classes[key].names += names
+    return list(classes.values())
+
+
+def errors_of(node: SlurmNodeView) -> list[Finding]:
+    findings = Findings()
+    lint_node(node, [], findings)
+    return [finding for finding in findings.listed() if finding.rule.severity == "error"]
+
+
+def _shared_parameters(line: NodeLine) -> dict[str, str]:
+    return {key: value for key, value in line.spec.pairs.items() if key not in LIST_KEYS}

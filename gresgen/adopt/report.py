@@ -1,0 +1,79 @@
+"""What adopt tells the admin."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from gresgen.adopt.choices import CORES, NODE_LINES
+from gresgen.adopt.decision import Decision
+from gresgen.adopt.patch import Patch
+from gresgen.errors import printable
+from gresgen.util.hostlist import fold
+
+MAX_GROUPS = 50
+
+
+def advice(
+    decisions: Sequence[Decision],
+    not_gpu_nodes: Collection[str],
+    uncollected: Collection[str],
+    gres_patch: Patch | None,
+    move_patch: Patch | None,
+) -> str:
+    nodes_of: defaultdict[str, list[str]] = defaultdict(list)
+    for decision in decisions:
+        for note in _notes(decision):
+            nodes_of[note] += decision.nodes.names
+    nodes_of["Slurm does not hand out their GPUs, so gresgen leaves them out too."] += not_gpu_nodes
+    nodes_of["they have no facts yet, so they keep their lines."] += uncollected
+    blocks = [printable(f"{fold(names)}: {note}") for note, names in nodes_of.items() if names]
+    if gres_patch:
+        names = (
+            name for each in decisions if each.outcome == "kept" and each.trial.new_gres for name in each.nodes.names
+        )
+        blocks.append(
+            f"\n{fold(names)}: their Gres= must list every card, with the Types in PCI order. gresgen.gpu.site holds "
+            "them back until it does. Make this edit in every copy of the file, then run the play, and only then "
+            f"restart Slurm:\n\n{_shown(gres_patch)}"
+        )
+    if move_patch:
+        blocks.append(
+            "\nTo move the node lines, first run gresgen.gpu.site on every host that has a slurm.conf, so that each "
+            f"has nodes.conf. Then make this edit in every copy of the file, and restart Slurm:\n\n{_shown(move_patch)}"
+        )
+    return "\n".join(blocks)
+
+
+def plan(decisions: Sequence[Decision]) -> str:
+    nodes_of: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for decision in decisions:
+        if decision.outcome == "kept" and decision.trial.changes:
+            nodes_of[tuple(f"{change.kind}: {change.text}" for change in decision.trial.changes)] += (
+                decision.nodes.names
+            )
+    if not nodes_of:
+        return "Nothing changes for Slurm's users."
+    groups = sorted(nodes_of.items(), key=lambda group: -len(group[1]))
+    if rest := [name for _, names in groups[MAX_GROUPS:] for name in names]:
+        groups[MAX_GROUPS:] = [(("other changes that take nothing from users",), rest)]
+    lines = [line for texts, names in groups for line in (f"  {fold(names)}", *(f"    {text}" for text in texts))]
+    return "\n".join(["What changes for Slurm's users:", *map(printable, lines)])
+
+
+def _notes(decision: Decision) -> Iterator[str]:
+    trial = decision.trial
+    if decision.outcome == "left alone":
+        yield f"they work, and keep their own lines, because gresgen cannot write the same: {decision.cause}."
+    elif decision.outcome == "held":
+        yield f"they are wrong today, and cannot be mended without a loss, so a play holds them back: {decision.cause}."
+        yield from (f"{warning}." for warning in trial.warnings)
+    else:
+        if CORES in decision.choices and not decision.choices[CORES].value and not decision.nodes.node.detector:
+            yield f"they get no Cores=. {decision.choices[CORES].why}"
+        if NODE_LINES in decision.choices and not decision.choices[NODE_LINES].suits_fleet:
+            yield decision.choices[NODE_LINES].why
+
+
+def _shown(patch: Patch) -> str:
+    """A command to paste. Only tabs and line ends pass unescaped, since the text is the site's."""
+    diff = "".join(char if char in "\t\r\n" else printable(char) for char in patch.diff)
+    return f"{patch.command} <<'END'\n{diff}END"

@@ -183,7 +183,8 @@ def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
 
 
 def _shares(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
-    node, choices = nodes.node, {}
+    node = nodes.node
+    choices: Choices = {}
     for name, key in (("shard", "shards"), ("mps", "mps")):
         if not (node.is_shared(name) and node.configured_count(name) and cards):
             continue
@@ -202,7 +203,7 @@ def _shares(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
         if flags := _written_flags(nodes, name):
             sharing["flags"] = flags
         choices["slurm", key] = Choice(sharing, f"The {name} counts of your Gres=.")
-    return {**choices}
+    return choices
 
 
 def _share_counts(nodes: NodeClass, name: str, cards: list[OfferedCard]) -> list[int]:

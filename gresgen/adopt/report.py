@@ -37,8 +37,9 @@ def advice(
         )
     if move_patch:
         blocks.append(
-            "\nTo move the node lines, first run gresgen.gpu.site on every host that has a slurm.conf, so that each "
-            f"has nodes.conf. Then make this edit in every copy of the file, and restart Slurm:\n\n{_shown(move_patch)}"
+            "\nTo move the node lines, first run gresgen.gpu.site on every host that has a slurm.conf, until it holds "
+            "no node back. Then make this edit in every copy of the file, and restart Slurm:"
+            f"\n\n{_shown(move_patch)}"
         )
     return "\n".join(blocks)
 

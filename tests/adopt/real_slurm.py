@@ -1,0 +1,82 @@
+"""What real Slurm makes of one node of any site, with requests that come from the node's own Gres=."""
+
+import re
+from dataclasses import dataclass, field
+
+from tests.rig.node import SimulatedNode
+from tests.rig.verdict import runtime_order
+from tests.working_cluster import judge
+from tests.working_cluster.site import CONTROLLER
+
+# What `scontrol show node` prints that changes from one start to the next.
+VOLATILE = {"BootTime", "SlurmdStartTime", "LastBusyTime", "CPULoad", "FreeMem", "OS", "Version"}
+TRY_REQUESTS = """
+node=$1; shift
+scontrol -o show node $node
+for request; do
+  srun --immediate=20 --nodelist=$node --ntasks=1 $request printenv | sed -n \\
+  "s/^SLURM_JOB_ID=.*/ran: $request/p; s/^\\(CUDA_VISIBLE_DEVICES\\|GPU_DEVICE_ORDINAL\\)=.*/ran: $request with \\1/p"
+done
+"""
+
+
+@dataclass
+class Seen:
+    state: str
+    reason: str = ""
+    shown: dict = field(default_factory=dict)
+    requests: list = field(default_factory=list)
+    ran: set = field(default_factory=set)
+    accounts_gpus: bool = False
+    # Whether slurmd's devices are all the cards, in the order in which CUDA counts them.
+    is_in_order: bool = False
+    # The addresses of the cards that one-GPU jobs are told of, and of those among them that are far from the job.
+    given: list = field(default_factory=list)
+    far: list = field(default_factory=list)
+
+
+def observe(site, name, all_nodes, within="socket", requests=None):
+    controller = judge._under(site.installed(CONTROLLER), "/etc/slurm/")
+    files = {path: text for path, text in site.installed(name).items() if path.startswith(("/etc/", "/usr/local/"))}
+    with SimulatedNode(site.machines[name], site.chroot) as node:
+        judge._write(node.path("/"), files)
+        for path in files:
+            node.path(path).chmod(site.file(name, path).stat().st_mode)
+        slurm, started = judge._start_controller(node, all_nodes, controller)
+        state = judge._start_node(slurm, files, verdict := judge.Verdict()) if started else "controller exits"
+        if state:
+            return Seen(state, slurm.reason)
+        requests = requests or _requests(verdict.shown)
+        output = slurm.run("sh", "-c", TRY_REQUESTS, "sh", name, *requests, timeout=300).stdout
+        shown = dict(re.findall(r"(\w+)=(\S*)", output.partition("\n")[0]))
+        seen = Seen(
+            "works", requests=requests, shown={key: value for key, value in shown.items() if key not in VOLATILE}
+        )
+        seen.ran = set(re.findall(r"^ran: (.*)", output, re.MULTILINE))
+        seen.accounts_gpus = "GPU system device(s) detected" in slurm.log("slurmd")
+        order = runtime_order(node.machine)
+        seen.is_in_order = slurm.devices() == [numbers for _, numbers in order]
+        _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within)
+        return seen
+
+
+def _requests(shown):
+    """All that the node has of each GRES. Of the shares only one, since a job's must fit one GPU."""
+    entries = [entry.replace(":no_consume", "") for entry in shown["Gres"].split(",") if ":" in entry]
+    return [f"--gres={re.sub(r':[^:]+$', ':1', e) if e.startswith(('shard', 'mps')) else e}" for e in entries]
+
+
+def _hold_jobs(slurm, seen, gpus, within):
+    """Start one-GPU jobs until Slurm takes no more."""
+    cores = slurm.node.machine.cpus.cores()
+    threads = max(1, int(seen.shown["CPUTot"]) // len(cores))
+    is_linear = "select/linear" in (slurm.controller[1] / "slurm.conf").read_text()
+    for _ in gpus[:1] if is_linear else gpus:
+        job = slurm.hold("--gres=gpu:1", "--gres-flags=enforce-binding", "--mem=1", wait=2)
+        if job is None:
+            return
+        gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]
+        seen.given.append(gpu.pci)
+        near = {getattr(core, within) for core in cores if core.numa == gpu.numa}
+        if not is_linear and not {getattr(cores[cpu // threads], within) for cpu in job.cpu_ids} <= near:
+            seen.far.append(gpu.pci)

@@ -1,0 +1,39 @@
+"""The steps of an admin who adopts a site, in this process."""
+
+import contextlib
+import re
+import subprocess
+import tempfile
+
+from gresgen.deploy import steps
+from tests.deploy import runs
+
+
+def adopt(site, limit=None, *, check=False, move_node_lines=False):
+    """The result of the adopt playbook. The settings go to gresgen.yml in the site's folder."""
+    hosts = limit.split(",") if limit else list(site.hosts)
+    options = {"settings": str(site.folder / "gresgen.yml"), "facts_dir": str(site.facts)}
+    options |= {"slurm_version": site.version, "move_node_lines": move_node_lines}
+    with tempfile.TemporaryDirectory() as scratch:
+        state = steps.RunState(scratch)
+        runs.collect(site, state, runs.Run(), hosts, options["settings"])
+        return steps.adopt_site(state, options, steps.PlayHosts.around(hosts, hosts, hosts, list(site.hosts)), check)
+
+
+def install(site, limit=None, **options):
+    return runs.play(site, limit, settings=str(site.folder / "gresgen.yml"), **options)
+
+
+def patches_in(text):
+    """(options of patch, folder, diff) of each command that adopt printed."""
+    return re.findall(r"^patch (.*) -d (\S+) <<'END'\n((?s:.*?))^END$", text, re.MULTILINE)
+
+
+def apply_patch(site, patch):
+    """Run the real `patch` on every host that has the files."""
+    options, folder, diff = patch
+    for host in site.machines:
+        with contextlib.suppress(FileNotFoundError):
+            command = ["patch", *options.split()]
+            done = subprocess.run(command, cwd=site.file(host, folder), input=diff.encode(), capture_output=True)
+            assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr

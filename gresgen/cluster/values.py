@@ -3,7 +3,9 @@
 import functools
 import re
 
-from gresgen.common.number_list import MAX_LIST_NUMBER, format_list
+from gresgen.common.number_list import format_list
+from gresgen.common.slurm_syntax import core_mask as core_mask
+from gresgen.common.slurm_syntax import span as span
 from gresgen.slurm_releases import Since
 
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
@@ -39,22 +41,6 @@ def count_of(text: str) -> int | None:
     base = 1000 if (match[3] or "").lower() == "b" else 1024
     count: int = int(match[1]) * base ** (" kmgtp".index((match[2] or " ").lower()))
     return count if count < 1 << 63 else None
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def core_mask(text: str) -> int:
-    """Read Cores= as a bit mask. Slurm skips all but digits, dashes and commas, so 'null' means core 0."""
-    if not text:
-        return 0
-    mask = 0
-    for part in set(re.sub(r"[^0-9,-]", "", text).split(",")):
-        low, high = (min(int(end.lstrip("0")[:9] or 0), MAX_LIST_NUMBER) for end in (part.split("-") * 2)[-2:])
-        mask |= span(low, high - low + 1)
-    return mask
-
-
-def span(first: int, count: int) -> int:
-    return ((1 << max(count, 0)) - 1) << first
 
 
 def format_mask(mask: int) -> str:

@@ -1,10 +1,11 @@
-"""The line syntax that gres.conf, slurm.conf and cgroup.conf share."""
+"""Read the statements of gres.conf, slurm.conf and cgroup.conf, and record what is wrong with their syntax."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gresgen.common.slurm_syntax import INCLUDE, PAIR, SPACE, logical_lines
+from gresgen.common.slurm_syntax import pairs_of as pairs_of
 from gresgen.errors import GresgenError
 from gresgen.formats.openers import Opener
 from gresgen.formats.problems import Problems, clip
@@ -14,13 +15,6 @@ from gresgen.util.files import MIB
 MAX_INCLUDES = 2_000
 MAX_INCLUDE_DEPTH = 32
 MAX_PAIRS = 256
-
-# C's white space, which a no-break space is not.
-_SPACE = " \t\r\v\f"
-_PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S+))(?:\s|$)', re.ASCII)
-_INCLUDE = re.compile(r"include\s+(\S+)(.*)", re.ASCII | re.IGNORECASE)
-_BEFORE_COMMENT = re.compile(r"\\.|(#)")
-_ESCAPE = re.compile(r"\\(.)")
 
 # A problem's id and message, without a place, so that equal lines can share it.
 Flaw = tuple[str, str]
@@ -50,13 +44,13 @@ class StatementReader:
         self.sources.append(source)
         if source.has_bom:
             self.problems.add("byte-order-mark", SourceLocation(source, 1), "the file starts with a byte order mark")
-        for number, line in _logical_lines(source):
+        for number, line in logical_lines(source.numbered_lines()):
             place = SourceLocation(source, number)
-            if pair := _PAIR.match(line):
+            if pair := PAIR.match(line):
                 if not line.isascii() and not pair[0].isascii() and pair[1].lower() in ("nodename", "grestypes"):
                     self.problems.add("odd-character", place, f"the line starts with {clip(pair[0].strip())!a}")
                 yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
-            elif (include := _INCLUDE.match(line)) and not include[2]:
+            elif (include := INCLUDE.match(line)) and not include[2]:
                 if included := self._included(include[1], place, (*within, source)):
                     yield from self.statements(included, (*within, source))
                 else:
@@ -101,51 +95,18 @@ class StatementReader:
         return source
 
 
-def _logical_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Drop comments and join continued lines. Each line comes with the number at which it starts."""
-    start = 0
-    pieces: list[str] = []
-    for number, line in source.numbered_lines():
-        if "\\" not in line and not pieces:
-            if line := line.partition("#")[0].rstrip(_SPACE):
-                yield number, line
-            continue
-        end = next((mark.start() for mark in _BEFORE_COMMENT.finditer(line) if mark[1]), None)
-        line = line[:end].rstrip(_SPACE)
-        start = start if pieces else number
-        continued = (len(line) - len(line.rstrip("\\"))) % 2 == 1
-        pieces.append(line[:-1] if continued else line)
-        if not continued:
-            yield from _joined(start, pieces)
-            pieces = []
-    yield from _joined(start, pieces)
-
-
-def _joined(start: int, pieces: list[str]) -> Iterator[tuple[int, str]]:
-    if line := _ESCAPE.sub(r"\1", "".join(pieces)).rstrip(_SPACE):
-        yield start, line
-
-
 def describe_stray_text(text: str) -> str:
-    shown = clip(text.strip(_SPACE))
+    shown = clip(text.strip(SPACE))
     if shown.lower().startswith("include"):
         return f"{shown!r} must start in column 1 and name one file"
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
 
 
-def pairs_of(text: str) -> dict[str, str]:
-    """Read Key=Value pairs by lower-case key, without checking the keys."""
-    values, position = {}, 0
-    while pair := _PAIR.match(text, position):
-        values[pair[1].lower()], position = pair[3] or pair[2], pair.end()
-    return values
-
-
 def text_after_pairs(text: str) -> str:
     position = 0
-    while pair := _PAIR.match(text, position):
+    while pair := PAIR.match(text, position):
         position = pair.end()
-    return text[position:].strip(_SPACE)
+    return text[position:].strip(SPACE)
 
 
 def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:
@@ -153,7 +114,7 @@ def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[s
     values: dict[str, str] = {}
     flaws: list[Flaw] = []
     position = 0
-    while len(flaws) < MAX_PAIRS and (pair := _PAIR.match(text, position)):
+    while len(flaws) < MAX_PAIRS and (pair := PAIR.match(text, position)):
         key, position = pair[1].lower(), pair.end()
         if key not in keys:
             flaws.append(("unknown-key", _describe_unknown_key(pair[1], keys)))
@@ -164,7 +125,7 @@ def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[s
         values[key] = pair[3] or pair[2]
         if pair[3] and not (pair[3].isprintable() and pair[3].isascii()) and key != "reason":
             flaws.append(("odd-character", f"the value of {clip(pair[1])} is {clip(pair[3])!a}"))
-    if text[position:].strip(_SPACE):
+    if text[position:].strip(SPACE):
         flaws.append(("syntax", describe_stray_text(text[position:])))
     return values, tuple(flaws)
 

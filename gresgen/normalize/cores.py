@@ -1,49 +1,25 @@
-"""Slurm's abstract core numbers, from any Linux numbering."""
+"""Slurm's abstract core numbers, worked out once for equal nodes."""
 
 import functools
-from collections import Counter
 
+import msgspec
+
+from gresgen.common.cores import SlurmCores, Topology
 from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu
-from gresgen.normalize.model import Core, Hardware, SlurmCores, SocketKind, Topology
+from gresgen.normalize.model import Hardware, SocketKind
 from gresgen.slurm_releases import Since, SlurmRelease
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def topology_of(cpu: Cpu) -> Topology:
-    """Order the cores as Slurm and hwloc do: by a walk of the tree, with each level sorted by its lowest CPU."""
-    numa_of = {number: node.id for node in cpu.numa_nodes for number in cpu_set(node.cpus)}
-    l3_of = {number: index for index, cache in enumerate(cpu.l3_caches) for number in cpu_set(cache)}
-    efficiency = cpu_set(cpu.efficiency_cpus or "")
-    threads = sorted((sorted(cpu_set(core)), package.id) for package in cpu.packages for core in package.cores)
-    cores = [
-        Core(tuple(cpus), package, numa_of.get(cpus[0]), l3_of.get(cpus[0]), cpus[0] in efficiency)
-        for cpus, package in threads
-    ]
-    sizes = Counter(group for core in cores for group in _groups(core))
-    lowest = {group: core.cpus[0] for core in reversed(cores) for group in _groups(core)}
-
-    def path(core: Core) -> list[int]:
-        """Give the core's sort key. NUMA nodes, caches and packages nest in any order, so the larger is outer."""
-        outer_first = sorted(_groups(core), key=sizes.__getitem__, reverse=True)
-        return [*(lowest[group] for group in outer_first), core.cpus[0]]
-
-    return Topology(tuple(sorted(cores, key=path)))
-
-
-def _groups(core: Core) -> list[tuple[str, int]]:
-    groups = {"package": core.package, "numa": core.numa_node, "l3": core.l3}
-    return [(kind, number) for kind, number in groups.items() if number is not None]
+    return Topology(msgspec.to_builtins(cpu))
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def slurm_cores(topology: Topology, sockets: SocketKind = "package", ecores: bool = False) -> SlurmCores:
-    """Count sockets, cores and threads as slurmd does. `ecores` says whether Intel's efficiency cores count."""
-    cores = tuple(core for core in topology.cores if ecores or not core.efficiency) or topology.cores
-    members = Counter(dict(_groups(core)).get(sockets, ("package", core.package)) for core in cores)
-    cpus, even = sum(len(core.cpus) for core in cores), len(set(members.values())) == 1
-    return SlurmCores(cores, len(members), len(cores) // len(members), cpus // len(cores), even, cpus)
+    return SlurmCores(topology, sockets, ecores)
 
 
 def counted_cores(hardware: Hardware, release: SlurmRelease) -> SlurmCores | None:
@@ -55,10 +31,7 @@ def counted_cores(hardware: Hardware, release: SlurmRelease) -> SlurmCores | Non
 
 @functools.lru_cache(maxsize=1 << 14)
 def local_cores(counted: SlurmCores, cpus: str) -> tuple[int, ...]:
-    """The abstract numbers of the cores that have one of these Linux CPUs."""
-    local = cpu_set(cpus)
-    known = counted.cores[: counted.sockets * counted.cores_per_socket]
-    return tuple(number for number, core in enumerate(known) if not local.isdisjoint(core.cpus))
+    return counted.numbers_of(cpu_set(cpus))
 
 
 @functools.lru_cache(maxsize=1 << 14)

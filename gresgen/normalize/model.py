@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from gresgen.common import device_paths, memory
+from gresgen.common.cores import SlurmCores as SlurmCores
+from gresgen.common.cores import Topology as Topology
 from gresgen.common.vendors import AMD, NVIDIA
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, VendorName
 from gresgen.settings.schema import NodeSettings
@@ -12,41 +14,6 @@ from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 
 SocketKind = Literal["package", "numa", "l3"]
-
-
-class Core(Struct, frozen=True):
-    """One physical core. `cpus` are Linux's numbers; `l3` counts the caches in the order of the facts."""
-
-    cpus: tuple[int, ...]
-    package: int
-    numa_node: int | None
-    l3: int | None
-    efficiency: bool
-
-
-class Topology(Struct, frozen=True, eq=False):
-    """Cores in hwloc's logical order. Equal topologies share one object."""
-
-    cores: tuple[Core, ...]
-
-
-class SlurmCores(Struct, frozen=True, eq=False):
-    """A topology as slurmd counts it. A core's position in `cores` is its number in Cores=."""
-
-    cores: tuple[Core, ...]
-    sockets: int
-    cores_per_socket: int
-    threads_per_core: int
-    # False where offline CPUs leave sockets of different sizes, which Slurm cannot express.
-    even: bool
-    online_cpus: int
-
-    @property
-    def cpus(self) -> int:
-        return self.sockets * self.cores_per_socket * self.threads_per_core
-
-    def socket_cores(self, socket: int) -> range:
-        return range(socket * self.cores_per_socket, (socket + 1) * self.cores_per_socket)
 
 
 class MigInstance(Struct, frozen=True):

@@ -1,60 +1,20 @@
-"""Slurm's host lists, such as gpu[01-04,09]. Expansion keeps the written order, which File= depends on."""
+"""Slurm's host lists, such as gpu[01-04,09]: sorting and folding, beside the expansion that nodes need too."""
 
-import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from gresgen.common.hostlist_syntax import MAX_NAMES as MAX_NAMES
+from gresgen.common.hostlist_syntax import HostlistError as HostlistError
+from gresgen.common.hostlist_syntax import HostlistTooLong as HostlistTooLong
+from gresgen.common.hostlist_syntax import expand as expand
 from gresgen.common.number_list import runs
 
-MAX_NAMES = 1_000_000
 # Slurm refuses a longer single range.
 MAX_RANGE = 65_536
 
-_ENTRY = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
-_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
-_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _NUMBERS = re.compile(r"([0-9]+)")
 _DIGITS = "0123456789"
-
-
-class HostlistError(ValueError):
-    pass
-
-
-class HostlistTooLong(HostlistError):
-    pass
-
-
-def expand(text: str, limit: int = MAX_NAMES) -> list[str]:
-    if "[" not in text and "]" not in text:
-        names = text.replace(",", " ").split()
-        if len(names) > limit:
-            raise HostlistTooLong(f"the list names more than the limit of {limit:,}")
-        return names
-    if set(_BRACKETS.sub("", text)) & {"[", "]"}:
-        raise HostlistError("its brackets do not pair up")
-    names = []
-    for entry in _ENTRY.findall(text):
-        pieces = _BRACKETS.split(entry)
-        groups = [[_range(part) for part in group.split(",")] for group in pieces[1::2]]
-        if len(names) + math.prod(sum(len(numbers) for numbers, _ in group) for group in groups) > limit:
-            raise HostlistTooLong(f"{entry[:80]} names more than the limit of {limit:,}")
-        choices = [[piece] for piece in pieces]
-        choices[1::2] = [[str(n).zfill(width) for numbers, width in group for n in numbers] for group in groups]
-        names.extend(map("".join, itertools.product(*choices)))
-    return names
-
-
-def _range(part: str) -> tuple[range, int]:
-    match = _RANGE.fullmatch(part.strip())
-    if not match:
-        raise HostlistError(f"{part[:80]!r} is not a number or a range")
-    low, high = int(match[1]), int(match[2] or match[1])
-    if low > high:
-        raise HostlistError(f"the range {part} runs backwards")
-    return range(low, high + 1), len(match[1])
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -141,20 +141,23 @@ class History:
         keys |= {key for key in KINDS_BY_KEY if key in now and now[key] != flat(self.keeping).get(key)}
         return {kind for key in keys for kind in KINDS_BY_KEY[key]}
 
+    def state(self):
+        return self.site.everything_installed(), self.site.stored_facts()
+
     def play(self, settings, *arguments, status=None, **flags):
         self.steps.append(f"play {' '.join(arguments)} {flags} with the settings {settings}")
-        before = self.site.snapshot()
+        before = self.state()
         excuses = {"named": self.named(settings, flags.get("allow", ())), "accepted": self.accepted}
         outcome = play_and_judge(self.site, settings, *arguments, status=status, **excuses, **flags)
         self.steps[-1] += f"\n    -> exit {outcome.status}"
         if arguments:
-            assert self.site.snapshot() == before, "--check changed files"
+            assert self.state() == before, "--check changed files"
             return outcome
         self.steps[-1] += f", changed {sorted(outcome.changed)}, failed {sorted(outcome.failed)}"
         self.checkouts.append(self.site.stored_facts())
         if outcome.status == 0 and "limit" not in flags:
             self.in_force, self.accepted = [settings or {}], set()
-        elif self.site.snapshot() != before:
+        elif self.state() != before:
             self.in_force.append(settings or {})
             self.accepted |= set(flags.get("accept", "").split(","))
         return outcome

@@ -74,7 +74,7 @@ def build(layout, folder):
         elif not layout.included:
             site.variables[host] = {"gresgen_slurm_nodes_conf": ""}
     if layout.author == "gresgen":
-        starts.adopt(site, settings, allow=["gres", "accounting", "cores", "partitions", "other-lines"])
+        starts.adopt(site, settings, allow=["accounting", "cores", "partitions", "other-lines"])
     return site, settings
 
 

@@ -23,6 +23,8 @@ NodeName=gpu[01-02] Name=gpu Type=a100 File=/dev/nvidia[2-3] Cores=4-7
 """
 # The settings that keep what those two say.
 KEEPING = {"types": {"*A100*": "a100"}, "slurm": {"node_parameters": {"RealMemory": 250000}}}
+# Where a configless slurmd puts the files that the controller sent it.
+SENT_FILES = "/run/slurm/conf"
 OWN_PROLOG = "/etc/slurm/task-prolog"
 
 
@@ -46,6 +48,8 @@ class Site(Cluster):
         self.machines, self.inventory_names, self.nodes = {}, {}, []
         # Inventory variables of some hosts.
         self.variables = {}
+        # Nodes whose hardware changed since they last got files. Their /run is empty, as slurmd may not have started.
+        self.just_booted = set()
         self.add(cpu_node(CONTROLLER), "slurmctld")
         for machine in nodes or (gpu_node("gpu01"), gpu_node("gpu02")):
             self.add(machine, "slurmd")
@@ -66,6 +70,8 @@ class Site(Cluster):
     def put(self, machine):
         """Add a host, or change its hardware. It is then reachable and writable."""
         super().put(machine)
+        if self.machines.get(machine.name, machine) != machine:
+            self.just_booted.add(machine.name)
         self.machines[machine.name] = machine
 
     def write_slurm_files(self, node_lines=NODE_LINES, gres_conf=GRES_CONF, included=True, first="", extra=""):
@@ -83,6 +89,13 @@ class Site(Cluster):
                 if text is not None:
                     self.seed(host, f"/etc/slurm/{name}", text)
         return self
+
+    def _send_configless_files(self):
+        """Leave on each configless node what its slurmd got at the restart that the last play advised."""
+        for node in self.nodes if self.configless else ():
+            shutil.rmtree(self.file(node, SENT_FILES), ignore_errors=True)
+            if node not in self.just_booted:
+                shutil.copytree(self.file(CONTROLLER, "/etc/slurm"), self.file(node, SENT_FILES))
 
     def write_own_prolog(self):
         """Give each node a task prolog of the site's. Returns the line for slurm.conf."""
@@ -106,7 +119,8 @@ class Site(Cluster):
     def installed(self, name):
         """{path: content} of a host's files."""
         root = self.root(name)
-        return {f"/{path.relative_to(root)}": path.read_bytes() for path in sorted(root.rglob("*")) if path.is_file()}
+        files = {f"/{path.relative_to(root)}": path for path in sorted(root.rglob("*")) if path.is_file()}
+        return {inside: path.read_bytes() for inside, path in files.items() if not inside.startswith(SENT_FILES)}
 
     def everything_installed(self):
         return {host: self.installed(host) for host in self.machines}
@@ -138,4 +152,8 @@ class Site(Cluster):
             variables["settings"] = self.with_version(settings)
         if limit:
             arguments = ("--limit", ",".join(self.inventory_names.get(name, name) for name in limit), *arguments)
-        return self.play(*arguments, **variables)
+        self._send_configless_files()
+        before = {node: self.installed(node) for node in self.just_booted}
+        outcome = self.play(*arguments, **variables)
+        self.just_booted = {node for node in before if self.installed(node) == before[node]}
+        return outcome

@@ -29,8 +29,11 @@ KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mit
 KERNEL_OPTIONS += " tsc=reliable nowatchdog cryptomgr.notests init_on_alloc=0 audit=0"
 # With fixed addresses, QEMU need not translate the same libraries anew for each process.
 KERNEL_OPTIONS += " norandmaps"
-# The second disk is a tar file. It is unpacked before systemd starts, so that units in it take part in the boot.
-INIT = "mount -t devtmpfs dev /dev && rm -rf /sim && tar -xmf /dev/nvme0n2 -C / && exec /sbin/init"
+# A tar file follows the file system on the disk, since two disks would get their names in any order.
+PAYLOAD_MIB = 4096
+# It is unpacked before systemd starts, so that units in it take part in the boot.
+INIT = f"mount -t devtmpfs dev /dev && rm -rf /sim && dd if=/dev/nvme0n1 bs=1M skip={PAYLOAD_MIB} | tar -xmC /"
+INIT += " && exec /sbin/init"
 
 # For tests that CI has no time for.
 long_run = pytest.mark.skipif(not os.environ.get("GRESGEN_ALL_VM_TESTS"), reason="runs with `make test-vm`")
@@ -82,15 +85,17 @@ class VirtualMachine:
 
     def _boot(self, files):
         archive = Archive().add(files).add_hardware(self.machine, self.make_devices)
-        (self.work / "payload").write_bytes(archive.finish())
+        with open(self.work / "disk", "r+b") as disk:
+            disk.seek(PAYLOAD_MIB << 20)
+            disk.write(archive.finish())
+            disk.truncate()
         self.socket, theirs = socket.socketpair()
         # setpriv ends QEMU if the tests are killed.
         command = ["setpriv", "--pdeathsig=KILL", self.qemu, "-nodefaults", "-no-reboot", "-display", "none"]
         command += ["-accel", "tcg,thread=single", "-machine", "q35", "-cpu", "Nehalem"]
-        command += [*_topology_options(self.machine.cpus), "-serial", "file:console", "-device", "nvme,serial=rig"]
-        for number, name in enumerate(["disk", "payload"], 1):
-            command += ["-drive", f"file={name},id={name},format=raw,if=none,cache=unsafe"]
-            command += ["-device", f"nvme-ns,drive={name},nsid={number}"]
+        command += [*_topology_options(self.machine.cpus), "-serial", "file:console"]
+        command += ["-drive", "file=disk,id=disk,format=raw,if=none,cache=unsafe"]
+        command += ["-device", "nvme,serial=rig,drive=disk"]
         command += ["-chardev", f"socket,id=rig,fd={theirs.fileno()}", "-device", "virtio-serial-pci"]
         command += ["-device", "virtserialport,chardev=rig", "-device", "virtio-rng-pci"]
         command += ["-kernel", self.image / "kernel", "-append", f'{KERNEL_OPTIONS} init=/bin/sh -- -c "{INIT}"']

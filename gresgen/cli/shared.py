@@ -71,5 +71,7 @@ def deliver(facts: "Facts", facts_dir: str | None, accept: bool) -> None:
     if verdict.faults:
         say(verdict.report(facts.node, "--accept"))
         sys.exit(1)
+    if verdict.nic_losses:
+        say(f"warning: {facts.node}: {verdict.nic_warning('--accept')}")
     if facts_dir is not None:
         say(f"{facts.node}: {len(facts.gpus)} GPUs, {'stored' if verdict.changed else 'unchanged'}")

@@ -4,7 +4,11 @@ import re
 from typing import Dict, List
 
 PATH = "/etc/gresgen/gpu.map"
-COLUMNS = ("index", "pci", "minor", "nvml", "cuda", "uuid", "vendor", "model", "socket", "numa", "cpus")
+# Release 0.1.0 wrote only these.
+GPU_COLUMNS = ("index", "pci", "minor", "nvml", "cuda", "uuid", "vendor", "model", "socket", "numa", "cpus")
+# Each is a list with commas. The first two have an item for each NIC, and the last names each kind once.
+NIC_COLUMNS = ("nics", "nic_names", "nic_kind")
+COLUMNS = GPU_COLUMNS + NIC_COLUMNS
 UNKNOWN = "-"
 
 
@@ -13,10 +17,18 @@ def word(value: object) -> str:
     return UNKNOWN if value is None else re.sub(r"[^A-Za-z0-9_.,:/+-]+", "_", str(value)) or UNKNOWN
 
 
+def without_nics(text: str) -> List[List[str]]:
+    """The words of each GPU's line, up to the columns of its NICs."""
+    lines = (line.partition("#")[0].split() for line in text.splitlines())
+    return [words[: len(GPU_COLUMNS)] for words in lines if words]
+
+
 def parse(text: str) -> List[Dict[str, str]]:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         words = line.partition("#")[0].split()
+        if len(words) == len(GPU_COLUMNS):
+            words += [UNKNOWN] * len(NIC_COLUMNS)
         if words and len(words) != len(COLUMNS):
             raise ValueError(f"{PATH}:{number}: has {len(words)} columns, not {len(COLUMNS)}")
         if words:

@@ -95,6 +95,8 @@ class FleetPlan:
                 self.held[name] = decision.report(name, f"-e gresgen_accept={name}").removeprefix(f"{name}: ")
             elif decision.facts:
                 self.fresh[name] = decision.facts
+            if decision.nic_losses:
+                self.known.warnings.append(f"{name}: {decision.nic_warning(f'-e gresgen_accept={name}')}")
 
     def _attempt(self) -> bool:
         """Make the plan. Return False if that held more nodes back, so that it must be made again."""

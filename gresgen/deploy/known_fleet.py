@@ -1,5 +1,6 @@
 """All that a run knows before it plans: its hosts under their node names, their Slurm files, records and baselines."""
 
+import contextlib
 import functools
 from collections import Counter
 
@@ -14,7 +15,8 @@ from gresgen.deploy.record import InstallRecord
 from gresgen.deploy.run_state import HostReport, Inspection, RunState
 from gresgen.deploy.slurm_site import SlurmSite
 from gresgen.errors import GresgenError, printable
-from gresgen.facts.schema import Facts, GpuFacts, empty_facts
+from gresgen.facts.network import with_nics_up
+from gresgen.facts.schema import Facts, GpuFacts, Network, empty_facts
 from gresgen.targets.table import SCHEDULERS
 from gresgen.util import hostlist
 
@@ -60,12 +62,10 @@ class KnownFleet:
         """The facts that a node's fresh ones must not fall below."""
         stored_as = name if name in self.baselines.facts else self.former_names.get(name, name)
         report = self.reports.get(name)
-        uuids = (
-            self._mapped_uuids(report.inspection)
-            if report and report.inspection and stored_as in self.baselines.from_record
-            else {}
-        )
-        return self.baselines.to_compare_with(stored_as, name, uuids)
+        if not (report and report.inspection and stored_as in self.baselines.from_record):
+            return self.baselines.to_compare_with(stored_as, name, {})
+        facts = self.baselines.to_compare_with(stored_as, name, self._mapped_uuids(report.inspection))
+        return facts and replace(facts, network=self._mapped_network(report, report.inspection))
 
     def facts_in_map(self, name: str) -> Facts | None:
         """The GPUs in a node's installed map. That is all the baseline that a host of release 0.1.0 has."""
@@ -76,6 +76,13 @@ class KnownFleet:
 
     def _mapped_uuids(self, inspection: Inspection) -> dict[str, str]:
         return {row["pci"]: row["uuid"] for row in self._map_rows(inspection) if row["uuid"] != gpu_map.UNKNOWN}
+
+    def _mapped_network(self, report: HostReport, inspection: Inspection) -> Network | None:
+        """A record has no NICs, so these are the node's present ones. Those in its map were up when it was made."""
+        mapped = {address for row in self._map_rows(inspection) for address in row["nics"].split(",")}
+        with contextlib.suppress(GresgenError):
+            return with_nics_up(report.facts().network, mapped) if mapped - {gpu_map.UNKNOWN} else None
+        return None
 
     def _map_rows(self, inspection: Inspection) -> list[dict[str, str]]:
         try:

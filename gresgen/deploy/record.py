@@ -107,8 +107,9 @@ def named_uuids(site: Site) -> frozenset[str]:
 
 
 def shared_facts(facts: Facts, named: Collection[str]) -> Facts:
-    """The part of a node's facts that other hosts' files depend on: no driver, no modes, and only `named` UUIDs."""
-    return replace(facts, node=ANY_NODE, driver=None, gpus=tuple([_shared_gpu(gpu, named) for gpu in facts.gpus]))
+    """The part of a node's facts that other hosts' files depend on: no driver, modes or NICs, only `named` UUIDs."""
+    gpus = tuple([_shared_gpu(gpu, named) for gpu in facts.gpus])
+    return replace(facts, node=ANY_NODE, driver=None, network=None, gpus=gpus)
 
 
 def _shared_gpu(gpu: GpuFacts, named: Collection[str]) -> GpuFacts:

@@ -177,7 +177,9 @@ class SlurmPlan:
             return False
         installed = report.inspection and known.state.installed_text(report.inspection.now, gpu_map.PATH)
         new = (file.text for file in self._rendering.node_files.get(name, ()) if file.path == gpu_map.PATH)
-        return name in self.texts.managed and bool(installed) and installed != next(new, None)
+        if name not in self.texts.managed or not installed:
+            return False
+        return gpu_map.without_nics(installed) != gpu_map.without_nics(next(new, ""))
 
     def _needs_controller(self, name: str) -> bool:
         review = self.review.of_controller(name)

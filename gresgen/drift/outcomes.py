@@ -92,10 +92,13 @@ class NodeDiffer(Struct, frozen=True):
             # Memory that only one side knows, or that differs only as between two boots, is no change.
             new = baseline.with_stored_memory(old, new)
             old = replace(old, memory_mib=old.memory_mib or new.memory_mib)
+            # Nor are NICs that only one side knows.
+            old = replace(old, network=old.network or new.network)
+            new = replace(new, network=new.network or old.network)
         decision = baseline.evaluate(stored, new)
         if decision.faults:
             return self._faults(old, new, decision)
-        new = decision.facts or new
+        new = replace(decision.facts or new, network=new.network)
         if old is None:
             return self._membership("node-added", None, new)
         if self._only_the_drivers_version_differs(old, new):

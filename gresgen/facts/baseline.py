@@ -11,6 +11,7 @@ from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 from gresgen.facts import store
 from gresgen.facts.codec import cpu_set
+from gresgen.facts.network import with_stored_nics
 from gresgen.facts.schema import Cpu, Facts, GpuFacts, empty_facts
 from gresgen.util.files import StrPath
 
@@ -27,6 +28,12 @@ class BaselineDecision(Struct, frozen=True):
     # One text for each kind, so that a link with two ends, or a driver with eight GPUs, is one fault.
     faults: dict[FaultKind, str] = field(default_factory=dict)
     acceptable: bool = True
+    # The NICs that are down or gone. They are no fault, and `facts` has them as they were.
+    nic_losses: tuple[str, ...] = ()
+
+    def nic_warning(self, accept_with: str) -> str:
+        advice = f"If that is meant, pair the GPUs anew with {accept_with}"
+        return printable(f"{'; '.join(self.nic_losses)}. The GPUs keep their NICs. {advice}")
 
     def report(self, node: str, accept_with: str) -> str:
         kept = "its stored facts stay as they were" if self.facts else "no facts were stored"
@@ -49,8 +56,9 @@ def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> Baseli
         return BaselineDecision(stored, False, losses)
     # Such a node stays in the schedulers' files, with no GPUs.
     had_gpus = not fresh.gpus and (fresh.had_gpus or bool(stored and (stored.gpus or stored.had_gpus)))
-    facts = replace(fresh, faults=(), had_gpus=had_gpus)
-    return BaselineDecision(facts, facts != stored)
+    network, nic_losses = with_stored_nics(stored.network if stored and not accept else None, fresh.network)
+    facts = replace(fresh, faults=(), had_gpus=had_gpus, network=network)
+    return BaselineDecision(facts, facts != stored, nic_losses=tuple(nic_losses))
 
 
 def record(folder: StrPath, fresh: Facts, accept: bool = False) -> BaselineDecision:

@@ -6,12 +6,12 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from gresgen.common.number_list import MAX_LIST_NUMBER, parse_list
-from gresgen.common.pci import canonical_pci
+from gresgen.common.pci import canonical_pci, pci_key
 from gresgen.errors import GresgenError
-from gresgen.facts.schema import FORMAT, Cpu, Facts, Link
+from gresgen.facts.schema import FORMAT, Cpu, Facts, Link, Network, Nic
 from gresgen.util.validation import NODE_NAME_PATTERN, FieldPath, InvalidField, explain
 
 _DECODER = msgspec.json.Decoder(Facts)
@@ -72,6 +72,8 @@ def _checked(facts: Facts) -> Facts:
     _migrate(facts)
     if facts.cpu:
         force_setattr(facts, "cpu", _checked_cpu(facts.cpu))
+    if facts.network:
+        force_setattr(facts, "network", _checked_network(facts.network))
     seen: dict[tuple[object, ...], int] = {}
     for position, gpu in enumerate(facts.gpus):
         field = "pci"
@@ -109,6 +111,20 @@ def _checked_links(links: tuple[Link, ...]) -> tuple[Link, ...]:
         return tuple(Link(peer=_address(link.peer), lanes=link.lanes) for link in links)
     except ValueError as error:
         raise ValueError("a peer is not a PCI address such as 0000:c1:00.0") from error
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _checked_network(network: Network) -> Network:
+    nics: dict[str | None, Nic] = {}
+    for position, nic in enumerate(network.nics):
+        address = nic.pci and _address(nic.pci)
+        if (address or nic.name) in nics:
+            raise InvalidField(["network", "nics", position], "an earlier NIC has the same address or name")
+        distances = tuple(replace(each, gpu=_address(each.gpu)) for each in nic.distances)
+        nics[address or nic.name] = replace(nic, pci=address, distances=distances)
+    # The order decides the pairs, so it must not depend on the file. NICs without addresses keep nvidia-smi's.
+    in_order = sorted(nics.values(), key=lambda nic: pci_key(nic.pci) if nic.pci else ())
+    return Network(tuple(in_order), tuple(replace(each, pci=_address(each.pci)) for each in network.gpu_paths))
 
 
 @functools.lru_cache(maxsize=1 << 10)

@@ -16,6 +16,7 @@ CpuList = Annotated[str, text_like(r"[0-9,-]*", "a CPU list such as 0-15,64-79",
 Uuid = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9/-]*", "a UUID")]
 Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
 FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
+PciPath = Annotated[str, Meta(max_length=1024, description="The root bus and each bridge above a device, joined by /.")]
 Number = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
 NodeMemory = Annotated[
     int, Meta(ge=1, le=(1 << 31) - 1, description="MemTotal, rounded down, without NUMA nodes that have no CPUs.")
@@ -97,6 +98,37 @@ class GpuFacts(FactsStruct, frozen=True):
     mig_devices: Annotated[tuple[MigDevice, ...], Meta(max_length=64)] = ()
 
 
+class GpuDistance(FactsStruct, frozen=True):
+    gpu: PciAddress
+    distance: Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
+
+
+class Nic(FactsStruct, frozen=True, cache_hash=True):
+    """A network adapter for RDMA. `nvidia-smi topo -m` tells only its name and its distance from each GPU."""
+
+    pci: PciAddress | None = None
+    name: FreeText | None = None
+    kind: Literal["infiniband", "roce", "slingshot", "efa"] | None = None
+    pci_path: PciPath | None = None
+    numa_node: Number | None = None
+    up: bool | None = None
+    gbit_per_s: Number | None = None
+    serves: Literal["default-route", "nvswitch"] | None = None
+    distances: Annotated[tuple[GpuDistance, ...], Meta(max_length=256)] = ()
+
+
+class GpuPath(FactsStruct, frozen=True):
+    pci: PciAddress
+    pci_path: PciPath
+
+
+class Network(FactsStruct, frozen=True, cache_hash=True):
+    """A GPU node's NICs, and where its GPUs are in the PCIe tree. Only the node's own files depend on it."""
+
+    nics: Annotated[tuple[Nic, ...], Meta(max_length=256)] = ()
+    gpu_paths: Annotated[tuple[GpuPath, ...], Meta(max_length=256)] = ()
+
+
 class Unavailable(FactsStruct, frozen=True):
     """A GPU on the bus that jobs cannot use."""
 
@@ -116,7 +148,7 @@ class Fault(FactsStruct, frozen=True):
 class Facts(FactsStruct, frozen=True):
     """What gresgen observed on one node."""
 
-    format: Annotated[Literal[1, 2], Meta(description="Format 1 lacks memory_mib. It is read as format 2.")]
+    format: Annotated[Literal[1, 2], Meta(description="Format 1 has fewer fields. It is read as format 2.")]
     node: NodeName
     gpus: Annotated[tuple[GpuFacts, ...], Meta(max_length=256)]
     unavailable: Annotated[tuple[Unavailable, ...], Meta(max_length=256)] = ()
@@ -127,6 +159,7 @@ class Facts(FactsStruct, frozen=True):
     driver: Driver | None = None
     memory_mib: NodeMemory | None = None
     cpu: Cpu | None = None
+    network: Network | None = None
 
 
 def empty_facts(node: str) -> Facts:

@@ -45,7 +45,8 @@ def without_identity(facts: Facts) -> Facts:
 
 def has_models_hardware(facts: Facts, model: Facts) -> bool:
     """Whether a node's own facts say what it had borrowed from this model."""
-    return replace(without_identity(facts), node=model.node, driver=model.driver) == without_identity(model)
+    own = replace(facts, node=model.node, driver=model.driver, network=model.network)
+    return without_identity(own) == without_identity(model)
 
 
 def _any_such_gpu(gpu: GpuFacts) -> GpuFacts:

@@ -8,8 +8,8 @@ from typing import cast
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
 from gresgen.common.vendors import NVIDIA, order_key
-from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice
-from gresgen.normalize import cores, names
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice, Network
+from gresgen.normalize import cores, names, nics
 from gresgen.normalize.keys import fields_except
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
 from gresgen.settings.schema import NodeSettings
@@ -17,9 +17,10 @@ from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 
 # The fields that are named here shape no file that the nodes of a class share.
-_NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus")
+_NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus", "network")
 _GPU = fields_except(GpuFacts, "uuid", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices")
 _MIG = fields_except(MigDevice, "uuid")
+_NO_NICS = Network()
 _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
 
 # The type, whether the GPU is withheld, and its wanted compute mode.
@@ -41,6 +42,7 @@ def normalize(
     nodes = {}
     classes: dict[Hardware, list[str]] = {}
     known: dict[object, Hardware] = {}
+    pair_nics = functools.cache(nics.pair)
     borrowers = {facts.node for facts in borrowed}
     for facts in sorted([*fleet, *borrowed], key=operator.attrgetter("node")):
         settings = site.for_node(facts.node)
@@ -70,7 +72,7 @@ def normalize(
             known[key] = hardware
             classes[hardware] = []
         classes[hardware].append(facts.node)
-        nodes[facts.node] = Node(facts.node, hardware, facts, cards)
+        nodes[facts.node] = Node(facts.node, hardware, facts, cards, pair_nics(hardware, facts.network or _NO_NICS))
     own_releases = FleetReleases.among(hardware.slurm_version for hardware in classes)
     return Fleet(nodes, classes, site, releases or own_releases, is_partial)
 

@@ -8,7 +8,7 @@ from gresgen.common import device_paths, memory
 from gresgen.common.cores import SlurmCores as SlurmCores
 from gresgen.common.cores import Topology as Topology
 from gresgen.common.vendors import AMD, NVIDIA
-from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, VendorName
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Nic, VendorName
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
@@ -95,12 +95,23 @@ class Hardware(Struct, frozen=True, eq=False):
         return tuple(gpu for gpu in self.gpus if gpu.vendor == NVIDIA.name)
 
 
+class NicPairs(Struct, frozen=True, eq=False):
+    """Each GPU's NICs. They are no part of Hardware, so that a port's state splits no class."""
+
+    # These two are in the order of hardware.gpus. A distance is one of nvidia-smi's, such as PIX.
+    of_gpu: tuple[tuple[Nic, ...], ...]
+    distances: tuple[str | None, ...]
+    # The reason, for each NIC that no GPU has.
+    left_out: dict[Nic, str]
+
+
 class Node(Struct, frozen=True, eq=False):
     name: str
     hardware: Hardware
     facts: Facts
     # The facts of hardware.gpus, in the same order.
     gpu_facts: tuple[GpuFacts, ...]
+    nics: NicPairs
 
     def order_is_known(self, vendor: str) -> bool:
         """Say whether the vendor's ordinals are certain. A capture can leave out GPUs, and lacks ROCm's order."""

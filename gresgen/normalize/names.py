@@ -9,6 +9,7 @@ from gresgen.common.pci import canonical_pci
 
 # Drivers add and drop these from one release to the next.
 _BRANDS = re.compile(r"^(?:(?:nvidia|tesla|geforce|amd|instinct) +)+")
+_ADDRESS = re.compile(r"(?:[0-9a-f]+:){1,2}[0-9a-f]+\.[0-7]", re.IGNORECASE)
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -32,6 +33,11 @@ def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_siz
     return f"{detected_type(model).partition('-')[0]}_{profile}"
 
 
+def is_address(pattern: str, pci: str | None) -> bool:
+    """Say whether a pattern is this PCI address, in any spelling."""
+    return bool(_ADDRESS.fullmatch(pattern)) and canonical_pci(pattern) == pci
+
+
 def first_match(patterns: Iterable[str], *, model: str | None, pci: str, uuid: str | None) -> str | None:
     own_uuid = uuid and uuid.lower()
     return next((pattern for pattern in patterns if _matches(pattern, model, pci) or pattern.lower() == own_uuid), None)
@@ -40,7 +46,7 @@ def first_match(patterns: Iterable[str], *, model: str | None, pci: str, uuid: s
 @functools.lru_cache(maxsize=1 << 14)
 def _matches(pattern: str, model: str | None, pci: str) -> bool:
     """Say whether a pattern is the GPU's PCI address, or a glob on its model with or without the brand words."""
-    if re.fullmatch(r"(?:[0-9a-f]+:){1,2}[0-9a-f]+\.[0-7]", pattern, re.IGNORECASE):
-        return canonical_pci(pattern) == pci
+    if _ADDRESS.fullmatch(pattern):
+        return is_address(pattern, pci)
     name, glob = (model or "").lower(), pattern.lower()
     return fnmatch.fnmatchcase(name, glob) or fnmatch.fnmatchcase(_BRANDS.sub("", name), _BRANDS.sub("", glob))

@@ -103,6 +103,8 @@ class NodeSettings(SettingsSection, frozen=True):
     targets: tuple[str, ...] = DEFAULT_TARGETS
     types: dict[str, TypeName] = field(default_factory=dict)
     withhold: tuple[str, ...] = ()
+    # Patterns of the NICs that jobs use, or such patterns for each pattern of GPUs.
+    nics: tuple[str, ...] | dict[str, tuple[str, ...]] | None = None
     compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None
     persistence_mode: bool | None = None
     mps_daemon: bool = False

@@ -40,3 +40,10 @@ def without_gpu(original, position):
     kept = (gpu for gpu in original.gpus if gpu is not gone)
     gpus = (replace(gpu, links=tuple(link for link in gpu.links if link.peer != gone.pci)) for gpu in kept)
     return replace(original, gpus=tuple(gpus))
+
+
+def with_nics(original, named, **values):
+    """Change the NIC of this name. Without values, take it out."""
+    nics = (replace(nic, **values) if nic.name == named else nic for nic in original.network.nics)
+    kept = tuple(nic for nic in nics if values or nic.name != named)
+    return replace(original, network=replace(original.network, nics=kept))

@@ -6,7 +6,7 @@ Everything else (UUIDs, driver versions, caches, link counts) is modelled.
 
 import random
 
-from tests.sim.machine import Cpus, Gpu, Machine, link_all
+from tests.sim.machine import Cpus, Gpu, Machine, Nic, link_all
 
 MODELS = ["NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB", "Tesla V100-SXM2-16GB", "NVIDIA A10", "NVIDIA L40S"]
 
@@ -76,6 +76,26 @@ def amd_four(name="amd01", partitions=1):
         for bus, numa, minor in places
     ]
     return Machine(name, Cpus(cores_per_numa=8), link_all(gpus, 1))
+
+
+def with_nics(machine, kind="infiniband"):
+    """Modelled: put each GPU on a PCIe switch with a NIC of its own. machine.nics[i] is beside machine.gpus[i].
+
+    The names count against the GPUs, so that a GPU's number is no guide to its NIC.
+    """
+    stem = {"slingshot": "cxi", "efa": "rdmap"}.get(kind, "mlx5_")
+    for position, gpu in enumerate(machine.gpus):
+        slot = gpu.pci.rpartition(":")[0]
+        switch = (slot, f"{slot}:01.0", f"{slot}:02.0")
+        gpu.path = (*switch, f"{slot}:03.0")
+        name = f"{stem}{len(machine.gpus) - 1 - position}"
+        machine.nics.append(Nic(f"{slot}:10.0", name, gpu.numa, (*switch, f"{slot}:04.0"), kind))
+    return machine
+
+
+def rails(name="rails01"):
+    """Modelled: four GPUs on two NUMA nodes, each with an InfiniBand NIC on its switch."""
+    return with_nics(four_v100(name))
 
 
 def no_gpus(name="head"):

@@ -79,6 +79,8 @@ class Gpu:
     partitions: int = 1
     # ok, lost, lost_unknown (NVML error 999), hidden, excluded, vfio, nouveau, unbound
     state: str = "ok"
+    # The root bus and the bridges above it, such as ("0000:10", "0000:10:01.0"). With none, sysfs does not tell.
+    path: tuple = ()
 
     @property
     def rank(self):
@@ -99,6 +101,20 @@ class Gpu:
 
 
 @dataclass
+class Nic:
+    pci: str
+    name: str
+    numa: int = 0
+    path: tuple = ()
+    # infiniband, roce, slingshot, efa
+    kind: str = "infiniband"
+    up: bool = True
+    rate: int = 200
+    # "", default-route, nvswitch, or virtual for a virtual function whose card the host has too.
+    role: str = ""
+
+
+@dataclass
 class Machine:
     name: str
     cpus: Cpus
@@ -114,6 +130,7 @@ class Machine:
     memory_mib: int = 257_642
     # What the kernel calls the host. With None a tree does not say, and a live node has `name`.
     hostname: str | None = None
+    nics: list = field(default_factory=list)
 
     def __post_init__(self):
         for gpu in self.gpus:

@@ -14,6 +14,13 @@ BUILD = HERE.parents[1] / "build"
 NVML_STATES = {"hang": "!hang", "crash": "!crash", "mismatch": "!18"}
 HANDLE_ERRORS = {"lost": "!15", "lost_unknown": "!999", "hidden": "!4"}
 DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
+# PCI vendor, device and class, and the ports' link layer.
+NIC_KINDS = {
+    "infiniband": ("0x15b3", "0x1021", "0x020700", "InfiniBand"),
+    "roce": ("0x15b3", "0x1021", "0x020000", "Ethernet"),
+    "efa": ("0x1d0f", "0xefa1", "0x020000", "Unknown"),
+    "slingshot": ("0x17db", "0x0501", "0x020000", None),
+}
 
 
 @functools.cache
@@ -55,6 +62,7 @@ def write_tree(machine, root):
     if machine.hostname:
         _put(root / "proc/sys/kernel", hostname=machine.hostname)
     _write_pci(machine, root / "sys")
+    _write_nics(machine, root)
     _write_nvidia_procfs(machine, root / "proc/driver")
     _write_nvml(machine, root / "nvml")
     _write_kfd(machine, root / "sys/devices/virtual/kfd/kfd/topology/nodes")
@@ -126,6 +134,11 @@ def _write_pci(machine, sysfs):
     devices.mkdir(parents=True)
     for address, vendor, kind in machine.other_devices:
         _put(devices / address, vendor=f"{vendor:#06x}", **{"class": f"{kind:#08x}"})
+    for device in (*machine.gpus, *machine.nics):
+        if device.path:
+            place = f"devices/pci{'/'.join(device.path)}/{device.pci}"
+            (sysfs / place).mkdir(parents=True)
+            (devices / device.pci).symlink_to(f"../../../{place}")
     for gpu in machine.gpus:
         vendor, kind, driver = ("0x10de", "0x030200", "nvidia")
         if gpu.vendor == "amd":
@@ -135,9 +148,42 @@ def _write_pci(machine, sysfs):
         locality = {"numa_node": gpu.numa, "local_cpulist": _listed(local), "local_cpus": _mask(local)}
         _put(devices / gpu.pci, vendor=vendor, **locality, **{"class": kind})
         if driver := DRIVERS.get(gpu.state, driver):
-            (devices / gpu.pci / "driver").symlink_to(f"../../drivers/{driver}")
+            _link(devices / gpu.pci / "driver", sysfs / "bus/pci/drivers" / driver)
             (sysfs / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
             (sysfs / "bus/pci/drivers" / driver / gpu.pci).symlink_to(f"../../devices/{gpu.pci}")
+
+
+def _link(link, target):
+    """Make a relative link that ends in the target's name, as the kernel's do."""
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(Path(os.path.relpath(target.resolve().parent, link.parent.resolve()), target.name))
+
+
+def _write_nics(machine, root):
+    sysfs, routes = root / "sys", ["Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask"]
+    for number, nic in enumerate(machine.nics):
+        device = sysfs / "bus/pci/devices" / nic.pci
+        vendor, model, kind, link_layer = NIC_KINDS[nic.kind]
+        product = "SMDL=SW_MNG" if nic.role == "nvswitch" else "MODL=CX755106A"
+        _put(device, vendor=vendor, device=model, numa_node=nic.numa, vpd=f"\x82MLX:{product}", **{"class": kind})
+        if nic.role == "virtual":
+            _link(device / "physfn", device.with_name(f"{nic.pci[:-1]}0"))
+        # As in the kernel, the entry in /sys/class is a link to a folder of the PCI device.
+        family, interface = ("cxi", f"hsi{number}") if nic.kind == "slingshot" else ("infiniband", f"net{number}")
+        for folder, name in ((family, nic.name), ("net", interface)):
+            _link(device / folder / name / "device", device)
+            _link(sysfs / "class" / folder / name, device / folder / name)
+        _put(device / "net" / interface, operstate="up" if nic.up else "down")
+        if link_layer:
+            _put(device / family / nic.name, node_guid=uuid.uuid5(uuid.NAMESPACE_DNS, machine.name + nic.pci).hex[:16])
+            state, rate = ("4: ACTIVE", f"{nic.rate} Gb/sec (4X HDR)") if nic.up else ("1: DOWN", "10 Gb/sec (4X SDR)")
+            _put(device / family / nic.name / "ports/1", state=state, rate=rate, link_layer=link_layer)
+        if nic.role == "default-route":
+            _link(sysfs / f"class/net/bond0/lower_{interface}", device / "net" / interface)
+            routes.append("bond0\t00000000\t0100000A\t0003\t0\t0\t0\t00000000")
+        routes.append(f"{interface}\t0000000A\t00000000\t0001\t0\t0\t0\t000000FF")
+    if machine.nics:
+        _put(root / "proc/net", route="\n".join(routes))
 
 
 def _nvidia_gpus(machine):

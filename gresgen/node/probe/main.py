@@ -6,14 +6,14 @@ from typing import Any, Dict, Set
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import VENDORS
-from gresgen.node.probe import cpu, memory, pci, slurm
+from gresgen.node.probe import cpu, memory, nic, pci, slurm
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
 
 
 def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
-    """Read the node's CPUs, memory and GPUs. Raises ValueError if the tree under root is not what a kernel writes."""
+    """Read the node's CPUs, memory, GPUs and NICs. Raises ValueError if the tree is not what a kernel writes."""
     sysroot = Sysroot(root)
     if not sysroot.names("/sys") and not sysroot.names("/proc"):
         raise ValueError("has neither sys/ nor proc/")
@@ -27,6 +27,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
         "memory_mib": memory.read_memory(sysroot),
         "driver": found.driver,
         "slurm_version": slurm.read_version(sysroot),
+        "network": nic.read_network(sysroot, found.gpus),
         "gpus": found.gpus,
         "unavailable": found.unavailable,
         "faults": found.faults,

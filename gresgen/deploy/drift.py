@@ -17,16 +17,7 @@ from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
-
-ENDINGS = {".txt": "text", ".json": "json", ".md": "markdown", ".html": "html"}
-
-
-def report_format(path: str | None) -> str | None:
-    """The format that a report's file name asks for."""
-    form = ENDINGS.get(os.path.splitext(path)[1].lower()) if path else None
-    if path and not form:
-        raise GresgenError(f"{path}: a report's name must end in one of {', '.join(ENDINGS)}")
-    return form
+from gresgen.present.reports import report_format
 
 
 def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:

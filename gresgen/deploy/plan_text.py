@@ -23,6 +23,10 @@ def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
     return "\n".join(map(printable, lines))
 
 
+def describe_changes(changes: Mapping[str, list[OfferChange]]) -> str:
+    return "\n".join(map(printable, ["What changes for Slurm's users:", *_folded(changes)])) if changes else ""
+
+
 def by_cause(causes: Mapping[str, str]) -> list[str]:
     """One message for each cause, with its nodes."""
     nodes: defaultdict[str, list[str]] = defaultdict(list)

@@ -42,6 +42,8 @@ class Survey(Struct, frozen=True):
     slurm_paths: dict[str, str]
     # The site's TaskProlog scripts that mention CUDA_DEVICE_ORDER.
     prologs_that_set_order: list[str]
+    # Whether /etc/environment or a script in /etc/profile.d mentions it.
+    login_sets_order: bool
     has_slurm_client: bool
     has_slurmd: bool
     runs_slurmd: bool
@@ -78,3 +80,38 @@ class InstallReply(Struct, frozen=True):
     texts: list[str]
     # Given if there were actions, since the modes are facts too.
     observation: dict[str, Any] | None = None
+
+
+class UndoEdit(Struct, frozen=True):
+    """A change that takes one of our files away. `text` is the new text itself, or None to remove the file."""
+
+    path: str
+    text: str | None
+    expected: str | None
+    mode: None = None
+    backup: bool = False
+    # The backup whose owner, mode and other attributes the file gets.
+    restores: str | None = None
+
+
+class RemovalSurvey(Struct):
+    """What a removal would do on a host."""
+
+    edits: list[UndoEdit]
+    # The folders that installs made, each before its parent.
+    folders: list[str]
+    # The earlier modes, under "compute" and "persistence", by PCI address.
+    modes: dict[str, dict[str, str | bool]]
+    has_links: bool
+    notes_path: str
+    # The site's files that a release which kept no notes may have merged into.
+    not_noted: list[str]
+    # The texts of the files that only the restored Slurm files include.
+    included: dict[str, str]
+    # The Slurm files that changed after the running slurmd started; None if none runs.
+    changed_since_slurmd: list[str] | None
+
+
+class RemovalReply(Struct, frozen=True):
+    files: list[ChangedFile]
+    actions: list[str]

@@ -83,7 +83,7 @@ class HostPlan(Struct):
         return bool(self.edits or self.run_boot)
 
 
-PerHost = TypeVar("PerHost", HostReport, HostPlan)
+PerHost = TypeVar("PerHost", bound=Struct)
 
 
 class RunState:
@@ -92,7 +92,7 @@ class RunState:
         self._digests: dict[str, str] = {}
         self._texts: dict[str, str] = {}
 
-    def put(self, host: str, value: HostReport | HostPlan) -> None:
+    def put(self, host: str, value: Struct) -> None:
         # The standard encoder, because a site's paths may hold bytes that are not UTF-8.
         self._write(self._path(type(value), host), json.dumps(msgspec.to_builtins(value)).encode())
 

@@ -44,6 +44,12 @@ class SlurmCopy:
             and not self.is_foreign(self.nodes_path)
         )
 
+    def with_texts(self, changed: Mapping[str, str | None]) -> "SlurmCopy":
+        """These files with some of them changed, added or, where the text is None, gone."""
+        changed = {**changed, **{path: changed[target] for path, target in self._links.items() if target in changed}}
+        texts = {path: text for path, text in {**self.texts, **changed}.items() if text is not None}
+        return SlurmCopy(self.folder, self.nodes_path, texts, self._links)
+
     def view(
         self, fleet: Fleet | None, replaced: Mapping[str, str] | None = None, only: Collection[str] | None = None
     ) -> ClusterView:

@@ -20,6 +20,7 @@ class SlurmSite:
         inspected = [(report, report.inspection) for report in reports if report.inspection]
         own = {report.host: copies.in_own_folder(inspection) for report, inspection in inspected}
         sent = {report.host: copies.from_controller(inspection) for report, inspection in inspected}
+        self._own, self._sent = own, sent
         self.has_slurm_conf = any(copy and copy.has_slurm_conf for copy in (*own.values(), *sent.values()))
         listed = (
             names for copy in dict.fromkeys((*own.values(), *sent.values())) if copy for names in _controllers_in(copy)
@@ -68,6 +69,18 @@ class SlurmSite:
             ):
                 self.controllers.append(report)
                 del self._absent[0]
+
+    def copy_on(self, report: HostReport) -> SlurmCopy | None:
+        """The files on a host that its daemons last read: its own, or those that the controller sent it."""
+        own, sent = self._own.get(report.host), self._sent.get(report.host)
+        return own if own and own.has_slurm_conf and (sent is None or report in self.controllers) else sent
+
+    def copy_read_by(self, report: HostReport) -> SlurmCopy | None:
+        """The files that a host's daemons read when they next start; None if the run has not seen them."""
+        copy = self.copy_on(report)
+        if copy is None:
+            return self.reference if self.is_configless else None
+        return self.reference if self.controllers and copy is self._sent[report.host] else copy
 
     def absent_controllers(self, known_hosts: Collection[str]) -> list[str]:
         """The controllers that are not in this run. A backup counts only if it is among the known hosts."""

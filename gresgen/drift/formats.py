@@ -1,15 +1,14 @@
 """A report in words that are safe to print, laid out as text, JSON, Markdown or HTML."""
 
-import re
 from collections.abc import Callable
 
 import click
-import msgspec
 
 from gresgen.drift.change_kinds import ACTION_NAMES
 from gresgen.drift.report import DriftFinding, DriftReport
 from gresgen.errors import printable
 from gresgen.present.describe import counted
+from gresgen.present.reports import as_json, backticks, code_span
 from gresgen.util.hostlist import fold
 
 MOST_DETAILS = 5
@@ -79,24 +78,20 @@ def text(report: DriftReport) -> str:
     return click.unstyle(coloured_text(report))
 
 
-def json(report: DriftReport) -> str:
-    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode() + "\n"
-
-
 def markdown(report: DriftReport) -> str:
     lines = ["## GPU drift", "", f"**{headline(report)}**"]
     for section in map(FindingText, report.findings):
         lines += ["", f"### {section.title}: {section.action_name}", ""]
-        lines.append(f"- **{section.node_count}:** {_code(section.hostlist)}")
-        lines += [f"  - {_code(f'{nodes}: {text}' if nodes else text)}" for nodes, text in section.details]
+        lines.append(f"- **{section.node_count}:** {code_span(section.hostlist)}")
+        lines += [f"  - {code_span(f'{nodes}: {text}' if nodes else text)}" for nodes, text in section.details]
         if section.omitted:
             lines.append(f"  - {section.omitted}")
-        lines += [f"- **{label}:** {_code(text) if label == 'Files' else text}" for label, text in section.notes]
+        lines += [f"- **{label}:** {code_span(text) if label == 'Files' else text}" for label, text in section.notes]
         for diff in section.diffs:
-            fence = "``" + _ticks("\n".join(diff))
+            fence = "``" + backticks("\n".join(diff))
             lines += ["", f"{fence}diff", *diff, fence]
     if report.unknown:
-        lines += ["", "### Unknown", "", f"Not reached: {_code(unknown_nodes(report))}"]
+        lines += ["", "### Unknown", "", f"Not reached: {code_span(unknown_nodes(report))}"]
     return "\n".join(lines) + "\n"
 
 
@@ -112,15 +107,4 @@ def html(report: DriftReport) -> str:
     )
 
 
-def _ticks(content: str) -> str:
-    """Return more backticks than the content has in a row, so that it cannot end its own quoting."""
-    return "`" + max(re.findall("`+", content), key=len, default="")
-
-
-def _code(content: str) -> str:
-    """Quote text as a code span, in which it makes no link, tag or mention."""
-    padding = " " if "`" in content else ""
-    return f"{_ticks(content)}{padding}{content}{padding}{_ticks(content)}"
-
-
-FORMATS: dict[str, Callable[[DriftReport], str]] = {"text": text, "json": json, "markdown": markdown, "html": html}
+FORMATS: dict[str, Callable[[DriftReport], str]] = {"text": text, "json": as_json, "markdown": markdown, "html": html}

@@ -8,12 +8,17 @@ from gresgen.lint.rules import affinity, cluster, counts, lines, links, reading
 
 def lint_view(view: ClusterView, findings: Findings) -> None:
     """Add all that is wrong with a cluster's files to `findings`."""
-    for problem in view.problems:
-        findings.add(reading.RULES.by_id[problem.id], problem.place, problem.message)
-    cluster.RULES.run(view, findings, view.newest_release)
+    lint_files(view, findings)
     if view.files.gres and view.gres_conf.parsed_fully:
         for names, node, _ in view.node_classes():
             lint_node(node, names, findings)
+
+
+def lint_files(view: ClusterView, findings: Findings) -> None:
+    """Add what is wrong with the files whichever node reads them."""
+    for problem in view.problems:
+        findings.add(reading.RULES.by_id[problem.id], problem.place, problem.message)
+    cluster.RULES.run(view, findings, view.newest_release)
 
 
 def lint_node(node: SlurmNodeView, names: list[str], findings: Findings) -> None:

@@ -1,6 +1,7 @@
 """The role's steps in this process, with the real agent on each simulated host. It takes a tenth of a real play."""
 
 import contextlib
+import json
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -77,3 +78,44 @@ def _install(cluster, state, run, host, check):
     run.results.setdefault(host, result)
     if result["changed"]:
         run.changed.add(host)
+
+
+def audit(cluster, limit=None, *, settings=None, report=None):
+    """The audit's JSON report, with its text under "summary". `report` is a path for it in another format."""
+    hosts = limit.split(",") if limit else list(cluster.hosts)
+    in_play = steps.PlayHosts.around(hosts, hosts, hosts, list(cluster.hosts))
+    with tempfile.TemporaryDirectory() as scratch:
+        state, path = steps.RunState(scratch), f"{scratch}/audit.json"
+        collect(cluster, state, Run(), hosts, settings)
+        for each in filter(None, (report, path)):
+            result = steps.audit_cluster(state, {"settings": settings, "report": str(each)}, in_play)
+        with open(path) as file:
+            return json.load(file) | {"summary": result["summary"]}
+
+
+def remove(cluster, limit=None, *, check=False, failed=(), before_apply=None, **options):
+    """The remove playbook. A refusal for the whole fleet raises GresgenError."""
+    hosts, run = limit.split(",") if limit else list(cluster.hosts), Run()
+    options = {"settings": None, "dest": None, "facts_dir": str(cluster.facts)} | options
+    in_play = steps.PlayHosts.around(hosts, hosts, hosts, list(cluster.hosts))
+    with tempfile.TemporaryDirectory() as scratch:
+        state = steps.RunState(scratch)
+
+        def on_each_host(step, *arguments):
+            for host in [host for host in hosts if host not in run.failures]:
+                try:
+                    run.results[host] = step(transport(cluster, host, run), state, host, *arguments)
+                except GresgenError as error:
+                    run.failures[host] = str(error)
+
+        collect(cluster, state, run, hosts, options["settings"])
+        on_each_host(steps.survey_removal)
+        run.fleet = steps.plan_removal(state, options, in_play, check)
+        if before_apply:
+            before_apply()
+        for host in run.fleet["first"]:
+            steps.remove_ahead(transport(cluster, host, run), state, host, check, False)
+        on_each_host(steps.remove_from_host, check, False)
+    run.changed = {host for host, result in run.results.items() if result["changed"]}
+    assert set(run.failures) == set(failed), run.text
+    return run

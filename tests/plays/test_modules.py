@@ -81,7 +81,7 @@ def test_refusals_change_nothing(tmp_path, options, message):
 
 
 def test_each_modules_page_has_the_options_that_its_action_takes(tmp_path):
-    names = ["compute_mode", "drift", "facts", "install", "render"]
+    names = ["audit", "compute_mode", "drift", "facts", "install", "remove", "render"]
     environment = Cluster(tmp_path).environment
     streams = {"env": environment, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "check": True}
     pages = json.loads(

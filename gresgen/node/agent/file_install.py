@@ -16,7 +16,7 @@ class InstallError(Exception):
     pass
 
 
-def _resolve(root: str, path: str) -> str:
+def resolve(root: str, path: str) -> str:
     """Follows links, so that a file kept on a shared file system stays there."""
     resolved = os.path.realpath(root + path)
     if root and not resolved.startswith(os.path.join(os.path.realpath(root), "")):
@@ -41,8 +41,8 @@ def apply(
     """Stage every file, call prepare() with the staged names by path, and only then move them into place, in order.
 
     If any step fails, every file is as it was. An edit has path, text (None removes), mode (see installed_mode),
-    expected (the digest that it was planned against) and backup. Returns the path, the earlier text and any backup of
-    each file that changed.
+    expected (the digest that it was planned against) and backup. It may name a backup that it `restores`. Returns the
+    path, the earlier text and any backup of each file that changed.
     """
     pending = [edit for edit in (_compared(root, edit) for edit in edits) if edit["differs"]]
     if not check:
@@ -55,7 +55,7 @@ def apply(
 
 def _compared(root: str, edit: Dict[str, Any]) -> Dict[str, Any]:
     """Add to an edit its real path, its content before and after, its final mode, and whether it changes anything."""
-    path = _resolve(root, edit["path"])
+    path = resolve(root, edit["path"])
     before, after = read_file(path), None if edit["text"] is None else to_bytes(edit["text"])
     # On a shared file system another host may have made the same change.
     if before != after and (None if before is None else digest(before)) != edit["expected"]:
@@ -86,15 +86,17 @@ def _install(root: str, edits: List[Dict[str, Any]], prepare: Callable[[Dict[str
 def _stage(root: str, edit: Dict[str, Any], transaction: FileTransaction) -> Optional[str]:
     if edit["before"] is None:
         return transaction.create(edit["real"], edit["after"], edit["mode"])
+    if edit.get("restores"):
+        return transaction.restore(edit["real"], edit["before"], resolve(root, edit["restores"]), edit["after"])
     if edit["backup"]:
-        edit["backup_path"] = _backup_path(root, edit)
+        edit["backup_path"] = backup_name(backed_up_as(root, edit["path"]))
         transaction.back_up(edit["real"], edit["before"], edit["backup_path"])
     return transaction.replace(edit["real"], edit["before"], edit["after"], edit["mode"])
 
 
-def _backup_path(root: str, edit: Dict[str, Any]) -> str:
-    """A free name beside the file. OpenPBS's MOM reads every file in its config.d, so there it is one folder up."""
-    folder, name = os.path.split(edit["path"])
+def backed_up_as(root: str, path: str) -> str:
+    """The path that a file's backups are named after. OpenPBS reads all of config.d, so there it is one folder up."""
+    folder, name = os.path.split(path)
     if folder.endswith("/mom_priv/config.d"):
-        return backup_name(os.path.join(_resolve(root, os.path.dirname(folder)), name))
-    return backup_name(edit["real"])
+        return os.path.join(resolve(root, os.path.dirname(folder)), name)
+    return resolve(root, path)

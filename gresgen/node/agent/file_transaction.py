@@ -53,6 +53,14 @@ class FileTransaction:
         self._changes.append((path, staged, earlier))
         return staged
 
+    def restore(self, path: str, before: bytes, backup: str, content: bytes) -> str:
+        """Stage a backup's content, owner, mode and times in a file's place, and return the staged name."""
+        with _naming(path):
+            _refuse_immutable(path)
+            earlier, staged = self._copy(path, before, path), self._copy(backup, content, path)
+        self._changes.append((path, staged, earlier))
+        return staged
+
     def back_up(self, path: str, before: bytes, backup: str) -> None:
         with _naming(backup):
             self._changes.append((backup, self._copy(path, before, backup), None))

@@ -21,7 +21,15 @@ def main(request_json: str) -> None:
     os.umask(0o022)
     reply: Any
     try:
-        reply = {"look": look, "read": read, "install": install, "set_modes": set_modes}[request["do"]](request)
+        steps = {
+            "look": look,
+            "read": read,
+            "install": install,
+            "set_modes": set_modes,
+            "survey_removal": survey_removal,
+            "remove": remove,
+        }
+        reply = steps[request["do"]](request)
     except (file_install.InstallError, DriverCallFailed, OSError, ValueError) as error:
         reply = {"error": str(error)}
     sys.stdout.write(f"\n{REPLY_MARK}{json.dumps(reply)}\n")
@@ -53,22 +61,25 @@ def read(request: Dict[str, Any]) -> List[str]:
 
 
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.agent import undo_notes
+
     reply: Dict[str, Any] = {"actions": []}
+    notes = undo_notes.edits_for_notes(request["root"], request["edits"], request["gpus"])
 
     def prepare(staged: Dict[str, str]) -> None:
         if request["run_boot"]:
             reply["actions"] = _prepare_gpus(request, staged)
 
     try:
-        changed = file_install.apply(request["root"], request["edits"], request["check"], prepare)
+        changed = file_install.apply(request["root"], notes + request["edits"], request["check"], prepare)
     except file_install.InstallError:
         if reply["actions"]:
             # The old files are back, so the links and modes must follow them again.
             with contextlib.suppress(file_install.InstallError, OSError, ValueError):
                 _prepare_gpus(request, {})
         raise
-    if request["reload_units"] and not request["check"] and os.path.isdir("/run/systemd/system"):
-        _run(["systemctl", "daemon-reload"], "the files are installed, but systemctl daemon-reload failed")
+    _reload_units(request)
+    changed = [file for file in changed if all(file["path"] != note["path"] for note in notes)]
     reply["files"] = changed if request["diff"] else [dict(file, before="") for file in changed]
     found = survey.survey(request["look"]["watch"], request["look"]["sysroot"])
     reply.update(texts=found.pop("texts"), survey=found)
@@ -76,6 +87,26 @@ def install(request: Dict[str, Any]) -> Dict[str, Any]:
         # The modes are facts too.
         reply["observation"] = _observe(request["look"])
     return reply
+
+
+def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.agent import removal
+
+    return removal.survey_removal(request)
+
+
+def remove(request: Dict[str, Any]) -> Dict[str, Any]:
+    from gresgen.node.agent import removal
+
+    reply = removal.remove(request)
+    # No unit is stopped: systemd would stop the scheduler's daemon, which requires ours, along with it.
+    _reload_units(request)
+    return reply
+
+
+def _reload_units(request: Dict[str, Any]) -> None:
+    if request["reload_units"] and not request["check"] and os.path.isdir("/run/systemd/system"):
+        _run(["systemctl", "daemon-reload"], "the files are changed, but systemctl daemon-reload failed")
 
 
 def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
@@ -25,6 +25,7 @@ CLOCK_BOOTTIME = 7
 # These only find the files to send. The controller reads them with Slurm's full syntax.
 _INCLUDE = re.compile(r"(?im)^include[ \t]+([^\s#]+)")
 _CLUSTER_NAME = re.compile(r'(?im)^[ \t]*ClusterName[ \t]*=[ \t]*"?([\w.-]+)')
+_SETS_ORDER = re.compile(r"(?m)^[^#\n]*CUDA_DEVICE_ORDER.*PCI_BUS_ID")
 _TASK_PROLOG = re.compile(r'(?im)^[ \t]*TaskProlog[ \t]*=[ \t]*"?(/[^\s"#]+)')
 
 
@@ -59,20 +60,21 @@ class _Files:
 def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     root = watch["root"]
     files = _Files(root, watch["unmarked_shapes"])
-    merge_paths = {pattern: _paths_named(root, pattern) for pattern in watch["merged"]}
+    merge_paths = {pattern: paths_named(root, pattern) for pattern in watch["merged"]}
     for path in watch["managed"]:
         files.look_at(path, needs_text=False)
     for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
         files.look_at(path, needs_text=True)
     slurm_texts: Dict[str, Optional[str]] = {}
     for folder in (watch["slurm_folder"], CONFIGLESS_CACHE):
-        slurm_texts.update(_read_slurm_files(files, folder, watch["nodes_conf"]))
+        slurm_texts.update(_read_slurm_files(root, lambda path: files.look_at(path, True), folder, watch["nodes_conf"]))
     return {
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
         "slurm_paths": {path: os.path.realpath(root + path) for path in slurm_texts},
         "prologs_that_set_order": _prologs_that_set_order(root, "\n".join(filter(None, slurm_texts.values()))),
+        "login_sets_order": _login_sets_order(Sysroot(root or "/")),
         "has_slurm_client": _has_program(root, "sinfo"),
         "has_slurmd": _has_program(root, "slurmd"),
         "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + SLURMD_IS_ENABLED),
@@ -87,14 +89,26 @@ def read_texts(root: str, paths: List[str]) -> List[str]:
     return [to_text(read_file(root + path) or b"") for path in paths]
 
 
-def _paths_named(root: str, pattern: str) -> List[str]:
+def paths_named(root: str, pattern: str) -> List[str]:
     """The paths that a pattern names, in folders that exist. A * is an LSF cluster's name, not a backup's ending."""
     form = re.escape(pattern).replace(r"\*", r"[\w-]+")
     paths = [path[len(root) :] for path in glob.glob(glob.escape(root) + pattern)] if "*" in pattern else [pattern]
     return sorted(path for path in paths if re.fullmatch(form, path) and os.path.isdir(os.path.dirname(root + path)))
 
 
-def _read_slurm_files(files: _Files, folder: str, nodes_conf: str) -> Dict[str, Optional[str]]:
+def slurm_texts_after(watch: Dict[str, Any], changed: Dict[str, Optional[str]]) -> Dict[str, Optional[str]]:
+    """The Slurm files that the host would read once these files have changed."""
+    root = watch["root"]
+
+    def read(path: str) -> Optional[str]:
+        return changed[path] if path in changed else read_texts(root, [path])[0]
+
+    return _read_slurm_files(root, read, watch["slurm_folder"], watch["nodes_conf"])
+
+
+def _read_slurm_files(
+    root: str, read: Callable[[str], Optional[str]], folder: str, nodes_conf: str
+) -> Dict[str, Optional[str]]:
     """Read a folder's Slurm files and all that they include. None stands for a file that is missing."""
     texts: Dict[str, Optional[str]] = {}
     pending = [nodes_conf, *(f"{folder}/{name}" for name in ("cgroup.conf", "gres.conf", "slurm.conf"))]
@@ -103,7 +117,7 @@ def _read_slurm_files(files: _Files, folder: str, nodes_conf: str) -> Dict[str, 
         path = os.path.normpath(pending.pop())
         if path in texts:
             continue
-        text = texts[path] = files.look_at(path, needs_text=True) if os.path.isfile(files.root + path) else None
+        text = texts[path] = read(path) if os.path.isfile(root + path) else None
         for name in _CLUSTER_NAME.findall(text or ""):
             cluster_name = name.lower()
         # Some releases look beside the including file, and some beside the first.
@@ -117,6 +131,11 @@ def _read_slurm_files(files: _Files, folder: str, nodes_conf: str) -> Dict[str, 
 def _prologs_that_set_order(root: str, slurm_text: str) -> List[str]:
     paths = [path for path in _TASK_PROLOG.findall(slurm_text) if os.path.isfile(root + path)]
     return [path for path in paths if b"CUDA_DEVICE_ORDER" in (read_file(root + path) or b"")]
+
+
+def _login_sets_order(files: Sysroot) -> bool:
+    paths = ["/etc/environment", *(f"/etc/profile.d/{name}" for name in files.names("/etc/profile.d"))]
+    return any(_SETS_ORDER.search(files.text(path) or "") for path in paths)
 
 
 def _has_program(root: str, name: str) -> bool:

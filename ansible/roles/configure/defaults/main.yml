@@ -6,6 +6,7 @@ gresgen_output_dir: ""  # noqa: var-naming[no-role-prefix]
 gresgen_accept: ""  # noqa: var-naming[no-role-prefix]
 gresgen_allow: []  # noqa: var-naming[no-role-prefix]
 gresgen_replace_foreign: false  # noqa: var-naming[no-role-prefix]
+gresgen_audit_report: ""  # noqa: var-naming[no-role-prefix]
 gresgen_drift_report: ""  # noqa: var-naming[no-role-prefix]
 
 gresgen_node_name: "{{ inventory_hostname }}"  # noqa: var-naming[no-role-prefix]

@@ -32,6 +32,10 @@ argument_specs:
         description: Replace files that gresgen did not write, and keep a backup of each.
         type: bool
         default: false
+      gresgen_audit_report:
+        description: For the audit playbook, a file on the controller that ends in .txt, .json, .md or .html.
+        type: path
+        default: ""
       gresgen_drift_report:
         description: For the drift playbook, a file on the controller that ends in .txt, .json, .md or .html.
         type: path

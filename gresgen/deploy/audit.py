@@ -1,0 +1,141 @@
+"""The audit playbook's one step for the whole fleet. It reads no stored facts, and writes only its report."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+from gresgen.audit.files import audit_files
+from gresgen.audit.formats import FORMATS
+from gresgen.audit.report import Audit, Judgement
+from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.common import atomic
+from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.options import PlayHosts
+from gresgen.deploy.run_state import HostReport, RunState
+from gresgen.deploy.slurm_copies import SlurmCopy
+from gresgen.errors import GresgenError
+from gresgen.facts import baseline
+from gresgen.facts.schema import Facts
+from gresgen.normalize.fleet import normalize
+from gresgen.present.reports import report_format
+from gresgen.util.hostlist import fold
+
+NOT_A_NODE = Judgement("no-gpus", "It is not one of Slurm's nodes.")
+MAX_VERSIONS_SHOWN = 5
+
+
+def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:
+    """Return the result of gresgen.gpu.audit."""
+    form, reports = report_format(options["report"]), state.reports()
+    answered = [report for report in reports if report.observation and report.inspection]
+    if not answered:
+        raise GresgenError("no host answered, so nothing was judged")
+    known = KnownFleet(state, answered, options["settings"], facts_dir=os.devnull)
+    if not known.slurm.has_slurm_conf:
+        raise GresgenError("no host has a slurm.conf, so nothing was judged. Say where it is with gresgen_slurm_dir")
+    audit = Audit()
+    _judge_hosts(audit, known)
+    _note_differing_copies(audit, known)
+    _add_unseen_nodes(audit, known, [report for report in reports if not report.observation], play)
+    report = audit.report()
+    if form:
+        atomic.write(os.path.abspath(options["report"]), FORMATS[form](report).encode())
+    return {"changed": False, "passed": report.passed, "counts": report.counts, "summary": FORMATS["text"](report)}
+
+
+def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
+    facts: dict[str, Facts] = {}
+    readers: defaultdict[SlurmCopy, list[str]] = defaultdict(list)
+    for name, report in known.reports.items():
+        copy = known.slurm.copy_read_by(report)
+        try:
+            facts[name] = _sound_facts(report)
+            cause = _why_files_do_not_tell(known, name, copy)
+        except GresgenError as error:
+            cause = f"It has a fault: {error}."
+        audit.judgements[name] = Judgement("unknown", cause) if cause else NOT_A_NODE
+        if copy and not cause:
+            readers[copy].append(name)
+    fleet = normalize(facts.values(), known.site)
+    sets_order = {name for name, report in known.reports.items() if _sets_cuda_order(known, report)}
+    for copy, names in readers.items():
+        conf = copy.installed.slurm_conf
+        # A dynamic node has no line, and neither has a login host.
+        nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.reports[name])]
+        audit_files(audit, copy.view(fleet, None, nodes), known.site.settings.lint.ignore, sets_order)
+        for name in nodes:
+            if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
+                audit.judgements[name] = Judgement("unknown", "It runs slurmd, and no line of Slurm's files names it.")
+
+
+def _sound_facts(report: HostReport) -> Facts:
+    facts = report.facts()
+    if faults := baseline.evaluate(None, facts).faults:
+        raise GresgenError("; ".join(faults.values()).rstrip("."))
+    return facts
+
+
+def _may_be_dynamic(conf: SlurmConf, report: HostReport) -> bool:
+    return not conf.lists_all_nodes() and bool(report.inspection and report.inspection.before.runs_slurmd)
+
+
+def _why_files_do_not_tell(known: KnownFleet, name: str, copy: SlurmCopy | None) -> str | None:
+    controllers = known.slurm.reference.installed.slurm_conf
+    if name not in controllers.line_of:
+        return None
+    if copy is None:
+        return "It has no slurm.conf. Say where that is with gresgen_slurm_dir."
+    own = copy.installed.slurm_conf
+    if known.slurm.controllers and own.parsed_fully and _registration(own, name) != _registration(controllers, name):
+        return "Its node line is not the same in its own slurm.conf and in the controller's. Make them the same."
+    return None
+
+
+def _registration(conf: SlurmConf, name: str) -> object:
+    spec = conf.node_lines[conf.line_of[name]].spec if name in conf.line_of else None
+    return spec and (spec.topology, frozenset(spec.requests))
+
+
+def _sets_cuda_order(known: KnownFleet, report: HostReport) -> bool:
+    copy = known.slurm.copy_read_by(report)
+    if copy is None or report.inspection is None:
+        return False
+    survey, prolog = report.inspection.before, copy.installed.slurm_conf.value("taskprolog")
+    # A configless node's slurm.conf may be known only from the controller.
+    surveys = [survey, *(each.inspection.before for each in known.slurm.controllers if each.inspection)]
+    return survey.login_sets_order or any(prolog in each.prologs_that_set_order for each in surveys)
+
+
+def _note_differing_copies(audit: Audit, known: KnownFleet) -> None:
+    """Note each file that differs between the hosts that read it, unless it is a gres.conf made for one host."""
+    hosts: defaultdict[SlurmCopy, list[str]] = defaultdict(list)
+    for name, report in known.reports.items():
+        if copy := known.slurm.copy_on(report):
+            hosts[copy].append(name)
+    versions: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for copy, names in hosts.items():
+        view = copy.installed
+        for source in view.sources:
+            if source.path in copy.texts and (source.path != copy.gres_path or not view.gres_conf.common):
+                versions[source.path.removeprefix(f"{copy.folder}/")][source.text] += names
+    for file_name, by_text in versions.items():
+        most, *others = sorted(by_text.values(), key=lambda names: (-len(names), min(names)))
+        if others:
+            groups = "; ".join(fold(names) for names in [most, *others][:MAX_VERSIONS_SHOWN])
+            more = "; and more" if len(by_text) > MAX_VERSIONS_SHOWN else ""
+            text = f"There are {len(by_text)} versions of {file_name}, on: {groups}{more}."
+            audit.note("copies", text, [name for names in others for name in names])
+
+
+def _add_unseen_nodes(audit: Audit, known: KnownFleet, silent: list[HostReport], play: PlayHosts) -> None:
+    for report in silent:
+        audit.judgements.setdefault(report.node, Judgement("unknown", "It did not answer."))
+    for line in known.slurm.reference.installed.slurm_conf.node_lines:
+        has_gpus = any(request.name.lower() == "gpu" for request in line.spec.requests)
+        outside, limited, without = (
+            Judgement("unknown", "It is in slurm.conf, and no host of the inventory answered under that name."),
+            Judgement("unknown", "It is not in this run."),
+            Judgement("no-gpus", "Its node line has no GPUs."),
+        )
+        for name in line.names:
+            audit.judgements.setdefault(name, (limited if name in play.inventory else outside) if has_gpus else without)

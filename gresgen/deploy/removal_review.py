@@ -1,0 +1,187 @@
+"""Judge what Slurm would make of the files that a removal leaves, before any host is touched."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from gresgen.cluster.changes import OfferChange, node_changes
+from gresgen.cluster.offer import NodeOffer, offers_of
+from gresgen.cluster.view import ClusterView
+from gresgen.common.device_paths import STABLE_FOLDER
+from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.options import PlayHosts
+from gresgen.deploy.protocol import RemovalSurvey
+from gresgen.deploy.run_state import HostReport
+from gresgen.deploy.slurm_copies import SlurmCopy
+from gresgen.formats.sources import Source
+from gresgen.lint.findings import Finding, Findings
+from gresgen.lint.slurm import lint_view
+from gresgen.normalize.model import Fleet
+from gresgen.util.hostlist import expand, fold
+
+
+class CopyChange(NamedTuple):
+    before: SlurmCopy
+    after: SlurmCopy
+
+
+class RemovalReview:
+    """`surveys` has, by node name, each host that the removal may touch."""
+
+    def __init__(self, known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSurvey], play: PlayHosts) -> None:
+        self._known, self._fleet, self._surveys = known, fleet, surveys
+        self._after: dict[object, SlurmCopy] = {}
+        # For each cause to refuse, the nodes that it is about.
+        self.refusals: defaultdict[str, set[str]] = defaultdict(set)
+        # What changes for each node's users, and the nodes whose jobs the earlier files bind wrongly.
+        self.changes: dict[str, list[OfferChange]] = {}
+        self.misbound: set[str] = set()
+        controllers = known.slurm.controllers
+        self._controllers = self._change_on(controllers[0]) if controllers else None
+        self._controllers_offers = [offers_of(copy.view(fleet)) for copy in self._controllers or ()]
+        absent = known.slurm.absent_controllers(play.inventory)
+        self._a_controller_stays = bool(absent) or any(report.node not in surveys for report in controllers)
+        for change, names in self._readers().items():
+            if not self._refuse_dependencies(change, names):
+                self._refuse_new_errors(change, names)
+                self._compare_offers(change, names)
+
+    def _change_on(self, report: HostReport) -> CopyChange | None:
+        """What becomes of the files that a host's daemons read."""
+        site = self._known.slurm
+        copy = site.copy_read_by(report)
+        if copy is None:
+            return None
+        owner = report if copy is site.copy_on(report) else next(iter(site.controllers or copy.hosts), report)
+        survey = self._surveys.get(owner.node)
+        texts = {edit.path: edit.text for edit in survey.edits if edit.path in copy.texts} if survey else {}
+        if not (survey and texts):
+            return CopyChange(copy, copy)
+        texts |= survey.included
+        key = (copy, *sorted(texts.items()))
+        if key not in self._after:
+            self._after[key] = copy.with_texts(texts)
+        return CopyChange(copy, self._after[key])
+
+    def _readers(self) -> dict[CopyChange, list[str]]:
+        """The hosts that read each set of files, those outside the run too."""
+        known = self._known
+        readers: defaultdict[CopyChange, list[str]] = defaultdict(list)
+        has_controller = any(entry.role.is_controller for entry in known.baselines.entries.values())
+        for name, report in known.reports.items():
+            if change := self._change_on(report):
+                readers[change].append(name)
+            elif has_controller and name in known.reference_record.made_with and self._removed_from(name):
+                cause = "its Slurm files are the controller's, which this run cannot see. Run it on the controller too"
+                self.refusals[cause].add(name)
+        if self._controllers:
+            before, after = self._controllers
+            for name in before.installed.slurm_conf.line_of.keys() - known.reports.keys():
+                entry = known.baselines.entries.get(name)
+                has_own_files = entry.role.has_own_files if entry else not known.slurm.is_configless
+                readers[CopyChange(before, before if has_own_files else after)].append(name)
+        return readers
+
+    def _removed_from(self, name: str) -> set[str]:
+        survey = self._surveys.get(name)
+        if survey is None or not (survey.edits or survey.has_links):
+            return set()
+        return {STABLE_FOLDER, *(edit.path for edit in survey.edits if edit.text is None)}
+
+    def _refuse_dependencies(self, change: CopyChange, names: list[str]) -> bool:
+        """Refuse each line that needs one of our files. Return whether there is one."""
+        removed = set().union(*map(self._removed_from, names)) - change.before.texts.keys()
+        causes = [*_lines_that_name(change.after.installed.sources, removed), *_needs_for_removed_files(change)]
+        for cause in causes:
+            self.refusals[cause].update(name for name in names if name in self._known.reports)
+        return bool(causes)
+
+    def _refuse_new_errors(self, change: CopyChange, names: list[str]) -> None:
+        if change.after is change.before:
+            return
+        had, has = (self._errors(copy.view(self._fleet, None, names)) for copy in change)
+        stopped = {name for finding, nodes in had if finding.rule.effect != "misbound" for name in nodes}
+        for finding, nodes in has:
+            if finding.rule.effect == "misbound":
+                self.misbound.update(nodes)
+            elif working := nodes - stopped:
+                rule = finding.rule
+                self.refusals[
+                    f"with the earlier files back, {finding.path}:{finding.lines[0]}: {finding.message}. {rule.reason} "
+                    f"Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit [{rule.id}]"
+                ].update(working)
+
+    def _errors(self, view: ClusterView) -> list[tuple[Finding, set[str]]]:
+        findings = Findings(self._fleet.site.settings.lint.ignore)
+        lint_view(view, findings)
+        errors = (finding for finding in findings.listed() if finding.rule.severity == "error")
+        return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in errors]
+
+    def _compare_offers(self, change: CopyChange, names: list[str]) -> None:
+        before, after = (offers_of(copy.view(self._fleet, None, names)) for copy in change)
+        # Without a controller in the run, the node's own files stand for its files.
+        was, will_be = self._controllers_offers or (before, after)
+        on_controllers = (was, will_be) if self._a_controller_stays else (will_be,)
+        for name in names:
+            if changes := node_changes(before.get(name), after.get(name)):
+                self.changes[name] = list(changes)
+            will_agree = all(_agree(after.get(name), offers.get(name)) for offers in on_controllers)
+            if _agree(before.get(name), was.get(name)) and not will_agree:
+                cause = (
+                    "its node line would change on only one of the node and Slurm's controller, so it would be "
+                    "drained. Run the play on both"
+                )
+                self.refusals[cause].add(name)
+
+    def refuse_unless_allowed(self, allowed: Collection[str]) -> None:
+        """Refuse what takes something from users. That the earlier gres.conf is back is what a removal is for."""
+        for name, changes in self.changes.items():
+            unasked = [c for c in changes if c.needs_consent and not c.in_gres_conf and c.kind not in allowed]
+            if unasked:
+                kinds = ",".join(dict.fromkeys(change.kind for change in unasked))
+                self.refusals[
+                    f"with the earlier files back, {'; '.join(change.text for change in unasked)}. To accept that, "
+                    f"run again with -e gresgen_allow={kinds}"
+                ].add(name)
+
+    def describe_refusals(self) -> list[str]:
+        return [f"{fold(names)}: {cause}" if names else cause for cause, names in self.refusals.items()]
+
+
+def _agree(own: NodeOffer | None, controllers: NodeOffer | None) -> bool:
+    return controllers is None or (own is not None and own.shared.registration == controllers.shared.registration)
+
+
+def names_path(text: str, path: str) -> bool:
+    """Whether a line of a Slurm file, less its comment, has this path or one below it."""
+    return path in text and re.search(rf"(?m)^[^#\n]*{re.escape(path)}(?![\w.-])", text) is not None
+
+
+def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[str]:
+    for source in sources:
+        for path in sorted(path for path in paths if names_path(source.text, path)):
+            number = next(n for n, line in enumerate(source.text.split("\n"), 1) if names_path(line, path))
+            yield f"{source.path}:{number} names {path}, which would be gone. Change that line, or take it out"
+
+
+def _needs_for_removed_files(change: CopyChange) -> list[str]:
+    """Name the lines of slurm.conf that need a nodes.conf or a gres.conf which replaced no file of the site's."""
+    before, after = change
+    own_it = "To keep the file as your own, delete its line `# Written by gresgen`"
+    missing = {problem.message for problem in before.installed.problems}
+    causes = [
+        f"{problem.place} includes a file that gresgen wrote, and there was none before. Put its node lines and "
+        f"GresTypes in place of that line. {own_it} and any TaskProlog line"
+        for problem in after.installed.problems
+        if problem.id == "include-missing" and problem.message not in missing
+    ]
+    if before.gres_path in before.texts and before.gres_path not in after.texts:
+        # The node lines that are left, or else those that would be moved out of nodes.conf.
+        lines = (before if causes else after).installed.slurm_conf.node_lines
+        if line := next((line for line in lines if any(r.name == "gpu" for r in line.spec.requests)), None):
+            causes.append(
+                f"the Gres= at {line.place} needs {before.gres_path}, and there was none before gresgen's. "
+                f"Write one of your own, or take Gres= out. {own_it}"
+            )
+    return causes

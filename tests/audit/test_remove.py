@@ -54,7 +54,8 @@ def test_all_is_as_it_was_and_the_next_install_is_a_first_one(tmp_path):
     assert "n1: the earlier files may bind jobs wrongly" in remove(cluster).text and tree(cluster) == before
     again = remove(cluster)
     assert (again.changed, again.fleet["changed"], again.text) == (set(), False, "")
-    play(cluster, replace_foreign=True)
+    assert not (cluster.facts / ".installed.json").exists()
+    play(cluster, settings=TYPED, replace_foreign=True)
     assert tree(cluster).keys() == with_gresgen[0].keys()
 
 

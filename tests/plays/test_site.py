@@ -45,7 +45,8 @@ def test_it_installs_what_the_command_renders_and_then_changes_nothing(cluster, 
         assert cluster.file(host, GRES_CONF).read_text() == expected["slurm/gres.conf"]
     assert cluster.file("lsf01", "/etc/gresgen/gpu.map").read_text() == expected["nodes/lsf01/etc/gresgen/gpu.map"]
     on_head = sorted(path.name for path in cluster.root("head").rglob("*") if path.is_file())
-    assert on_head == ["gres.conf", "gresgen-cuda-order.sh", "gresgen-task-prolog", "installed.json", "nodes.conf"]
+    scripts = ["gresgen-cuda-order.sh", "gresgen-task-prolog"]
+    assert on_head == ["gres.conf", *scripts, "installed.json", "nodes.conf", "undo.json"]
     gresgen("render", cluster.facts, "-o", cluster.folder / "out", "--check")
     before = cluster.snapshot()
     assert cluster.play(output_dir="out").changed == set()

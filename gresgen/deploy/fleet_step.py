@@ -79,6 +79,18 @@ def _facts_to_store(plan: FleetPlan) -> list[Facts]:
     return [facts for name, facts in plan.fresh.items() if name not in plan.held and stored.get(name) != facts]
 
 
+def _awaits_install(plan: FleetPlan, name: str) -> bool:
+    """Whether a node's new facts change other hosts' files, so that they are stored only once the node has its own.
+
+    Otherwise a failed install would leave facts that a later run takes to the controller, and never to the node.
+    """
+    baselines, report = plan.known.baselines, plan.known.reports[name]
+    if plan.known.dest or name not in plan.host_plans or name not in baselines.facts:
+        return False
+    before, now = (record.shared_facts(facts, ()) for facts in (baselines.facts[name], plan.fresh[name]))
+    return before != now and bool(plan.host_plans[name].edits) and not (report.inspection and report.inspection.after)
+
+
 def _is_news(known: KnownFleet, facts: Facts) -> bool:
     """Whether facts tell more than the installed record did. Filling an empty folder changes nothing."""
     baselines = known.baselines
@@ -113,14 +125,18 @@ def _output_changes(plan: FleetPlan, consent: Consent) -> list[OutputChange]:
 
 def _store(plan: FleetPlan, stored: list[Facts], changes: list[OutputChange], installed: InstallRecord) -> None:
     known, folder = plan.known, plan.known.baselines.folder.path
+    waiting = {facts.node for facts in stored if _awaits_install(plan, facts.node)}
     for facts in stored:
-        store.write(folder, facts)
+        if facts.node in waiting:
+            plan.host_plans[facts.node].facts_to_store = facts
+        else:
+            store.write(folder, facts)
     for name, former in known.former_names.items():
         if name not in plan.held and former in known.baselines.folder.facts:
             store.retire(folder, former)
     output.apply(changes, known.dest or "")
     if known.reports.keys() - plan.held.keys():
-        _write_record(folder, new_record.record_for_folder(plan, installed), known.baselines.folder_record)
+        _write_record(folder, new_record.record_for_folder(plan, installed, waiting), known.baselines.folder_record)
         if known.dest:
             _write_record(known.dest, installed, known.output_record)
 

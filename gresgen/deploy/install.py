@@ -10,7 +10,7 @@ from gresgen.deploy.protocol import InstallReply
 from gresgen.deploy.remote import Transport, call_agent
 from gresgen.deploy.run_state import HostPlan, HostReport, Inspection, RunState
 from gresgen.errors import GresgenError
-from gresgen.facts import baseline
+from gresgen.facts import baseline, store
 
 
 def install_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
@@ -84,6 +84,9 @@ def _install(
         keep_texts(transport, state, inspection.paths.prefix, reply.survey, reply.texts)
         inspection.after, report.observation = reply.survey, reply.observation or report.observation
         state.put(report.host, report)
+    if plan.facts_to_store and not check:
+        with store.locked(plan.facts_dir):
+            store.write(plan.facts_dir, plan.facts_to_store)
     if reply.observation:
         report.node = plan.node
         baseline.record(plan.facts_dir, report.facts())

@@ -50,10 +50,12 @@ def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRec
     return InstallRecord(entries, key, revision, made_with, before.settings | {key: known.site.data}, cluster)
 
 
-def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord) -> InstallRecord:
+def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord, awaiting_install: set[str]) -> InstallRecord:
     """The hosts' record, but with the folder's old entry for each node whose facts there stay behind or missing."""
     baselines = plan.known.baselines
-    not_stored = (baselines.from_record | baselines.behind()) - (plan.fresh.keys() - plan.held.keys())
+    not_stored = (baselines.from_record | baselines.behind()) - (
+        plan.fresh.keys() - plan.held.keys()
+    ) | awaiting_install
     entries = {name: entry for name, entry in for_hosts.nodes.items() if name not in not_stored}
     entries |= {name: entry for name, entry in baselines.folder_record.nodes.items() if name in not_stored}
     return replace(for_hosts, nodes=entries)

@@ -73,6 +73,8 @@ class HostPlan(Struct):
     needs: list[str] = msgspec.field(default_factory=list)
     # The hosts, Slurm's controllers, whose install must have worked first.
     waits_for: list[str] = msgspec.field(default_factory=list)
+    # The node's new facts, where they go into `facts_dir` only after the install.
+    facts_to_store: Facts | None = None
     # Whether an install task on the host itself will come, which then tells how an earlier one went.
     has_own_task: bool = False
     # The install task's result, once it has worked.

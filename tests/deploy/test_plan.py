@@ -410,3 +410,17 @@ def test_without_a_record_the_installed_files_tell_of_settings_and_of_a_lost_gpu
         play(cluster)
     cluster.put(node("n1", (1,)))
     assert "is gone from the bus" in play(cluster, settings=settings, failed=["n1"]).text
+
+
+@pytest.mark.parametrize("spoilt", ["head", "n1"])
+def test_facts_that_a_node_never_installed_do_not_reach_the_controller_later(configless, spoilt):
+    path = GRES_CONF if spoilt == "head" else "/etc/gresgen/gpu.map"
+    before = text(configless, GRES_CONF)
+    configless.put(node("n1", (0, 1)))
+
+    def spoil():
+        configless.seed(spoilt, path, text(configless, path, spoilt) + "# edited\n")
+
+    play(configless, before_install=spoil, failed={spoilt, "n1"})
+    play(configless, "head,n2")
+    assert text(configless, GRES_CONF) == before

@@ -1,6 +1,6 @@
 """What changed in which Slurm release, and which release a node runs. 'YY.MM' texts compare rightly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OLDEST_READ, OLDEST_WRITTEN, NEWEST = "20.02", "20.11", "26.05"
@@ -30,6 +30,10 @@ class Since:
     PINS_BY_REAL_THREADS = "24.11"
     # Under AutoDetect, a job is told the UUID of a whole GPU that stands beside MIG instances, and not its index.
     UUIDS_BESIDE_MIG = "26.05"
+    # topology/block with BlockSizes. Until SHORT_BLOCKS, a block under the first size makes the daemons exit.
+    BLOCK_SIZES = "24.05"
+    SHORT_BLOCKS = "25.05"
+    TOPOLOGY_YAML = "25.05"
 
 
 # For each value of slurm.sockets but "package": its word in SlurmdParameters, and its first release. The first wins.
@@ -37,6 +41,11 @@ SOCKET_PARAMETERS = {
     "l3": ("l3cache_as_socket", Since.L3_CACHE_AS_SOCKET),
     "numa": ("numa_node_as_socket", Since.NUMA_NODE_AS_SOCKET),
 }
+
+
+def are_block_sizes(sizes: Sequence[int]) -> bool:
+    """Whether Slurm takes these as BlockSizes: each is the first times a power of two."""
+    return all(size > 0 and size in (sizes[0] << level for level in range(16)) for size in sizes)
 
 
 class SlurmRelease(NamedTuple):

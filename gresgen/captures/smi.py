@@ -1,10 +1,12 @@
 """What `nvidia-smi -q` states, from its XML or its text. Where two paths are given, the first is the XML's."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
 
 from gresgen.captures.capture import Capture, CapturedGpu, CaptureLocation, Element, SourcedValue, slug
+from gresgen.captures.smi_fabric import read_fabric
 from gresgen.common.compute_modes import COMPUTE_MODES
 from gresgen.common.vendors import NVIDIA
 
@@ -47,6 +49,7 @@ def _read_gpu(gpu: Element, card: CapturedGpu) -> None:
     for field, (convert, paths) in _FIELDS.items():
         if element := _stated(gpu, *paths):
             card.state(field, convert(element), element.place)
+    card.state("fabric", read_fabric(functools.partial(_stated, gpu)), gpu.place)
     if devices := gpu.all("mig_devices/mig_device", "mig_device"):
         read = [_read_mig_device(device) for device in devices if device.children]
         card.state("mig_devices", read or None, devices[0].place)

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from gresgen.common.content import digest
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import codec
-from gresgen.facts.schema import Facts, GpuFacts
+from gresgen.facts.fabric import fabrics_of, shared_by_rack, with_fabrics, without_fabric
+from gresgen.facts.schema import Fabric, Facts, GpuFacts
 from gresgen.settings.site import Site
 from gresgen.util import hostlist
 
@@ -77,7 +78,14 @@ class _StoredGroup(Struct, omit_defaults=True):
     superseded: tuple[str, ...] = ()
 
 
-class _StoredRecord(Struct):
+class _StoredRack(Struct):
+    """The fabric of each GPU of these nodes. It stands apart, so that the racks of a fleet share one group."""
+
+    nodes: str
+    fabrics: tuple[Fabric | None, ...]
+
+
+class _StoredRecord(Struct, kw_only=True, omit_defaults=True):
     note: str
     format: int
     cluster: str
@@ -86,6 +94,7 @@ class _StoredRecord(Struct):
     settings: dict[str, dict[str, Any]]
     # A host list for each key of `settings`.
     made_with: dict[str, str]
+    racks: list[_StoredRack] = []
     groups: list[_StoredGroup]
 
 
@@ -94,7 +103,7 @@ def settings_key(data: dict[str, Any]) -> str:
 
 
 def facts_key(facts: Facts) -> str:
-    return digest(msgspec.json.encode(shared_facts(facts, ())))[:16]
+    return digest(msgspec.json.encode(shared_facts(without_fabric(facts), ())))[:16]
 
 
 def named_uuids(site: Site) -> frozenset[str]:
@@ -115,7 +124,9 @@ def shared_facts(facts: Facts, named: Collection[str]) -> Facts:
 def _shared_gpu(gpu: GpuFacts, named: Collection[str]) -> GpuFacts:
     uuid = ANY_UUID if gpu.uuid and gpu.uuid.lower() not in named else gpu.uuid
     devices = tuple([replace(device, uuid=None) for device in gpu.mig_devices])
-    return replace(gpu, uuid=uuid, compute_mode=None, persistence_mode=None, mig_devices=devices)
+    return replace(
+        gpu, uuid=uuid, compute_mode=None, persistence_mode=None, mig_devices=devices, fabric=shared_by_rack(gpu.fabric)
+    )
 
 
 def latest_entries(records: Iterable[InstallRecord]) -> dict[str, NodeEntry]:
@@ -132,14 +143,26 @@ def encode(record: InstallRecord) -> str:
     """JSON with one line for each group of equal nodes, so that git can merge the copy in the facts folder."""
     by_entry: defaultdict[NodeEntry, list[str]] = defaultdict(list)
     by_settings: defaultdict[str, list[str]] = defaultdict(list)
+    by_fabrics: defaultdict[tuple[Fabric | None, ...], list[str]] = defaultdict(list)
     for name, entry in sorted(record.nodes.items()):
+        if entry.facts and fabrics_of(entry.facts):
+            by_fabrics[tuple(gpu.fabric for gpu in entry.facts.gpus)].append(name)
+            entry = replace(entry, facts=without_fabric(entry.facts))
         by_entry[entry].append(name)
     for name, key in record.made_with.items():
         by_settings[key].append(name)
     settings = {key: record.settings[key] for key in sorted({record.last_settings, *by_settings})}
     made_with = {key: hostlist.fold(names) for key, names in sorted(by_settings.items())}
     head = _StoredRecord(
-        NOTE, FORMAT, record.cluster, record.last_settings, record.settings_revision, settings, made_with, []
+        note=NOTE,
+        format=FORMAT,
+        cluster=record.cluster,
+        last_settings=record.last_settings,
+        settings_revision=record.settings_revision,
+        settings=settings,
+        made_with=made_with,
+        racks=[_StoredRack(hostlist.fold(names), fabrics) for fabrics, names in by_fabrics.items()],
+        groups=[],
     )
     groups = (
         _StoredGroup(
@@ -164,11 +187,24 @@ def decode(text: str, source: str) -> InstallRecord:
             names = hostlist.expand(group.nodes, hostlist.MAX_NAMES - len(record.nodes))
             entry = NodeEntry(group.revision, _stored_facts(group, source), group.role, group.superseded)
             record.nodes |= dict.fromkeys(map(codec.check_node_name, names), entry)
+        _add_fabrics(record.nodes, stored.racks)
         if not {stored.last_settings, *stored.made_with} <= stored.settings.keys():
             raise ValueError("it lacks the settings that it names")
     except (msgspec.DecodeError, ValueError, RecursionError, GresgenError) as error:
         raise GresgenError(printable(f"{source} is damaged: {error}")) from error
     return record
+
+
+def _add_fabrics(entries: dict[str, NodeEntry], racks: list[_StoredRack]) -> None:
+    budget = len(entries)
+    for rack in racks:
+        names = hostlist.expand(rack.nodes, budget)
+        budget -= len(names)
+        for name in names:
+            entry = entries.get(name)
+            if entry is None or entry.facts is None or len(entry.facts.gpus) != len(rack.fabrics):
+                raise ValueError(f"it lacks the GPUs of {name}, which it puts in a rack")
+            entries[name] = replace(entry, facts=with_fabrics(entry.facts, rack.fabrics))
 
 
 def _stored_facts(group: _StoredGroup, source: str) -> Facts | None:

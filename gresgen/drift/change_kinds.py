@@ -43,6 +43,12 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         advice="Drain, and reboot. If the fault stays, install a module for this kernel, and libraries of its version.",
     ),
     "link-lost": KindInfo("GPU link lost", "Jobs on several GPUs run slower, with no error.", "repair"),
+    "fabric-degraded": KindInfo(
+        "NVLink fabric degraded",
+        "Jobs on several nodes of the rack run slower, or fail.",
+        "repair",
+        advice="Drain, and check the tray's links and the rack's fabric manager. The node keeps its block.",
+    ),
     "mig-lost": KindInfo(
         "MIG instances lost",
         "The node offers instances that do not exist.",
@@ -123,6 +129,12 @@ CHANGE_KINDS: dict[str, KindInfo] = {
     "cuda-order": KindInfo(
         "CUDA's default order changed", "Jobs without CUDA_DEVICE_ORDER=PCI_BUS_ID reach other cards.", "render"
     ),
+    "tray-moved": KindInfo(
+        "Tray moved",
+        "Slurm can give one job nodes that share no NVLink.",
+        advice="Run the site playbook, or correct your own topology file. Then restart the controller.",
+    ),
+    "fabric-recovered": KindInfo("NVLink fabric recovered", NO_EFFECT),
     "node-gone": KindInfo(
         "Node gone",
         "The scheduler still lists it.",

@@ -6,10 +6,12 @@ from types import MappingProxyType
 
 from gresgen.drift.change_kinds import ACTIONS, ADVICE, CHANGE_KINDS, NO_EFFECT, UNDO_OR_STORE
 from gresgen.drift.dedup_key import dedup_key
+from gresgen.drift.fabric import fabric_outcomes
 from gresgen.drift.outcomes import NodeDiffer, Outcome
 from gresgen.drift.report import DriftFinding, DriftReport, FileChange, FindingDetail, NodeCounts
 from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
+from gresgen.facts.fabric import without_fabric
 from gresgen.facts.schema import Facts
 from gresgen.normalize.borrowed import has_models_hardware
 from gresgen.normalize.fleet import in_order, releases_of
@@ -78,6 +80,10 @@ def _drift(
     same_controller = differ.old_releases.newest == differ.new_releases.newest
     for name in names:
         before, after = old.get(name), new.get(name)
+        for outcome in fabric_outcomes(before, after, differ.site):
+            yield name, outcome, outcome.detail
+        if before != after:
+            before, after = before and without_fabric(before), after and without_fabric(after)
         if before == after and not (after and after.faults) and same_controller:
             continue
         old_gpus, new_gpus = in_order(before.gpus if before else ()), in_order(after.gpus if after else ())

@@ -74,6 +74,19 @@ class MigDevice(FactsStruct, frozen=True):
     capability_minors: Annotated[tuple[Number, ...], Meta(max_length=2)] = ()
 
 
+class Fabric(FactsStruct, frozen=True):
+    """A GPU's place among NVSwitches. A lone machine has no cluster."""
+
+    state: Literal["starting", "completed", "failed"] | None = None
+    cluster: Annotated[str, text_like(r"[0-9a-f][0-9a-f-]*", "a UUID in lower case", 36)] | None = None
+    clique: Annotated[int, Meta(ge=0, le=(1 << 32) - 1)] | None = None
+    health: Literal["healthy", "limited", "unhealthy"] | None = None
+    chassis: Annotated[str, Meta(max_length=64, description="The rack's serial number, as untrusted text.")] | None = (
+        None
+    )
+    tray: Number | None = None
+
+
 class GpuFacts(FactsStruct, frozen=True):
     """One GPU, or one partition of an AMD GPU. The minor is that of /dev/nvidiaN or /dev/dri/renderDN."""
 
@@ -96,6 +109,7 @@ class GpuFacts(FactsStruct, frozen=True):
     persistence_mode: bool | None = None
     mig_mode: bool | None = None
     mig_devices: Annotated[tuple[MigDevice, ...], Meta(max_length=64)] = ()
+    fabric: Fabric | None = None
 
 
 class GpuDistance(FactsStruct, frozen=True):

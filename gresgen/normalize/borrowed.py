@@ -51,7 +51,9 @@ def has_models_hardware(facts: Facts, model: Facts) -> bool:
 
 def _any_such_gpu(gpu: GpuFacts) -> GpuFacts:
     instances = tuple(replace(instance, uuid=None, capability_minors=()) for instance in gpu.mig_devices)
-    return replace(gpu, uuid=None, minor=None, compute_mode=None, persistence_mode=None, mig_devices=instances)
+    return replace(
+        gpu, uuid=None, minor=None, compute_mode=None, persistence_mode=None, mig_devices=instances, fabric=None
+    )
 
 
 def _why_no_facts(site: Site, name: str, model: str) -> str:

@@ -18,7 +18,9 @@ from gresgen.slurm_releases import FleetReleases
 
 # The fields that are named here shape no file that the nodes of a class share.
 _NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus", "network")
-_GPU = fields_except(GpuFacts, "uuid", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices")
+_GPU = fields_except(
+    GpuFacts, "uuid", "fabric", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices"
+)
 _MIG = fields_except(MigDevice, "uuid")
 _NO_NICS = Network()
 _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)

@@ -69,6 +69,10 @@ class SlurmSettings(SettingsSection, frozen=True):
     mig: Literal["autodetect", "static"] = "autodetect"
     constrain_devices: bool = False
     node_local: bool = False
+    topology: Literal["block"] | None = None
+    # None gives topology.conf, or in a play the file that Slurm reads now.
+    topology_file: Literal["topology.conf", "topology.yaml"] | None = None
+    block_sizes: Annotated[tuple[Annotated[int, Meta(ge=1, le=65535)], ...], Meta(max_length=16)] = ()
     shards: Sharing | None = None
     mps: Sharing | None = None
     node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)

@@ -10,12 +10,13 @@ from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.errors import GresgenError
 from gresgen.settings import node_parameters
 from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
-from gresgen.slurm_releases import NEWEST, OLDEST_WRITTEN
+from gresgen.slurm_releases import NEWEST, OLDEST_WRITTEN, are_block_sizes
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files"}
+CLUSTER_WIDE = {"topology", "topology_file", "block_sizes"}
 GPU_GRES = {"gpu", "shard", "mps"}
 
 
@@ -127,6 +128,8 @@ def _convert(data: Any) -> Settings:
     _check_slurm(("slurm",), settings.slurm)
     for index, override in enumerate(settings.overrides):
         _check_slurm(("overrides", index, "slurm"), override.slurm)
+        for key in CLUSTER_WIDE.intersection(data["overrides"][index].get("slurm", ())):
+            raise InvalidField(["overrides", index, "slurm", key], "it holds for the whole cluster; set it at the top")
     node_parameters.check_values(settings, NEWEST)
     return settings
 
@@ -153,6 +156,8 @@ def _prepared(path: FieldPath, section: Any) -> Any:
 def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
     if slurm.version and slurm.version < OLDEST_WRITTEN:
         raise InvalidField([*path, "version"], f"the oldest Slurm that gresgen writes for is {OLDEST_WRITTEN}")
+    if not are_block_sizes(slurm.block_sizes):
+        raise InvalidField([*path, "block_sizes"], "each size must be the first times a power of two, as in [18, 36]")
     for key, sharing in (("shards", slurm.shards), ("mps", slurm.mps)):
         if sharing and [sharing.per_gpu, sharing.memory_mib, sharing.total].count(None) != 2:
             raise InvalidField([*path, key], "give one of per_gpu, memory_mib and total")

@@ -21,6 +21,8 @@ def fleet_text(view: FleetView) -> str:
         lines += ["", *_class(each, f"{each.hostlist} ({each.size})")]
     if view.omitted:
         lines += ["", view.omitted]
+    if view.racks:
+        lines += ["", style("NVLink racks", bold=True), *_labelled(view.racks), *filter(None, [view.racks_hint])]
     lines += ["", style(view.conclusion, bold=True, fg="yellow" if view.outliers else "green")]
     lines += [f"  {style(nodes, bold=True)}: {text}" for nodes, text in view.outliers]
     return "\n".join(lines) + "\n"

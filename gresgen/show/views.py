@@ -5,13 +5,16 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec import Struct
 
 from gresgen.errors import printable
+from gresgen.facts.fabric import without_fabric
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize, releases_of, slurm_version
+from gresgen.normalize.racks import racks_of
 from gresgen.present import describe
 from gresgen.settings.site import Site
 from gresgen.show import binding
 from gresgen.show.classes import GPU_STATE, NODE_STATE, Member, NodeClass, classes_of, peers_of
 from gresgen.show.outliers import outliers, state_variants
+from gresgen.show.racks import hint, odd_trays, place_in_rack, rack_lines
 from gresgen.show.tables import Table, minor_disagrees, node_tables
 from gresgen.util.hostlist import fold
 
@@ -68,6 +71,9 @@ class FleetView(Struct, frozen=True):
     outliers: Lines
     classes: list[ClassView]
     omitted: str
+    # (name, nodes)
+    racks: Lines
+    racks_hint: str
 
 
 def node_view(facts: Facts, site: Site, read_fleet: Callable[[], Iterable[Facts]] = tuple) -> NodeView:
@@ -75,14 +81,17 @@ def node_view(facts: Facts, site: Site, read_fleet: Callable[[], Iterable[Facts]
     needs_fleet = facts.cpu and facts.cpu.efficiency_cpus and not slurm_version(facts, site)
     releases = releases_of(read_fleet() if needs_fleet else [facts], site)
     summary = ClassView(classes_of([facts], site)[0], site, with_cpu_maps=False)
+    if place := place_in_rack(facts):
+        summary.lines.append(("Rack", place))
     tables = node_tables(summary.node, releases.of_node(summary.node.hardware.slurm_version))
     return NodeView(summary, tables, binding.bindings(summary.node))
 
 
 def fleet_view(fleet: Collection[Facts], site: Site) -> FleetView:
-    classes = classes_of(fleet, site)
+    classes = classes_of(map(without_fabric, fleet), site)
     peers = peers_of(classes)
-    differences = list(outliers(classes, peers).items())
+    racks = racks_of(fleet)
+    differences = [*outliers(classes, peers).items(), *odd_trays(fleet, racks).items()]
     odd = {name for _, names in differences for name in names}
     lines = [(fold(names), printable(text)) for text, names in differences[:MOST_OUTLIERS]]
     if rest := {name for _, names in differences[MOST_OUTLIERS:] for name in names}:
@@ -98,6 +107,8 @@ def fleet_view(fleet: Collection[Facts], site: Site) -> FleetView:
         outliers=lines,
         classes=[ClassView(each, site, odd=each in peers) for each in classes[:MOST_CLASSES]],
         omitted=f"The other {len(classes) - MOST_CLASSES:,} classes: {fold(others)}" if others else "",
+        racks=rack_lines(racks),
+        racks_hint=hint(racks, site),
     )
 
 

@@ -17,7 +17,7 @@ from tests.drift.fleets import copies, facts, with_driver, with_gpus
 from tests.sim import catalog
 
 # Each node has its own values in these, so it is `show NODE` that must notice them.
-PER_NODE = {"node", "uuid", "gpu_instance", "compute_instance", "capability_minors"}
+PER_NODE = {"node", "uuid", "gpu_instance", "compute_instance", "capability_minors", "tray"}
 # Two values for each text that has a syntax. Any other text field gets these CPU lists.
 TEXTS = {
     "pci": (catalog.at(1), catalog.at(2)),

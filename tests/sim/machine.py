@@ -81,6 +81,8 @@ class Gpu:
     state: str = "ok"
     # The root bus and the bridges above it, such as ("0000:10", "0000:10:01.0"). With none, sysfs does not tell.
     path: tuple = ()
+    # NVML's answers by the names in nvml.c, such as fabric_state. Without them, the GPU has no such calls.
+    fabric: dict = field(default_factory=dict)
 
     @property
     def rank(self):

@@ -126,6 +126,38 @@ int nvmlDeviceGetAttributes_v2(device d, attributes *out) {
     return SUCCESS;
 }
 
+typedef struct { unsigned char cluster[16]; unsigned status, clique; unsigned char state; } fabric;
+typedef struct { unsigned version; fabric first; unsigned health_mask; unsigned char health_summary; } versioned_fabric;
+typedef struct { unsigned version; char guid[16], chassis[16]; unsigned char slot, tray, host, peer, module; } platform;
+
+int nvmlDeviceGetGpuFabricInfo(device d, fabric *out) {
+    char cluster[33];
+    unsigned state;
+    TRY(number(d, "fabric_state", &state));
+    out->state = state;
+    TRY(text(d, "fabric_cluster", cluster, sizeof cluster));
+    for (int at = 0; at < 16; at++) sscanf(cluster + 2 * at, "%2hhx", &out->cluster[at]);
+    TRY(number(d, "fabric_status", &out->status));
+    return number(d, "fabric_clique", &out->clique);
+}
+
+int nvmlDeviceGetGpuFabricInfoV(device d, versioned_fabric *out) {
+    unsigned newest, summary;
+    TRY(number(d, "fabric_version", &newest));
+    if (out->version >> 24 > newest) return 25; /* ARGUMENT_VERSION_MISMATCH */
+    TRY(number(d, "fabric_health_summary", &summary));
+    if (out->version >> 24 == 3) out->health_summary = summary;
+    TRY(number(d, "fabric_health_mask", &out->health_mask));
+    return nvmlDeviceGetGpuFabricInfo(d, &out->first);
+}
+
+int nvmlDeviceGetPlatformInfo(device d, platform *out) {
+    unsigned tray;
+    TRY(number(d, "tray", &tray));
+    out->tray = tray;
+    return text(d, "chassis", out->chassis, sizeof out->chassis);
+}
+
 /* Slurm's plugin links against these. */
 #define UNSUPPORTED(name) int nvmlDevice##name(void) { return NOT_SUPPORTED; }
 UNSUPPORTED(GetApplicationsClock) UNSUPPORTED(GetClockInfo)

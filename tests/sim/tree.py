@@ -220,6 +220,7 @@ def _write_nvml(machine, folder):
         values |= {"name": gpu.model, "persistence_mode": gpu.persistence_mode, "may_set": "!3" if gpu.mig else 1}
         values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None), "mig_slots": 7}
         values["speed"] = gpu.speed
+        values |= gpu.fabric
         values["cpus"] = " ".join(map(str, machine.cpus.of_numa(gpu.numa)))
         ends = [peer for peer, lanes in gpu.links.items() for _ in range(lanes)]
         if ends:

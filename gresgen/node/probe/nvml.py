@@ -7,6 +7,7 @@ import pynvml
 from gresgen.common.compute_modes import COMPUTE_MODES
 from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
+from gresgen.node.probe.fabric import read_fabric
 from gresgen.node.shared.nvml_calls import optional, start
 
 FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOUND: "unlisted"}
@@ -54,6 +55,7 @@ def _read_gpu(handle: Any) -> Dict[str, Any]:
         "mig_mode": bool(mig[0]) if mig else None,
         "mig_devices": _read_mig_devices(handle) if mig and mig[0] else [],
         "lanes": _read_lanes(handle),
+        "fabric": read_fabric(handle),
     }
 
 

@@ -21,7 +21,7 @@ def fabric_outcomes(old: Facts | None, new: Facts | None, site: Site) -> Iterato
     new = with_stored_fabric(old, new)
     if trouble_of(old) and not trouble_of(new):
         yield Outcome("fabric-recovered", f"before, {trouble_of(old)}", "none", False)
-    pairs = {"chassis": map(chassis_of, (old, new)), "tray": map(tray_of, (old, new))}
+    pairs = {"chassis": (chassis_of(old), chassis_of(new)), "tray": (tray_of(old), tray_of(new))}
     moves = {label: (a, b) for label, (a, b) in pairs.items() if None not in (a, b) and a != b}
     said = [f"{label} {arrow(*values)}" for label, values in moves.items()]
     before, after = _domain_in_words(old), _domain_in_words(new)

@@ -16,8 +16,8 @@ from tests.working_cluster.site import CONTROLLER
 
 BOOT_PROGRAM = "/usr/local/sbin/gresgen-boot"
 SLURMD_DROP_IN = "/etc/systemd/system/slurmd.service.d/gresgen.conf"
-# Nothing that runs on a node reads this, and it changes with every other node.
-RECORD = "/etc/gresgen/installed.json"
+# Nothing that runs on a node reads these, and they change with other nodes and with earlier runs.
+RECORDS = ("/etc/gresgen/installed.json", "/etc/gresgen/undo.json")
 # Options of srun, and the kinds of change in gresgen_allow that may stop each.
 REQUESTS = {
     "--gres=gpu:a100:1": {"types"},
@@ -84,7 +84,7 @@ def freeze(site, name):
     """A function that gives the verdict on the node as it is now. Slurm runs once for equal files and hardware."""
     controller = _under(site.installed(CONTROLLER), "/etc/slurm/")
     files = site.installed(name)
-    files = {path: files[path] for path in files if path.startswith(("/etc/", "/usr/local/")) and path != RECORD}
+    files = {path: files[path] for path in files if path.startswith(("/etc/", "/usr/local/")) and path not in RECORDS}
     programs = {path for path in files if site.file(name, path).stat().st_mode & 0o100}
     case = site.chroot, site.machines[name], list(site.machines), controller, files, sorted(programs)
     key = hashlib.sha256(repr(case).encode()).digest()

@@ -71,8 +71,8 @@ def _judge_binding(comparison: hardware.Comparison, found: list[Finding]) -> Jud
     if not comparison.is_complete:
         return Judgement("unknown", "The hardware does not tell which GPU each of Slurm's is.", listed)
     if excused:
-        # Lint's reasons say that jobs suffer, and here they do not.
-        others = tuple(replace(each, reason="") if each.rule in excused else each for each in listed)
+        # Lint says that jobs suffer, and here they do not. One of its fixes without the other would make them.
+        others = tuple(replace(each, reason="", fix="") if each.rule in excused else each for each in listed)
         return Judgement("harmless", _why_harmless(comparison, excused), others)
     return Judgement("right", _describe_right(comparison), listed)
 

@@ -1,5 +1,6 @@
 """A removal puts back what was there, or refuses before it touches a host."""
 
+import json
 import os
 import random
 import shutil
@@ -12,6 +13,9 @@ from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, node_lines, site, tree
 from tests.deploy.runs import play, remove
+from tests.plays.harness import Cluster
+from tests.rig.node import SimulatedNode
+from tests.support import BIN, require_root
 
 TYPED = {"types": {"*": "a100"}}
 HAND_WRITTEN = {SLURM_CONF: BASE + node_lines("gpu:a100:2"), GRES_CONF: lines("[0-1] Type=a100 # caf\xe9\r")}
@@ -181,6 +185,27 @@ def test_unmerge_refuses_a_sites_row_inside_our_section():
     with pytest.raises(SiteEditedOurLines):
         unmerge("a\n", "a\nBegin\nours\nEnd\n", "a\nBegin\nours\ntheirs\nEnd\n")
     assert unmerge("a", "a\nours\n", "a\nours\ntheirs\n") == "a\ntheirs\n"
+
+
+def test_links_go_and_modes_come_back_on_a_live_node(tmp_path):
+    require_root()
+    machine = node("n1")
+    machine.gpus[0].compute_mode = 3
+    with SimulatedNode(machine) as live:
+        cluster = Cluster(tmp_path)
+        cluster.put_live(live)
+        cluster.hosts["n1"] |= {"gresgen_root": "", "gresgen_sysroot": "/"}
+
+        def state():
+            gpus = json.loads(live.run(BIN / "gresgen", "collect").stdout)["gpus"]
+            found = live.run("find", "/etc/slurm", "/etc/systemd", "/usr/local/sbin", "/dev", "-path", "*gres*").stdout
+            return [(gpu["compute_mode"], gpu["persistence_mode"]) for gpu in gpus], found
+
+        before = state()
+        play(cluster, settings={"compute_mode": "prohibited", "persistence_mode": False})
+        assert state()[0] == [("prohibited", False)] * 2 and "/dev/gresgen/gpu0" in state()[1]
+        remove(cluster)
+        assert state() == before and before[0][0] == ("exclusive_process", True)
 
 
 def test_the_playbook_removes(tmp_path):

@@ -30,9 +30,14 @@ class Seen:
     accounts_gpus: bool = False
     # Whether slurmd's devices are all the cards, in the order in which CUDA counts them.
     is_in_order: bool = False
-    # The addresses of the cards that one-GPU jobs are told of, and of those among them that are far from the job.
+    # For each one-GPU job, the Type that it asked for and the card that it is told of.
     given: list = field(default_factory=list)
+    # The addresses of those cards that are far from their job's cores.
     far: list = field(default_factory=list)
+
+    @property
+    def claims_cores(self):
+        return bool(re.search(r"\bgpu[^,(]*\(S:", self.shown["Gres"]))
 
 
 def observe(site, name, all_nodes, within="socket", requests=None):
@@ -67,16 +72,19 @@ def _requests(shown):
 
 
 def _hold_jobs(slurm, seen, gpus, within):
-    """Start one-GPU jobs until Slurm takes no more."""
-    cores = slurm.node.machine.cpus.cores()
-    threads = max(1, int(seen.shown["CPUTot"]) // len(cores))
+    """Start one-GPU jobs of each Type until Slurm takes no more."""
+    cores, threads = slurm.node.machine.cpus.cores(), int(seen.shown["ThreadsPerCore"])
     is_linear = "select/linear" in (slurm.controller[1] / "slurm.conf").read_text()
-    for _ in gpus[:1] if is_linear else gpus:
-        job = slurm.hold("--gres=gpu:1", "--gres-flags=enforce-binding", "--mem=1", wait=2)
-        if job is None:
-            return
-        gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]
-        seen.given.append(gpu.pci)
-        near = {getattr(core, within) for core in cores if core.numa == gpu.numa}
-        if not is_linear and not {getattr(cores[cpu // threads], within) for cpu in job.cpu_ids} <= near:
-            seen.far.append(gpu.pci)
+    for name, count in re.findall(r"\bgpu(:[^:,(]+)?:(\d+)", seen.shown["Gres"]):
+        for _ in range(int(count)):
+            job = slurm.hold(f"--gres=gpu{name}:1", "--gres-flags=enforce-binding", "--mem=1", wait=2)
+            if job is None:
+                break
+            gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]
+            seen.given.append((name.lstrip(":"), gpu))
+            if is_linear:
+                # One job takes the whole node.
+                return
+            near = {getattr(core, within) for core in cores if core.numa == gpu.numa}
+            if not {getattr(cores[cpu // threads], within) for cpu in job.cpu_ids} <= near:
+                seen.far.append(gpu.pci)

@@ -29,11 +29,11 @@ def patches_in(text):
     return re.findall(r"^patch (.*) -d (\S+) <<'END'\n((?s:.*?))^END$", text, re.MULTILINE)
 
 
-def apply_patch(site, patch):
+def apply_patch(site, patch, *more_options):
     """Run the real `patch` on every host that has the files."""
     options, folder, diff = patch
     for host in site.machines:
         with contextlib.suppress(FileNotFoundError):
-            command = ["patch", *options.split()]
+            command = ["patch", *options.split(), *more_options]
             done = subprocess.run(command, cwd=site.file(host, folder), input=diff.encode(), capture_output=True)
             assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr

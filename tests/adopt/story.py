@@ -1,46 +1,91 @@
 """Audit, adopt, site and remove on one site, with real Slurm as the judge before and after."""
 
 import re
+from dataclasses import dataclass, field
 
 from tests.adopt import steps
 from tests.adopt.real_slurm import observe
+from tests.deploy import runs
 
 
-def tell(site, all_nodes, left_out=(), move=False, within="socket"):
-    """`left_out` has, by node, the addresses of the cards that the site keeps from jobs."""
-    left_out, at_first = dict(left_out), site.everything_installed()
-    before = {node: observe(site, node, all_nodes, within) for node in site.nodes}
+@dataclass
+class Intent:
+    """What the site's admin means by its files."""
+
+    # Every node of slurm.conf.
+    nodes: list
+    # The model behind each Type.
+    models: dict
+    # By node, the addresses of the cards that jobs must not get.
+    left_out: dict = field(default_factory=dict)
+
+    def wrong_jobs(self, node, seen):
+        left_out = self.left_out.get(node, ())
+        return [
+            *(f"{gpu.pci} is left out" for _, gpu in seen.given if gpu.pci in left_out),
+            *(f"{name} is a {gpu.model}" for name, gpu in seen.given if name and gpu.model != self.models[name]),
+            *(f"{address} is far" for address in seen.far if seen.claims_cores),
+        ]
+
+
+def tell(site, intent, move=False, within="socket"):
+    """Returns adopt's text, and audit's first verdict on each node."""
+    at_first = site.everything_installed()
+    before = {node: observe(site, node, intent.nodes, within) for node in site.nodes}
     assert all(seen.state == "works" for seen in before.values()), before
+    verdicts = _check_audit(site, intent, before)
     result = steps.adopt(site, move_node_lines=move)
     summary = result["summary"]
     assert site.everything_installed() == at_first
     patches = steps.patches_in(summary)
-    move_patch = patches.pop() if "To move the node lines" in summary else None
-    assert bool(patches) == bool(result["held"]), summary
-    for patch in patches:
+    gres_patches = patches[: -1 if "To move the node lines" in summary else None]
+    assert bool(gres_patches) == bool(result["held"]), summary
+    for patch in gres_patches:
         steps.apply_patch(site, patch)
     steps.install(site)
-    if move_patch:
-        steps.apply_patch(site, move_patch)
+    for patch in patches[len(gres_patches) :]:
+        steps.apply_patch(site, patch)
+    after = {node: observe(site, node, intent.nodes, within, before[node].requests) for node in site.nodes}
     for node in site.nodes:
-        after = observe(site, node, all_nodes, within, before[node].requests)
-        _check_node(before[node], after, left_out.get(node, []), summary)
-    return summary
+        _check_node(node, intent, before[node], after[node], summary)
+    assert set(_check_audit(site, intent, after).values()) == {"right"}
+    _remove(site, patches, gres_patches)
+    assert site.everything_installed() == at_first
+    return summary, verdicts
 
 
-def _check_node(before, after, left_out, summary):
+def _check_audit(site, intent, seen):
+    report = runs.audit(site, settings=site.with_version({}))
+    for node, each in seen.items():
+        wrong = intent.wrong_jobs(node, each)
+        expected = ["misbound"] if wrong else ["right", "harmless"]
+        assert report["nodes"][node] in expected, f"{report['summary']}\n{wrong}\n{each}"
+    return {node: report["nodes"][node] for node in seen}
+
+
+def _check_node(node, intent, before, after, summary):
     said = f"{summary}\n{before}\n{after}"
     assert after.state == "works" and after.is_in_order, said
+    assert not intent.wrong_jobs(node, after), said
     assert not after.far or "they get no Cores=" in summary, said
-    assert len(set(after.given)) == len(before.given) and not set(after.given) & set(left_out), said
+    assert len({gpu.pci for _, gpu in after.given}) == len(before.given) > 0, said
     assert before.accounts_gpus == after.accounts_gpus, said
-    if left_out:
-        # Gres= now counts the withheld card too.
-        del before.shown["Gres"], after.shown["Gres"]
-    assert _without_binding(before.shown) == _without_binding(after.shown), said
-    assert before.ran <= after.ran, said
+    # Gres= counts a withheld card too.
+    ignored = ("gpu",) if intent.left_out.get(node) else ()
+    assert _without_binding(before.shown, ignored) == _without_binding(after.shown, ignored), said
+    assert before.ran and before.ran <= after.ran, said
 
 
-def _without_binding(shown):
+def _without_binding(shown, ignored):
     """Gres= shows the sockets of each GRES, and has the Types in the order of the index."""
-    return shown | {"Gres": sorted(re.sub(r"\(S:[^)]*\)", "", shown.get("Gres", "")).split(","))}
+    entries = re.sub(r"\(S:[^)]*\)", "", shown["Gres"]).split(",")
+    return shown | {"Gres": sorted(entry for entry in entries if not entry.startswith(ignored))}
+
+
+def _remove(site, patches, gres_patches):
+    """The admin takes back the move before the removal, and the new Gres= after it."""
+    for patch in patches[len(gres_patches) :]:
+        steps.apply_patch(site, patch, "--reverse")
+    runs.remove(site, settings=str(site.folder / "gresgen.yml"))
+    for patch in gres_patches:
+        steps.apply_patch(site, patch, "--reverse")

@@ -14,4 +14,6 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("GRESGEN_RANDOM_SITES", 3)))
 def test_only_the_binding_changes(seed, tmp_path):
     site, kinds, move = random_sites.build(seed, tmp_path)
     names = [machine.name for kind in kinds for machine in kind.machines]
-    story.tell(site, names, {kind.machines[0].name: kind.left_out for kind in kinds}, move, within="numa")
+    models = {name: model for model, types in random_sites.MODELS.items() for name in types}
+    intent = story.Intent(names, models, {kind.machines[0].name: kind.left_out for kind in kinds})
+    story.tell(site, intent, move, within="numa")

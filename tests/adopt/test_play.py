@@ -1,0 +1,81 @@
+"""Adopt and then site, on hosts that each have their own files."""
+
+import pytest
+import yaml
+
+from gresgen.errors import GresgenError
+from tests.adopt import steps
+from tests.working_cluster.site import CPUS, GRES_CONF, NODE_LINES, Site, gpu_node
+
+GRES = "/etc/slurm/gres.conf"
+NODES = "/etc/slurm/nodes.conf"
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path, gpu_node("gpu01", (3, 2, 1, 0)), gpu_node("gpu02", (1, 0, 2, 3))).write_slurm_files()
+
+
+def test_the_playbook_writes_on_the_controller_and_site_needs_no_flag(site):
+    at_first = site.everything_installed()
+    adopted = site.play(playbook="gresgen.gpu.adopt", slurm_version=site.version)
+    assert site.everything_installed() == at_first
+    assert sorted(site.stored_facts()) == ["gpu01.json", "gpu02.json", "head.json"]
+    assert "becomes the order nvidia3 nvidia2 nvidia1 nvidia0" in adopted.text
+    steps.install(site)
+    for host in site.hosts:
+        assert site.file(host, f"{GRES}.before-gresgen").read_text() == GRES_CONF
+        assert site.file(host, NODES).read_text() == NODE_LINES
+    assert not steps.adopt(site)["changed"] and not steps.install(site).changed
+
+
+def test_check_mode_writes_nothing(site):
+    result = steps.adopt(site, check=True)
+    assert result["changed"] and "would get these settings" in result["summary"]
+    assert not site.facts.exists() and not (site.folder / "gresgen.yml").exists()
+
+
+def test_a_file_that_was_edited_since_is_refused(site):
+    steps.adopt(site)
+    site.seed("gpu02", GRES, f"{GRES_CONF}# mine\n")
+    assert "not one of the files that were adopted" in steps.install(site, failed=["gpu02"]).failures["gpu02"]
+    assert site.file("gpu02", GRES).read_text().endswith("# mine\n")
+    assert list(yaml.safe_load(steps.adopt(site)["settings"])) == ["adopted_files"]
+
+
+def test_a_bad_file_on_one_host_is_named(site):
+    site.seed("gpu02", GRES, f"{GRES_CONF}Nmae=gpu\n")
+    with pytest.raises(GresgenError, match=f"gpu02: {GRES}:3: "):
+        steps.adopt(site)
+    assert not site.facts.exists() and not (site.folder / "gresgen.yml").exists()
+
+
+def test_site_holds_a_node_until_its_patch_is_applied(site):
+    node_lines = f"GresTypes=gpu\nNodeName=gpu01 {CPUS} Gres=gpu:4\nNodeName=gpu02 {CPUS} Gres=gpu:3\n"
+    site.write_slurm_files(node_lines, "Name=gpu File=/dev/nvidia[0-3]\n")
+    result = steps.adopt(site)
+    assert result["held"] == "gpu02"
+    steps.install(site, failed=["gpu02"])
+    assert "NodeName=gpu02 Name=gpu File=/dev/nvidia[0-3]\n" in site.file("head", GRES).read_text()
+    steps.apply_patch(site, *steps.patches_in(result["summary"]))
+    steps.install(site)
+    assert 'NodeName=gpu02 Name=gpu File=/dev/nvidia3 Cores=""' in site.file("gpu02", GRES).read_text()
+
+
+def test_a_second_rack_follows_the_first(site):
+    node_lines = f"GresTypes=gpu,shard\nNodeName=gpu01 {CPUS} Gres=gpu:a100:4,shard:8\n"
+    node_lines += f"NodeName=gpu02 {CPUS} Gres=gpu:big:4\n"
+    second = "NodeName=gpu02 Name=gpu Type=big File=/dev/nvidia[0-3]\n"
+    site.write_slurm_files(node_lines, f"NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia[0-3]\n{second}")
+    assert "gpu02: they have no facts yet" in steps.adopt(site, "head,gpu01")["summary"]
+    steps.install(site, "head,gpu01")
+    assert site.file("head", GRES).read_text().endswith(second)
+    path = site.folder / "gresgen.yml"
+    first = path.read_text()
+    result = steps.adopt(site, "head,gpu02")
+    assert (path.read_text(), result["stored"], result["held"]) == (first, "gpu02", "")
+    override = {"nodes": "gpu02", "slurm": {"shards": None}, "types": {"NVIDIA A100-SXM4-40GB": "big"}}
+    assert yaml.safe_load(result["settings"]) == {"overrides": [override]}
+    path.write_text(first + result["settings"])
+    plan = steps.install(site).fleet["plan"]
+    assert [line.split(":")[0].strip() for line in plan.splitlines()[1:]] == ["gpu02", "binding", "binding"]

@@ -193,7 +193,7 @@ def _shares(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
         sharing: dict[str, Any]
         if len(set(counts)) == 1 and counts[0]:
             sharing = {"per_gpu": counts[0]}
-        elif counts == spread(node.configured_count(name), len(counts)) or not any(counts):
+        elif [record.files for record in node.matched[name].records] == [()] or not any(counts):
             sharing = {"total": node.configured_count(name)}
         else:
             patterns = _by_pattern([(card.gpu, count) for card, count in pairs])

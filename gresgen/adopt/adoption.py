@@ -112,7 +112,7 @@ class Adoption:
     def _obstacle_to_moving(self, nodes: NodeClass) -> str | None:
         path = self._files.nodes_path
         for line in self._view.slurm_conf.other_lines:
-            if line.place.source.path == path and line.key.lower() not in ("grestypes", "taskprolog"):
+            if line.place.source.path == path and path in self._files.digests and line.key.lower() != "grestypes":
                 cause = f"gresgen's nodes.conf would replace this file, and lose {line.key}=. Move that to slurm.conf"
                 raise GresgenError(f"{self._files.hosts}: ".removeprefix(": ") + f"{line.place}: {cause} first")
         if self._includes_nodes_conf and nodes.line.place.source.path != path:
@@ -146,7 +146,7 @@ class Adoption:
     def _text(self, slurm_version: str | None, digests: dict[str, str]) -> str:
         classes = [(decision.nodes.names, decision.choices) for decision in self._decisions]
         if self._not_gpu_nodes:
-            classes.append((self._not_gpu_nodes, leave_alone("Slurm does not hand out the GPUs of these hosts.")))
+            classes.append((self._not_gpu_nodes, leave_alone("No node line gives Slurm the GPUs of these hosts.")))
         fleet_wide, overrides = fold_choices(classes, may_be_fleet_wide=not self._existing)
         if self._existing:
             return settings_text({}, overrides, digests)

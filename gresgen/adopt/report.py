@@ -23,7 +23,7 @@ def advice(
     for decision in decisions:
         for note in _notes(decision):
             nodes_of[note] += decision.nodes.names
-    nodes_of["Slurm does not hand out their GPUs, so gresgen leaves them out too."] += not_gpu_nodes
+    nodes_of["no node line gives Slurm their GPUs, so gresgen leaves them as they are."] += not_gpu_nodes
     nodes_of["they have no facts yet, so they keep their lines."] += uncollected
     blocks = [printable(f"{fold(names)}: {note}") for note, names in nodes_of.items() if names]
     if gres_patch:

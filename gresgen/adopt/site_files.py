@@ -67,6 +67,9 @@ def check_is_whole(files: SiteFiles, view: ClusterView) -> None:
     ]
     if not causes and not view.slurm_conf.is_main_config:
         causes = [f"{os.path.join(files.folder, 'slurm.conf')}:1: it has no SlurmctldHost, so it is not the whole file"]
+    if not causes and view.slurm_conf.value("maxnodecount") and view.gres_conf.common:
+        place = view.gres_conf.lines[view.gres_conf.common[0]].place
+        causes = [f"{place}: dynamic nodes read this line, and a fleet's gres.conf would lose it. Give it a NodeName="]
     if causes:
         where = f"{files.hosts}: " if files.hosts else ""
         said = [printable(where + cause) for cause in causes[:MAX_SHOWN]]

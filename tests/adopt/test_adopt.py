@@ -139,6 +139,16 @@ def test_alternating_types_are_kept_only_where_jobs_are_confined(tmp_path):
     assert unconfined.held == {"n1"} and unconfined.gres_patch is None
 
 
+def test_mig_instances_keep_their_short_type_names(tmp_path):
+    machine = gpu_node("n1", (1, 0))
+    machine.gpus[1].mig = [("3g.20gb", 1), ("3g.20gb", 2)]
+    facts = facts_of(machine)
+    adoption = adopt(write_site(tmp_path, "gpu:a100:1,gpu:3g.20gb:2", "AutoDetect=nvml\n", **CONFINED), facts)
+    assert derived(adoption) == {"slurm": {"autodetect": True, "constrain_devices": True}, "types": {A100: "a100"}}
+    assert not adoption.changes and not adoption.not_kept and not adoption.held
+    assert api.render({"n1": facts}, adoption.settings, "slurm").files[0].text.endswith("n1 AutoDetect=nvml\n")
+
+
 def test_a_node_that_works_and_cannot_be_written_keeps_its_lines(tmp_path):
     gpus = [Gpu(catalog.at(0x10 * (n + 1)), 128 + n, n, "AMD Instinct MI210", vendor="amd") for n in range(2)]
     adoption = adopt(write_site(tmp_path, "gpu:2", "AutoDetect=rsmi\n"), facts_of(Machine("n1", Cpus(), gpus)))
@@ -173,6 +183,7 @@ def test_moved_lines_keep_every_parameter(tmp_path):
     [
         ({"gres_conf": "\nName=gpu Fiel=/dev/nvidia0\n"}, "gres.conf:2: Fiel is not a key"),
         ({"more": "Include /srv/racks.conf\n"}, "slurm.conf:4: there is no file /srv/racks.conf"),
+        ({"more": "MaxNodeCount=9\n"}, "gres.conf:1: dynamic nodes read this line"),
         ({"line": f"other {CPUS}"}, "nothing to adopt"),
     ],
 )

@@ -2,6 +2,9 @@
 
 A site keeps its gres.conf, its node lines and how it selects resources. Its daemons, logs and addresses are the rig's.
 CI runs one site; GRESGEN_ALL_SITES=1 runs them all.
+
+These sites are not run: qfw-qpu and nec-sx-aurora have no GPUs, scc-harrier has no GresTypes and so offers none,
+rocm-docs-sample needs ROCm's library, and ceems-mig-fixture is another program's test input without a slurm.conf.
 """
 
 import os
@@ -50,8 +53,8 @@ def kept_lines(name):
         return NODE_LINES[name]
     text = re.sub(r"#.*", "", (CORPUS / "gres-conf" / name / "slurm.conf").read_text()).replace("\\\n", " ")
     text = "".join(f"{line}\n" for line in text.splitlines() if re.match(KEPT_KEYS, line))
-    # The rig's nodes are on loopback and are never powered down.
-    return re.sub(r"(?i)\s(NodeAddr=\S+|State=CLOUD)", "", text)
+    # The rig's nodes are on loopback and are never powered down, and it has no accounting database.
+    return re.sub(r"(?i)\s(NodeAddr=\S+|TRESWeights=\S+|State=CLOUD)", "", text)
 
 
 def machine_for(line):
@@ -93,7 +96,7 @@ def test_only_the_binding_changes(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("bai-chiang", r"head,node10,node20: /etc/slurm/slurm.conf:\d+: ealMemory is not a key"),
+        ("bai-chiang", r"head,node\[10,20\]: /etc/slurm/slurm.conf:\d+: ealMemory is not a key"),
         ("qfw-qpu", "nothing to adopt"),
     ],
 )

@@ -103,7 +103,9 @@ class Adoption:
         decision = decide(nodes)
         if self._existing and decision.outcome != "left alone":
             return decision._replace(choices=_against(nodes.hardware.settings, decision))
-        return with_our_node_line(decision, self._obstacle_to_moving(nodes)) if self._moves else decision
+        if not self._moves:
+            return decision
+        return with_our_node_line(decision, self._obstacle_to_moving(nodes), at_once=self._includes_nodes_conf)
 
     @property
     def _includes_nodes_conf(self) -> bool:
@@ -188,7 +190,7 @@ class Adoption:
         """Try the folded settings, and hold the nodes for which they do not keep what their own choices did."""
         if decision.outcome != "kept":
             return decision
-        trial = try_settings(decision.nodes, self.settings)
+        trial = try_settings(decision.nodes, self.settings, decision.is_moved and self._includes_nodes_conf)
         return decision._replace(trial=trial, outcome="kept" if trial.keeps_all else "held")
 
 

@@ -51,15 +51,18 @@ def decide(nodes: NodeClass) -> Decision:
     return min(tried, key=lambda decision: (bool(decision.trial.failure), len(decision.trial.losses)))
 
 
-def with_our_node_line(decision: Decision, obstacle: str | None) -> Decision:
-    """Let gresgen write these nodes' lines if they then say the same. `obstacle` is a known reason against that."""
+def with_our_node_line(decision: Decision, obstacle: str | None, at_once: bool) -> Decision:
+    """Let gresgen write these nodes' lines if they then say the same.
+
+    `obstacle` is a known reason against that. With `at_once`, Slurm never has the site's line beside our gres.conf.
+    """
     if decision.outcome == "left alone":
         return decision
     if not obstacle and decision.outcome == "kept":
         choices = decision.choices | node_parameters(decision.nodes)
         trial = _try(decision.nodes, choices, with_our_line=True)
         if trial.keeps_all:
-            return decision._replace(choices=choices, is_moved=True)
+            return decision._replace(choices=choices, trial=trial if at_once else decision.trial, is_moved=True)
         obstacle = f"gresgen's line would not say the same: {decision._replace(trial=trial).cause}"
     stays = Choice("site", f"Their node lines stay yours, because {obstacle or 'they are held back'}.", False)
     return decision._replace(choices=decision.choices | {NODE_LINES: stays})

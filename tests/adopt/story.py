@@ -49,7 +49,9 @@ def tell(site, intent, move=False, within="socket"):
     for node in site.nodes:
         _check_node(node, intent, before[node], after[node], summary)
     assert set(_check_audit(site, intent, after).values()) == {"right"}
-    _remove(site, patches, gres_patches)
+    for patch in reversed(patches):
+        steps.apply_patch(site, patch, "--reverse")
+    runs.remove(site, settings=str(site.folder / "gresgen.yml"))
     assert site.everything_installed() == at_first
     return summary, verdicts
 
@@ -80,12 +82,3 @@ def _without_binding(shown, ignored):
     """Gres= shows the sockets of each GRES, and has the Types in the order of the index."""
     entries = re.sub(r"\(S:[^)]*\)", "", shown["Gres"]).split(",")
     return shown | {"Gres": sorted(entry for entry in entries if not entry.startswith(ignored))}
-
-
-def _remove(site, patches, gres_patches):
-    """The admin takes back the move before the removal, and the new Gres= after it."""
-    for patch in patches[len(gres_patches) :]:
-        steps.apply_patch(site, patch, "--reverse")
-    runs.remove(site, settings=str(site.folder / "gresgen.yml"))
-    for patch in gres_patches:
-        steps.apply_patch(site, patch, "--reverse")

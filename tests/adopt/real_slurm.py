@@ -14,7 +14,7 @@ TRY_REQUESTS = """
 node=$1; shift
 scontrol -o show node $node
 for request; do
-  srun --immediate=20 --nodelist=$node --ntasks=1 $request printenv | sed -n \\
+  srun --immediate=60 --nodelist=$node --ntasks=1 $request printenv | sed -n \\
   "s/^SLURM_JOB_ID=.*/ran: $request/p; s/^\\(CUDA_VISIBLE_DEVICES\\|GPU_DEVICE_ORDINAL\\)=.*/ran: $request with \\1/p"
 done
 """
@@ -40,7 +40,8 @@ class Seen:
         return bool(re.search(r"\bgpu[^,(]*\(S:", self.shown["Gres"]))
 
 
-def observe(site, name, all_nodes, within="socket", requests=None):
+def observe(site, name, all_nodes, within="socket", before=None):
+    """With what was seen `before`, the same requests are tried."""
     controller = judge._under(site.installed(CONTROLLER), "/etc/slurm/")
     files = {path: text for path, text in site.installed(name).items() if path.startswith(("/etc/", "/usr/local/"))}
     with SimulatedNode(site.machines[name], site.chroot) as node:
@@ -51,7 +52,7 @@ def observe(site, name, all_nodes, within="socket", requests=None):
         state = judge._start_node(slurm, files, verdict := judge.Verdict()) if started else "controller exits"
         if state:
             return Seen(state, slurm.reason)
-        requests = requests or _requests(verdict.shown)
+        requests = before.requests if before else _requests(verdict.shown)
         output = slurm.run("sh", "-c", TRY_REQUESTS, "sh", name, *requests, timeout=300).stdout
         shown = dict(re.findall(r"(\w+)=(\S*)", output.partition("\n")[0]))
         seen = Seen(
@@ -61,7 +62,7 @@ def observe(site, name, all_nodes, within="socket", requests=None):
         seen.accounts_gpus = "GPU system device(s) detected" in slurm.log("slurmd")
         order = runtime_order(node.machine)
         seen.is_in_order = slurm.devices() == [numbers for _, numbers in order]
-        _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within)
+        _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within, before)
         return seen
 
 
@@ -71,13 +72,16 @@ def _requests(shown):
     return [f"--gres={re.sub(r':[^:]+$', ':1', e) if e.startswith(('shard', 'mps')) else e}" for e in entries]
 
 
-def _hold_jobs(slurm, seen, gpus, within):
+def _hold_jobs(slurm, seen, gpus, within, before):
     """Start one-GPU jobs of each Type until Slurm takes no more."""
     cores, threads = slurm.node.machine.cpus.cores(), int(seen.shown["ThreadsPerCore"])
     is_linear = "select/linear" in (slurm.controller[1] / "slurm.conf").read_text()
     for name, count in re.findall(r"\bgpu(:[^:,(]+)?:(\d+)", seen.shown["Gres"]):
-        for _ in range(int(count)):
-            job = slurm.hold(f"--gres=gpu{name}:1", "--gres-flags=enforce-binding", "--mem=1", wait=2)
+        ran_before = sum(asked == name.lstrip(":") for asked, _ in before.given) if before else int(count)
+        for number in range(int(count)):
+            # A job for a withheld card waits in vain.
+            wait = 60 if number < ran_before else 2
+            job = slurm.hold(f"--gres=gpu{name}:1", "--gres-flags=enforce-binding", "--mem=1", wait=wait)
             if job is None:
                 break
             gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]

@@ -18,13 +18,15 @@ class Intent:
     models: dict
     # By node, the addresses of the cards that jobs must not get.
     left_out: dict = field(default_factory=dict)
+    # Whether gres.conf gives the GPUs cores, even if Slurm then drops them.
+    writes_cores: bool = False
 
     def wrong_jobs(self, node, seen):
         left_out = self.left_out.get(node, ())
         return [
             *(f"{gpu.pci} is left out" for _, gpu in seen.given if gpu.pci in left_out),
             *(f"{name} is a {gpu.model}" for name, gpu in seen.given if name and gpu.model != self.models[name]),
-            *(f"{address} is far" for address in seen.far if seen.claims_cores),
+            *(f"{address} is far" for address in seen.far if seen.claims_cores or self.writes_cores),
         ]
 
 
@@ -45,7 +47,7 @@ def tell(site, intent, move=False, within="socket"):
     steps.install(site)
     for patch in patches[len(gres_patches) :]:
         steps.apply_patch(site, patch)
-    after = {node: observe(site, node, intent.nodes, within, before[node].requests) for node in site.nodes}
+    after = {node: observe(site, node, intent.nodes, within, before[node]) for node in site.nodes}
     for node in site.nodes:
         _check_node(node, intent, before[node], after[node], summary)
     assert set(_check_audit(site, intent, after).values()) == {"right"}

@@ -82,10 +82,12 @@ def build(name, folder, edit=lambda text: text):
     by_values = {line.split(None, 1)[-1]: line for line in node_lines if re.search(r"(?i)\bGres=gpu", line)}
     machines = [machine_for(line) for line in by_values.values()] or [Machine("c5", Cpus(), [], hostname="c5")]
     site = Site(folder, *machines, release="22.05" if "cons_res" in lines else "24.11")
-    site.write_slurm_files(lines, (CORPUS / "gres-conf" / name / "gres.conf").read_text(), included=False)
+    gres_conf = (CORPUS / "gres-conf" / name / "gres.conf").read_text()
+    site.write_slurm_files(lines, gres_conf, included=False)
+    writes_cores = bool(re.search(r"(?m)^[^#\n]*\b(Cores|CPUs)=", gres_conf))
     types = re.findall(r"\bgpu:([^:,]+):\d", lines)
     names = [each for line in node_lines for each in expand(line.split()[0].partition("=")[2])]
-    return site, story.Intent(names, {each: model_of(each) for each in types})
+    return site, story.Intent(names, {each: model_of(each) for each in types}, writes_cores=writes_cores)
 
 
 @pytest.mark.parametrize("name", SITES if os.environ.get("GRESGEN_ALL_SITES") else SITES[:1])

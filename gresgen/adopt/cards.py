@@ -30,8 +30,8 @@ def offered_cards(nodes: NodeClass) -> list[OfferedCard] | None:
         return cards
     # An unconfined job gets the card whose rank is its line's index, whatever the line's File= says.
     by_rank = _with_gpus(cards, sorted((card.gpu for card in cards), key=lambda gpu: gpu.index))
-    today, other = (cards, by_rank) if node.confined or node.detector else (by_rank, cards)
-    readings = [_by_name(today), today, other]
+    today = cards if node.confined or node.detector else by_rank
+    readings = [_by_name(cards), cards, by_rank] if len({card.gpu.model for card in cards}) > 1 else []
     return next((reading for reading in readings if reading and _each_type_has_one_model(reading)), today)
 
 
@@ -47,7 +47,7 @@ def _by_count(nodes: NodeClass) -> list[OfferedCard] | None:
 
 
 def _by_name(cards: list[OfferedCard]) -> list[OfferedCard] | None:
-    """Give each line a card whose model has its Type in its name, if there is one for all."""
+    """Give each line a card whose model has its Type in its name. The other Types get the other cards."""
     types = sorted({card.type or "" for card in cards}, key=lambda name: (-len(name), name))
     type_of = {
         card.gpu.index: next((name for name in types if _plain(name) in _plain(card.gpu.model or "")), None)
@@ -55,7 +55,8 @@ def _by_name(cards: list[OfferedCard]) -> list[OfferedCard] | None:
     }
     free, gpus = [card.gpu for card in cards], []
     for card in cards:
-        gpu = next((gpu for gpu in free if type_of[gpu.index] == card.type), None)
+        wanted = card.type if card.type in type_of.values() else None
+        gpu = next((gpu for gpu in (card.gpu, *free) if gpu in free and type_of[gpu.index] == wanted), None)
         if gpu is None:
             return None
         free.remove(gpu)

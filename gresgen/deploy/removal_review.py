@@ -92,7 +92,7 @@ class RemovalReview:
     def _refuse_dependencies(self, change: CopyChange, names: list[str]) -> bool:
         """Refuse each line that needs one of our files. Return whether there is one."""
         removed = set().union(*map(self._removed_from, names)) - change.before.texts.keys()
-        causes = [*_lines_that_name(change.after.installed.sources, removed), *_needs_for_removed_files(change)]
+        causes = [*_lines_that_name(change.after.installed.sources, removed), *_needs_for_removed_files(change, names)]
         for cause in causes:
             self.refusals[cause].update(name for name in names if name in self._known.reports)
         return bool(causes)
@@ -165,7 +165,7 @@ def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[
             yield f"{source.path}:{number} names {path}, which would be gone. Change that line, or take it out"
 
 
-def _needs_for_removed_files(change: CopyChange) -> list[str]:
+def _needs_for_removed_files(change: CopyChange, readers: Collection[str]) -> list[str]:
     """Name the lines of slurm.conf that need a nodes.conf or a gres.conf which replaced no file of the site's."""
     before, after = change
     own_it = "To keep the file as your own, delete its line `# Written by gresgen`"
@@ -179,7 +179,9 @@ def _needs_for_removed_files(change: CopyChange) -> list[str]:
     if before.gres_path in before.texts and before.gres_path not in after.texts:
         # The node lines that are left, or else those that would be moved out of nodes.conf.
         lines = (before if causes else after).installed.slurm_conf.node_lines
-        if line := next((line for line in lines if any(r.name == "gpu" for r in line.spec.requests)), None):
+        # The controller reads gres.conf only for cloud nodes.
+        read = (line for line in lines if line.spec.cloud or not set(line.names).isdisjoint(readers))
+        if line := next((line for line in read if any(r.name == "gpu" for r in line.spec.requests)), None):
             causes.append(
                 f"the Gres= at {line.place} needs {before.gres_path}, and there was none before gresgen's. "
                 f"Write one of your own, or take Gres= out. {own_it}"

@@ -109,9 +109,11 @@ def test_only_what_differs_goes_into_overrides(tmp_path):
     }
 
 
-def test_types_follow_the_models_that_they_name_when_the_minors_have_changed(tmp_path):
-    adoption = adopt(write_site(tmp_path, "gpu:v100:2,gpu:a100:2", TWO_TYPES), node((V100, V100, A100, A100)))
-    assert derived(adoption)["types"] == {A100: "a100", V100: "v100"} and not adoption.held
+@pytest.mark.parametrize("second", ["v100", "volta"])
+@pytest.mark.parametrize("models", [(V100, V100, A100, A100), (A100, A100, V100, V100)])
+def test_types_follow_the_models_that_they_name_whatever_the_minors_are(tmp_path, models, second):
+    write_site(tmp_path, f"gpu:{second}:2,gpu:a100:2", TWO_TYPES.replace("v100", second))
+    assert derived(adopt(tmp_path, node(models)))["types"] == {A100: "a100", V100: second}
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])

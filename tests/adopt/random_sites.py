@@ -39,7 +39,8 @@ def _kind(rng, prefix, cpus, is_linear):
     machine = shuffled_machine(rng, f"{prefix}1", models, cpus)
     twin = Machine(f"{prefix}2", cpus, [Gpu(g.pci, g.minor, g.numa, g.model) for g in machine.gpus])
     twin.hostname = twin.name
-    is_typed = rng.random() < 0.75
+    # Under select/linear, Slurm 24.11 starts no step that asks for a Type.
+    is_typed = rng.random() < 0.75 and not is_linear
     names = {model: rng.choice(MODELS[model][:2] if detects else MODELS[model]) if is_typed else "" for model in MODELS}
     cards = sorted(machine.gpus, key=lambda gpu: gpu.minor)
     left_out = [cards.pop(rng.randrange(count)).pci] if not detects and rng.random() < 0.15 else []

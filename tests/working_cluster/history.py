@@ -60,7 +60,7 @@ class History:
         self.site, self.keeping = build(self.layout, self.folder)
         self.at_first = {node: judge(self.site, node) for node in self.site.nodes}
         assert all(verdict.works for verdict in self.at_first.values()), self.at_first
-        self.healthy = dict(self.site.machines)
+        self.as_built, self.healthy = dict(self.site.machines), dict(self.site.machines)
         self.settings = self.keeping
         # Hosts may still have what any of these rendered.
         self.in_force = [] if self.layout.author == "site" else [self.keeping]
@@ -80,6 +80,9 @@ class History:
 
     def renumber(self):
         node, minors = self.rng.choice(GPU_NODES), self.rng.sample(range(4), 4)
+        # Minors also move back, and then an old map passes its check again.
+        if self.healthy[node] != self.as_built[node] and minors[0] % 2:
+            minors = [gpu.minor for gpu in self.as_built[node].gpus]
         by_address = {gpu.pci: minor for gpu, minor in zip(self.healthy[node].gpus, minors, strict=True)}
 
         def renumbered(machine):

@@ -35,15 +35,16 @@ def shuffled_machine(rng, name, models, cpus, **more):
 def _kind(rng, prefix, cpus, is_linear):
     count, detects = rng.choice([2, 2, 3, 4]), not is_linear and rng.random() < 0.25
     first, second = rng.sample(list(MODELS), 2)
-    models = [first] * count if rng.random() < 0.7 else [first] * (count // 2) + [second] * (count - count // 2)
+    models = (
+        [first] * count if rng.random() < 0.7 or is_linear else [first] * (count // 2) + [second] * (count - count // 2)
+    )
     machine = shuffled_machine(rng, f"{prefix}1", models, cpus)
     twin = Machine(f"{prefix}2", cpus, [Gpu(g.pci, g.minor, g.numa, g.model) for g in machine.gpus])
     twin.hostname = twin.name
-    # Under select/linear, Slurm 24.11 starts no step that asks for a Type.
-    is_typed = rng.random() < 0.75 and not is_linear
+    is_typed = rng.random() < 0.75
     names = {model: rng.choice(MODELS[model][:2] if detects else MODELS[model]) if is_typed else "" for model in MODELS}
     cards = sorted(machine.gpus, key=lambda gpu: gpu.minor)
-    left_out = [cards.pop(rng.randrange(count)).pci] if not detects and rng.random() < 0.15 else []
+    left_out = [cards.pop(rng.randrange(count)).pci] if not detects and rng.random() < 0.15 and not is_linear else []
     gres = _entries("gpu", [(names[card.model], 1) for card in cards])
     lines = _gpu_lines(rng, cards, names, cpus, count, detects, is_linear)
     if not is_linear:

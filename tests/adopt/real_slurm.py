@@ -11,10 +11,10 @@ from tests.working_cluster.site import CONTROLLER
 # What `scontrol show node` prints that changes from one start to the next.
 VOLATILE = {"BootTime", "SlurmdStartTime", "LastBusyTime", "CPULoad", "FreeMem", "OS", "Version"}
 TRY_REQUESTS = """
-node=$1; shift
+run=$1 node=$2; shift 2
 scontrol -o show node $node
 for request; do
-  srun --immediate=60 --nodelist=$node --ntasks=1 $request printenv | sed -n \\
+  $run --immediate=60 --nodelist=$node --ntasks=1 $request printenv | sed -n \\
   "s/^SLURM_JOB_ID=.*/ran: $request/p; s/^\\(CUDA_VISIBLE_DEVICES\\|GPU_DEVICE_ORDINAL\\)=.*/ran: $request with \\1/p"
 done
 """
@@ -53,7 +53,10 @@ def observe(site, name, all_nodes, within="socket", before=None):
         if state:
             return Seen(state, slurm.reason)
         requests = before.requests if before else _requests(verdict.shown)
-        output = slurm.run("sh", "-c", TRY_REQUESTS, "sh", name, *requests, timeout=300).stdout
+        # select/linear hands out whole nodes, and starts no step that asks for a GPU.
+        is_linear = b"select/linear" in controller["slurm.conf"]
+        run = "salloc" if is_linear else "srun"
+        output = slurm.run("sh", "-c", TRY_REQUESTS, "sh", run, name, *requests, timeout=300).stdout
         shown = dict(re.findall(r"(\w+)=(\S*)", output.partition("\n")[0]))
         seen = Seen(
             "works", requests=requests, shown={key: value for key, value in shown.items() if key not in VOLATILE}
@@ -62,7 +65,8 @@ def observe(site, name, all_nodes, within="socket", before=None):
         seen.accounts_gpus = "GPU system device(s) detected" in slurm.log("slurmd")
         order = runtime_order(node.machine)
         seen.is_in_order = slurm.devices() == [numbers for _, numbers in order]
-        _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within, before)
+        if not is_linear:
+            _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within, before)
         return seen
 
 
@@ -75,20 +79,18 @@ def _requests(shown):
 def _hold_jobs(slurm, seen, gpus, within, before):
     """Start one-GPU jobs of each Type until Slurm takes no more."""
     cores, threads = slurm.node.machine.cpus.cores(), int(seen.shown["ThreadsPerCore"])
-    is_linear = "select/linear" in (slurm.controller[1] / "slurm.conf").read_text()
+    # For GPUs that are near every core, enforce-binding uses only the node line's first socket.
+    binding = ["--gres-flags=enforce-binding"] if slurm.node.machine.cpus.numa_count > 1 else []
     for name, count in re.findall(r"\bgpu(:[^:,(]+)?:(\d+)", seen.shown["Gres"]):
         ran_before = sum(asked == name.lstrip(":") for asked, _ in before.given) if before else int(count)
         for number in range(int(count)):
             # A job for a withheld card waits in vain.
             wait = 60 if number < ran_before else 2
-            job = slurm.hold(f"--gres=gpu{name}:1", "--gres-flags=enforce-binding", "--mem=1", wait=wait)
+            job = slurm.hold(f"--gres=gpu{name}:1", *binding, "--mem=1", wait=wait)
             if job is None:
                 break
             gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]
             seen.given.append((name.lstrip(":"), gpu))
-            if is_linear:
-                # One job takes the whole node.
-                return
             near = {getattr(core, within) for core in cores if core.numa == gpu.numa}
             if not {getattr(cores[cpu // threads], within) for cpu in job.cpu_ids} <= near:
                 seen.far.append(gpu.pci)

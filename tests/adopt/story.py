@@ -72,12 +72,13 @@ def _check_node(node, intent, before, after, summary):
     assert after.state == "works" and after.is_in_order, said
     assert not intent.wrong_jobs(node, after), said
     assert not after.far or "they get no Cores=" in summary, said
-    assert len({gpu.pci for _, gpu in after.given}) == len(before.given) > 0, said
+    assert len({gpu.pci for _, gpu in after.given}) == len(before.given), said
+    assert before.given or "select/linear" in summary, said
     assert before.accounts_gpus == after.accounts_gpus, said
     # Gres= counts a withheld card too.
     ignored = ("gpu",) if intent.left_out.get(node) else ()
     assert _without_binding(before.shown, ignored) == _without_binding(after.shown, ignored), said
-    assert before.ran and before.ran <= after.ran, said
+    assert before.requests[0] in before.ran and before.ran <= after.ran, said
 
 
 def _without_binding(shown, ignored):

@@ -20,6 +20,8 @@ class Intent:
     left_out: dict = field(default_factory=dict)
     # Whether gres.conf gives the GPUs cores, even if Slurm then drops them.
     writes_cores: bool = False
+    # The nodes that Slurm drains under the site's own files. Adopt must mend them.
+    drained: tuple = ()
 
     def wrong_jobs(self, node, seen):
         left_out = self.left_out.get(node, ())
@@ -34,7 +36,8 @@ def tell(site, intent, move=False, within="socket"):
     """Returns adopt's text, and audit's first verdict on each node."""
     at_first = site.everything_installed()
     before = {node: observe(site, node, intent.nodes, within) for node in site.nodes}
-    assert all(seen.state == "works" for seen in before.values()), before
+    states = {node: seen.state for node, seen in before.items() if seen.state != "works"}
+    assert states == dict.fromkeys(intent.drained, "drained"), before
     verdicts = _check_audit(site, intent, before)
     result = steps.adopt(site, move_node_lines=move)
     summary = result["summary"]
@@ -47,7 +50,8 @@ def tell(site, intent, move=False, within="socket"):
     steps.install(site)
     for patch in patches[len(gres_patches) :]:
         steps.apply_patch(site, patch)
-    after = {node: observe(site, node, intent.nodes, within, before[node]) for node in site.nodes}
+    working = {node: seen for node, seen in before.items() if node not in intent.drained}
+    after = {node: observe(site, node, intent.nodes, within, working.get(node)) for node in site.nodes}
     for node in site.nodes:
         _check_node(node, intent, before[node], after[node], summary)
     assert set(_check_audit(site, intent, after).values()) == {"right"}
@@ -62,7 +66,7 @@ def _check_audit(site, intent, seen):
     report = runs.audit(site, settings=site.with_version({}))
     for node, each in seen.items():
         wrong = intent.wrong_jobs(node, each)
-        expected = ["misbound"] if wrong else ["right", "harmless"]
+        expected = ["misbound"] if wrong else ["right", "harmless"] if each.state == "works" else ["broken"]
         assert report["nodes"][node] in expected, f"{report['summary']}\n{wrong}\n{each}"
     return {node: report["nodes"][node] for node in seen}
 
@@ -72,6 +76,9 @@ def _check_node(node, intent, before, after, summary):
     assert after.state == "works" and after.is_in_order, said
     assert not intent.wrong_jobs(node, after), said
     assert not after.far or "they get no Cores=" in summary, said
+    if node in intent.drained:
+        assert after.given, said
+        return
     assert len({gpu.pci for _, gpu in after.given}) == len(before.given), said
     assert before.given or "select/linear" in summary, said
     assert before.accounts_gpus == after.accounts_gpus, said

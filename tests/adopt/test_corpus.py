@@ -42,6 +42,8 @@ SITES = [
 ]
 # The cards of a node whose gres.conf has its Types in another order than its Gres=, by minor.
 TYPES_BY_MINOR = {"hep-gpu01": [("titan_xp" if minor in (1, 5) else "geforce_gtx_1080_ti") for minor in range(10)]}
+# Its gres.conf has no line for these nodes.
+DRAINED = {"deepsquare": ("cn-a2h12cpu1gpu-1",)}
 
 
 def model_of(type_name):
@@ -87,7 +89,9 @@ def build(name, folder, edit=lambda text: text):
     writes_cores = bool(re.search(r"(?m)^[^#\n]*\b(Cores|CPUs)=", gres_conf))
     types = re.findall(r"\bgpu:([^:,]+):\d", lines)
     names = [each for line in node_lines for each in expand(line.split()[0].partition("=")[2])]
-    return site, story.Intent(names, {each: model_of(each) for each in types}, writes_cores=writes_cores)
+    return site, story.Intent(
+        names, {each: model_of(each) for each in types}, writes_cores=writes_cores, drained=DRAINED.get(name, ())
+    )
 
 
 @pytest.mark.parametrize("name", SITES if os.environ.get("GRESGEN_ALL_SITES") else SITES[:1])

@@ -1,11 +1,15 @@
 """Whether Slurm's jobs get CUDA_DEVICE_ORDER, on which the order of NVIDIA's GPUs rests."""
 
 import os
+from typing import TYPE_CHECKING
 
 from gresgen.cluster import values
 from gresgen.cluster.view import ClusterView
 from gresgen.common.vendors import NVIDIA
 from gresgen.errors import GresgenError
+
+if TYPE_CHECKING:
+    from gresgen.normalize.model import Hardware
 
 # The task prolog that the role installs.
 PROLOG = "/usr/local/libexec/gresgen-task-prolog"
@@ -21,6 +25,12 @@ def has_nvidia_gpus(view: ClusterView) -> bool:
             return True
     classes = view.fleet.classes.items() if view.fleet else ()
     return any(kind.nvidia_gpus and not view.slurm_conf.line_of.keys().isdisjoint(names) for kind, names in classes)
+
+
+def needs_variable(hardware: "Hardware") -> bool:
+    """Whether the node mixes NVIDIA models, and CUDA's own order is not known to be PCI order."""
+    gpus = [gpu for gpu in hardware.nvidia_gpus if not gpu.mig_mode]
+    return len({gpu.model for gpu in gpus if gpu.model}) > 1 and any(gpu.cuda_index != gpu.ordinal for gpu in gpus)
 
 
 def prolog_sets_order(view: ClusterView, prolog: str) -> bool | None:

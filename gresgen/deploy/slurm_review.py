@@ -71,7 +71,8 @@ class CopyReview:
 
 
 def _errors_in(view: ClusterView) -> tuple[list[Finding], dict[str, list[Finding]]]:
-    findings = Findings()
+    # The play installs the cure for this one, and advises on the line of slurm.conf that it needs.
+    findings = Findings(ignored={"mixed-models-unordered"})
     lint_view(view, findings)
     general: list[Finding] = []
     by_node: defaultdict[str, list[Finding]] = defaultdict(list)

@@ -117,6 +117,7 @@ CASES = {
     "partition-node-undefined": slip("Nodes=n1", "Nodes=n[1-2]", near=setting("PartitionName=p Nodes=n1")),
     "cpus-count-sockets": slip("CPUs=8", "CPUs=2", near=edit(" Gres=", " CPUs=8 Gres="), version="22.05"),
     "cuda-order-unset": slip("echo", "# echo", near=OWN_PROLOG),
+    "mixed-models-unordered": slip("echo", "# echo", near=OWN_PROLOG, machine=three_cards),
     "task-prolog-displaced": slip("#TaskProlog", "TaskProlog", near=setting("#TaskProlog=/etc/slurm/prolog")),
     "cores-under-linear": slip("cons_tres", "linear"),
     "memory-too-high": slip("257642", "262144", near=edit(" Gres=", " RealMemory=257642 Gres="), machine=pair),

@@ -113,10 +113,15 @@ def cpus_count_sockets(cluster: ClusterView) -> Hits:
                 yield place, f"CPUs={spec.cpus} counts the sockets, and the line makes {spec.topology.cores} cores"
 
 
+_SET_TASK_PROLOG = (
+    f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog."
+)
+
+
 @RULES.warning(
     reason="Slurm does not set CUDA_DEVICE_ORDER. Without it CUDA counts the fastest GPU first, and not by PCI "
     "address, so a job can get another GPU than Slurm gave it.",
-    fix=f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog.",
+    fix=_SET_TASK_PROLOG,
 )
 def cuda_order_unset(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
@@ -126,6 +131,21 @@ def cuda_order_unset(cluster: ClusterView) -> Hits:
         yield slurm.settings["grestypes"].place, "no TaskProlog sets CUDA_DEVICE_ORDER"
     elif cuda_order.prolog_sets_order(cluster, prolog) is False:
         yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER"
+
+
+@RULES.misbound(
+    reason="CUDA then counts the fastest model first. An unconfined job gets another GPU than Slurm gave it, and a "
+    "job with several GPUs numbers them otherwise than Slurm.",
+    fix=_SET_TASK_PROLOG,
+)
+def mixed_models_unordered(cluster: ClusterView) -> Hits:
+    entries = (line.entry for line in cluster.gres_conf.lines)
+    if not cluster.fleet or any("env_uuid" in (entry.flags or "").lower() for entry in entries):
+        return
+    classes = (names for kind, names in cluster.fleet.classes.items() if cuda_order.needs_variable(kind))
+    if mixed := [name for names in classes for name in names if name in cluster.slurm_conf.line_of]:
+        for place, cause in cuda_order_unset(cluster):
+            yield place, f"{cause}, and there are several GPU models in {clip(fold(mixed), 200)}"
 
 
 @RULES.warning(

@@ -1,10 +1,10 @@
 """Rules that compare Slurm's view of a node with its facts. Slurm itself reports few of these."""
 
-import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 from gresgen.cluster import values
+from gresgen.cluster.gpu_types import types_alternate, wrong_types
 from gresgen.cluster.hardware import ActualHardware
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
@@ -53,8 +53,7 @@ def gpu_order(comparison: Comparison) -> Hits:
 
 
 def _types_alternate(pairs: list[tuple[GresRecord, Gpu]]) -> bool:
-    types = [record.type for record, _ in pairs]
-    return len(list(itertools.groupby(types))) > len(set(types))
+    return types_alternate([record.type for record, _ in pairs])
 
 
 def _file_names(pairs: list[tuple[GresRecord, Gpu]]) -> str:
@@ -215,19 +214,16 @@ def links_wrong(comparison: Comparison) -> Hits:
                 yield record.place, f"the hardware has Links={clip(','.join(map(str, real)))} for {record.files[0]}"
 
 
-@RULES.warning(
-    reason="A job that asks for the type can get either model.",
-    fix="Check which file is which card; gresgen show lists them.",
+@RULES.misbound(
+    reason="A job that asks for the type gets another model, and nothing fails.",
+    fix="Check which file is which card; gresgen show lists them. If the name is meant, give it in the types setting.",
 )
 def types_crossed(comparison: Comparison) -> Hits:
-    models: defaultdict[str | None, set[str]] = defaultdict(set)
     offered = [(record, gpu) for record, gpu in comparison.pairs if record.cores != 0 and not gpu.mig_mode]
-    for record, gpu in offered:
-        models[record.type].add(gpu.model or "")
-    for record, gpu in offered:
-        if len(models[record.type]) > 1 and sum(gpu.model in each for each in models.values()) > 1:
-            covered = clip(" and ".join(sorted(models[record.type])))
-            yield record.place, f"Type={clip(record.type or '')} covers {covered}"
+    for position, cause in wrong_types([(record.type, gpu.model) for record, gpu in offered]).items():
+        record, gpu = offered[position]
+        if record.type != gpu.type:
+            yield record.place, cause
 
 
 @RULES.misbound(

@@ -14,7 +14,7 @@ test: $(VENV)
 
 # Every test in the virtual machine, also those that `make test` has no time for.
 test-vm: $(VENV)
-	GRESGEN_ALL_VM_TESTS=1 $(BIN)/pytest -q $(or $(TESTS),tests/vm)
+	GRESGEN_ALL_VM_TESTS=1 $(BIN)/pytest -q $(or $(TESTS),tests/vm tests/verify)
 
 check: $(VENV)
 	$(BIN)/ruff check .

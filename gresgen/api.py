@@ -10,6 +10,8 @@ from gresgen import __version__ as __version__
 from gresgen.errors import GresgenError as GresgenError
 
 if TYPE_CHECKING:
+    from threading import Event
+
     from gresgen.adopt.adoption import Adoption
     from gresgen.drift.report import DriftReport
     from gresgen.facts.schema import Facts
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from gresgen.settings.site import Site
     from gresgen.targets.rendering import Rendering
     from gresgen.util.files import StrPath
+    from gresgen.verify.report import VerifyReport
+
+VERIFY_PARALLEL, VERIFY_SECONDS = 8, 600
 
 
 def load_facts(source: StrPath, progress: Callable[[list[str]], Iterable[str]] = iter) -> dict[str, Facts]:
@@ -115,6 +120,26 @@ def adopt(
 
     files = files_in_folder(str(slurm_dir), list(facts))
     return Adoption([files], facts.values(), settings, slurm_version=slurm_version, move_node_lines=move_node_lines)
+
+
+def verify(
+    facts: Mapping[str, Facts] | None = None,
+    nodes: str | None = None,
+    srun_options: Sequence[str] = (),
+    parallel: int = VERIFY_PARALLEL,
+    deadline: float = VERIFY_SECONDS,
+    progress: Callable[[int, int], None] | None = None,
+    stop: Event | None = None,
+) -> VerifyReport:
+    """Run short Slurm jobs on a host list, or on one node of each kind, and judge what they get.
+
+    `progress` is told how many nodes are done, and of how many. Setting `stop` cancels the jobs and ends the run.
+    """
+    from threading import Event
+
+    from gresgen.verify import run
+
+    return run.verify(facts or {}, nodes, srun_options, parallel, deadline, progress, stop or Event())
 
 
 def play_steps() -> ModuleType:

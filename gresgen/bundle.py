@@ -6,8 +6,13 @@ import importlib.util
 import re
 from pathlib import Path
 
-# Each may import only those before it.
-PACKAGES = ("common", "node.shared", "node.probe", "node.boot", "node.agent")
+# The packages of each program. Each may import only those before it.
+_PROBE = ("common", "node.shared", "node.probe")
+PACKAGES = {
+    "boot": (*_PROBE, "node.boot"),
+    "agent": (*_PROBE, "node.boot", "node.agent"),
+    "job": (*_PROBE, "node.job"),
+}
 
 # A module is compiled only when it is imported.
 _LOADER = """\
@@ -47,7 +52,7 @@ def _sources(job: str) -> str:
     """The text of every module in the job's package and in those below it, by name. A package's own text is empty."""
     top = Path(__file__).parent
     sources = {"gresgen": "", "gresgen.node": ""}
-    for package in PACKAGES[: PACKAGES.index(f"node.{job}") + 1]:
+    for package in PACKAGES[job]:
         sources[f"gresgen.{package}"] = ""
         for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
             sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")

@@ -10,6 +10,7 @@ from gresgen.facts.schema import Facts
 from gresgen.settings.schema import Settings
 from gresgen.targets.table import SCHEDULERS
 from gresgen.util.validation import schema_of
+from gresgen.verify.report import VerifyReport
 from tests.sim import catalog
 from tests.support import REPOSITORY, assert_expected, facts_of
 
@@ -24,7 +25,10 @@ def settings_schema():
     return schema
 
 
-@pytest.mark.parametrize(("name", "schema"), [("facts", schema_of(Facts)), ("settings", settings_schema())])
+@pytest.mark.parametrize(
+    ("name", "schema"),
+    [("facts", schema_of(Facts)), ("settings", settings_schema()), ("verify", schema_of(VerifyReport))],
+)
 def test_the_published_schema_is_that_of_the_type(name, schema):
     assert_expected(SCHEMAS / f"{name}.schema.json", json.dumps(schema, indent=2) + "\n")
 

@@ -10,7 +10,7 @@ import click
 from gresgen import __version__
 from gresgen.errors import GresgenError
 
-COMMANDS = ["collect", "import", "render", "lint", "diff", "show", "retire", "adopt"]
+COMMANDS = ["collect", "import", "render", "lint", "diff", "show", "retire", "adopt", "verify"]
 
 
 class LazyGroup(click.Group):

@@ -234,7 +234,7 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
     cloud = "cloud" in pairs.get("state", "").lower()
     return NodeSpec(
         NodeLineTopology(sockets, cores, threads),
-        _gres_requests(pairs.get("gres", "")),
+        gres_requests(pairs.get("gres", "")),
         cloud,
         pairs.get("parameters", "").lower(),
         _number(pairs, "restrictedcorespergpu"),
@@ -242,7 +242,7 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
     )
 
 
-def _gres_requests(text: str) -> tuple[GresRequest, ...]:
+def gres_requests(text: str) -> tuple[GresRequest, ...]:
     """Read Gres=. A last field that starts with a digit is the count, and Slurm takes an unreadable one for 0."""
     requests = []
     for entry in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):

@@ -9,7 +9,7 @@ from gresgen.show.views import ClassView, FleetView, Lines, NodeView
 def node_text(view: NodeView) -> str:
     lines = _class(view.summary, view.summary.hostlist)
     for table in view.tables:
-        lines += ["", style(table.title, bold=True), *_table(table)]
+        lines += ["", style(table.title, bold=True), *table_lines(table)]
     if view.bindings:
         lines += ["", style("For a job that has the whole node", bold=True), *_labelled(view.bindings)]
     return "\n".join(lines) + "\n"
@@ -37,7 +37,7 @@ def _labelled(lines: Lines) -> list[str]:
     return [f"  {style(label.ljust(width), dim=True)}  {text}" for label, text in lines]
 
 
-def _table(table: Table) -> list[str]:
+def table_lines(table: Table) -> list[str]:
     """Lay out a table. It is never wrapped or cut, so that each GPU stays one line for grep."""
     rows = [[Cell(header) for header in table.headers], *table.rows]
     widths = [max(len(cell.text) for cell in column) for column in zip(*rows, strict=True)]

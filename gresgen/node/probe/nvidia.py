@@ -40,7 +40,7 @@ def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: Pro
             if gpu.get("mig_devices"):
                 gpu["mig_mode"] = True
             found.gpus.append(gpu)
-    _add_capability_minors(sysroot, found.gpus)
+    add_capability_minors(sysroot, found.gpus)
 
 
 def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None:
@@ -74,7 +74,7 @@ def _query_driver(sysroot: Sysroot, on_bus: List[str], timeout: float, found: Pr
 def _read_procfs(sysroot: Sysroot) -> Any:
     """Read procfs. A malformed file is bad input and no fault of the driver, so its error comes back as data."""
     try:
-        return _read_driver(sysroot)
+        return read_driver(sysroot)
     except ValueError as error:
         return {"malformed": str(error)}
 
@@ -108,7 +108,7 @@ def _count_lanes(ends: List[Optional[str]], gpu_addresses: List[str]) -> Dict[st
     return {"links": links, "switch_lanes": to_switches, "cpu_lanes": ends.count("cpu")}
 
 
-def _add_capability_minors(sysroot: Sysroot, gpus: List[Dict[str, Any]]) -> None:
+def add_capability_minors(sysroot: Sysroot, gpus: List[Dict[str, Any]]) -> None:
     partitioned = [gpu for gpu in gpus if gpu.get("mig_devices")]
     table = sysroot.fields(MIG_MINORS, " ") if partitioned else {}
     for gpu in partitioned:
@@ -118,7 +118,7 @@ def _add_capability_minors(sysroot: Sysroot, gpus: List[Dict[str, Any]]) -> None
             device["capability_minors"] = [int(table[key]) for key in keys if key in table]
 
 
-def _read_driver(sysroot: Sysroot) -> Dict[str, Any]:
+def read_driver(sysroot: Sysroot) -> Dict[str, Any]:
     """Read the module's version, parameters and GPUs from procfs. Gives nothing if it is not loaded."""
     if not sysroot.names(DRIVER):
         return {}

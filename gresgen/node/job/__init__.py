@@ -1,0 +1,1 @@
+"""The program that `gresgen verify` runs inside its jobs."""

@@ -1,0 +1,1 @@
+"""Prove the binding on a running Slurm cluster, with real jobs."""

@@ -1,0 +1,230 @@
+"""Judge what a node's jobs got. It is pure, and each of its checks is a column of the table."""
+
+import re
+
+from msgspec.structs import astuple
+
+from gresgen.cluster.gpu_types import types_alternate, wrong_types
+from gresgen.cluster.merge import GresRecord
+from gresgen.cluster.values import span
+from gresgen.common.number_list import format_list, parse_list
+from gresgen.common.vendors import VENDORS
+from gresgen.errors import printable
+from gresgen.facts.codec import cpu_set
+from gresgen.formats.problems import clip
+from gresgen.normalize.cores import local_cores, slurm_cores
+from gresgen.normalize.model import SlurmCores
+from gresgen.verify.answers import TaskAnswer
+from gresgen.verify.bindings import Binding, bindings_of, devices_of
+from gresgen.verify.cards import Card, cards_of
+from gresgen.verify.evidence import JobEvidence, NodeEvidence
+from gresgen.verify.report import Check, Checks, GpuReport, does_not_apply, not_checked, right, wrong
+
+NO_JOB = "no job got this GPU"
+MEANT_UNKNOWN = "the files that a job can read do not tell which card Slurm meant"
+
+
+class NodeJudge:
+    def __init__(self, found: NodeEvidence) -> None:
+        self._found = found
+        self._cards = cards_of(found.hardware) if found.hardware else []
+        self._topology = found.hardware.hardware.topology if found.hardware else None
+        self._layout = self._slurm_layout()
+        self.bindings = bindings_of(found, self._cards)
+        self._offered = [binding for binding in self.bindings if not binding.is_withheld]
+        by_files = found.view.confined if found.view else None
+        self._is_confined = found.config.confines_devices if by_files is None else by_files
+        whole = [(each.index, each.type, each.card) for each in self._offered if each.card and not each.card.instance]
+        causes = wrong_types([(name, card.gpu.model) for _, name, card in whole])
+        self._wrong_types = {whole[position][0]: cause for position, cause in causes.items()}
+
+    def report(self, binding: Binding) -> GpuReport:
+        job, card, devices = binding.job, binding.card, binding.devices
+        cpus = self._cpus(job) if job else None
+        got = binding.got.name if binding.got else devices.addresses[0] if devices and devices.addresses else None
+        return GpuReport(
+            index=binding.index,
+            type=binding.type and printable(binding.type),
+            meant=binding.meant.name if binding.meant else None,
+            got=got,
+            model=printable(card.gpu.model) if card and card.gpu.model else None,
+            job=job.id if job else None,
+            cpus=format_list(cpus) if cpus else None,
+            checks=Checks(*(Check(each.outcome, printable(each.detail)) for each in astuple(self._checks(binding)))),
+        )
+
+    def _checks(self, binding: Binding) -> Checks:
+        job = binding.job
+        if binding.is_withheld:
+            return Checks(*[does_not_apply('Cores="" keeps this GPU from jobs')] * 6)
+        type_check, whole_node = self._type(binding), self._whole_node(binding)
+        if job is None:
+            gap = does_not_apply("every job gets the whole node") if self._found.gives_whole_nodes else None
+            gap = gap or not_checked(NO_JOB)
+            return Checks(gap, type_check, gap, gap, gap, whole_node)
+        card, alone = self._card(binding), self._alone(binding)
+        return Checks(card, type_check, alone, self._cores(binding, job), self._confined(binding, job), whole_node)
+
+    def _card(self, binding: Binding) -> Check:
+        devices, meant = binding.devices, binding.meant
+        if devices is None or devices.error is not None:
+            return not_checked(clip(devices.error or "", 200) if devices else NO_JOB)
+        if len(devices.addresses) != 1:
+            return wrong(f"{devices.runtime} shows a job with one GPU {len(devices.addresses)} devices")
+        if meant is None:
+            return not_checked(MEANT_UNKNOWN)
+        if meant not in devices.cards[0]:
+            got = binding.got.name if binding.got else devices.addresses[0]
+            return wrong(f"Slurm meant {meant.name}, and {devices.runtime} gave the job {got}")
+        return right() if binding.got else not_checked(f"{devices.runtime} does not tell the parts of a card apart")
+
+    def _type(self, binding: Binding) -> Check:
+        card = binding.card
+        if not binding.type:
+            return does_not_apply()
+        if not (binding.job or self._found.whole_job):
+            return not_checked(NO_JOB)
+        if card is None or card.gpu.model is None:
+            return not_checked("the card's model is unknown")
+        if card.instance:
+            return _instance_type(binding.type, card.instance.profile)
+        return wrong(self._wrong_types[binding.index]) if binding.index in self._wrong_types else right()
+
+    def _alone(self, binding: Binding) -> Check:
+        held = [each for each in self._offered if each.job]
+        if binding.got and (others := [each.index for each in held if each is not binding and each.got == binding.got]):
+            return wrong(f"the job of GPU {format_list(others)} had {binding.got.name} at the same time")
+        if len(held) < len(self._offered):
+            return not_checked("not every GPU had a job at the same time")
+        if len({each.card for each in held} - {None}) < len(held):
+            return not_checked("it is not known which card each job got")
+        if all(each.got or (each.job and self._opens_only(each.job, each.meant)) for each in held):
+            return right()
+        # Without a runtime, only its variable keeps unconfined jobs apart.
+        told = [self._told(each) for each in held]
+        return right() if all(told) and len(set(told)) == len(told) else not_checked("no runtime tells the job's card")
+
+    def _opens_only(self, job: JobEvidence, card: Card | None) -> bool:
+        return [each for each in self._cards if each.is_among(job.tasks[0].open_files)] == [card]
+
+    def _told(self, binding: Binding) -> str | None:
+        if not (binding.job and binding.card):
+            return None
+        return binding.job.tasks[0].environment.get(VENDORS[binding.card.gpu.vendor].visible_devices_variable)
+
+    def _cores(self, binding: Binding, job: JobEvidence) -> Check:
+        card, cpus, record, layout = binding.card, self._cpus(job), binding.record, self._layout
+        if card and not card.gpu.cpus:
+            return does_not_apply("the kernel does not say which CPUs are near the card")
+        if card and not self._asks_for_near_cores(record) and not cpus:
+            return does_not_apply("gres.conf does not ask for near cores")
+        if not (card and card.gpu.cpus and cpus and self._topology):
+            return not_checked("the job's card is unknown" if cpus else "neither pinning nor Slurm tells its CPUs")
+        local = cpu_set(card.gpu.cpus)
+        if cpus <= local:
+            return right()
+        far = f"the job has CPUs {clip(format_list(cpus))}, and {card.name} is near {clip(card.gpu.cpus)}"
+        if not self._asks_for_near_cores(record):
+            return does_not_apply(f"{far}; gres.conf does not ask for near cores")
+        packages = {core.package for core in self._topology.cores if local.intersection(core.cpus)}
+        if any(core.package not in packages for core in self._topology.cores if cpus.intersection(core.cpus)):
+            return wrong(far)
+        # Slurm hands out any core of a socket. Inside the card's package, only Cores= can be at fault.
+        if not (record and record.cores and layout):
+            return right() if layout and layout.sockets >= self._found.node.number("Sockets") else not_checked(far)
+        return right() if any(record.cores >> core & 1 for core in local_cores(layout, card.gpu.cpus)) else wrong(far)
+
+    def _asks_for_near_cores(self, record: GresRecord | None) -> bool:
+        node = self._found.node
+        # The running controller lists the sockets that a Type's GPUs are tied to.
+        if "(S:" not in node.fields.get("Gres", ""):
+            return False
+        if record is None or self._found.gres_conf_is_newer:
+            return True
+        return record.cores not in (None, span(0, node.number("Sockets") * node.number("CoresPerSocket")))
+
+    def _slurm_layout(self) -> SlurmCores | None:
+        """The cores by Slurm's numbers; None if the controller counts another number of them than there is."""
+        node, topology = self._found.node, self._topology
+        layouts = [slurm_cores(topology, ecores=ecores) for ecores in (False, True)] if topology else []
+        count = node.number("Sockets") * node.number("CoresPerSocket")
+        return next((layout for layout in layouts if len(layout.cores) == count), None)
+
+    def _cpus(self, job: JobEvidence) -> set[int] | None:
+        """The CPUs that the job is pinned to, or else those that Slurm counts as the job's."""
+        online = {cpu for core in self._topology.cores for cpu in core.cpus} if self._topology else set()
+        try:
+            mask = set(parse_list(job.tasks[0].cpus))
+        except ValueError:
+            return None
+        # A mask with more cores than the allocation is slurmd's own, and no pinning.
+        threads = max(len(core.cpus) for core in self._topology.cores) if self._topology else 1
+        most = len(job.allocation.cpu_ids) * threads
+        if self._found.config.pins_tasks and mask <= online and len(mask) <= most:
+            return mask
+        cores = {cpu // (self._found.node.number("ThreadsPerCore") or 1) for cpu in job.allocation.cpu_ids}
+        if not self._layout or max(cores, default=0) >= len(self._layout.cores):
+            return None
+        return {cpu for core in cores for cpu in self._layout.cores[core].cpus}
+
+    def _confined(self, binding: Binding, job: JobEvidence) -> Check:
+        if not self._is_confined:
+            return does_not_apply()
+        # A vendor whose cards Slurm does not hand out at all may drive a display.
+        vendors = {each.card.gpu.vendor for each in self.bindings if each.card}
+        opened = [card for card in self._cards if card.gpu.vendor in vendors and card.is_among(job.tasks[0].open_files)]
+        if len(opened) > 1:
+            return wrong(f"a job with one GPU can open {clip(', '.join(card.name for card in opened), 200)}")
+        if not vendors:
+            return not_checked("the node's cards are unknown")
+        return right() if opened else wrong("the job can open no card")
+
+    def _whole_node(self, binding: Binding) -> Check:
+        job, meant = self._found.whole_job, binding.meant
+        if any(card.instance for card in self._cards):
+            gap = not_checked if self._found.gives_whole_nodes else does_not_apply
+            return gap("CUDA shows a process only one MIG instance")
+        if job is None or binding.index not in job.allocation.types:
+            return does_not_apply() if len(self._offered) == 1 else not_checked("the whole-node job did not run")
+        held = [each for each in self.bindings if each.index in job.allocation.types]
+        if meant is None or not all(each.meant for each in held):
+            return not_checked(MEANT_UNKNOWN)
+        expected = self._expected_order(
+            [each for each in held if each.meant and each.meant.gpu.vendor == meant.gpu.vendor]
+        )
+        checks = [self._in_task(meant, expected, task) for task in job.tasks]
+        for outcome in ("wrong", "not checked", "right"):
+            if check := next((check for check in checks if check.outcome == outcome), None):
+                return check
+        return wrong(f"no task of the whole-node job sees {meant.name}")
+
+    def _expected_order(self, held: list[Binding]) -> list[Card]:
+        """Slurm's order. It must group Types that alternate, and confined jobs do not suffer from that."""
+        order = [binding.meant for binding in held if binding.meant]
+        type_of = {binding.meant: binding.type for binding in held}
+        in_hardware = [card for card in self._cards if card in type_of]
+        types = [binding.type for binding in held]
+        grouped = sorted(in_hardware, key=lambda card: types.index(type_of[card]))
+        is_forced = types_alternate([type_of[card] for card in in_hardware]) and grouped == order
+        return in_hardware if self._is_confined and is_forced else order
+
+    def _in_task(self, meant: Card, expected: list[Card], task: TaskAnswer) -> Check:
+        """Every task sees all of the job's GPUs, unless the site binds each task to some. Both are right."""
+        devices = devices_of(task, meant, self._cards)
+        if devices.error is not None:
+            return not_checked(clip(devices.error, 200))
+        if len(devices.cards) < len(expected):
+            return right() if any(meant in candidates for candidates in devices.cards) else does_not_apply()
+        place = expected.index(meant)
+        if meant in devices.cards[place]:
+            return right()
+        there = f"{devices.runtime}'s device {place} is {devices.addresses[place]}"
+        return wrong(f"in a job with all GPUs, {there}, and Slurm's is {meant.name}")
+
+
+def _instance_type(type_name: str, profile: str | None) -> Check:
+    """Compare the slices in a Type such as a100_3g.20gb. Releases differ in how they round the memory."""
+    asked, real = (re.search(r"([0-9]+)g\.[0-9]+gb", text or "") for text in (type_name, profile))
+    if asked and not real:
+        return not_checked("the instance's profile is unknown")
+    return wrong(f"Type={type_name} stands for a {profile}") if asked and real and asked[1] != real[1] else right()

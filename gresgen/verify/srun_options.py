@@ -1,0 +1,63 @@
+"""The options of verify's jobs: its defaults, then the user's, then those that the checks rest on."""
+
+import argparse
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from gresgen.errors import GresgenError, printable
+from gresgen.verify.controller import SiteConfig, SlurmNode
+
+# A job that does not start in this time is given up. One that outlives verify ends at its time limit.
+START_SECONDS, LIMIT_MINUTES = 20, 5
+MEMORY_MIB_OF_TASK = 1024
+_MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_MEMORY_VARIABLES = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
+# With one of these, the jobs would run elsewhere, hold something else, or be out of reach.
+_REFUSED_OPTIONS = (
+    *("--jobid", "--clusters", "-M", "--job-name", "-J", "--nodelist", "-w", "--nodes", "-N", "--ntasks", "-n"),
+    *("--gres", "--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--input", "-i", "--output", "-o", "--pty"),
+)
+
+
+class SrunOptions:
+    def __init__(self, given: Sequence[str]) -> None:
+        self._given = list(given)
+        if "SLURM_JOB_ID" in os.environ:
+            raise GresgenError("this shell is inside a Slurm job, whose environment would reach ours; leave the job")
+        if given and (not given[0].startswith("-") or "--" in given):
+            raise GresgenError(printable(f"{' '.join(given)}: after --, give only options of srun"))
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for option in (*_REFUSED_OPTIONS, *_MEMORY_OPTIONS, "--reservation", "--partition", "-p"):
+            parser.add_argument(option, dest=option, nargs="?", const="")
+        values = {key: value for key, value in vars(parser.parse_known_args(given)[0]).items() if value is not None}
+        if refused := [option for option in _REFUSED_OPTIONS if option in values]:
+            raise GresgenError(f"{refused[0]}: verify decides this option of srun itself; name nodes before the --")
+        self.partitions = _names(values.get("--partition") or values.get("-p") or os.environ.get("SLURM_PARTITION"))
+        self.reservations = _names(values.get("--reservation") or os.environ.get("SLURM_RESERVATION"))
+        self._names_memory = any(key in values or key in os.environ for key in _MEMORY_OPTIONS + _MEMORY_VARIABLES)
+
+    def partitions_to_try(self, node: SlurmNode, config: SiteConfig) -> list[str]:
+        """The user's choice, or else each of the node's partitions, with the default one first."""
+        if self.partitions:
+            return [",".join(self.partitions)]
+        return sorted(node.partitions, key=lambda name: name != config.default_partition)
+
+    def for_job(self, node: SlurmNode, config: SiteConfig, partition: str, gpus: Counter[str | None]) -> list[str]:
+        """Options for a job with so many GPUs of each Type, and a task for each."""
+        tasks = gpus.total()
+        defaults = [f"--partition={partition}", f"--immediate={START_SECONDS}", f"--time={LIMIT_MINUTES}", "--chdir=/"]
+        if config.counts_memory and not self._names_memory:
+            # A site's default can be all of the node's memory, which leaves none for the next job.
+            share = (node.number("RealMemory") - node.number("MemSpecLimit")) // node.gpu_count
+            defaults.append(f"--mem={max(1, min(MEMORY_MIB_OF_TASK, share) * tasks)}")
+        if tasks == 1:
+            # Without it, Slurm is free to give cores that it knows to be far.
+            defaults.append("--gres-flags=enforce-binding")
+        gres = ",".join(f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in gpus.items())
+        needed = [f"--nodelist={node.name}", "--nodes=1", f"--ntasks={tasks}", f"--gres={gres}", "--input=all"]
+        return [*defaults, *self._given, *needed]
+
+
+def _names(listed: str | None) -> list[str]:
+    return listed.split(",") if listed else []

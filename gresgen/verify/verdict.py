@@ -1,0 +1,59 @@
+"""One node's verdict, and the notes that explain it."""
+
+import os
+
+from msgspec.structs import astuple
+
+from gresgen.errors import printable
+from gresgen.facts.schema import Facts
+from gresgen.verify.evidence import NodeEvidence
+from gresgen.verify.judge import NodeJudge
+from gresgen.verify.report import NodeReport, Verdict
+
+ORDER_VARIABLE = "CUDA_DEVICE_ORDER"
+
+
+def node_report(found: NodeEvidence, stored: Facts | None) -> NodeReport:
+    notes = [*filter(None, [found.unavailable]), *dict.fromkeys(found.problems)]
+    if not (found.single_jobs or found.whole_job):
+        return NodeReport(node=found.node.name, verdict="not checked", notes=list(map(printable, notes)))
+    judge = NodeJudge(found)
+    gpus = [judge.report(binding) for binding in judge.bindings]
+    outcomes = {check.outcome for gpu in gpus for check in astuple(gpu.checks)}
+    verdict: Verdict = "right"
+    if "wrong" in outcomes:
+        verdict = "wrong"
+    elif found.unavailable or "right" not in outcomes:
+        verdict = "not checked"
+    elif "not checked" in outcomes or found.problems:
+        verdict = "partly checked"
+    notes += [*_file_notes(found, judge), *_order_notes(found), *_facts_notes(found, stored)]
+    return NodeReport(node=found.node.name, verdict=verdict, notes=list(map(printable, notes)), gpus=gpus)
+
+
+def _file_notes(found: NodeEvidence, judge: NodeJudge) -> list[str]:
+    if any(binding.in_file not in (None, binding.meant) for binding in judge.bindings):
+        return ["slurmd confines jobs to other cards than gres.conf names now, so a restart will change the binding"]
+    if found.gres_conf_is_newer:
+        return ["gres.conf was written after slurmd started, so the running daemons may still go by the old one"]
+    return []
+
+
+def _order_notes(found: NodeEvidence) -> list[str]:
+    """Say where CUDA_DEVICE_ORDER comes from, on a node whose mixed models need it."""
+    models = {gpu.model for gpu in found.hardware.hardware.nvidia_gpus} if found.hardware else set()
+    job = found.whole_job or found.single_jobs[0]
+    if len(models) < 2:
+        return []
+    if job.tasks[0].environment.get(ORDER_VARIABLE) != "PCI_BUS_ID":
+        return [f"it mixes models, and jobs lack {ORDER_VARIABLE}=PCI_BUS_ID, so CUDA counts the fastest GPU first"]
+    if ORDER_VARIABLE in os.environ:
+        return [f"jobs inherit {ORDER_VARIABLE} from this shell; unset it and verify again, to judge jobs that do not"]
+    return []
+
+
+def _facts_notes(found: NodeEvidence, stored: Facts | None) -> list[str]:
+    if not (stored and found.hardware):
+        return []
+    then, now = ({(gpu.pci, gpu.minor) for gpu in facts.gpus} for facts in (stored, found.hardware.facts))
+    return [] if then == now else ["its cards differ from the facts; the verdict goes by what the jobs saw"]

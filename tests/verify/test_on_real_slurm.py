@@ -1,0 +1,118 @@
+"""`gresgen verify` against real Slurm in the namespace rig, whose nodes have only Python 3.6."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import jsonschema
+import pytest
+
+from tests.rig.scenario import slurm_on, start_rendered
+from tests.rig.slurm import ENVIRONMENT
+from tests.sim import catalog, tree
+from tests.sim.catalog import at
+from tests.sim.machine import Cpus, Gpu, Machine
+from tests.support import GRESGEN, REPOSITORY, python36
+
+long_run = pytest.mark.skipif(not os.environ.get("GRESGEN_ALL_VM_TESTS"), reason="runs with `make test-vm`")
+SCHEMA = REPOSITORY / "schemas/verify.schema.json"
+
+
+def pair():
+    return Machine("n1", Cpus(), [Gpu(at(1), 1, 0), Gpu(at(2), 0, 1)])
+
+
+@contextlib.contextmanager
+def cluster(machine, release="24.11", settings=None):
+    """Running Slurm on our files, with its clients in the node's PATH."""
+    with slurm_on(machine, release) as slurm:
+        node = slurm.node
+        shutil.copy(tree.build_library(tree.HERE / "cuda.c", "libcuda.so.1"), node.work / "lib")
+        node.run("mount", "--bind", "-o", "ro", python36().resolve().parents[1], node.chroot / "opt")
+        variables = " ".join(f"{k}={v}" for k, v in (ENVIRONMENT | {"PATH": "/usr/bin:/bin:/opt/bin"}).items())
+        for client in ("srun", "scontrol", "squeue", "scancel"):
+            script = node.work / "bin" / client
+            script.write_text(f'#!/bin/sh\nexec chroot {node.chroot} env {variables} {client} "$@"\n')
+            script.chmod(0o755)
+        start_rendered(slurm, settings)
+        yield slurm
+
+
+def verify(slurm, *arguments):
+    """The exit status, the node's report, and its checks that were not right."""
+    done = slurm.node.run(GRESGEN, "verify", "--format=json", *arguments, check=False)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    jsonschema.validate(report, json.loads(SCHEMA.read_text()))
+    (node,) = report["nodes"]
+    checks = (item for gpu in node["gpus"] for item in gpu["checks"].items())
+    return done.returncode, node, {name for name, check in checks if check["outcome"] in ("wrong", "not checked")}
+
+
+def queued(slurm):
+    return slurm.run("squeue", "--noheader", "--format=%A").stdout.split()
+
+
+@pytest.mark.parametrize("release", ["24.11", *(pytest.param(old, marks=long_run) for old in ("20.11", "22.05"))])
+def test_our_files_are_right_and_a_node_without_cuda_or_with_a_job_is_not(release):
+    machine = pair()
+    if release == "20.11":
+        # Its files would need the links that the boot program makes.
+        machine.gpus[0].minor, machine.gpus[1].minor = 0, 1
+    with cluster(machine, release) as slurm:
+        status, node, open_checks = verify(slurm)
+        assert (status, node["verdict"], open_checks) == (0, "right", set()), node
+        assert [(gpu["got"], gpu["cpus"]) for gpu in node["gpus"]] == [(at(1), "0,8"), (at(2), "4,12")]
+
+        (slurm.node.work / "lib/libcuda.so.1").unlink()
+        status, node, open_checks = verify(slurm)
+        assert (status, node["verdict"], open_checks) == (2, "partly checked", {"card", "whole_node"}), node
+
+        other = slurm.hold(wait=60).environment["SLURM_JOB_ID"]
+        status, node, _ = verify(slurm, "--nodes=n1")
+        assert (status, node["verdict"], node["gpus"]) == (2, "not checked", [])
+        assert queued(slurm) == [other]
+
+
+def test_a_hung_driver_hangs_nothing_and_no_job_is_left():
+    with cluster(pair()) as slurm:
+        (slurm.node.work / "nvml/init").write_text("!hang")
+        status, node, _ = verify(slurm, "--deadline=3")
+        assert (status, node["verdict"], node["notes"]) == (2, "not checked", ["the deadline of 3 s has passed"])
+        wait_until(lambda: not queued(slurm))
+
+        command = [*slurm.node.enter(), "sh", "-c", f"echo $$; exec {GRESGEN} verify"]
+        with subprocess.Popen(command, env=slurm.node.environment(), stdout=subprocess.PIPE, text=True) as running:
+            pid = running.stdout.readline().strip()
+            wait_until(lambda: queued(slurm))
+            slurm.node.run("sh", "-c", f"kill -{int(signal.SIGTERM)} {pid}")
+            assert "the run was stopped" in running.communicate(timeout=120)[0]
+        assert running.returncode == 2
+        wait_until(lambda: not queued(slurm))
+
+
+def wait_until(condition):
+    end = time.monotonic() + 50
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.2)
+
+
+@long_run
+def test_a_withheld_card_is_passed_over():
+    with cluster(pair(), settings={"withhold": [at(1)]}) as slurm:
+        status, node, _ = verify(slurm)
+        assert (status, [gpu["got"] for gpu in node["gpus"]]) == (0, [None, at(2)]), node
+
+
+@long_run
+def test_mig_instances_are_told_apart_under_autodetect():
+    machine = catalog.partly_mig("n1")
+    machine.gpus = machine.gpus[1:2]
+    with cluster(machine) as slurm:
+        status, node, _ = verify(slurm)
+        assert (status, len({gpu["got"] for gpu in node["gpus"]})) == (0, 3), node

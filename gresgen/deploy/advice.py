@@ -38,8 +38,9 @@ def nodes_to_drain(plan: FleetPlan) -> set[str]:
 def stale_hosts(plan: FleetPlan) -> set[str]:
     """The nodes outside the run that have a copy of a file which changes."""
     known = plan.known
-    sharing = {name for file in plan.host_planner.changed_files.values() for name in file.nodes}
-    if plan.slurm and not plan.slurm.review.reference.is_unchanged:
+    changed = plan.host_planner.changed_files.values()
+    sharing = {name for file in changed if file.place not in slurm.PLACES for name in file.nodes}
+    if plan.slurm and (plan.slurm.topology.changes or not plan.slurm.review.reference.is_unchanged):
         sharing |= set(filter(plan.slurm.reads_own_files, plan.rendering.hosts_for("slurm")))
     return sharing - known.reports.keys()
 
@@ -87,6 +88,7 @@ def notes(plan: FleetPlan) -> Iterator[str]:
         yield f"{fold(undefined)}: Slurm lacks these nodes. {step}"
     if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
         yield advice
+    yield from plan.slurm.topology.notes
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
 
 

@@ -165,7 +165,7 @@ class FleetPlan:
         for name, report in self.known.reports.items():
             if report.inspection and name not in self.held:
                 try:
-                    files = self.slurm.files_for(report) if self.slurm else []
+                    files = self.slurm.files_to_install(report) if self.slurm else []
                     self.host_plans[name] = self.host_planner.plan(name, report.inspection, files)
                 except GresgenError as error:
                     causes[name] = str(error)

@@ -109,8 +109,11 @@ def _output_changes(plan: FleetPlan, consent: Consent) -> list[OutputChange]:
             slurm.NODES_CONF: plan.slurm.texts.nodes_conf(None),
         }
         rendering.files = [
-            File(f.path, texts[f.place], f.place, f.nodes) if f.place in texts else f for f in rendering.files
+            File(f.path, texts[f.place], f.place, f.nodes) if f.place in texts else f
+            for f in rendering.files
+            if f.place not in slurm.TOPOLOGY_PLACES
         ]
+        rendering.files += filter(None, [plan.slurm.topology.file])
     changes = output.compare(rendering, known.dest)
     if known.reports:
         # A record lacks what a node's own files need, and a node that nothing knows is not thereby gone.

@@ -99,7 +99,7 @@ class HostPlanner:
                 yield Edit(path, key, key, file.mode)
         elif installed.ours or self._replace_foreign or self._rendering.fleet.site.is_adopted(installed.digest):
             yield Edit(path, key, installed.digest, file.mode, backup=not installed.ours)
-        elif file.place in slurm.PLACES and self._rendering.fleet.site.settings.adopted_files:
+        elif file.place in (slurm.GRES_CONF, slurm.NODES_CONF) and self._rendering.fleet.site.settings.adopted_files:
             raise GresgenError(
                 f"{path}: this is not one of the files that were adopted, so nothing was installed. It was edited "
                 "since, or this host was not in that run. Run gresgen.gpu.adopt again, which says what to add to the "

@@ -14,7 +14,7 @@ from gresgen.settings.site import Site
 from gresgen.targets.table import check_target_names
 from gresgen.util import hostlist
 
-ALLOW_KINDS = (*(kind for kind in get_args(ChangeKind) if kind != "binding"), "other-lines", "settings")
+ALLOW_KINDS = (*(kind for kind in get_args(ChangeKind) if kind != "binding"), "topology", "other-lines", "settings")
 
 
 class Consent(Struct, frozen=True):

@@ -20,6 +20,10 @@ def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
     for heading, of_nodes in (("What changes for Slurm's users:", made), ("Held back, so this does not change:", held)):
         if of_nodes:
             lines += [heading, *_folded(of_nodes)]
+    moves = plan.slurm.topology.changes if plan.slurm and plan.host_plans else []
+    if moves:
+        more = [f"and {len(moves) - MAX_GROUPS} more"] if len(moves) > MAX_GROUPS else []
+        lines += ["What changes in Slurm's blocks:", *(f"  {line}" for line in moves[:MAX_GROUPS] + more)]
     return "\n".join(map(printable, lines))
 
 

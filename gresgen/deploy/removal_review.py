@@ -14,6 +14,7 @@ from gresgen.deploy.options import PlayHosts
 from gresgen.deploy.protocol import RemovalSurvey
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
+from gresgen.deploy.topology_plan import causes_against_removal
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -93,6 +94,7 @@ class RemovalReview:
         """Refuse each line that needs one of our files. Return whether there is one."""
         removed = set().union(*map(self._removed_from, names)) - change.before.texts.keys()
         causes = [*_lines_that_name(change.after.installed.sources, removed), *_needs_for_removed_files(change, names)]
+        causes += causes_against_removal(*change, self._fleet)
         for cause in causes:
             self.refusals[cause].update(name for name in names if name in self._known.reports)
         return bool(causes)

@@ -135,7 +135,7 @@ def copy_in_output_folder(dest: str, has_nodes_conf: bool) -> SlurmCopy:
     """The Slurm files of an earlier render, which another role may be installing."""
     folder = os.path.abspath(os.path.join(dest, "slurm"))
     texts = {}
-    for path in filter(os.path.isfile, (f"{folder}/gres.conf", f"{folder}/nodes.conf")):
+    for path in filter(os.path.isfile, (f"{folder}/{place.name}" for place in slurm.PLACES)):
         with open(path, "rb") as file:
             texts[path] = to_text(file.read())
     return SlurmCopy(folder, f"{folder}/nodes.conf" if has_nodes_conf else None, texts, {})

@@ -14,6 +14,7 @@ from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview, SlurmReview
 from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.deploy.task_prolog import choose_prolog
+from gresgen.deploy.topology_plan import TopologyPlan
 from gresgen.lint.findings import Finding
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
@@ -25,7 +26,7 @@ from gresgen.targets.table import TARGETS
 from gresgen.util.hostlist import fold
 
 # The cause for a node that a later batch of the play may yet let through.
-WAITS_FOR_LATER_BATCH = "it waits for the batch that has Slurm's controller"
+WAITS_FOR_LATER_BATCH = "it waits for a later batch of this play"
 _HOW_TO_KEEP_LINES = {
     "nodes": "give the dynamic nodes a gres.conf of their own, or put NodeName= with their names on that line",
     **dict.fromkeys(("partitions", "other-lines"), "move that line to slurm.conf"),
@@ -65,9 +66,16 @@ class SlurmPlan:
         self.review = SlurmReview(self._site, self._fleet, self.texts, self._own_copy)
         self.changes = self.review.changes()
         self._errors = {each: each.errors(self.texts.managed) for each in (self.review.reference, *self.review.others)}
+        movable, is_allowed = self.texts.managed.difference(held), "topology" in consent.allowed
+        self.topology = TopologyPlan(rendering, self.review.reference, movable, self.removed, self._active, is_allowed)
+
+    def files_to_install(self, report: HostReport) -> list[File]:
+        """The files of files_for(), and with them the topology file."""
+        files = self.files_for(report)
+        return [*files, self.topology.file] if files and self.topology.file else files
 
     def files_for(self, report: HostReport) -> list[File]:
-        """The Slurm files that a host gets."""
+        """The gres.conf and nodes.conf that a host gets."""
         copy = self._site.own_copy.get(report.host, self._site.reference)
         files = {copy.gres_path: File("slurm/gres.conf", self.texts.gres_conf(copy), slurm.GRES_CONF)}
         if self._fleet.site.has_nodes_conf:
@@ -104,6 +112,7 @@ class SlurmPlan:
             for name in filter(self._map_gets_ahead, self._active)
             if (cause := self._cause_without_controller())
         }
+        holds |= {name: WAITS_FOR_LATER_BATCH if self._play.later else why for name, why in self.topology.holds.items()}
         holds |= {name: consents.refusal(changes) for name, changes in unasked.items()}
         for review, (_, by_node) in self._errors.items():
             for name, findings in by_node.items():
@@ -113,7 +122,7 @@ class SlurmPlan:
 
     def copies_to_refuse(self) -> dict[SlurmCopy, str]:
         """The copies that must not be replaced at all, each with the cause and the next step."""
-        refused = {}
+        refused = {self._site.reference: self.topology.refusal} if self.topology.refusal else {}
         for review, (general, _) in self._errors.items():
             if general:
                 said = " ".join(_describe(finding) for finding in general[:MAX_SHOWN])

@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.sources import Source
 
-SLURM_KINDS = ("gres", "slurm", "cgroup", "nodes")
+SLURM_KINDS = ("gres", "slurm", "cgroup", "nodes", "topology", "topology.yaml")
 _NAMES = {
-    **{f"{kind}.conf": kind for kind in SLURM_KINDS},
+    **{f"{kind}.conf": kind for kind in SLURM_KINDS if "." not in kind},
+    "topology.yaml": "topology.yaml",
     **dict.fromkeys(("lsf.conf", "lsf.shared", "lsf.cluster", "lsb.resources"), "lsf"),
 }
 # For a file that was named on the command line and has a name of its own. The first that matches decides.
 _CONTENTS = {
     "slurm": r"^[ \t]*(?:SlurmctldHost|ControlMachine|ClusterName|GresTypes|PartitionName)[ \t]*=",
+    "topology": r"^[ \t]*(?:BlockName|SwitchName)[ \t]*=",
     "gres": r"^[^#\n]*\b(?:Name|AutoDetect|File)[ \t]*=",
     "nodes": r"^[ \t]*NodeName[ \t]*=",
     "cgroup": r"^[ \t]*(?:Constrain|Cgroup)\w+[ \t]*=",
@@ -23,7 +25,7 @@ _CONTENTS = {
     "lsf": r"^[ \t]*(?:Begin[ \t]|LS[FB]_\w+=)",
     "torque": r"^[^#\n]*[ \t](?:np|gpus)=",
 }
-_KNOWN = "gres.conf, slurm.conf, nodes.conf, cgroup.conf, server_priv/nodes, lsf.* or modprobe.d/*.conf"
+_KNOWN = "gres.conf, slurm.conf, nodes.conf, cgroup.conf, topology.conf, server_priv/nodes, lsf.* or modprobe.d/*.conf"
 
 
 def family_of(kind: str) -> str:

@@ -57,8 +57,11 @@ def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Sourc
 
 
 def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
+    by_kind = dict(files)
+    # Slurm ignores topology.conf beside topology.yaml.
+    topology = by_kind.pop("topology.yaml", by_kind.pop("topology", None))
     view = ClusterView(
-        SlurmFiles(**dict(files)),
+        SlurmFiles(**by_kind),
         context.fleet,
         opener=context.opener,
         slurm_version=context.slurm_version,
@@ -66,7 +69,11 @@ def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
         ignored=context.findings.ignored,
     )
     lint_view(view, context.findings)
-    return view.sources
+    if topology is None:
+        return view.sources
+    from gresgen.lint.rules.topology import lint
+
+    return view.sources + lint(topology, view, context.findings, context.slurm_version).sources
 
 
 def _lint_by_rules(module: str, subject: str, files: KindsAndSources, context: Context) -> list[Source]:

@@ -7,7 +7,7 @@ from typing import Any
 from gresgen.lint.findings import Rule, RuleSet
 
 MODULES = (
-    *("reading", "cluster", "lines", "counts", "affinity", "links", "hardware"),
+    *("reading", "cluster", "lines", "counts", "affinity", "links", "hardware", "topology"),
     *("torque", "lsf", "modprobe", "settings"),
 )
 

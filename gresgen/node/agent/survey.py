@@ -111,7 +111,8 @@ def _read_slurm_files(
 ) -> Dict[str, Optional[str]]:
     """Read a folder's Slurm files and all that they include. None stands for a file that is missing."""
     texts: Dict[str, Optional[str]] = {}
-    pending = [nodes_conf, *(f"{folder}/{name}" for name in ("cgroup.conf", "gres.conf", "slurm.conf"))]
+    names = ("topology.yaml", "topology.conf", "cgroup.conf", "gres.conf", "slurm.conf")
+    pending = [nodes_conf, *(f"{folder}/{name}" for name in names)]
     cluster_name = "%c"
     while pending and len(texts) < MAX_SLURM_FILES:
         path = os.path.normpath(pending.pop())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.targets.rendering import File, InstallLocation, Rendering
+from gresgen.targets.slurm import topology
 from gresgen.targets.slurm.layout import lay_out_fleet
 from gresgen.targets.slurm.new_cluster import add_examples
 from gresgen.targets.slurm.node_lines import node_lines
@@ -12,7 +13,8 @@ from gresgen.util.hostlist import fold
 
 GRES_CONF = InstallLocation("slurm", "gres.conf")
 NODES_CONF = InstallLocation("slurm", "nodes.conf", path_key="slurm_nodes")
-PLACES = (GRES_CONF, NODES_CONF)
+TOPOLOGY_PLACES = tuple(topology.PLACES.values())
+PLACES = (GRES_CONF, NODES_CONF, *TOPOLOGY_PLACES)
 
 
 def render(rendering: Rendering) -> None:
@@ -24,6 +26,8 @@ def render(rendering: Rendering) -> None:
     rendering.files.append(File("slurm/gres.conf", gres_conf(rendering, classes), GRES_CONF, hosts))
     if rendering.fleet.site.has_nodes_conf:
         rendering.files.append(File("slurm/nodes.conf", nodes_conf(rendering, classes), NODES_CONF, hosts))
+    if rendering.fleet.site.settings.slurm.topology and not rendering.fleet.is_partial:
+        topology.render(rendering, [name for names in classes.values() for name in names])
     if rendering.fleet.site.has_nodes_conf and not rendering.fleet.is_partial:
         add_examples(rendering)
 

@@ -24,6 +24,7 @@ def add_examples(rendering: Rendering) -> None:
         slurmd_parameters=parameters,
         parameters_suit_all=suits_all,
         task_prolog=PROLOG,
+        has_blocks=any(file.path == "slurm/topology.conf" for file in rendering.files),
         tres=_tres({entry for layout in layouts.values() for entry in layout.gres}),
         offers_dynamic_nodes=release.slurmd_has(Since.DYNAMIC_NODES)
         and any(hardware.settings.slurm.node_local for hardware in layouts),

@@ -1,0 +1,45 @@
+"""The syntax of Slurm's topology.yaml."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gresgen.errors import GresgenError
+from gresgen.formats.problems import Problems
+from gresgen.formats.sources import Source, SourceLocation
+from gresgen.settings.document import parse_yaml
+from gresgen.util.validation import FieldPath
+
+
+class _Block(Struct):
+    block: str | int
+    nodes: str | None = None
+
+
+class _BlockSection(Struct):
+    block_sizes: list[int | str] | None = None
+    blocks: list[_Block] | None = None
+
+
+class _Entry(Struct):
+    topology: str | int
+    block: _BlockSection | None = None
+
+
+def read_entries(source: Source, problems: Problems) -> tuple[list[dict[str, Any]], dict[FieldPath, int]]:
+    """The file's topologies, and the line of each field. There are none if it cannot be read."""
+    try:
+        data, lines = parse_yaml(source.text, "")
+    except GresgenError as error:
+        line, _, cause = str(error).removeprefix(":").partition(" ")
+        problems.add("topology-yaml-invalid", SourceLocation(source, int(line.rstrip(":") or 1)), cause)
+        return [], {}
+    for index, entry in enumerate(data if isinstance(data, list) else [None]):
+        try:
+            msgspec.convert(entry, _Entry)
+        except msgspec.ValidationError as error:
+            cause = str(error) if entry else "this is not a list of topologies"
+            problems.add("topology-yaml-invalid", SourceLocation(source, lines.get((index,), 1)), cause)
+            return [], {}
+    return data, lines

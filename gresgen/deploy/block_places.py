@@ -18,6 +18,7 @@ def new_places(
     """Each node's block from now on. Only `movable` nodes change theirs; `visited` ones have fresh facts."""
     places = places_in(installed)
     block_of = _installed_blocks(racks, places)
+    chassis_of = {block_of[rack.name]: rack.chassis for rack in racks if rack.name in block_of}
     taken = {block.name for block in installed}
     for rack in racks:
         nodes = [name for name in rack.nodes if name in movable]
@@ -30,7 +31,7 @@ def new_places(
             taken.add(block)
             if not any(name in visited for name in rack.nodes):
                 # These may be the old facts of a tray that was down while its rack got a new domain.
-                nodes = [name for name in nodes if name not in places]
+                nodes = [name for name in nodes if name not in places or not rack.chassis <= chassis_of[places[name]]]
         places |= dict.fromkeys(nodes, block)
     return places
 
@@ -40,7 +41,7 @@ def _installed_blocks(racks: Sequence[Rack], places: dict[str, str]) -> dict[str
     shared = Counter((rack.name, places[name]) for rack in racks for name in rack.nodes if name in places)
     block_of: dict[str, str] = {}
     claimed = set()
-    for rack, block in sorted(shared, key=lambda pair: (pair[0] != pair[1], -shared[pair])):
+    for rack, block in sorted(shared, key=lambda pair: (-shared[pair], pair[0] != pair[1])):
         if rack not in block_of and block not in claimed:
             block_of[rack] = block
             claimed.add(block)

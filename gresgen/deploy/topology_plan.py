@@ -24,6 +24,7 @@ from gresgen.targets.slurm import topology as target
 from gresgen.util.hostlist import fold
 
 MAX_SHOWN = 5
+_WORTH_TELLING = {"partition-partly-in-blocks", "block-spans-racks"}
 ALLOW = "run again with -e gresgen_allow=topology"
 
 
@@ -182,7 +183,7 @@ class TopologyPlan:
         partitions = (line.rest.lower().split() for line in self._conf.lines_with("partitionname"))
         if not after.is_default and not any(f"topology={after.name.lower()}" in words for words in partitions):
             yield f"Slurm does not use the blocks in {YAML} yet. Add `Topology={after.name}` to the racks' partitions"
-        yield from (each.explained for each in findings if each.rule.id == "partition-partly-in-blocks")
+        yield from (f"{each.summary}. {each.rule.reason}" for each in findings if each.rule.id in _WORTH_TELLING)
 
 
 def causes_against_removal(before: SlurmCopy, after: SlurmCopy, fleet: Fleet) -> Iterator[str]:

@@ -17,7 +17,8 @@ class Rack(Struct, frozen=True):
     name: str
     domain: Domain
     nodes: list[str]
-    chassis_count: int
+    # The serial numbers, where they are known.
+    chassis: set[str]
 
 
 def racks_of(fleet: Iterable[Facts]) -> list[Rack]:
@@ -32,7 +33,7 @@ def racks_of(fleet: Iterable[Facts]) -> list[Rack]:
         uses = Counter(names.values())
         names = {key: f"{name}-{getattr(key, field)}" if uses[name] > 1 else name for key, name in names.items()}
     racks = (
-        Rack(names[domain], domain, sorted(each.node for each in trays), len(_serials(trays)))
+        Rack(names[domain], domain, sorted(each.node for each in trays), _serials(trays))
         for domain, trays in members.items()
     )
     return sorted(racks, key=lambda rack: natural_key(rack.name))

@@ -24,7 +24,7 @@ def rack_lines(racks: list[Rack]) -> list[tuple[str, str]]:
 
 
 def _describe(rack: Rack) -> str:
-    spread = f" in {rack.chassis_count} chassis" if rack.chassis_count > 1 else ""
+    spread = f" in {len(rack.chassis)} chassis" if len(rack.chassis) > 1 else ""
     return f"{fold(rack.nodes)} ({counted(len(rack.nodes), 'node')}{spread})"
 
 

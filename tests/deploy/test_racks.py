@@ -88,6 +88,13 @@ def test_a_move_that_lowers_the_size_needs_consent(working):
     assert lines(working) == moved
 
 
+def test_a_tray_that_was_down_stays_in_a_rack_that_got_a_new_clique(working):
+    working.put(tray(1, 1, clique=7))
+    working.put(tray(1, 2, clique=7))
+    assert "blocks" not in play(working, settings=settings("25.05")).fleet["plan"]
+    assert lines(working) == OURS
+
+
 def test_a_short_new_rack_waits_only_where_the_release_needs_it(working):
     add_facts(working, {3: 1})
     assert "r3t01: its new place would lower" in play(working, "head", settings=settings()).text

@@ -97,6 +97,11 @@ OWN_PROLOG = edit("/usr/local/libexec/gresgen-task-prolog", "/etc/slurm/prolog")
 }
 NODES = {TORQUE: "# GPUs\nn1 np=8 gpus=2 a100\ng[01-04] np=8\n"}
 OPTIONS = {MODPROBE: "# No NVLink\noptions nvidia NVreg_NvLinkDisable=1\n"}
+BLOCKS = {
+    "slurm.conf": "SlurmctldHost=head\nTopologyPlugin=topology/block\nNodeName=r[1-2]t[01-02]\n"
+    "PartitionName=p Nodes=ALL\n",
+    "topology.conf": "BlockName=a Nodes=r1t[01-02]\nBlockName=b Nodes=r2t[01-02]\nBlockSizes=2,4\n",
+}
 
 CASES = {
     "syntax": slip("Cores=0-3", "Cores 0-3"),
@@ -249,6 +254,18 @@ CASES = {
     "lsf-host-max-gpu": slip(
         "=9", "=8", near={"lsf.conf": "LSF_GPU_AUTOCONFIG=Y\nLSF_HOST_MAX_GPU=9\n"}, machine=nine_cards
     ),
+    "topology-yaml-invalid": slip("- topology", "- name", near={"topology.yaml": "- topology: t\n  flat: true\n"}),
+    "topology-plugin-mismatch": slip("topology/block", "topology/tree", near=BLOCKS),
+    "blocks-unused": slip("TopologyPlugin", "#TopologyPlugin", near=BLOCKS),
+    "blocks-missing": slip(near=BLOCKS | {"topology.conf": "#\n"}, version="25.11", near_version="25.05"),
+    "block-defined-twice": slip("BlockName=b", "BlockName=a", near=BLOCKS),
+    "block-sizes-invalid": slip("2,4", "2,6", near=BLOCKS),
+    "block-too-small": slip(near=edit("r2t[01-02]", "r2t01,gone", base=BLOCKS), near_version="25.05"),
+    "block-node-unknown": slip("r2t[01-02]", "r2t[01-03]", near=BLOCKS),
+    "node-in-two-blocks": slip("r2t[01-02]", "r2t[01-02],r1t01", near=BLOCKS),
+    "partition-partly-in-blocks": slip("NodeName=", "NodeName=c1,", near=BLOCKS),
+    "block-spans-racks": slip("r2t[01-02]", "r2t[01-02],r1t01", near=BLOCKS, machine="two racks"),
+    "block-lacks-nodes": slip("r2t[01-02]", "r2t01", near=BLOCKS, machine="two racks"),
     "modprobe-comment": slip("=1", "=1 # off", near=OPTIONS),
     "modprobe-ignored": slip("# No NVLink\n", "\ufeff", near=OPTIONS),
     "modprobe-key": slip("NvLinkDisable", "RmNvlinkBandwidthLinkCount", near=OPTIONS, machine=pair),

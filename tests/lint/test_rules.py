@@ -9,6 +9,7 @@ from gresgen.lint import report
 from gresgen.lint.rules import all_rules, rule_sets
 from tests.lint.cases import BASE, CASES, SETTINGS_CASES, pair
 from tests.lint.linting import lint
+from tests.sim.racks import rack_facts
 from tests.support import REPOSITORY, assert_expected, facts_of, gresgen
 
 RULES_HEAD = """\
@@ -23,6 +24,8 @@ or the wrong cores). A rule with no releases holds for all.
 
 @functools.cache
 def fleet_of(machine):
+    if machine == "two racks":
+        return list(rack_facts({1: 2, 2: 2}).values())
     if machine == "without minors":
         (facts,) = fleet_of(pair)
         return [replace(facts, gpus=tuple(replace(gpu, minor=None) for gpu in facts.gpus))]

@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+import pytest
+
+from gresgen.errors import GresgenError
 from tests.adopt import steps
 from tests.adopt.real_slurm import observe
 from tests.deploy import runs
@@ -33,12 +36,11 @@ class Intent:
 
 
 def tell(site, intent, move=False, within="socket"):
-    """Returns adopt's text, and audit's first verdict on each node."""
     at_first = site.everything_installed()
     before = {node: observe(site, node, intent.nodes, within) for node in site.nodes}
     states = {node: seen.state for node, seen in before.items() if seen.state != "works"}
     assert states == dict.fromkeys(intent.drained, "drained"), before
-    verdicts = _check_audit(site, intent, before)
+    _check_audit(site, intent, before)
     result = steps.adopt(site, move_node_lines=move)
     summary = result["summary"]
     assert site.everything_installed() == at_first
@@ -55,11 +57,19 @@ def tell(site, intent, move=False, within="socket"):
     for node in site.nodes:
         _check_node(node, intent, before[node], after[node], summary)
     assert set(_check_audit(site, intent, after).values()) == {"right"}
+    _check_removal(site, intent, patches, at_first)
+
+
+def _check_removal(site, intent, patches, at_first):
     for patch in reversed(patches):
         steps.apply_patch(site, patch, "--reverse")
-    runs.remove(site, settings=str(site.folder / "gresgen.yml"))
-    assert site.everything_installed() == at_first
-    return summary, verdicts
+    settings = str(site.folder / "gresgen.yml")
+    if intent.drained:
+        with pytest.raises(GresgenError, match="with the earlier files back, .* drains the node"):
+            runs.remove(site, settings=settings)
+    else:
+        runs.remove(site, settings=settings)
+        assert site.everything_installed() == at_first
 
 
 def _check_audit(site, intent, seen):

@@ -65,7 +65,7 @@ def _check_removal(site, intent, patches, at_first):
         steps.apply_patch(site, patch, "--reverse")
     settings = str(site.folder / "gresgen.yml")
     if intent.drained:
-        with pytest.raises(GresgenError, match="with the earlier files back, .* drains the node"):
+        with pytest.raises(GresgenError, match=r"with the earlier files back, .* drains the node"):
             runs.remove(site, settings=settings)
     else:
         runs.remove(site, settings=settings)

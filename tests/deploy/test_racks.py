@@ -156,3 +156,18 @@ def test_a_removal_leaves_no_plugin_without_its_blocks(more, earlier, said):
     before = SlurmCopy("/etc/slurm", None, texts, {})
     causes = list(causes_against_removal(before, before.with_texts({CONF: earlier}), normalize([])))
     assert [said in cause for cause in causes] == [True] * bool(said)
+
+
+def test_a_node_with_its_own_files_gets_the_same_blocks_and_so_does_the_output_folder(tmp_path):
+    cluster = site(tmp_path)
+    cluster.seed("r1t01", "/etc/slurm/slurm.conf", SLURM_CONF + PLUGIN)
+    cluster.seed("head", CONF, SITES)
+    play(cluster, settings=settings(), replace_foreign=True, dest=str(tmp_path / "out"))
+    copies = (cluster.file("head", CONF), cluster.file("r1t01", CONF), tmp_path / "out/slurm/topology.conf")
+    assert len({path.read_text() for path in copies}) == 1 and lines(cluster) == SITES.splitlines()
+
+
+def test_blocks_in_use_stay_the_default_in_topology_yaml(working):
+    play(working, "head", settings=settings("25.05", topology_file="topology.yaml"))
+    (topology,) = yaml.safe_load(working.file("head", YAML).read_text())
+    assert (topology["topology"], topology["cluster_default"], len(topology["block"]["blocks"])) == ("default", True, 2)

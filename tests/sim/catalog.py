@@ -98,6 +98,14 @@ def rails(name="rails01"):
     return with_nics(four_v100(name))
 
 
+def h200_vm(name="h200vm"):
+    """One H200 in a virtual machine, from the project's own capture. Its UUID is replaced."""
+    uuid = "GPU-00000000-1111-2222-3333-444444444444"
+    gpu = Gpu("0000:00:06.0", 0, -1, "NVIDIA H200", 143771, uuid=uuid, links={"switch": 18})
+    cpus = Cpus(sockets=1, cores_per_numa=16, threads=1)
+    return Machine(name, cpus, [gpu], "580.178.04", {"NvLinkDisable": 1}, memory_mib=128868)
+
+
 def no_gpus(name="head"):
     return Machine(name, Cpus(sockets=1), [], other_devices=[(at(2), 0x1A03, 0x030000)])
 

@@ -44,7 +44,7 @@ int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return SUCCESS; }
 const char *nvmlErrorString(int status) { return "simulated error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(0, "driver", out, size); }
-int nvmlSystemGetNVMLVersion(char *out, unsigned size) { return text(0, "driver", out, size); }
+int nvmlSystemGetNVMLVersion(char *out, unsigned size) { return text(0, "version", out, size); }
 int nvmlDeviceGetName(device d, char *out, unsigned size) { return text(d, "name", out, size); }
 int nvmlDeviceGetUUID(device d, char *out, unsigned size) { return text(d, "uuid", out, size); }
 int nvmlDeviceGetMinorNumber(device d, unsigned *out) { return number(d, "minor", out); }

@@ -215,18 +215,23 @@ def _write_nvidia_procfs(machine, driver):
 def _write_nvml(machine, folder):
     gpus = [gpu for gpu in _nvidia_gpus(machine) if gpu.state != "excluded"]
     _put(folder, "", count=len(gpus), driver=machine.driver, init=NVML_STATES.get(machine.nvml, 0 if gpus else "!9"))
+    # NVML's own version starts with that of CUDA.
+    _put(folder, "", version=f"{13 if machine.driver >= '580' else 12}.{machine.driver}")
     for index, gpu in enumerate(gpus):
         values = {key: getattr(gpu, key) for key in ("pci", "minor", "uuid", "memory_mib", "compute_mode")}
         values |= {"name": gpu.model, "persistence_mode": gpu.persistence_mode, "may_set": "!3" if gpu.mig else 1}
-        values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None), "mig_slots": 7}
+        values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None)}
+        values["mig_slots"] = 0 if gpu.mig is None else 7
         values["speed"] = gpu.speed
         values |= gpu.fabric
         values["cpus"] = " ".join(map(str, machine.cpus.of_numa(gpu.numa)))
         ends = [peer for peer, lanes in gpu.links.items() for _ in range(lanes)]
+        # The driver then supports no NVLink call at all.
+        ends = [] if machine.params.get("NvLinkDisable") else ends
         if ends:
             values["lanes"] = len(ends)
         for lane, end in enumerate(ends):
-            values[f"lane{lane}_up"] = int(lane >= gpu.lanes_down and not machine.params.get("NvLinkDisable"))
+            values[f"lane{lane}_up"] = int(lane >= gpu.lanes_down)
             values[f"lane{lane}_pci"] = "ffffffff:ff:ff.0" if end == "switch" else end
             values[f"lane{lane}_type"] = 2 if end == "switch" else 0
         _put(folder / str(index), "", **values)

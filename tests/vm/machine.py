@@ -144,7 +144,8 @@ class VirtualMachine:
         end = time.monotonic() + timeout
         while (done := self.run("sh", "-c", condition, check=False)).returncode:
             assert time.monotonic() < end, f"{condition}\n{done.stdout}{done.stderr}{self.journal()}"
-            time.sleep(1)
+            # Asking takes the time of the guest, which has other things to do.
+            time.sleep(3)
 
     def journal(self, lines=60):
         return self.run("journalctl", "--boot", "--output=short-monotonic", f"--lines={lines}").stdout

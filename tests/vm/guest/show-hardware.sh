@@ -8,7 +8,8 @@ done
 rm -rf /dev/nvidia* /dev/dri
 while read -r path major minor; do
     [ -d "${path%/*}" ] || mkdir "${path%/*}"
-    mknod -m 666 "$path" c "$major" "$minor"
+    # A running gresgen-boot may have been quicker.
+    mknod -m 666 "$path" c "$major" "$minor" || [ -c "$path" ]
 done </sim/devices
 while read -r cpu online; do
     echo "$online" >"/sys/devices/system/cpu/cpu$cpu/online"

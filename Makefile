@@ -33,6 +33,7 @@ rig:
 		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server qemu-system-x86 shellcheck sudo systemd wget >/dev/null
 	tests/rig/install-slurm.sh 20.11 22.05 24.11
 	PYTHON=$(PYTHON) tests/vm/build-image.sh vm
+	tests/rig/install-promtool.sh
 
 rig-mpi: rig
 	PYTHON=$(PYTHON) tests/vm/build-image.sh vm-mpi openmpi-bin python3-mpi4py

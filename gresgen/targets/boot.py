@@ -1,20 +1,26 @@
 """The boot unit, which keeps the order true across boots, and the optional MPS daemon."""
 
 from gresgen.bundle import program
-from gresgen.common.boot_conf import PATH, PROGRAM
+from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT
 from gresgen.normalize.model import Hardware
+from gresgen.slurm_releases import Since, SlurmRelease
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
 UNITS = "/etc/systemd/system"
-BOOT_UNIT, MPS_UNIT = "gresgen-boot.service", "gresgen-mps.service"
+MPS_UNIT = "gresgen-mps.service"
 
 
 def drop_in_path(unit: str) -> str:
     return f"{UNITS}/{unit}.d/gresgen.conf"
 
 
-NODE_PATHS = (PATH, PROGRAM, f"{UNITS}/{BOOT_UNIT}", f"{UNITS}/{MPS_UNIT}", drop_in_path("multi-user.target"))
+NODE_PATHS = (
+    PATH,
+    PROGRAM,
+    *(f"{UNITS}/{unit}" for unit in (BOOT_UNIT, RECHECK_UNIT, MPS_UNIT)),
+    drop_in_path("multi-user.target"),
+)
 
 
 def render(rendering: Rendering) -> None:
@@ -22,7 +28,8 @@ def render(rendering: Rendering) -> None:
     daemons = [target.daemon_unit for target in rendering.targets.values() if target.is_scheduler]
     boot_program = rendering.text("boot/gresgen-boot", source=program("boot").rstrip())
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=PROGRAM)
-    drop_in = rendering.text("boot/daemon.conf")
+    recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=PROGRAM)
+    drop_in = rendering.text("boot/daemon.conf", program=PROGRAM)
     for hardware, names in rendering.fleet.classes.items():
         settings = hardware.settings
         units = [BOOT_UNIT]
@@ -34,12 +41,15 @@ def render(rendering: Rendering) -> None:
                 rendering.warn(names, "compute modes are set by the boot unit, and boot_unit is false")
             continue
         schedulers = [rendering.targets[name] for name in dict.fromkeys(settings.targets)]
-        lines = [*_relies_on_lines(hardware, layouts.get(hardware)), *_mode_lines(hardware)]
+        lines = [*_relies_on_lines(hardware, layouts.get(hardware)), *_mode_lines(hardware), *_link_lines(hardware)]
+        if layout := layouts.get(hardware):
+            lines += _slurm_lines(hardware, layout, rendering.fleet.slurm_releases.of_node(hardware.slurm_version))
         if any(scheduler.sets_modes_per_job for scheduler in schedulers):
             lines.append("modes once_a_boot")
         rendering.add_to_nodes(names, PATH, rendering.text("boot/boot.conf", lines=lines))
         rendering.add_to_nodes(names, PROGRAM, boot_program, 0o755)
         rendering.add_to_nodes(names, f"{UNITS}/{BOOT_UNIT}", unit)
+        rendering.add_to_nodes(names, f"{UNITS}/{RECHECK_UNIT}", recheck_unit)
         rendering.add_to_nodes(names, drop_in_path("multi-user.target"), rendering.text("boot/wants.conf", units=units))
         for scheduler in schedulers:
             rendering.add_to_nodes(names, drop_in_path(scheduler.daemon_unit), drop_in)
@@ -51,10 +61,12 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     has_hook = nvidia and "torque" in settings.targets and not settings.torque.cgroups
     hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
     relies_on = dict(layout.relies_on if layout else {})
-    relies_on["minor"] = bool(has_hook or relies_on.get("minor"))
+    relies_on["minor"] = bool(has_hook)
+    # Slurm's order is judged from gres.conf. The other schedulers' files name no device, so the map stands for them.
+    relies_on["order"] = any(target != "slurm" for target in settings.targets) and len(nvidia) < len(hardware.gpus)
     relies_on["uuid"] = bool(hook_has_uuids or (nvidia and settings.mps_daemon))
     relies_on["model"] = hardware.is_borrowed
-    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "model", "links", "numa", "mig") if relies_on.get(kind)]
+    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "model", "order", "links", "mig") if relies_on.get(kind)]
     if relies_on.get("mig"):
         for gpu in nvidia:
             lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]
@@ -67,6 +79,27 @@ def _mode_lines(hardware: Hardware) -> list[str]:
     if persistence is not None:
         lines += [f"persistence_mode {gpu.pci} {'on' if persistence else 'off'}" for gpu in nvidia]
     return lines
+
+
+def _link_lines(hardware: Hardware) -> list[str]:
+    lanes = {gpu.pci: sum(count for count in gpu.links or () if count > 0) + gpu.switch_lanes for gpu in hardware.gpus}
+    # Each of an AMD GPU's partitions counts a link for each partition at the other end, so theirs cannot be compared.
+    is_partitioned = any(gpu.partition is not None for gpu in hardware.gpus)
+    return [f"links {address} {count}" for address, count in lanes.items() if count and not is_partitioned]
+
+
+def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> list[str]:
+    """What the boot program needs to read gres.conf as this node's Slurm does, and the lines that it should find."""
+    slurm = hardware.settings.slurm
+    counts = {
+        "sockets": slurm.sockets,
+        "efficiency_cores": "counted" if slurm.allow_ecores or not release.slurmd_has(Since.ECORES_LEFT_OUT) else "no",
+        "names_gpus_by": "index" if release.slurmd_has(Since.GPUS_NAMED_BY_INDEX) else "file",
+        "pins_by_threads_of": "node_line" if release.slurmd <= "22.05" else "hardware",
+    }
+    # Links= binds nothing, and grows with the square of the GPUs.
+    lines = (" ".join(word for word in line.split() if not word.startswith("Links=")) for line in layout.gres_lines)
+    return [*(f"slurm {key} {value}" for key, value in counts.items()), *(f"gres {line}" for line in lines)]
 
 
 def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], daemons: list[str]) -> None:
@@ -90,5 +123,5 @@ def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], da
         uuids = [rendering.fleet.nodes[name].gpu_facts[gpu.index].uuid for gpu in served]
         if not uuids or not all(uuids):
             raise NodeRenderError([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
-        text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids)
+        text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids, program=PROGRAM)
         rendering.add_to_nodes([name], f"{UNITS}/{MPS_UNIT}", text)

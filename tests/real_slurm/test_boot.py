@@ -6,10 +6,10 @@ import re
 import pytest
 
 from tests.plays.harness import Cluster
-from tests.rig.scenario import slurm_on
+from tests.rig.scenario import slurm_on, start_rendered
 from tests.rig.verdict import wrong_bindings
 from tests.sim import catalog
-from tests.support import RELEASES
+from tests.support import RELEASES, python36
 
 BOOT = "/usr/local/sbin/gresgen-boot"
 
@@ -75,7 +75,31 @@ def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_
         slurm.node.reboot_as(shuffled(machine))
         refused = slurm.node.run(BOOT, check=False)
         assert refused.returncode == 1
-        assert "GPU 0 at 0000:02:00.0 has the minor 1, and the map says 0" in refused.stderr
+        assert "Slurm's GPU 0 is /dev/nvidia0, which CUDA counts as 2" in refused.stderr
         slurm.configure({})
         assert slurm.start() == "idle"
         assert wrong_bindings(slurm) != []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_release_is_drained_with_the_cause_and_keeps_an_admins_reason(release):
+    with slurm_on(catalog.lsf_exclusive(), release) as slurm:
+        node = slurm.node
+        files = start_rendered(slurm)
+        for folder in ("etc", "usr/local"):
+            node.run("cp", "-r", f"{node.work}/out/nodes/lsf01/{folder}/.", f"/{folder}")
+        (node.work / "bin/scontrol").write_text(f'#!/bin/sh\nexec chroot {node.chroot} scontrol "$@"\n')
+        (node.work / "bin/scontrol").chmod(0o755)
+        (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("nvidia3", "nvidia9"))
+
+        def starts_with_the_reason():
+            done = node.run(python36(), BOOT, "--before", "slurmd.service", check=False)
+            return done.returncode == 0, slurm.run("sinfo", "-R", "--noheader", "--format=%E").stdout.strip()
+
+        assert slurm.hold("--gres=gpu:1")
+        ours = "gresgen: /etc/slurm/gres.conf: /dev/nvidia{} does not exist (resumes by itself)"
+        assert starts_with_the_reason() == (True, ours.format(9))
+        (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("nvidia3", "nvidia8"))
+        assert starts_with_the_reason() == (True, ours.format(8))
+        slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", f"Reason={ours.format(8)}, ticket 12")
+        assert starts_with_the_reason() == (True, f"{ours.format(8)}, ticket 12")

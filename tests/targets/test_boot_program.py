@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import shutil
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.rig.scenario import collect_and_render
 from tests.sim import catalog
 from tests.sim.machine import Gpu
 from tests.support import python36, require_root
+from tests.working_cluster.starts import installed_by_first_release
 
 BOOT = "/usr/local/sbin/gresgen-boot"
 STABLE = {"slurm": {"device_paths": "stable"}}
@@ -24,6 +26,9 @@ def node_with(machine, settings):
         out = collect_and_render(node, settings)
         for folder in ("etc", "usr/local"):
             node.run("cp", "-r", f"{out}/nodes/{machine.name}/{folder}/.", f"/{folder}")
+        for path in out.glob("slurm/*.conf"):
+            shutil.copy(path, node.work / "etc/slurm")
+        (node.work / "etc/slurm/slurm.conf").write_text("Include nodes.conf\n")
         yield node
 
 
@@ -53,11 +58,11 @@ def change(position, **values):
         (lambda machine: machine.gpus.pop(1), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
         (change(1, state="lost"), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
         (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "is not in the map"),
-        (change(0, minor=7), {}, "has the minor 7"),
+        (change(0, minor=7), {}, "gres.conf: /dev/nvidia0 does not exist"),
         (change(0, minor=7), STABLE, None),
         (change(0, minor=7), {"targets": ["torque"]}, "has the minor 7"),
         (change(0, minor=7), {"targets": ["lsf"]}, None),
-        (change(0, numa=1), {}, "has the NUMA node 1"),
+        (change(0, numa=1), {}, "GPU 0 at 0000:02:00.0 is near the cores 18-35, and has Cores=0-17"),
         (change(0, uuid="GPU-2"), {}, None),
         (change(0, uuid="GPU-2"), {"mps_daemon": True, "compute_mode": "exclusive_process"}, "has the UUID GPU-2"),
         (change(0, uuid="GPU-2", model="NVIDIA A10"), {}, "is now a NVIDIA_A10"),
@@ -78,14 +83,18 @@ def test_it_fails_exactly_when_jobs_would_be_bound_wrongly(edit, settings, cause
             assert (done.returncode, (cause or "") in done.stderr) == (1 if cause else 0, True), done.stderr
 
 
-def test_amd_links_follow_rocms_order_and_a_new_order_is_caught():
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [(STABLE, "and has Cores=8-15"), ({"targets": ["lsf"]}, "ROCm counts the GPUs in another order")],
+)
+def test_amd_links_follow_rocms_order_and_a_new_order_is_caught(settings, cause):
     machine = catalog.amd_four(partitions=2)
-    with node_with(machine, STABLE) as node:
+    with node_with(machine, settings) as node:
         node.run(BOOT)
         assert os.readlink(node.path("/dev/gresgen/gpu3")) == "../dri/renderD129"
         machine.gpus.reverse()
         node.reboot_as(machine)
-        assert "ROCm counts the GPUs in another order" in node.run(BOOT, check=False).stderr
+        assert cause in node.run(BOOT, check=False).stderr
 
 
 def test_modes_that_a_scheduler_sets_for_each_job_are_set_once_a_boot():
@@ -123,7 +132,7 @@ def test_a_failed_install_leaves_the_check_true_to_the_old_gres_conf(tmp_path):
         node.reboot_as(machine)
         (node.work / "nvml/1/may_set").write_text("!999")
         assert "nothing was installed" in cluster.play(settings={"compute_mode": "prohibited"}, status=2).text
-        assert "has the minor 7" in node.run(BOOT, check=False).stderr
+        assert "/dev/nvidia3 does not exist" in node.run(BOOT, check=False).stderr
 
 
 def test_no_unit_is_installed_whose_program_could_not_start(tmp_path):
@@ -144,7 +153,7 @@ def test_a_card_that_is_no_longer_withheld_is_opened_again(tmp_path):
         cluster.put_live(node)
         cluster.play(settings={"withhold": ["0000:61:00.0"]})
         assert modes(node) == "0200"
-        cluster.play()
+        cluster.play(settings={"withhold": []})
         assert modes(node) == "0000"
 
 
@@ -156,3 +165,17 @@ def test_gres_conf_is_not_installed_if_the_links_cannot_be_made(tmp_path):
         cluster.put_live(node)
         assert "/dev/gresgen" in cluster.play(settings=STABLE, status=2).text
         assert list((node.work / "etc/slurm").iterdir()) == []
+
+
+def test_the_first_releases_units_are_replaced_and_no_daemon_depends_on_ours(tmp_path):
+    site, settings = installed_by_first_release(tmp_path, "defaults")
+
+    def units():
+        return {path: text for path, text in site.installed("gpu02").items() if path.startswith("/etc/systemd/")}
+
+    before = units()
+    assert b"Requires=gresgen-boot.service" in b"".join(before.values())
+    site.run(settings)
+    assert units().keys() == {*before, "/etc/systemd/system/gresgen-recheck.service"}
+    assert b"Requires=" not in b"".join(units().values())
+    assert b"gresgen-boot --before" in units()["/etc/systemd/system/slurmd.service.d/gresgen.conf"]

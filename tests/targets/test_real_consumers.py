@@ -64,11 +64,12 @@ def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
     for target in ("sysinit.target", "multi-user.target"):
         (units / target).write_text("[Unit]\nDescription=A target\n")
     verify = [analyze, "verify", "--man=no", f"--root={image}"]
-    assert output(*verify, "gresgen-boot.service", "gresgen-mps.service", "multi-user.target", *daemons) == ""
-    (units / "gresgen-boot.service").unlink()
+    ours = [f"gresgen-{name}.service" for name in ("boot", "recheck", "mps")]
+    assert output(*verify, *ours, "multi-user.target", *daemons) == ""
+    (image / "usr/local/sbin/gresgen-boot").unlink()
     for daemon in daemons:
         refused = subprocess.run([*verify, daemon], capture_output=True, text=True)
-        assert "gresgen-boot.service not found" in refused.stderr
+        assert f"{daemon}: Command /usr/local/sbin/gresgen-boot is not executable" in refused.stderr
 
 
 def test_shellcheck_passes_the_scripts(root):

@@ -111,17 +111,15 @@ def _reload_units(request: Dict[str, Any]) -> None:
 
 def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
     """Make the links, set the modes and check the node, before any file is replaced: gres.conf may name the links."""
-    from gresgen.common import boot_conf, gpu_map
-    from gresgen.node.boot import main as boot
+    from gresgen.common import boot_conf
+    from gresgen.node.boot import check
 
-    program, map_path, conf_path = (
-        staged.get(path, path) for path in (boot_conf.PROGRAM, gpu_map.PATH, boot_conf.PATH)
-    )
+    program = staged.get(boot_conf.PROGRAM, boot_conf.PROGRAM)
     _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
-    outcome = boot.run(False, request["look"]["timeout"], 0, request["force_modes"], map_path, conf_path)
-    if outcome["problems"]:
-        raise file_install.InstallError(f"nothing was installed: {'; '.join(outcome['problems'])}")
-    return outcome["changes"]
+    outcome = check.run(request["look"]["timeout"], force_modes=request["force_modes"], staged=staged)
+    if outcome.problems:
+        raise file_install.InstallError(f"nothing was installed: {'; '.join(outcome.problems)}")
+    return outcome.changes
 
 
 def _run(command: List[str], failure: str) -> None:

@@ -1,8 +1,9 @@
 """Device files and the stable links to them."""
 
+import contextlib
 import os
 import stat
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Tuple
 
 from gresgen.common import atomic
 from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path
@@ -30,11 +31,16 @@ def _needed_files(nvidia: List[Dict[str, Any]], mode: int) -> Iterator[Tuple[str
 def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> List[str]:
     """Make NVIDIA's missing device files and return their paths. Its module makes none, and slurmd needs them."""
     nvidia = [gpu for gpu in gpus if gpu["vendor"] == NVIDIA.name and gpu.get("minor") is not None]
-    if not nvidia:
+    needed = list(_needed_files(nvidia, int(params.get("DeviceFileMode", 0o666)))) if nvidia else []
+    own_files = {kernel_path(gpu["vendor"], gpu["minor"]) for gpu in gpus if gpu.get("minor") is not None}
+    for path in filter(_is_placeholder, own_files.union(file[0] for file in needed)):
+        os.unlink(path)
+    if params.get("ModifyDeviceFiles") == "0":
+        # The site makes the files itself, and NVIDIA's own tools then make none either.
         return []
     made = []
-    for path, major, minor, permissions in _needed_files(nvidia, int(params.get("DeviceFileMode", 0o666))):
-        if not os.path.lexists(path):
+    for path, major, minor, permissions in needed:
+        with contextlib.suppress(FileExistsError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.mknod(path, stat.S_IFCHR | 0o600, os.makedev(major, minor))
             os.chown(path, int(params.get("DeviceFileUID", 0)), int(params.get("DeviceFileGID", 0)))
@@ -43,9 +49,26 @@ def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> Lis
     return made
 
 
+def make_placeholders(paths: Iterable[str]) -> List[str]:
+    """Give slurmd, which exits on a missing File=, a device that nobody can open. Returns the paths that it made."""
+    missing = [path for path in map(os.path.realpath, paths) if path.startswith("/dev/") and not os.path.exists(path)]
+    for path in dict.fromkeys(missing):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.mknod(path, stat.S_IFCHR, os.makedev(0, 0))
+    return missing
+
+
+def _is_placeholder(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
+
+
 def read_links() -> Dict[str, str]:
     paths = (f"{STABLE_FOLDER}/{name}" for name in Sysroot().names(STABLE_FOLDER) if name.startswith("gpu"))
-    return {path: os.path.realpath(path) for path in paths if os.path.lexists(path)}
+    return {path: os.path.realpath(path) for path in paths if os.path.lexists(path) and not _is_placeholder(path)}
 
 
 def make_links(wanted: Dict[str, str]) -> List[str]:

@@ -1,17 +1,22 @@
-"""Check that the installed configuration would bind jobs rightly on the hardware as it is now."""
+"""Compare the hardware with the GPU map, and with what boot.conf says that the installed files rely on."""
 
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import kernel_path, stable_path
 from gresgen.common.gpu_map import UNKNOWN, word
-from gresgen.common.vendors import VENDORS, order_key
+from gresgen.common.vendors import NVIDIA, VENDORS, order_key
 
 MapRow = Dict[str, str]
 ProbedGpu = Dict[str, Any]
 PairedRows = List[Tuple[MapRow, Optional[ProbedGpu]]]
 
-DIFFERENCES = {"minor": ("minor", "minor"), "uuid": ("uuid", "UUID"), "numa": ("numa_node", "NUMA node")}
+DIFFERENCES = {
+    "pci": ("pci", "address"),
+    "minor": ("minor", "minor"),
+    "uuid": ("uuid", "UUID"),
+    "numa": ("numa_node", "NUMA node"),
+}
 
 
 def in_order(gpus: List[ProbedGpu]) -> List[ProbedGpu]:
@@ -19,36 +24,62 @@ def in_order(gpus: List[ProbedGpu]) -> List[ProbedGpu]:
 
 
 def pair(rows: List[MapRow], gpus: List[ProbedGpu]) -> PairedRows:
-    """Pair each row of the map with the GPU now at its address. An AMD GPU's partitions pair up in order."""
+    """Pair each row of the map with a GPU.
+
+    Jobs name a GPU by its place in the order, so that place decides, whatever the address. Only if a GPU is missing or
+    new do the UUIDs and then the addresses tell which one it is.
+    """
     unpaired = in_order(gpus)
-    pairs: PairedRows = []
-    for row in rows:
-        gpu = next((gpu for gpu in unpaired if gpu["pci"] == row["pci"]), None)
-        if gpu:
-            unpaired.remove(gpu)
-        pairs.append((row, gpu))
-    return pairs
+    if [row["vendor"] for row in rows] == [gpu["vendor"] for gpu in unpaired]:
+        return list(zip(rows, unpaired))
+    found: Dict[str, ProbedGpu] = {}
+    for key in ("uuid", "pci"):
+        for row in rows:
+            gpu = next((gpu for gpu in unpaired if gpu.get(key) == row[key] and gpu["vendor"] == row["vendor"]), None)
+            if gpu and row["index"] not in found:
+                unpaired.remove(gpu)
+                found[row["index"]] = gpu
+    return [(row, found.get(row["index"])) for row in rows]
+
+
+def present(pairs: PairedRows) -> List[Tuple[MapRow, ProbedGpu]]:
+    return [(row, gpu) for row, gpu in pairs if gpu]
 
 
 def wanted_links(pairs: PairedRows) -> Dict[str, str]:
-    known = ((row, gpu) for row, gpu in pairs if gpu and gpu.get("minor") is not None)
+    known = ((row, gpu) for row, gpu in present(pairs) if gpu.get("minor") is not None)
     return {stable_path(int(row["index"])): kernel_path(gpu["vendor"], gpu["minor"]) for row, gpu in known}
 
 
 def compare(pairs: PairedRows, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[List[str], List[str]]:
     """Compare the hardware with the map. Gives what would bind jobs wrongly, and what only differs."""
     problems = [f"GPU {row['index']} at {row['pci']} is missing" for row, gpu in pairs if gpu is None]
-    paired = [gpu for _, gpu in pairs if gpu]
+    paired = [gpu for _, gpu in present(pairs)]
     problems += [f"the GPU at {gpu['pci']} is not in the map, and shifts others" for gpu in gpus if gpu not in paired]
-    moved = next((gpu for gpu, expected in zip(paired, in_order(paired)) if gpu != expected), None)
-    if moved:
-        problems.append(f"{VENDORS[moved['vendor']].runtime} counts the GPUs in another order than the map")
+    problems += _moved(pairs, conf)
     notes: List[str] = []
-    for row, gpu in pairs:
-        if gpu:
-            for binds_wrongly, text in _differences(row, gpu, conf):
-                (problems if binds_wrongly else notes).append(f"GPU {row['index']} at {row['pci']} {text}")
+    for row, gpu in present(pairs):
+        for binds_wrongly, text in _differences(row, gpu, conf):
+            (problems if binds_wrongly else notes).append(f"GPU {row['index']} at {row['pci']} {text}")
     return problems, notes
+
+
+def _moved(pairs: PairedRows, conf: BootConf) -> List[str]:
+    """Name a card that has another place in the order, where that matters."""
+    for row, gpu in present(pairs):
+        now = next((other for other, card in present(pairs) if card.get("uuid") == row["uuid"]), None)
+        if now and gpu.get("uuid") != row["uuid"] and _is_withheld(row, conf) and not _is_withheld(now, conf):
+            return [f"the withheld GPU {row['index']} is now GPU {now['index']}, which jobs are given"]
+    addresses = [gpu["pci"] for _, gpu in present(pairs)]
+    mapped = [row["pci"] for row, _ in present(pairs)]
+    if "order" in conf.relies_on and addresses != mapped and sorted(addresses) == sorted(mapped):
+        vendor = next(gpu["vendor"] for row, gpu in present(pairs) if row["pci"] != gpu["pci"])
+        return [f"{VENDORS[vendor].runtime} counts the GPUs in another order than the map"]
+    return []
+
+
+def _is_withheld(row: MapRow, conf: BootConf) -> bool:
+    return conf.compute_modes.get(row["pci"]) == "prohibited"
 
 
 def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[bool, str]]:
@@ -70,3 +101,14 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
 
 def _differs(mapped: str, live: object) -> bool:
     return mapped != UNKNOWN and live is not None and mapped != word(live)
+
+
+def count_links(pairs: PairedRows, conf: BootConf, driver_params: Dict[str, str]) -> Dict[str, Tuple[int, int]]:
+    """By index, how many of a GPU's links are up and how many should be. MIG and NvLinkDisable turn NVLinks off."""
+    nvlink_is_off = driver_params.get("NvLinkDisable") == "1" or any(gpu.get("mig_mode") for _, gpu in present(pairs))
+    counts = {}
+    for row, gpu in present(pairs):
+        if "links" in gpu:
+            expected = 0 if nvlink_is_off and gpu["vendor"] == NVIDIA.name else conf.links.get(row["pci"], 0)
+            counts[row["index"]] = sum(link["lanes"] for link in gpu["links"]) + gpu.get("switch_lanes", 0), expected
+    return counts

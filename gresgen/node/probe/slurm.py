@@ -75,12 +75,12 @@ def _programs_of(sysroot: Sysroot, pid: str, pid_file: Optional[str] = None) -> 
 def _unit_programs(sysroot: Sysroot) -> Iterator[str]:
     """The daemon's path in the last ExecStart= of its unit, also behind a wrapper such as numactl or sh -c."""
     for daemon in DAEMONS:
-        commands = re.findall(r"(?m)^[ \t]*ExecStart[ \t]*=((?:.*\\\n)*.*)", _unit_text(sysroot, f"{daemon}.service"))
+        commands = re.findall(r"(?m)^[ \t]*ExecStart[ \t]*=((?:.*\\\n)*.*)", unit_text(sysroot, f"{daemon}.service"))
         if commands:
             yield from re.findall(rf"""(?:^[-@:+!]*|[\s"'][-@:+!]*)(/[^\s"']*/{daemon})(?![^\s"';\\])""", commands[-1])
 
 
-def _unit_text(sysroot: Sysroot, unit: str) -> str:
+def unit_text(sysroot: Sysroot, unit: str) -> str:
     """A unit's file, followed by its drop-ins in the order in which systemd applies them."""
     files = (sysroot.text(f"{folder}/{unit}") for folder in UNIT_FOLDERS)
     drop_ins = {

@@ -97,14 +97,8 @@ class _LayoutBuilder:
             gres_types=tuple(entry.partition(":")[0] for entry in gres),
             requirements=tuple(self.requirements),
             warnings=tuple(self.warnings),
-            relies_on=self._relies_on(lines),
+            relies_on={"links": self.stable, "mig": not self.autodetect},
         )
-
-    def _relies_on(self, lines: list[str]) -> dict[str, bool]:
-        # The names of MIG's capability files come from the GPU's minor, even where its own path is a stable link.
-        static_mig = not self.autodetect and any(gpu.mig for gpu in self.hardware.gpus)
-        minor = static_mig or (not self.stable and any("File=" in line for line in lines))
-        return {"minor": minor, "links": self.stable, "numa": self.slurm.cores, "mig": not self.autodetect}
 
     def _needs(self, since: str, feature: str) -> None:
         if not self.release.slurmd_has(since):

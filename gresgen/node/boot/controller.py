@@ -1,0 +1,86 @@
+"""Drain and resume this node through scontrol, without touching an admin's own drain."""
+
+import os
+import re
+import subprocess
+from typing import List, Optional
+
+from gresgen.node.boot.slurm_files import SlurmFiles
+from gresgen.node.boot.slurmd import Slurmd
+
+REASON = "gresgen: {cause} (resumes by itself)"
+MAX_CAUSE_LENGTH = 300
+# Slurm writes this, or adds it to a reason, while slurmd is not running.
+NOT_RESPONDING = "Not responding"
+SCONTROL_SECONDS = 60
+
+_ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|complete|timed out)"
+_OUR_REASON = re.compile(rf"gresgen: .* \(resumes by itself\)(?: : (?:{_ADDED_BY_SLURM}))*")
+_NO_CONTACT = re.compile(
+    r"(?i)unable to contact|timed out|connection |zero bytes|standby mode|configuration source|authent"
+)
+
+
+class ControllerUnreachable(Exception):
+    """It may answer later."""
+
+
+class ScontrolFailed(Exception):
+    """There is no scontrol, or the controller refuses what it asks."""
+
+
+class NodeAtController:
+    """This node, as the controller has it now. Making one, and each method, raises one of the errors above."""
+
+    def __init__(self, files: Optional[SlurmFiles]) -> None:
+        slurmd = Slurmd()
+        files = files or SlurmFiles(slurmd, None, {})
+        self._program, self._name = slurmd.find_program("scontrol"), files.name
+        found_by = {"SLURM_CONF": files.slurm_conf or slurmd.own_conf(), "SLURM_CONF_SERVER": slurmd.conf_server}
+        self._environment = {**os.environ, **slurmd.variables, "SLURM_TIME_FORMAT": "%s"}
+        self._environment.update((key, value) for key, value in found_by.items() if value)
+        shown = self._scontrol("show", "node", self._name)
+        self._flags = set(re.findall(r"\w+", _field(r"\sState=(\S+)", shown)))
+        self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
+        self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
+        self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
+        self.is_drained_by_us = bool(_OUR_REASON.fullmatch(self._reason))
+
+    def drain(self, problems: List[str]) -> bool:
+        """Drain the node, unless its reason is someone else's. Returns whether it is now drained, by anyone."""
+        cause = re.sub(r"[^ -~]", "?", "; ".join(problems))
+        reason = REASON.format(cause=cause if len(cause) <= MAX_CAUSE_LENGTH else f"{cause[:MAX_CAUSE_LENGTH]}...")
+        is_drained = not self._flags.isdisjoint({"DRAIN", "FAIL"})
+        if self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
+            return is_drained
+        if not is_drained or not self._reason.startswith(reason):
+            self._scontrol("update", f"NodeName={self._name}", "State=DRAIN", f"Reason={reason}")
+        return True
+
+    def resume(self) -> None:
+        self._scontrol("update", f"NodeName={self._name}", "State=RESUME")
+
+    def _scontrol(self, *arguments: str) -> str:
+        if not self._program:
+            raise ScontrolFailed("scontrol is not installed here")
+        try:
+            done = subprocess.run(
+                [self._program, *arguments],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=self._environment,
+                timeout=SCONTROL_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise ControllerUnreachable(f"scontrol gave no answer within {SCONTROL_SECONDS} s") from error
+        except OSError as error:
+            raise ScontrolFailed(str(error)) from error
+        said = done.stdout.decode("utf-8", "replace")
+        if done.returncode:
+            raise (ControllerUnreachable if _NO_CONTACT.search(said) else ScontrolFailed)(" ".join(said.split()))
+        return said
+
+
+def _field(pattern: str, shown: str) -> str:
+    found = re.search(pattern, shown)
+    return found[1] if found else ""

@@ -1,0 +1,150 @@
+"""Decide whether a scheduler's daemon may start, and bring the node back once it is right.
+
+A daemon does not start on a wrong node. The exception is slurmd under running jobs, which Slurm would end if it stayed
+away. It starts as soon as the node is drained.
+"""
+
+import contextlib
+import os
+import time
+from typing import Iterable, List
+
+from gresgen.common import boot_conf
+from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
+from gresgen.node.boot import check, devices, slurmd, systemd
+from gresgen.node.boot.controller import ControllerUnreachable, NodeAtController, ScontrolFailed
+from gresgen.node.shared.sysroot import Sysroot
+
+# A file for each unit that must start afresh once the node is right. /run is empty at each boot.
+WAITING = "/run/gresgen/waiting"
+# Written each time that slurmd is let start.
+SLURMD_STARTED = "/run/gresgen/slurmd-started"
+# Each question to a hung driver can leave a process that never ends.
+SECONDS_WHILE_DRIVER_HANGS = 600
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line, flush=True)
+
+
+def _touch(path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w"):
+        pass
+
+
+def _stop_waiting(unit: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"{WAITING}/{unit}")
+
+
+def _check(timeout: float) -> check.Outcome:
+    """A node that cannot be checked counts as wrong. No error may escape, or running jobs would lose their slurmd."""
+    try:
+        return check.run(timeout, fetch=True)
+    except Exception as error:
+        outcome = check.Outcome()
+        outcome.problems.append(f"the check could not run: {error}")
+        return outcome
+
+
+def may_start(unit: str, timeout: float) -> bool:
+    """Prepare and check the node, from the unit's ExecStartPre=."""
+    # This ends a recheck that is under way. The new one is ordered after the daemon, whether that starts or not.
+    systemd.restart_soon(RECHECK_UNIT)
+    outcome = _check(timeout)
+    _say([*outcome.changes, *outcome.notes])
+    if outcome.problems:
+        _say([f"jobs would not be bound rightly: {'; '.join(outcome.problems)}"])
+        _touch(f"{WAITING}/{unit}")
+        if unit != SLURMD_UNIT or not _drain_under_jobs(outcome):
+            _say([f"{unit} does not start now. {RECHECK_UNIT} starts it as soon as that is safe"])
+            return False
+        _say(f"made a placeholder for {path}" for path in devices.make_placeholders(outcome.device_files))
+        _say([f"{unit} starts, so that the running jobs can finish"])
+    else:
+        _stop_waiting(unit)
+    if unit == SLURMD_UNIT:
+        _touch(SLURMD_STARTED)
+    return True
+
+
+def _drain_under_jobs(outcome: check.Outcome) -> bool:
+    """Drain the node. Returns whether slurmd should run all the same, for the sake of running jobs."""
+    has_jobs = slurmd.has_job_steps()
+    try:
+        node = NodeAtController(outcome.slurm_files)
+        # An allocation without a step has no process here. None outlives a boot.
+        has_jobs = has_jobs or (node.has_jobs and os.path.exists(SLURMD_STARTED))
+        return node.drain(outcome.problems) and has_jobs
+    except ControllerUnreachable as error:
+        # It would send new jobs when it is back. Until then it ends none, and the steps run on without slurmd.
+        _say([f"the node is not drained yet: {error}"])
+        return False
+    except ScontrolFailed as error:
+        _say([f"the node cannot be drained from here, so drain it by hand: {error}"])
+        return has_jobs
+
+
+def recheck(seconds: float, timeout: float) -> None:
+    """Check again and again, until the node is right and in service, or gresgen is removed from it."""
+    said: List[str] = []
+    # A unit of Type=simple counts as started before its daemon runs.
+    time.sleep(2)
+    while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
+        outcome = _check(timeout)
+        _say([*outcome.changes, *(outcome.problems if outcome.problems != said else ())])
+        said = outcome.problems
+        if outcome.problems:
+            _keep_drained(outcome)
+        elif not _start_waiting_units() and _resume(outcome):
+            return
+        time.sleep(SECONDS_WHILE_DRIVER_HANGS if outcome.driver_hangs and _slurmd_can_wait() else seconds)
+
+
+def _slurmd_can_wait() -> bool:
+    return systemd.state(SLURMD_UNIT) == "active" or not slurmd.has_job_steps()
+
+
+def _keep_drained(outcome: check.Outcome) -> None:
+    state = systemd.state(SLURMD_UNIT)
+    if state == "active" and outcome.slurm_files:
+        # It has read what is wrong, and reads its files again at each `scontrol reconfigure`.
+        _touch(f"{WAITING}/{SLURMD_UNIT}")
+        devices.make_placeholders(outcome.device_files)
+    if os.path.exists(f"{WAITING}/{SLURMD_UNIT}") and _drain_under_jobs(outcome) and state == "failed":
+        systemd.restart_soon(SLURMD_UNIT)
+
+
+def _start_waiting_units() -> bool:
+    """Returns whether there were any. One that the admin has stopped stays so."""
+    waiting = Sysroot().names(WAITING)
+    for unit in waiting:
+        _stop_waiting(unit)
+        if systemd.state(unit) in ("failed", "active"):
+            _say([f"the node is right again, so {unit} starts afresh"])
+            systemd.restart_soon(unit)
+    return bool(waiting)
+
+
+def _resume(outcome: check.Outcome) -> bool:
+    """Take back our own drain. Returns False if that must be tried again."""
+    if not outcome.slurm_files or systemd.state(SLURMD_UNIT) != "active":
+        return True
+    node = None
+    try:
+        node = NodeAtController(outcome.slurm_files)
+        if node.is_drained_by_us:
+            # A node that registers after a boot can be set down, and one resume should undo both.
+            if os.path.exists(SLURMD_STARTED) and node.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
+                return False
+            node.resume()
+            _say(["the node is right again, and was resumed"])
+        return True
+    except ControllerUnreachable:
+        return False
+    except ScontrolFailed as error:
+        _say([f"scontrol: {error}"])
+        # The controller refuses to resume a node while its registration is invalid.
+        return node is None

@@ -1,0 +1,288 @@
+"""The boot check under real systemd, with real Slurm and real jobs."""
+
+import contextlib
+import re
+
+import pytest
+
+from tests.sim.catalog import at
+from tests.sim.machine import link_all
+from tests.support import facts_of, rendered
+from tests.vm.machine import USER, VirtualMachine, long_run, small_machine
+from tests.vm.slurm import STOP, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
+
+BOOT = "/usr/local/sbin/gresgen-boot"
+UNITS = "/etc/systemd/system"
+GRES_CONF = "/etc/slurm/gres.conf"
+IDLE = ("idle", "none")
+CARDS = [at(0x10), at(0x20), at(0x30), at(0x40)]
+EACH_BESIDE_ITS_CORE = [[[card], [cpu]] for cpu, card in enumerate(CARDS)]
+ENABLED = {f"{UNITS}/multi-user.target.d/slurm.conf": "[Unit]\nWants=slurmd.service slurmctld.service\n"}
+RECHECK_SOON = {
+    f"{UNITS}/gresgen-recheck.service.d/soon.conf": f"[Service]\nExecStart=\nExecStart={BOOT} --recheck 10\n"
+}
+# Runs until it is told to end, and then starts one more step, which needs slurmd.
+JOB = "#!/bin/sh\ntouch running\nuntil [ -e finish ]; do sleep 3; done\nsrun touch finished\n"
+
+
+def render_for(machine, settings=None):
+    """The node's own files by path, and Slurm's by name."""
+    settings = settings or {}
+    out = rendered([facts_of(machine)], settings | {"slurm": {"version": "24.11", **settings.get("slurm", {})}})
+    own = {path.removeprefix("nodes/gpu01"): text for path, text in out.items() if path.startswith("nodes/")}
+    return own | RECHECK_SOON, {
+        name: out[f"slurm/{name}"] for name in ("gres.conf", "nodes.conf") if f"slurm/{name}" in out
+    }
+
+
+@contextlib.contextmanager
+def installed(vm, settings=None, more=None):
+    own, slurm = render_for(vm.machine, settings)
+    own |= more or {}
+    vm.put(own)
+    vm.run("systemctl", "daemon-reload")
+    try:
+        yield slurm
+    except BaseException:
+        print(vm.journal(120))
+        raise
+    finally:
+        vm.sh(f"systemctl stop gresgen-recheck\n{STOP}rm -f {' '.join(own)}\nsystemctl daemon-reload")
+        vm.sh(f"rm -rf /run/gresgen /dev/gresgen /home/{USER}/*")
+
+
+@contextlib.contextmanager
+def booted_with(machine, rendered_for, more=None, settings=None, extra=""):
+    own, slurm = render_for(rendered_for, settings)
+    with VirtualMachine(machine, own | slurm_files(slurm, "gpu01", extra) | ENABLED | (more or {})) as vm:
+        try:
+            yield vm
+        except BaseException:
+            print(vm.journal(120))
+            raise
+
+
+def changed(edit):
+    machine = small_machine()
+    edit(machine)
+    return machine
+
+
+def without_a_gpu():
+    return changed(lambda machine: machine.gpus.pop(2))
+
+
+def start_a_job(vm):
+    vm.run("sbatch", "--gres=gpu:1", input=JOB, user=USER)
+    vm.wait_for(f"test -e /home/{USER}/running")
+
+
+def finish_the_job(vm):
+    vm.run("touch", "finish", user=USER)
+    vm.wait_for(f"test -e /home/{USER}/finished")
+
+
+def wait_until_idle(vm):
+    vm.wait_for("test $(sinfo -h -o %t) = idle")
+
+
+def wait_for_recheck(vm):
+    vm.wait_for("! systemctl is-active gresgen-recheck && ! systemctl list-jobs | grep service")
+
+
+def restart_slurmd(vm):
+    return vm.run("systemctl", "restart", "slurmd", check=False).returncode == 0
+
+
+def slurmd_runs(vm):
+    return vm.run("systemctl", "is-active", "slurmd", check=False).stdout == "active\n"
+
+
+def reasons(vm):
+    return vm.run("sinfo", "-R", "--noheader", "--format=%E").stdout
+
+
+def in_minor_order(gres_conf):
+    return re.sub(r"nvidia(\d) ", lambda path: f"nvidia{3 - int(path[1])} ", gres_conf)
+
+
+def test_a_gpu_dies_under_running_jobs(vm):
+    with installed(vm) as files:
+        assert start_slurm(vm, files) == IDLE
+        start_a_job(vm)
+        vm.change_hardware(without_a_gpu())
+        assert restart_slurmd(vm)
+        assert reasons(vm) == "gresgen: GPU 2 at 0000:30:00.0 is missing (resumes by itself)\n"
+        finish_the_job(vm)
+        vm.change_hardware(small_machine())
+        wait_until_idle(vm)
+
+
+@long_run
+@pytest.mark.parametrize("slurm", [{"device_paths": "stable"}, {"cross_check": True}], ids=["links", "autodetect"])
+def test_jobs_also_outlive_a_gpu_where_slurm_finds_it_otherwise(vm, slurm):
+    with installed(vm, {"slurm": slurm}) as files:
+        assert start_slurm(vm, files) == IDLE
+        start_a_job(vm)
+        vm.change_hardware(without_a_gpu())
+        assert restart_slurmd(vm)
+        finish_the_job(vm)
+        assert "GPU 2 at 0000:30:00.0 is missing" in reasons(vm)
+        vm.change_hardware(small_machine())
+        wait_until_idle(vm)
+        assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
+
+
+@long_run
+def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
+    with installed(vm) as files:
+        assert start_slurm(vm, files, extra="SlurmdTimeout=20") == IDLE
+        pid = vm.sh("systemctl show -p MainPID slurmd")
+        vm.sh("systemctl restart gresgen-boot; systemctl stop gresgen-boot gresgen-recheck")
+        assert vm.sh("systemctl show -p MainPID slurmd") == pid
+
+        vm.put({GRES_CONF: in_minor_order(files["gres.conf"])})
+        assert not restart_slurmd(vm)
+        vm.wait_for("scontrol show node | grep State=DOWN")
+        assert f"gresgen: {GRES_CONF}: Slurm's GPU 0 is /dev/nvidia0, which CUDA counts as 3" in reasons(vm)
+        vm.put({GRES_CONF: files["gres.conf"]})
+        wait_until_idle(vm)
+
+        vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=new fans")
+        vm.put({GRES_CONF: in_minor_order(files["gres.conf"])})
+        assert not restart_slurmd(vm)
+        vm.put({GRES_CONF: files["gres.conf"]})
+        vm.wait_for("systemctl is-active slurmd")
+        wait_for_recheck(vm)
+        assert reasons(vm).startswith("new fans") and node_state(vm)[0] in ("drain", "down")
+
+
+@long_run
+def test_no_job_starts_on_a_wrong_node_while_the_controller_is_away(vm):
+    with installed(vm) as files:
+        assert start_slurm(vm, files, extra="MessageTimeout=15") == IDLE
+        start_a_job(vm)
+        vm.run("sbatch", "--hold", "--gres=gpu:1", "--wrap=touch started", user=USER)
+        vm.sh("scontrol update JobId=2 StartTime=now+40; scontrol release 2; systemctl stop slurmctld")
+        vm.change_hardware(without_a_gpu())
+        assert not restart_slurmd(vm)
+        vm.sh("systemctl start slurmctld")
+        vm.wait_for("systemctl is-active slurmd")
+        assert "GPU 2 at 0000:30:00.0 is missing" in reasons(vm)
+        finish_the_job(vm)
+        vm.wait_for("test $(squeue -h -o %T) = PENDING && squeue -h -o %r | grep -v BeginTime")
+        assert "started" not in vm.sh("ls", user=USER)
+
+
+@long_run
+def test_a_configless_node_is_judged_by_what_the_controller_has(vm):
+    more = {
+        f"{UNITS}/slurmctld.service.d/own.conf": "[Unit]\nConditionPathExists=\n"
+        "[Service]\nEnvironment=SLURM_CONF=/etc/controller/slurm.conf\n",
+        f"{UNITS}/slurmd.service.d/site.conf": "[Service]\nEnvironmentFile=/etc/slurmd.env\n",
+        "/etc/slurmd.env": 'SLURMD_OPTIONS="--conf-server 127.0.0.1"\n',
+    }
+    sinfo = "SLURM_CONF=/etc/controller/slurm.conf sinfo -h -o '%t %E'"
+    with installed(vm, more=more) as files:
+
+        def give_the_controller(gres_conf):
+            conf = slurm_files(files | {"gres.conf": gres_conf}, "gpu01", "SlurmctldParameters=enable_configless")
+            vm.put({path.replace("/slurm/", "/controller/"): text for path, text in conf.items()})
+            vm.sh("systemctl restart slurmctld")
+
+        vm.sh(f"{STOP}rm -f /etc/slurm/*.conf")
+        give_the_controller(in_minor_order(files["gres.conf"]))
+        assert not restart_slurmd(vm)
+        assert "gresgen: /run/slurm/conf/gres.conf: Slurm's GPU 0 is /dev/nvidia0" in vm.sh(sinfo)
+        give_the_controller(files["gres.conf"])
+        vm.wait_for(f"{sinfo} | grep 'idle none'")
+        assert vm.run(BOOT, "--check").stdout == ""
+
+
+@long_run
+def test_shifted_bus_numbers_pass_and_modes_reach_the_same_cards(vm):
+    with installed(vm, {"withhold": [CARDS[1]], "slurm": {"device_paths": "stable"}}) as files:
+        shifted = small_machine()
+        for gpu in shifted.gpus:
+            gpu.pci = at(gpu.rank[1] + 0x10)
+        vm.change_hardware(shifted)
+        assert start_slurm(vm, files) == IDLE
+        assert vm.sh("cat /sim/nvml/*/compute_mode") == "0200"
+        assert [cards for cards, _ in what_tasks_get(vm, "-n3", "--gpus-per-task=1")] == [[at(n)] for n in (32, 64, 80)]
+
+
+@long_run
+def test_lost_links_are_reported_and_stop_nothing(vm):
+    linked = changed(lambda machine: link_all(machine.gpus, 6))
+    vm.change_hardware(linked)
+    with installed(vm) as files:
+        linked.gpus[1].lanes_down = 18
+        vm.change_hardware(linked)
+        assert start_slurm(vm, files) == IDLE
+        assert vm.run(BOOT, "--check", user=USER).stdout == "GPU 1 at 0000:20:00.0 has 0 of its 18 links up\n"
+
+
+@long_run
+def test_no_device_file_is_made_where_the_driver_is_told_to_make_none(vm):
+    with installed(vm) as files:
+        vm.change_hardware(changed(lambda machine: machine.params.update(ModifyDeviceFiles=0)), make_devices=False)
+        vm.put(slurm_files(files, "gpu01"))
+        vm.sh(f"{STOP}systemctl start slurmctld")
+        assert not restart_slurmd(vm)
+        assert "/dev/nvidia3 does not exist" in reasons(vm) and "nvidia" not in vm.sh("ls /dev")
+
+
+@long_run
+def test_another_schedulers_daemon_waits_until_the_node_is_right(vm):
+    mom = {f"{UNITS}/pbs_mom.service": "[Service]\nExecStart=sleep infinity\n"}
+    with installed(vm, {"targets": ["torque"]}, mom):
+        vm.change_hardware(without_a_gpu())
+        assert vm.run("systemctl", "start", "pbs_mom", check=False).returncode == 1
+        vm.change_hardware(small_machine())
+        vm.wait_for("systemctl is-active pbs_mom")
+        vm.sh("systemctl stop pbs_mom")
+
+
+@long_run
+def test_more_cores_come_online():
+    wide = small_machine(cores_per_numa=4)
+    with booted_with(wide, small_machine()) as vm:
+        vm.wait_for("sinfo -R -o %E | grep gresgen")
+        assert "GPU 2 at 0000:30:00.0 is near the cores 4-7, and has Cores=2-3" in reasons(vm)
+        assert not slurmd_runs(vm)
+        # The controller keeps the drain across the boot.
+        vm.sh("systemctl stop slurmctld")
+        vm.reboot(small_machine())
+        wait_until_idle(vm)
+
+
+@long_run
+def test_the_bios_splits_each_socket_into_numa_nodes():
+    split = small_machine(numa_per_socket=2, cores_per_numa=1)
+    for node, gpu in enumerate(split.gpus):
+        gpu.numa = node
+    with booted_with(split, small_machine()) as vm:
+        assert registered_state(vm) == IDLE
+        assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
+
+
+@long_run
+@pytest.mark.parametrize("unit", ["dkms", "site-driver"])
+def test_the_driver_is_built_at_boot(unit):
+    """Debian's dkms.service comes before network-online.target, and a site orders slurmd after a unit of its own."""
+    builds = "[Service]\nType=oneshot\nExecStart=sh -c 'until [ -e /run/built ]; do sleep 2; done'\n"
+    more = {
+        f"{UNITS}/{unit}.service": f"[Unit]\n{'Before=network-online.target' * (unit == 'dkms')}\n{builds}",
+        f"{UNITS}/slurmd.service.d/site.conf": f"[Unit]\nWants={unit}.service\n" + "After=site-driver.service\n",
+        # The same unit, with no patience for hardware, so that starting too early fails at once.
+        f"{UNITS}/gresgen-boot.service.d/now.conf": "[Service]\nExecStart=\n"
+        f"ExecStart={BOOT} --ordered-like slurmd.service\n",
+    }
+    no_driver = changed(lambda machine: [vars(gpu).update(state="unbound") for gpu in machine.gpus])
+    with booted_with(no_driver, small_machine(), more) as vm:
+        vm.wait_for(f"systemctl show -p ActiveState {unit} | grep activating")
+        vm.sh("sleep 40")
+        vm.change_hardware(small_machine(), make_devices=False)
+        vm.sh("touch /run/built; systemctl is-system-running --wait")
+        assert registered_state(vm) == IDLE
+        assert "gresgen:" not in vm.journal(1000) and "would not be bound" not in vm.journal(1000)

@@ -6,10 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from gresgen.common.number_list import parse_list
 from gresgen.common.pci import canonical_pci
 from gresgen.errors import GresgenError, printable
 
 PCI_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+SAME_NODE = "give captures of one node, taken at one time"
 
 
 class CaptureLocation(Struct, frozen=True):
@@ -33,6 +35,12 @@ class CaptureLocation(Struct, frozen=True):
 
     def number(self, text: str, expected: str) -> int:
         return int(self.match(r"\d{1,9}", text, expected).group())
+
+    def cpus(self, text: str) -> frozenset[int]:
+        try:
+            return frozenset(parse_list(text))
+        except ValueError as error:
+            raise self.error(f"{text[:60]!r} is not a CPU list such as 0-15,64-79") from error
 
     def address(self, text: str) -> str:
         return canonical_pci(self.match(PCI_ADDRESS, text, "a PCI address such as 0000:c1:00.0").group())
@@ -97,6 +105,27 @@ class CapturedGpu(Struct):
 CardKey = tuple[str, int | None]
 
 
+class MatrixRow(Struct, frozen=True):
+    """A GPU's row in `nvidia-smi topo -m`. It has a cell for each GPU, then one for each NIC."""
+
+    place: CaptureLocation
+    cells: list[str]
+    cpus: frozenset[int]
+    numa_node: int | None
+
+    @property
+    def lanes(self) -> list[int]:
+        return [int(cell[2:]) if cell.startswith("NV") else 0 for cell in self.cells]
+
+
+class TopoMatrix(Struct, frozen=True):
+    place: CaptureLocation
+    rows: list[MatrixRow]
+    # The NICs' names.
+    nics: list[str]
+    shows_nvlinks: bool
+
+
 class Capture(Struct):
     place: CaptureLocation
     cards: dict[CardKey, CapturedGpu] = {}
@@ -106,6 +135,13 @@ class Capture(Struct):
     shows_bus: bool = False
     # By a GPU's UUID: the profile and UUID of each of its MIG devices, by index.
     mig_names: dict[str, SourcedValue] = {}
+    # These tell less than the fields do, or change from minute to minute, so they only fill gaps.
+    matrix: TopoMatrix | None = None
+    network: dict[str, Any] | None = None
+    cpu_table: SourcedValue | None = None
+    # The `cpu` from lscpu's summary. Its value is None if the summary leaves `cpu_doubt` open.
+    cpu_summary: SourcedValue | None = None
+    cpu_doubt: str = ""
     warnings: list[str] = []
 
     def add_card(self, address: str, vendor: str, place: CaptureLocation, partition: int | None = None) -> CapturedGpu:

@@ -20,6 +20,13 @@ def info(element: Element, name: str) -> str:
     return next((entry.get("value") for entry in element.all("info") if entry.get("name") == name), "")
 
 
+def pci_codes(device: Element) -> list[int]:
+    """A PCI device's class, vendor id and device id."""
+    pattern = r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\].*"
+    codes = device.place.match(pattern, device.get("pci_type"), "a pci_type such as 0302 [10de:20b0]")
+    return [int(code, 16) for code in codes.groups()]
+
+
 def os_index(element: Element) -> int:
     return element.place.number(element.get("os_index"), f"a number, as a {element.get('type')}'s os_index must be")
 

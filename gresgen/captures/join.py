@@ -3,13 +3,14 @@
 import operator
 from typing import Any
 
-from gresgen.captures.capture import Capture, CapturedGpu, CardKey, SourcedValue
+from gresgen.captures import matrix_join
+from gresgen.captures.capture import SAME_NODE, Capture, CapturedGpu, CardKey, SourcedValue
+from gresgen.common.number_list import parse_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import NVIDIA
 from gresgen.normalize.names import short_type
 
 UNIQUE_FIELDS = ("minor", "nvml_index", "cuda_index")
-SAME_NODE = "give captures of one node, taken at one time"
 _INSTANCE = operator.itemgetter("gpu_instance", "compute_instance")
 
 
@@ -17,7 +18,7 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
     """Join the captures into data shaped as the probe's. Also gives warnings."""
     shows_bus = any(capture.shows_bus for capture in captures)
     if not shows_bus and not any(capture.cards or capture.fields for capture in captures):
-        raise captures[0].place.error("describes neither GPUs nor CPUs; add the output of nvidia-smi -q -x")
+        raise captures[0].place.error("does not tell the GPUs' PCI addresses; add the output of nvidia-smi -q -x")
     # Of two spellings of one model, nvidia-smi's is kept.
     captures = sorted(captures, key=lambda capture: capture.shows_bus)
     node: dict[str, SourcedValue] = {}
@@ -44,7 +45,30 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
     if unused := next(iter(mig_names.values()), None):
         raise unused.place.error(f"no capture of nvidia-smi -q has a GPU with this UUID; {SAME_NODE}")
     fields = {field: stated.value for field, stated in node.items()}
-    return {"gpus": gpus, "undescribed_gpus": undescribed, **fields}, list(dict.fromkeys(warnings))
+    observation = {"gpus": gpus, "undescribed_gpus": undescribed, **fields}
+    warnings += _fill_gaps(observation, captures)
+    return observation, list(dict.fromkeys(warnings))
+
+
+def _fill_gaps(observation: dict[str, Any], captures: list[Capture]) -> list[str]:
+    """Add the NICs, and what only lscpu or the matrix of nvidia-smi tells. Gives warnings."""
+    networks = [capture.network for capture in captures if capture.network is not None]
+    observation["network"] = max(networks, key=bool, default=None) if observation["gpus"] else None
+    for stated in (*(each.cpu_table for each in captures), *(each.cpu_summary for each in captures)):
+        if stated and stated.value and _cores(observation.setdefault("cpu", stated.value)) != _cores(stated.value):
+            raise stated.place.error(f"the CPUs are not as in the other captures; {SAME_NODE}")
+    warnings = [
+        capture.place.says(f"lscpu's summary does not tell {capture.cpu_doubt}; add the output of lscpu -p")
+        for capture in captures
+        if capture.cpu_doubt and "cpu" not in observation
+    ]
+    for capture in captures:
+        warnings += matrix_join.complete(observation, capture.matrix) if capture.matrix else []
+    return warnings
+
+
+def _cores(cpu: dict[str, Any]) -> set[frozenset[int]]:
+    return {frozenset(parse_list(core)) for package in cpu["packages"] for core in package["cores"]}
 
 
 def _merge(known: dict[str, SourcedValue], more: dict[str, SourcedValue], subject: str) -> None:

@@ -1,12 +1,14 @@
-"""What lstopo's XML states: the CPUs, the GPUs on the bus and near which CPUs, and their libraries' numbers."""
+"""What lstopo's XML states: the CPUs, the GPUs and NICs on the bus and near which CPUs, and the GPUs' numbers."""
 
 import re
 from collections.abc import Iterator
 
-from gresgen.captures import hwloc, lstopo_links
+from gresgen.captures import hwloc, lstopo_links, lstopo_nics
 from gresgen.captures.capture import Capture, CapturedGpu, Element, SourcedValue
 from gresgen.common.cpu_topology import describe_topology, share_out
+from gresgen.common.nics import pci_path
 from gresgen.common.number_list import format_list
+from gresgen.common.pci import pci_key
 from gresgen.common.vendors import AMD, NVIDIA, VENDORS, VENDORS_BY_PCI_ID
 
 NEWEST_FORMAT = 3
@@ -15,6 +17,7 @@ _MEMORY_KEYS = ("RSMIVRAMSize", "CUDAGlobalMemorySize", "OpenCLGlobalMemorySize"
 
 # By library (cuda, nvml, rsmi, opencl, renderD): a PCI device's objects, each with its number.
 Handles = dict[str, list[tuple[int, Element]]]
+Bridges = tuple[Element, ...]
 
 
 def read(topology: Element) -> Capture:
@@ -29,12 +32,23 @@ def read(topology: Element) -> Capture:
     _read_cpu(topology, machine, capture)
     numa_nodes = share_out(_read_numa_nodes(machine))
     owners: lstopo_links.Owners = {}
-    for device, host in _pci_devices(machine, machine):
-        for card in _read_device(device, capture, owners):
-            cpus = hwloc.cpus_of(host)
-            near = [node for node, its_cpus in numa_nodes.items() if its_cpus & cpus]
+    nics, gpu_paths = [], []
+    for device, host, bridges in _pci_devices(machine, machine, ()):
+        cards, nic = _read_device(device, capture, owners), lstopo_nics.read(device)
+        if not cards and nic is None:
+            continue
+        cpus = hwloc.cpus_of(host)
+        near = [node for node, its_cpus in numa_nodes.items() if its_cpus & cpus]
+        numa_node = near[0] if len(near) == 1 else None
+        for card in cards:
             card.state("local_cpus", format_list(cpus) or None, device.place)
-            card.state("numa_node", near[0] if len(near) == 1 else None, device.place)
+            card.state("numa_node", numa_node, device.place)
+        place = {"pci": device.place.address(device.get("pci_busid")), "pci_path": _pci_path(bridges)}
+        nics += [place | nic | {"numa_node": numa_node}] if nic else []
+        gpu_paths += [place] if cards and place["pci_path"] else []
+    if capture.shows_bus:
+        gpu_paths.sort(key=lambda place: pci_key(str(place["pci"])))
+        capture.network = {"nics": nics, "gpu_paths": gpu_paths} if nics else {}
     lstopo_links.read(topology, machine, owners, capture)
     _warn_of_uncertain_order(capture)
     return capture
@@ -53,19 +67,27 @@ def _warn_of_uncertain_order(capture: Capture) -> None:
         ]
 
 
-def _pci_devices(parent: Element, host: Element) -> Iterator[tuple[Element, Element]]:
-    """Each PCI device, with the nearest object above it that has CPUs."""
+def _pci_devices(parent: Element, host: Element, bridges: Bridges) -> Iterator[tuple[Element, Element, Bridges]]:
+    """Each PCI device, with the nearest object above it that has CPUs, and the bridges above it."""
     for child in parent.all("object"):
-        if hwloc.kind_of(child) == "pcidev":
-            yield child, host
-        yield from _pci_devices(child, child if child.get("cpuset") else host)
+        kind = hwloc.kind_of(child)
+        if kind == "pcidev":
+            yield child, host, bridges
+        below = (*bridges, child) if kind == "bridge" else bridges
+        yield from _pci_devices(child, child if child.get("cpuset") else host, below)
+
+
+def _pci_path(bridges: Bridges) -> str | None:
+    """The first bridge is the host's. It has no address, and its range of buses starts with the root bus."""
+    root = re.match(r"([0-9a-f]{4,8}):\[([0-9a-f]{2})-", bridges[0].get("bridge_pci").lower()) if bridges else None
+    if root is None or bridges[0].get("pci_busid"):
+        return None
+    return pci_path(":".join(root.groups()), (bridge.place.address(bridge.get("pci_busid")) for bridge in bridges[1:]))
 
 
 def _read_device(device: Element, capture: Capture, owners: lstopo_links.Owners) -> list[CapturedGpu]:
     """Add a PCI device's GPUs to the capture: none if it is no GPU, and several for an AMD GPU in partitions."""
-    pattern = r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\].*"
-    codes = device.place.match(pattern, device.get("pci_type"), "a pci_type such as 0302 [10de:20b0]")
-    kind, vendor_id, device_id = (int(code, 16) for code in codes.groups())
+    kind, vendor_id, device_id = hwloc.pci_codes(device)
     vendor, handles = VENDORS_BY_PCI_ID.get(vendor_id), _handles(device)
     driven = bool(handles.keys() - {"renderD"})
     if vendor is None or not (driven or kind in vendor.gpu_classes):

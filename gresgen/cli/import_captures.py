@@ -11,10 +11,10 @@ from gresgen.facts import codec
 @shared.facts_output_option
 @shared.accept_option
 def command(name: str, files: tuple[str, ...], facts_dir: str | None, accept: bool) -> None:
-    """Make one node's facts from saved output of nvidia-smi and lstopo.
+    """Make one node's facts from saved output of nvidia-smi, lstopo and lscpu.
 
-    Each FILE holds the output of `nvidia-smi -q -x`, `nvidia-smi -q`, `lstopo --of xml` or, for the names of MIG
-    devices, `nvidia-smi -L`. They are told apart by content and joined by PCI address.
+    Each FILE holds the output of `nvidia-smi -q` (text or XML), `nvidia-smi topo -m`, `lscpu`, `lstopo --of xml` or,
+    for the names of MIG devices, `nvidia-smi -L`. One file can hold several, and can be a gzipped bug report.
     """
     facts, warnings = import_captures(codec.check_node_name(name), files, accept)
     for warning in warnings:

@@ -70,6 +70,12 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "repair",
         advice="Collect again on the host, outside any job or container, with NVML installed.",
     ),
+    "nic-lost": KindInfo(
+        "NIC lost",
+        "Jobs on several nodes that use it fail or run slower. Its GPUs stay paired with it.",
+        "repair",
+        advice="Repair the NIC or its link, or accept the change to pair the GPUs anew (gresgen collect --accept).",
+    ),
     "refused": KindInfo(
         "No right configuration",
         "The old files stay, and no longer describe the node. Nothing renders until this is settled.",
@@ -126,6 +132,10 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         advice="Run the site playbook: it sets the compute_mode of the settings, or without one stores the new mode.",
     ),
     "links": KindInfo("GPU links changed", "The scheduler picks sets of GPUs by the old links.", "none", "render"),
+    "nic-renamed": KindInfo(
+        "NIC renamed", "Scripts and variables such as NCCL_IB_HCA that have the old name miss it.", "render"
+    ),
+    "nics": KindInfo("NICs changed", "The GPU map gives tasks other NICs than their nearest."),
     "cuda-order": KindInfo(
         "CUDA's default order changed", "Jobs without CUDA_DEVICE_ORDER=PCI_BUS_ID reach other cards.", "render"
     ),

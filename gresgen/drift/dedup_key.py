@@ -7,7 +7,7 @@ from gresgen.normalize.keys import driver_key, fields_except
 from gresgen.settings.schema import NodeSettings
 
 # The fields that are named here enter the key in another form. Of UUIDs and minors, only how they change counts.
-_NODE = fields_except(Facts, "node", "gpus", "driver")
+_NODE = fields_except(Facts, "node", "gpus", "driver", "network")
 _GPU = fields_except(GpuFacts, "uuid", "minor", "mig_devices")
 _GPU_WITHOUT_ADDRESSES = fields_except(GpuFacts, "uuid", "minor", "mig_devices", "pci", "links")
 _MIG = fields_except(MigDevice, "uuid", "capability_minors")
@@ -37,8 +37,11 @@ def dedup_key(
     if untouched and not (with_addresses or named or mig or (new and new.unavailable) or (old and old.unavailable)):
         shared = list(map(_GPU_WITHOUT_ADDRESSES, old_gpus))
     nodes = [side and (len(side.gpus), _NODE(side), driver_key(side.driver)) for side in (old, new)]
+    networks = [side and side.network for side in (old, new)]
+    # NICs that did not change decide nothing.
+    nics = tuple(networks) if all(networks) and networks[0] != networks[1] else None
     minors = _minors(old_gpus, new_gpus)
-    return id(settings), *nodes, *shared, _equalities(uuids), named, minors, mig
+    return id(settings), *nodes, *shared, _equalities(uuids), named, minors, mig, nics
 
 
 def _equalities(values: list[str | None]) -> Hashable:

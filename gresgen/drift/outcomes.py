@@ -10,6 +10,7 @@ from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
 from gresgen.drift.report import FileChange
 from gresgen.drift.steps import ChangeSplitter, FactsChange, driver_change
 from gresgen.facts import baseline
+from gresgen.facts.network import with_stored_nics
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.present.describe import arrow, counted, models
@@ -83,6 +84,20 @@ class NodeDiffer(Struct, frozen=True):
     file_diffs: bool
 
     def outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
+        if not (old and new):
+            return self._outcomes(old, new)
+        # NICs that only one side knows are no change, and those that failed stay in the facts that would be stored.
+        network, nic_losses = with_stored_nics(old.network, new.network)
+        old = replace(old, network=old.network or network)
+        others = self._outcomes(old, replace(new, network=network))
+        if not nic_losses:
+            return others
+        if_accepted = self._changed(
+            *(self._render(replace(old, faults=(), network=side.network)) for side in (old, new))
+        )
+        return [Outcome("nic-lost", "; ".join(nic_losses), "repair", True, (), if_accepted), *others]
+
+    def _outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
         # Old facts with faults never were a baseline, so they cannot make the same fault an accepted one.
         stored = None if old and new and old.faults and new.faults else old
         old = old and replace(old, faults=())
@@ -92,13 +107,10 @@ class NodeDiffer(Struct, frozen=True):
             # Memory that only one side knows, or that differs only as between two boots, is no change.
             new = baseline.with_stored_memory(old, new)
             old = replace(old, memory_mib=old.memory_mib or new.memory_mib)
-            # Nor are NICs that only one side knows.
-            old = replace(old, network=old.network or new.network)
-            new = replace(new, network=new.network or old.network)
         decision = baseline.evaluate(stored, new)
         if decision.faults:
             return self._faults(old, new, decision)
-        new = replace(decision.facts or new, network=new.network)
+        new = decision.facts or new
         if old is None:
             return self._membership("node-added", None, new)
         if self._only_the_drivers_version_differs(old, new):

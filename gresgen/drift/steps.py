@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gresgen.common.vendors import NVIDIA
-from gresgen.drift import matching
+from gresgen.drift import matching, nic_changes
 from gresgen.drift.change_kinds import DriftAction
 from gresgen.facts.baseline import lanes_up, nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
@@ -100,6 +100,7 @@ class ChangeSplitter:
         self._modes()
         self._identities()
         self._unusable_cards()
+        self._nics()
         self._remainder()
         return self.steps
 
@@ -260,6 +261,20 @@ class ChangeSplitter:
         elif before != after:
             # These cards became usable or unusable, which an earlier step has told.
             self.facts = replace(self.facts, unavailable=new.unavailable)
+
+    def _nics(self) -> None:
+        old, new = self.old.facts.network, self.new.facts.network
+        if not old or not new or old == new:
+            return
+        if old.nics == new.nics and not self.same_slots:
+            # Only GPUs came, went or moved, which an earlier step has told.
+            self.facts = replace(self.facts, network=new)
+            return
+        changes = [FactsChange("nic-renamed", renamed)] if (renamed := nic_changes.renamed(old, new)) else []
+        paired_anew = nic_changes.new_pairs(self.old, self.new)
+        if detail := "; ".join(filter(None, [*nic_changes.others(old, new), paired_anew])):
+            changes.append(FactsChange("nics", detail, "render" if paired_anew else "none"))
+        self._take(*changes, network=new)
 
     def _remainder(self) -> None:
         """Name every field that no other step has taken, so that no change goes untold."""

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from gresgen.common.number_list import MAX_LIST_NUMBER, parse_list
-from gresgen.common.pci import canonical_pci, pci_key
+from gresgen.common.pci import canonical_pci
 from gresgen.errors import GresgenError
+from gresgen.facts.network import in_pci_order
 from gresgen.facts.schema import FORMAT, Cpu, Facts, Link, Network, Nic
 from gresgen.util.validation import NODE_NAME_PATTERN, FieldPath, InvalidField, explain
 
@@ -122,9 +123,8 @@ def _checked_network(network: Network) -> Network:
             raise InvalidField(["network", "nics", position], "an earlier NIC has the same address or name")
         distances = tuple(replace(each, gpu=_address(each.gpu)) for each in nic.distances)
         nics[address or nic.name] = replace(nic, pci=address, distances=distances)
-    # The order decides the pairs, so it must not depend on the file. NICs without addresses keep nvidia-smi's.
-    in_order = sorted(nics.values(), key=lambda nic: pci_key(nic.pci) if nic.pci else ())
-    return Network(tuple(in_order), tuple(replace(each, pci=_address(each.pci)) for each in network.gpu_paths))
+    paths = tuple(replace(each, pci=_address(each.pci)) for each in network.gpu_paths)
+    return Network(in_pci_order(nics.values()), paths)
 
 
 @functools.lru_cache(maxsize=1 << 10)

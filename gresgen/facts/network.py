@@ -1,10 +1,16 @@
 """Keep a node's NICs through a time in which some are down or gone, so that its GPUs are not paired anew."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from gresgen.common.pci import pci_key
 from gresgen.facts.schema import Network, Nic
+
+
+def in_pci_order(nics: Iterable[Nic]) -> tuple[Nic, ...]:
+    """The order decides the pairs, so it must not depend on a file's. NICs without addresses keep nvidia-smi's."""
+    return tuple(sorted(nics, key=lambda nic: pci_key(nic.pci) if nic.pci else ()))
 
 
 def label(nic: Nic) -> str:
@@ -50,7 +56,7 @@ def with_stored_nics(stored: Network | None, fresh: Network | None) -> tuple[Net
             nics.append(new)
     if not losses:
         return fresh, []
-    return replace(fresh, nics=tuple(nics), gpu_paths=fresh.gpu_paths or stored.gpu_paths), losses
+    return replace(fresh, nics=in_pci_order(nics), gpu_paths=fresh.gpu_paths or stored.gpu_paths), losses
 
 
 def with_nics_up(network: Network | None, addresses: Collection[str]) -> Network | None:

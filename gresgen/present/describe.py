@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from gresgen.common.nics import KIND_NAMES
 from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
-from gresgen.facts.schema import Cpu, Facts, GpuFacts
+from gresgen.facts.schema import Cpu, Facts, GpuFacts, Network, Nic
 
 # A field's path, such as gpus[0].minor, and its two values.
 FieldChange = tuple[str, object, object]
 MOST_FIELDS = 4
+NO_NICS = "none"
 
 
 def counted(number: int, noun: str) -> str:
@@ -95,6 +97,20 @@ def mig(gpu: GpuFacts) -> str:
     if not gpu.mig_mode:
         return "no MIG"
     return tally(sorted(device.profile or "unknown profile" for device in gpu.mig_devices)) or "no MIG instances"
+
+
+def nic_names(nics: Iterable[Nic]) -> str:
+    return ",".join([nic.name or nic.pci or "?" for nic in nics]) or "none"
+
+
+def nic_counts(network: Network) -> str:
+    """Count NICs by kind and state, as in 7 x InfiniBand at 400 Gb/s + 1 x InfiniBand (down)."""
+    return tally(sorted(map(_nic_state, network.nics))) or NO_NICS
+
+
+def _nic_state(nic: Nic) -> str:
+    rate = f" at {nic.gbit_per_s} Gb/s" if nic.gbit_per_s else ""
+    return KIND_NAMES.get(nic.kind or "", "unknown kind") + (" (down)" if nic.up is False else rate)
 
 
 def changed_options(old: Facts, new: Facts) -> dict[str, tuple[str, str]]:

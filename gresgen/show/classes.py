@@ -16,7 +16,7 @@ from gresgen.normalize.names import first_match, short_type
 from gresgen.settings.site import Site
 
 # State: the fields, with their labels, that can differ on equal hardware. It is compared within a class.
-NODE_STATE = {"driver": "driver", "slurm_version": "Slurm", "memory_mib": "memory"}
+NODE_STATE = {"driver": "driver", "slurm_version": "Slurm", "memory_mib": "memory", "network": "NICs"}
 GPU_STATE = {
     "minor": "minors",
     "nvml_index": "NVML's order",

@@ -37,6 +37,8 @@ def _states(member: Member, field: str) -> dict[str, str]:
         options = {f"module option {name}": value or "unset" for name, value in values.pop("params").items()}
         version = {"driver": describe.shown(values.pop("version"))}
         return version | options | {f"driver.{name}": describe.shown(value) for name, value in values.items()}
+    if field == "network":
+        return {NODE_STATE[field]: describe.nic_counts(member.facts.network)} if member.facts.network else {}
     if field in NODE_STATE:
         return {NODE_STATE[field]: describe.shown(getattr(member.facts, field))}
     each = [describe.shown(getattr(gpu, field)) for gpu in member.gpus]

@@ -1,4 +1,4 @@
-"""Views as pages. A node's picture has sockets and NUMA nodes above, GPUs under them, and their links below."""
+"""Views as pages. A node's picture has sockets and NUMA nodes above, GPUs and NICs under them, and links below."""
 
 import itertools
 from collections import defaultdict
@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from gresgen.errors import printable
 from gresgen.facts.codec import cpu_set
+from gresgen.facts.schema import Nic
 from gresgen.normalize.model import Gpu, Node
-from gresgen.present.describe import counted
+from gresgen.present.describe import counted, nic_names
 from gresgen.present.html import page
 from gresgen.show.tables import MARK, minor_disagrees
 from gresgen.show.views import FleetView, NodeView
@@ -16,7 +17,7 @@ from gresgen.show.views import FleetView, NodeView
 WIDTH, GAP = 1000, 10
 DOMAIN_TOP, DOMAIN_HEIGHT, NARROWEST_DOMAIN = 26, 42, 84
 CARD_TOP, CARD_HEIGHT, NARROWEST_CARD, WIDEST_CARD = 112, 72, 112, 170
-CARD_BOTTOM = CARD_TOP + CARD_HEIGHT
+NIC_HEIGHT = 22
 LINE_HEIGHT, LETTER_WIDTH = 15.5, 6.7
 DEEPEST_ARC = 66
 
@@ -62,6 +63,9 @@ class Drawing:
         if node.hardware.topology:
             for core in node.hardware.topology.cores:
                 self._domains[core.package, core.numa_node].append(core.cpus)
+        self._nics = {gpu.pci: nics for gpu, nics in zip(node.hardware.gpus, node.nics.of_gpu, strict=True)}
+        # Links start under the NICs, if there are any.
+        self._link_top = CARD_TOP + CARD_HEIGHT + (NIC_HEIGHT if any(self._nics.values()) else 0)
         self._slots = len(self._cards) + len(node.facts.unavailable)
         self.width = max(WIDTH, self._slots * (NARROWEST_CARD + GAP), len(self._domains) * (NARROWEST_DOMAIN + GAP))
         self._draw_links(self._draw_cards(self._draw_cpus()))
@@ -112,6 +116,7 @@ class Drawing:
             style = "absent" if gpus[0].withheld else "gpu"
             box = Box(next(lefts), CARD_TOP, width, CARD_HEIGHT, style, printable(gpus[0].model or ""))
             boxes[pci] = self._box(box, *self._card_lines(gpus))
+            self._draw_nics(box, self._nics[pci])
             # A GPU that is local to everything has no place to show.
             if len(homes[pci]) >= max(len(domains), 2):
                 continue
@@ -124,6 +129,12 @@ class Drawing:
             box = Box(next(lefts), CARD_TOP, width, CARD_HEIGHT, "absent")
             self._box(box, (card.reason, "strong marked"), (card.pci, "mono"))
         return boxes
+
+    def _draw_nics(self, card: Box, nics: tuple[Nic, ...]) -> None:
+        if nics:
+            box = Box(card.x, card.y + card.height, card.width, NIC_HEIGHT, "switch", printable(nic_names(nics)))
+            more = f" +{len(nics) - 1}" if nics[1:] else ""
+            self._box(box, (printable(nic_names(nics[:1])) + more, "mono"))
 
     def _card_lines(self, gpus: list[Gpu]) -> list[tuple[str, str]]:
         gpu = gpus[0]
@@ -143,21 +154,22 @@ class Drawing:
             for link in card.links or ()
             if link.peer in boxes and link.peer != pci
         }
+        bottom = self._link_top
         for (left, right), lanes in pairs.items():
             span = (boxes[right].x - boxes[left].x) / self.width
             # A long arc starts further out and runs deeper, so that it clears the short ones.
             inset = boxes[left].width * (0.45 - 0.7 * span)
             start, end, depth = boxes[left].middle + inset, boxes[right].middle - inset, 6 + span * DEEPEST_ARC
-            low = CARD_BOTTOM + depth * 4 / 3
-            path = f"M{start:.0f} {CARD_BOTTOM}C{start:.0f} {low:.0f} {end:.0f} {low:.0f} {end:.0f} {CARD_BOTTOM}"
+            low = bottom + depth * 4 / 3
+            path = f"M{start:.0f} {bottom}C{start:.0f} {low:.0f} {end:.0f} {low:.0f} {end:.0f} {bottom}"
             self.wires.append(Wire(path, "link", f"{left} to {right}: {counted(lanes, 'link')}"))
             if len(pairs) <= 8:
-                self.labels.append(Label((start + end) / 2, CARD_BOTTOM + depth + 4, str(lanes), "lanes"))
-            self.height = max(self.height, CARD_BOTTOM + depth + GAP)
+                self.labels.append(Label((start + end) / 2, bottom + depth + 4, str(lanes), "lanes"))
+            self.height = max(self.height, bottom + depth + GAP)
         top = self.height + 26
         for pci, card in cards.items():
             if card.switch_lanes:
-                self.wires.append(Wire(f"M{boxes[pci].middle:.0f} {CARD_BOTTOM}V{top:.0f}", "link"))
+                self.wires.append(Wire(f"M{boxes[pci].middle:.0f} {bottom}V{top:.0f}", "link"))
                 self.labels.append(Label(boxes[pci].middle + 13, top - 9, str(card.switch_lanes), "lanes"))
         if any(card.switch_lanes for card in cards.values()):
             self._box(Box(GAP / 2, top, self.width - GAP, 24, "switch"), ("NVSwitch", "strong"))

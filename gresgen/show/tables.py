@@ -10,12 +10,13 @@ from gresgen.errors import printable
 from gresgen.facts.schema import GpuFacts
 from gresgen.normalize.cores import counted_cores, local_cores
 from gresgen.normalize.model import Gpu, Node
-from gresgen.present.describe import listed, shown
+from gresgen.present.describe import listed, nic_names, shown
 from gresgen.slurm_releases import SlurmRelease
 
 UNKNOWN = "-"
 MARK = "*"
 MARK_NOTE = f"{MARK} differs from the GPU's number, which is CUDA's under CUDA_DEVICE_ORDER=PCI_BUS_ID, or ROCm's."
+DISTANCE_NOTE = "PIX and PXB share a PCIe switch, PHB a host bridge, and NODE a NUMA node. SYS is further."
 
 
 class Cell(Struct, frozen=True):
@@ -99,7 +100,35 @@ def node_tables(node: Node, release: SlurmRelease) -> list[Table]:
         *_table("MIG instances", instances),
         *_table("Cards that jobs cannot use", unusable),
         *_link_matrix(gpus),
+        *_nic_tables(node),
     ]
+
+
+def _nic_tables(node: Node) -> list[Table]:
+    network, pairs = node.facts.network, node.nics
+    if not network or not network.nics:
+        return []
+    paths = {each.pci: each.pci_path for each in network.gpu_paths}
+    of_gpus = [
+        {"GPU": gpu.index, "NICs": nic_names(nics), "Distance": distance, "PCIe path": paths.get(gpu.pci)}
+        for gpu, nics, distance in zip(node.hardware.gpus, pairs.of_gpu, pairs.distances, strict=True)
+    ]
+    all_nics = [
+        {
+            "Name": nic.name,
+            "PCI": nic.pci,
+            "Kind": nic.kind,
+            "Port": None if nic.up is None else "up" if nic.up else "down",
+            "Gb/s": nic.gbit_per_s,
+            "NUMA": nic.numa_node,
+            "Serves": nic.serves,
+            "GPUs": format_list(index for index, nics in enumerate(pairs.of_gpu) if nic in nics) or None,
+            "Left out": pairs.left_out.get(nic),
+            "PCIe path": nic.pci_path,
+        }
+        for nic in network.nics
+    ]
+    return [*_table("Each GPU's NICs", of_gpus, DISTANCE_NOTE), *_table("NICs", all_nics)]
 
 
 def _ordinal(node: Node, gpu: Gpu, vendor: str) -> Cell:

@@ -35,6 +35,7 @@ class ClassView:
         cards = {gpu.pci: gpu for gpu in first.gpus}
         states = state_variants(each.members, NODE_STATE | GPU_STATE)
         drivers, minors, memory = states.pop("driver"), states.pop("minors"), states.pop("memory", {})
+        nics = states.pop("NICs", {})
         self.odd, self.same_minors = odd, len(minors) == 1
         self.hostlist, self.size = fold(each.names), describe.counted(len(each.members), "node")
         self.gpus = printable(describe.models(cards.values()))
@@ -47,6 +48,7 @@ class ClassView:
             "Minors": _spread(minors) + (" (not the GPUs' order)" if out_of_order else ""),
             "Varies": ", ".join(f"{label} ({_spread(nodes)})" for label, nodes in states.items() if len(nodes) > 1),
             "Links": _links(first),
+            "NICs": _spread(nics) if nics.keys() - {describe.NO_NICS} else "",
             "Partitions": str(len(first.gpus)) if len(first.gpus) > len(cards) else "",
             "MIG": describe.for_gpus(((gpu, describe.mig(gpu)) for gpu in first.gpus if gpu.mig_mode), first.gpus),
             "Withheld": ", ".join(dict.fromkeys(first.withheld)),

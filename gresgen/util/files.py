@@ -24,7 +24,11 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 def read_text(path: StrPath, limit: int) -> str:
     """Read UTF-8 text without its BOM, with line ends as saved."""
-    content = read_bytes(path, limit)
+    return decoded(read_bytes(path, limit), path)
+
+
+def decoded(content: bytes, path: StrPath) -> str:
+    """Turn the bytes of the file at `path` into text."""
     try:
         return content.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:

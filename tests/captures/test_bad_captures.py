@@ -5,7 +5,7 @@ import re
 import pytest
 from hypothesis import given, settings, strategies
 
-from gresgen.captures import MAX_CAPTURE_BYTES
+from gresgen.captures.files import MAX_CAPTURE_BYTES
 from gresgen.captures.markup import MAX_DEPTH
 from gresgen.errors import GresgenError
 from tests.captures.samples import imported, line_of, lstopo_xml, saved, smi_listing, smi_text, smi_xml

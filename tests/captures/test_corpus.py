@@ -7,6 +7,7 @@ import pytest
 from gresgen.captures import import_captures
 from gresgen.errors import GresgenError
 from gresgen.normalize.fleet import normalize
+from gresgen.settings.site import Site
 from tests.support import CORPUS, needs_corpus, rendered
 
 pytestmark = needs_corpus
@@ -103,3 +104,31 @@ def test_two_captures_of_one_machine_join():
     facts = import_captures("n1", [without, with_nvml])[0]
     assert facts == facts_in(with_nvml)
     assert [gpu.numa_node for gpu in facts.gpus] == [1, 2, 6, 7]
+
+
+def nics_in(name, **settings):
+    node = normalize([facts_in(CORPUS / f"hwloc-xml/{name}.xml")], Site(settings)).nodes["n1"]
+    return [",".join(nic.name for nic in nics) for nics in node.nics.of_gpu]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("tioga-4xmi250x", [f"hsi{index // 2}" for index in range(8)]),
+        ("tuolumne-4xmi300a-spx", [f"hsi{index}" for index in range(4)]),
+        ("tuolumne-4xmi300a-cpx", [f"hsi{index // 6}" for index in range(24)]),
+        ("summit-6xv100", ["mlx5_0,mlx5_1"] * 3 + ["mlx5_2,mlx5_3"] * 3),
+        ("aws-p5.48xl-pruned", [",".join(f"rdmap{79 + 17 * gpu + n}s0" for n in range(4)) for gpu in range(8)]),
+        ("aws-p4d.24xl-pruned", [f"rdmap{bus}s27" for bus in (16, 16, 32, 32, 144, 144, 160, 160)]),
+        ("aws-p6-b200.48xl-pruned", [f"rdmap{bus}s0" for bus in (79, 80, 96, 97, 113, 114, 132, 133)]),
+        # The ports of mlx5_0 and mlx5_3, which are beside the first two GPUs, are down.
+        ("turin-4xh200-nvml", ["mlx5_4", "mlx5_5"] * 2),
+    ],
+)
+def test_each_gpus_nics(name, expected):
+    assert nics_in(name) == expected
+
+
+def test_nics_that_the_settings_name_are_paired_though_they_are_down():
+    beside_the_gpus = ["mlx5_0", "mlx5_3", "mlx5_4", "mlx5_5"]
+    assert nics_in("turin-4xh200-nvml", nics=beside_the_gpus[::-1]) == beside_the_gpus

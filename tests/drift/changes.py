@@ -96,6 +96,14 @@ def bridge(machine):
     link_all(machine.gpus[:2], 2)
 
 
+def rails():
+    return catalog.with_nics(linked())
+
+
+def on_nic(position, **values):
+    return lambda machine: vars(machine.nics[position]).update(values)
+
+
 def _change(name, make, edit, kind, action, matters=True):
     return Change(name, make, edited(make, edit), kind, action, matters)
 
@@ -121,6 +129,9 @@ CHANGES = [
     Change("smt-on", edited(linked, setting(cpus=Cpus(threads=1))), linked, "cpus", "drain", True),
     _change("memory-lost", linked, setting(memory_mib=241_500), "memory-lost", "repair"),
     _change("link-lost", linked, cut_link, "link-lost", "repair"),
+    _change("nic-down", rails, on_nic(1, up=False), "nic-lost", "repair"),
+    _change("nic-renamed", rails, on_nic(1, name="ibp97s0"), "nic-renamed", "render"),
+    Change("nic-up", edited(rails, on_nic(1, up=False)), rails, "nics", "render", True),
     _change("link-added", unlinked, bridge, "links", "render"),
     _change("nvlink-disabled", linked, setting(params={"NvLinkDisable": 1}), "module-option", "render"),
     _change("other-option", linked, setting(params={"RmProfilingAdminOnly": 0}), "module-option", "none", False),

@@ -18,9 +18,12 @@ from tests.sim import catalog
 
 # Each node has its own values in these, so it is `show NODE` that must notice them.
 PER_NODE = {"node", "uuid", "gpu_instance", "compute_instance", "capability_minors", "tray"}
+# Of NICs, the fleet's view compares only these.
+NIC_STATE = {"kind", "up", "gbit_per_s"}
 # Two values for each text that has a syntax. Any other text field gets these CPU lists.
 TEXTS = {
     "pci": (catalog.at(1), catalog.at(2)),
+    "gpu": (catalog.at(1), catalog.at(2)),
     "peer": (catalog.at(1), catalog.at(2)),
     "version": ("550.1", "560.1"),
     "slurm_version": ("24.11.5", "24.11.6"),
@@ -110,7 +113,7 @@ def fleet_text(*fleet):
 @pytest.mark.parametrize("field", FIELDS, ids=".".join)
 def test_show_notices_a_change_in_each_field(field):
     n1, n2, changed = node("n1", field), node("n2", field), node("n2", field, changed=True)
-    if field[-1] in PER_NODE:
+    if field[-1] in PER_NODE or (field[0] == "network" and field[-1] not in NIC_STATE):
         before, after = (terminal.node_text(views.node_view(each, Site())) for each in (n2, changed))
         assert before != after
         return

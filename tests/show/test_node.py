@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gresgen.facts.schema import Cpu, Facts, Package
 from gresgen.settings.site import Site
 from gresgen.show import pages, terminal, views
-from tests.drift.fleets import facts, with_gpus
+from tests.drift.fleets import facts, with_gpus, with_nics
 from tests.drift.pages import self_contained
 from tests.sim import catalog
 from tests.support import collect, facts_of, gresgen, rendered, write_facts
@@ -153,3 +153,16 @@ def test_show_and_render_agree_on_core_numbers_for_every_release(source, tmp_pat
         assert set(shown) == written == {"0-7" if version < "23.02" else "0-3"}
         if (source, version) == ("fleet", "22.05"):
             assert re.search(r" 0-7 +0-7 ", gresgen("show", write_facts(tmp_path, fleet), node.node).stdout)
+
+
+def test_nics_are_in_the_tables_and_the_drawing():
+    shown = view(with_nics(with_nics(facts(catalog.rails), "mlx5_0", up=False), "mlx5_3", name="<b>"))
+    assert column(shown, "Each GPU's NICs", "NICs") == ["<b>", "mlx5_2", "mlx5_1", "mlx5_1"]
+    assert column(shown, "Each GPU's NICs", "Distance") == ["PIX", "PIX", "PIX", "NODE"]
+    assert column(shown, "NICs", "GPUs") == ["0", "1", "2-3", "-"]
+    assert column(shown, "NICs", "Left out") == ["-", "-", "-", "down"]
+    assert re.findall(r">(mlx5_\d|&lt;b&gt;)</text>", pages.node_page(shown)) == [
+        "&lt;b&gt;",
+        "mlx5_2",
+        *["mlx5_1"] * 2,
+    ]

@@ -19,7 +19,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 def read_lines(source: str) -> list[str]:
     content = read_bytes(source, MAX_CAPTURE_BYTES)
     text = _unpacked(content, source) if content.startswith(_GZIP_MAGIC) else decoded(content, source)
-    lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text), maxsplit=MAX_LINES)
+    # Mail and web pages keep columns in line with such spaces.
+    text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    lines = re.split(r"\r\n?|\n", text, maxsplit=MAX_LINES)
     if lines[MAX_LINES:] not in ([], [""]):
         raise GresgenError(printable(f"{source}: longer than the limit of {MAX_LINES:,} lines"))
     return lines

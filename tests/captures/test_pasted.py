@@ -72,6 +72,7 @@ def test_the_matrix_and_lscpu_give_cores_links_and_nics(tmp_path):
     assert warnings_of(tmp_path, SMI, TOPO, LSCPU) == ""
     for text in (ALL, LSCPU + TOPO + SMI, TOPO + smi_xml(MACHINE) + LSCPU, ALL.replace("\n", "\r\n\r\n").expandtabs()):
         assert imported(tmp_path, text) == facts
+    assert imported(tmp_path, ALL.replace(" ", "\N{NO-BREAK SPACE}")) == facts
 
 
 def test_lstopo_wins_where_it_tells_more(tmp_path):

@@ -65,7 +65,7 @@ def play(cluster, limit=None, *, check=False, failed=(), before_install=None, **
                 _install(cluster, state, run, host, check)
             if check or not run.changed:
                 break
-    assert set(run.failures) == set(failed), run.text
+    assert failed is None or set(run.failures) == set(failed), run.text
     return run
 
 

@@ -7,6 +7,7 @@ from gresgen.cluster import values
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
+from gresgen.formats.slurm_keys import CGROUP_CONF, SECTION_OF_LINE, SLURM_CONF
 from gresgen.formats.slurm_node_line import (
     COUNT_KEYS,
     LIST_KEYS,
@@ -16,16 +17,10 @@ from gresgen.formats.slurm_node_line import (
     values_by_node,
 )
 from gresgen.formats.sources import Source, SourceLocation
+from gresgen.slurm_releases import NEWEST, FleetReleases
 from gresgen.util.hostlist import HostlistError
 
-# Any other line holds one key.
-LINES_WITH_MORE_KEYS = {"partitionname", "downnodes", "nodeset", "frontendname"}
-# The keys that are read here. No other key of Slurm's is one typing error away from them.
-READ_KEYS = (
-    *("NodeName", "GresTypes", "SelectType", "TaskPlugin", "SlurmdParameters", "MaxNodeCount"),
-    *("AccountingStorageType", "AccountingStorageTRES", "ConstrainDevices"),
-)
-YES, NO = ("yes", "true", "up", "1"), ("no", "false", "down", "0")
+YES = ("yes", "true", "up", "1")
 
 
 class NodeLineTopology(NamedTuple):
@@ -62,9 +57,14 @@ class NodeSpec(NamedTuple):
     pairs: dict[str, str]
 
     @property
+    def written_cpus(self) -> int:
+        """CPUs=, or 0 if the line has none."""
+        return _number(self.pairs, "cpus") or _number(self.pairs, "procs")
+
+    @property
     def cpus(self) -> int:
         """The CPUs that jobs can get. A line may count cores or sockets in place of threads; Slurm resets any other."""
-        written, topology = _number(self.pairs, "cpus") or _number(self.pairs, "procs"), self.topology
+        written, topology = self.written_cpus, self.topology
         return written if written in (topology.sockets, topology.cores) else topology.cpus
 
     @property
@@ -91,7 +91,8 @@ class NodeLine(NamedTuple):
 class SlurmConf:
     """slurm.conf and cgroup.conf. Only if `is_main_config` does a missing key have Slurm's default."""
 
-    def __init__(self) -> None:
+    def __init__(self, releases: FleetReleases) -> None:
+        self._releases = releases
         self.settings: dict[str, syntax.Statement] = {}
         self.cgroup: dict[str, syntax.Statement] | None = None
         self.node_lines: list[NodeLine] = []
@@ -112,19 +113,21 @@ class SlurmConf:
                 _store(self.settings, statement, reader)
                 if statement.key.lower() == "clustername":
                     reader.cluster_name = statement.value.lower()
+        self._check_keys(SLURM_CONF, self.other_lines, reader)
         self.parsed_fully = reader.parsed_fully
         self.is_main_config = self.parsed_fully and bool(self.value("slurmctldhost") or self.value("controlmachine"))
 
     def read_cgroup(self, source: Source, reader: syntax.StatementReader) -> None:
-        self.cgroup = {}
-        for statement in reader.statements(source):
-            _store(self.cgroup, statement, reader)
-            place, key, value, _ = statement
-            if key.lower() == "constraindevices" and value.lower() not in YES + NO and reader.version >= "22.05":
-                reader.problems.add("syntax", place, f"{key}={clip(value)} is neither yes nor no")
+        statements = list(reader.statements(source))
+        self.cgroup = {statement.key.lower(): statement for statement in statements}
+        self._check_keys(CGROUP_CONF, statements, reader)
 
     def value(self, key: str) -> str:
         return self.settings[key].value if key in self.settings else ""
+
+    def words_of(self, key: str) -> set[str]:
+        """The items of a setting that is a list, in lower case."""
+        return set(self.value(key).lower().split(",")) - {""}
 
     def lines_with(self, *keys: str) -> list[syntax.Statement]:
         """The lines that start with one of these lower-case keys."""
@@ -158,11 +161,21 @@ class SlurmConf:
         """Whether every node has a line here. MaxNodeCount lets nodes join that have none."""
         return self.parsed_fully and bool(self.node_lines) and "maxnodecount" not in self.settings
 
+    def _check_keys(self, section: str, statements: list[syntax.Statement], reader: syntax.StatementReader) -> None:
+        if statements:
+            # Imported late, since lint of a gres.conf alone must start fast.
+            from gresgen.formats.slurm_key_check import KeyCheck
+
+            for place, flaws in KeyCheck(self._releases).flaws_of_lines(section, statements):
+                reader.report(place, flaws)
+
     def _add_nodes(self, statement: syntax.Statement, reader: syntax.StatementReader, hosts: Expander) -> None:
         place, _, listed, rest = statement
         is_default = listed.upper() == "DEFAULT"
         if is_default or rest not in self._specs:
             pairs, flaws = read_parameters(rest, reader.version)
+            if reader.version > NEWEST:
+                flaws = tuple(("may-be-refused" if id == "unknown-key" else id, message) for id, message in flaws)
             if is_default:
                 reader.report(place, flaws)
                 self._defaults |= pairs
@@ -196,31 +209,11 @@ class SlurmConf:
 
 def _store(settings: dict[str, syntax.Statement], statement: syntax.Statement, reader: syntax.StatementReader) -> None:
     key = statement.key.lower()
-    if key in LINES_WITH_MORE_KEYS:
-        if left := syntax.text_after_pairs(statement.rest):
-            reader.problems.add("syntax", statement.place, syntax.describe_stray_text(left))
-        return
-    if meant := _mistyped_key(key):
-        reader.problems.add("unknown-key", statement.place, f"{statement.key} is no key (did you mean {meant}?)")
-    if statement.rest:
-        reader.problems.add("syntax", statement.place, f"{clip(statement.rest.strip())!r} needs its own line")
     if key == "grestypes" and key in settings and settings[key].value != statement.value:
         message = f"{statement.key} replaces the one at {settings[key].place}"
         reader.problems.add("key-repeated", statement.place, message)
-    settings[key] = statement
-
-
-def _shortened(key: str) -> list[str]:
-    return [key[:at] + key[at + 1 :] for at in range(len(key) + 1)]
-
-
-_NEAR_KEYS = {near: key for key in READ_KEYS for near in _shortened(key.lower())}
-
-
-def _mistyped_key(key: str) -> str | None:
-    """The key from which this one differs by one letter, or by two that are swapped."""
-    near = next((_NEAR_KEYS[each] for each in _shortened(key[:30]) if each in _NEAR_KEYS), None)
-    return near if near and near.lower() != key else None
+    if key not in SECTION_OF_LINE:
+        settings[key] = statement
 
 
 def _number(pairs: dict[str, str], key: str) -> int:

@@ -49,11 +49,11 @@ def format_mask(mask: int) -> str:
 
 @functools.lru_cache(maxsize=1 << 12)
 def links_of(text: str, version: str) -> tuple[int, ...] | None:
-    """Read Links=. Return None if slurmd would drop them."""
+    """Read Links=. Return None if slurmd would drop them. It skips an empty item, which the controller counts as 0."""
     words = [word for word in text.split(",") if word]
     if not words or not all(_LINK.fullmatch(word) and -2 <= int(word) <= 1023 for word in words):
         return None
-    links = tuple(map(int, words))
+    links = tuple(int(word or 0) for word in text.split(","))
     return links if links.count(-1) == 1 or version < "21.08" else None
 
 

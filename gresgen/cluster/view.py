@@ -14,6 +14,7 @@ from gresgen.formats.problems import Problems
 from gresgen.formats.slurm import StatementReader
 from gresgen.formats.sources import Source
 from gresgen.slurm_releases import FleetReleases
+from gresgen.util.hostlist import pair_full_and_short
 
 if TYPE_CHECKING:
     from gresgen.cluster.hardware import ActualHardware
@@ -52,6 +53,8 @@ class ClusterView:
     ) -> None:
         self.files, self.fleet, self.opener = files, fleet, opener or DiskOpener()
         self.only = only
+        # For a node whose facts go by its full or its short name, that name. See match_host_names().
+        self.name_in_facts: dict[str, str] = {}
         self._forced_version, self._assume_confined = slurm_version, assume_confined
         self._releases = releases_to_judge(fleet, slurm_version)
         self.newest_release = self._releases.of_node(self._releases.newest)
@@ -60,7 +63,7 @@ class ClusterView:
         version = self._releases.of_node(self._releases.oldest).slurmd
         hosts = Expander("nodes", slurm_version=version)
         main, cgroup, gres = (StatementReader(self.problems, version, self.opener) for _ in range(3))
-        self.slurm_conf = SlurmConf()
+        self.slurm_conf = SlurmConf(self._releases)
         if source := files.slurm or files.nodes:
             self.slurm_conf.read(source, main, hosts)
         cgroup.cluster_name = gres.cluster_name = main.cluster_name
@@ -71,6 +74,13 @@ class ClusterView:
         # The files that were read, with those that they include.
         self.slurm_sources = main.sources
         self.sources = main.sources + cgroup.sources + (gres.sources if files.gres else [])
+
+    def match_host_names(self) -> None:
+        """Let the facts of g1 stand for a node g1.example.org, and the other way round."""
+        if self.fleet:
+            in_gres_conf = (names for names, _ in self.gres_conf.blocks.values())
+            listed = [self.slurm_conf.line_of, *(() if self.slurm_conf.lists_all_nodes() else in_gres_conf)]
+            self.name_in_facts = pair_full_and_short((name for names in listed for name in names), self.fleet.nodes)
 
     def node_classes(self) -> Iterator[tuple[list[str], SlurmNodeView, "ActualHardware | None"]]:
         """Yield each class's names, merged view and hardware, even where a daemon would exit; lint tells that."""
@@ -115,10 +125,11 @@ class ClusterView:
         if not self.slurm_conf.lists_all_nodes():
             everyone |= chain_of
             if self.gres_conf.common or self.gres_conf.autodetect:
-                everyone |= {name: None for name, node in known.items() if node.hardware.gpus}
+                paired = set(self.name_in_facts.values())
+                everyone |= {name: None for name, node in known.items() if node.hardware.gpus and name not in paired}
         grouped: defaultdict[tuple[int | None, int, Hardware | None], list[str]] = defaultdict(list)
         for name in everyone if self.only is None else [name for name in self.only if name in everyone]:
-            node = known.get(name)
+            node = known.get(self.name_in_facts.get(name, name))
             grouped[line_of.get(name), chain_of.get(name, 0), node.hardware if node else None].append(name)
         steps = list(chains)
         for (position, chain, hardware), names in (grouped if everyone else {(None, 0, None): []}).items():

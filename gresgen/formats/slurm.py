@@ -102,11 +102,13 @@ def describe_stray_text(text: str) -> str:
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
 
 
-def text_after_pairs(text: str) -> str:
-    position = 0
+def split_pairs(text: str) -> tuple[list[tuple[str, str]], str]:
+    """Read Key=Value pairs as they are written, and return the text that is left after them."""
+    pairs, position = [], 0
     while pair := PAIR.match(text, position):
+        pairs.append((pair[1], pair[3] or pair[2]))
         position = pair.end()
-    return text[position:].strip(SPACE)
+    return pairs, text[position:].strip(SPACE)
 
 
 def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:

@@ -4,49 +4,24 @@ import re
 
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import Flaw, read_pairs
+from gresgen.formats.slurm_keys import NODE_LINE, keys_of
+from gresgen.formats.slurm_numbers import BAD_VALUE_IS_FATAL, BITS, WEIGHTS, read_number, why_not_a_number
 from gresgen.util import hostlist
 
-# Each key as Slurm's manual spells it, with the first release that has it.
-_KEYS = {
-    **dict.fromkeys(("CPUs", "Procs", "Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket"), "20.02"),
-    **dict.fromkeys(("ThreadsPerCore", "BcastAddr", "CoreSpecCount", "CpuBind", "CpuSpecList", "Feature"), "20.02"),
-    **dict.fromkeys(("Features", "Gres", "MemSpecLimit", "NodeAddr", "NodeHostname", "Port", "RealMemory"), "20.02"),
-    **dict.fromkeys(("Reason", "State", "TmpDisk", "TRESWeights", "Weight"), "20.02"),
-    "RestrictedCoresPerGPU": "24.05",
-    "Topology": "25.05",
-    **dict.fromkeys(("GresConf", "Parameters"), "25.11"),
-    "SuspendTime": "26.05",
-}
-NODE_KEYS = {key.lower(): since for key, since in _KEYS.items()}
-SPELLING = {key.lower(): key for key in _KEYS}
+_KEYS = keys_of(NODE_LINE)
+# By lower-case key: the first release that has it, and how Slurm's manual spells it.
+NODE_KEYS = {lower: key.word.added for lower, key in _KEYS.items()}
+SPELLING = {lower: key.word.name for lower, key in _KEYS.items()}
 COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
 # These take a list, with one value for each node of the line.
 LIST_KEYS = ("nodeaddr", "nodehostname", "bcastaddr", "port")
-# The keys that take a whole number, with its width in bits.
-_NUMBER_BITS = {
-    **dict.fromkeys((*COUNT_KEYS, "corespeccount", "restrictedcorespergpu"), 16),
-    **dict.fromkeys(("weight", "tmpdisk"), 32),
-    **dict.fromkeys(("realmemory", "memspeclimit"), 64),
-}
-# Older releases log a number that they cannot read, and go on without it.
-_BAD_NUMBER_IS_FATAL = "22.05"
-# As C reads it: hexadecimal, octal or decimal.
-_NUMBER = re.compile(r"\+?(?:0x([0-9a-f]{1,16})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))(k?)")
 _STATE = re.compile(r"unknown|down|idle|allocated|mixed|future|(?:cloud|drain|fail).*")
 _EXTERNAL_STATE_SINCE = "25.05"
 
 
 def number_of(key: str, value: str) -> int | None:
     """Read the value of a key that takes a number. None if Slurm refuses it."""
-    bits = _NUMBER_BITS[key]
-    if value.lower() in ("unlimited", "infinite"):
-        return (1 << bits) - 1
-    match = _NUMBER.fullmatch(value.lower() or "0")
-    if not match or (match[4] and bits == 16):
-        return None
-    number = int(match[1], 16) if match[1] else int(match[2], 8) if match[2] else int(match[3])
-    number *= 1024 if match[4] else 1
-    return None if number >> bits else number
+    return read_number(_KEYS[key].kind, value)
 
 
 def read_parameters(text: str, version: str) -> tuple[dict[str, str], tuple[Flaw, ...]]:
@@ -69,14 +44,13 @@ def count_mismatch(key: str, value: str, nodes: int) -> str | None:
 
 
 def _why_refused(key: str, value: str, version: str) -> str | None:
-    if key in _NUMBER_BITS and version >= _BAD_NUMBER_IS_FATAL and number_of(key, value) is None:
-        if key in ("realmemory", "memspeclimit", "tmpdisk"):
-            return "must be a number of MiB, without a unit"
-        return f"is not a number up to {(1 << _NUMBER_BITS[key]) - 1}"
+    kind = _KEYS[key].kind if key in _KEYS else None
+    if kind in BITS and version >= BAD_VALUE_IS_FATAL and number_of(key, value) is None:
+        return why_not_a_number(kind)
     if key == "state" and not _STATE.fullmatch(value.lower()):
         is_external = value.lower().startswith("external") and version >= _EXTERNAL_STATE_SINCE
         return None if is_external else "is not one of UNKNOWN, CLOUD, DOWN, DRAIN, FAIL and FUTURE"
-    if key == "tresweights" and not all("=" in entry for entry in value.split(",") if entry):
+    if key == "tresweights" and not re.fullmatch(WEIGHTS, value.lower()):
         return "is not a list such as CPU=1,Mem=0.25G"
     if key not in LIST_KEYS:
         return None

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from gresgen.settings.site import Site
 
 
+class Coverage:
+    """The nodes that the files name, and those of them that were compared with their facts."""
+
+    def __init__(self) -> None:
+        self.named: set[str] = set()
+        self.checked: set[str] = set()
+
+
 class Context:
     """The facts, settings and options of one run, and its findings so far. `slurm_version` wins over all others."""
 
@@ -23,6 +31,7 @@ class Context:
     ) -> None:
         self.fleet, self.slurm_version = fleet, slurm_version
         self.findings = Findings({*ignored, *(site.settings.lint.ignore if site else ())})
+        self.coverage = Coverage()
         self.opener: Opener = DiskOpener()
         self.assume_confined: bool | None = None
         # A fleet's nodes have their settings in them.

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from gresgen.common.slurm_syntax import INCLUDE, PAIR, logical_lines
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.sources import Source
 
@@ -18,7 +19,7 @@ _NAMES = {
 _CONTENTS = {
     "slurm": r"^[ \t]*(?:SlurmctldHost|ControlMachine|ClusterName|GresTypes|PartitionName)[ \t]*=",
     "topology": r"^[ \t]*(?:BlockName|SwitchName)[ \t]*=",
-    "gres": r"^[^#\n]*\b(?:Name|AutoDetect|File)[ \t]*=",
+    "gres": r"^[ \t]*(?:\w+[ \t]*=[^#\n]*\b)?(?:Name|AutoDetect|File)[ \t]*=",
     "nodes": r"^[ \t]*NodeName[ \t]*=",
     "cgroup": r"^[ \t]*(?:Constrain|Cgroup)\w+[ \t]*=",
     "modprobe": r"^[ \t]*options[ \t]",
@@ -89,6 +90,9 @@ def _kind_of_named(path: str) -> str:
     name = os.path.basename(path).lower()
     kind = kind_by_name(os.path.abspath(path)) or _by_content(path) or ("torque" if name == "nodes" else None)
     kind = kind or next((kind for kind in SLURM_KINDS if kind in name and "conf" in name), None)
+    if kind is None and _is_slurmd_output(Source.read(path).text):
+        hint = "it looks like the output of slurmd -C, so put its NodeName line into a nodes.conf and lint that"
+        raise GresgenError(printable(f"{path}: cannot tell what kind of file this is; {hint}"))
     if kind is None:
         hint = "give settings with -c" if name.endswith((".yml", ".yaml")) else f"name it like {_KNOWN}"
         raise GresgenError(printable(f"{path}: cannot tell what kind of file this is; {hint}"))
@@ -97,4 +101,16 @@ def _kind_of_named(path: str) -> str:
 
 def _by_content(path: str) -> str | None:
     text = Source.read(path).text[: 1 << 20]
-    return next((kind for kind, pattern in _CONTENTS.items() if re.search(pattern, text, re.I | re.M)), None)
+    kind = next((kind for kind, pattern in _CONTENTS.items() if re.search(pattern, text, re.I | re.M)), None)
+    return None if kind in SLURM_KINDS and not _has_slurm_syntax(text) else kind
+
+
+def _has_slurm_syntax(text: str) -> bool:
+    """Whether at least half of the lines are statements. A log or a page of notes may quote a few."""
+    lines = [line for _, line in logical_lines(enumerate(text.split("\n")))]
+    statements = sum(bool(PAIR.match(line) or INCLUDE.match(line)) for line in lines)
+    return 2 * statements >= len(lines) and not _is_slurmd_output(text)
+
+
+def _is_slurmd_output(text: str) -> bool:
+    return bool(re.search(r"^UpTime=", text, re.M))

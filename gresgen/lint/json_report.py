@@ -28,6 +28,9 @@ class LintReport(Struct, kw_only=True, forbid_unknown_fields=True):
 
     format: Literal[1]
     slurm_version: str | None
+    slurm_version_assumed: Annotated[bool, Meta(description="Neither option, settings nor facts gave the release.")]
+    nodes: Annotated[int, Meta(description="How many nodes the files of Slurm and Torque name.")]
+    nodes_checked: Annotated[int, Meta(description="How many of them were compared with their facts.")]
     files: list[str]
     errors: int
     warnings: int
@@ -53,6 +56,9 @@ def as_json(result: Result) -> str:
     report = LintReport(
         format=1,
         slurm_version=result.slurm_version,
+        slurm_version_assumed=result.version_assumed,
+        nodes=result.nodes,
+        nodes_checked=result.nodes_checked,
         files=list(map(printable, result.files)),
         errors=result.errors,
         warnings=len(findings) - result.errors,

@@ -41,7 +41,11 @@ def summary(result: Result) -> str:
     if result.slurm_version:
         text += f", for Slurm {result.slurm_version}"
     if result.version_assumed:
-        text += " (choose with --slurm-version)"
+        text += " (assumed; choose with --slurm-version)"
+    if result.nodes:
+        text += f"; hardware checked on {result.nodes_checked} of {_counted(result.nodes, 'node')}"
+    if result.slurm_version and not result.nodes_checked:
+        text += "\nGPU order and cores went unchecked. That needs a readable gres.conf, and the nodes' facts (--facts)."
     return text
 
 

@@ -15,7 +15,7 @@ from gresgen.lint.context import Context
 from gresgen.lint.findings import Finding
 from gresgen.lint.rules import all_rules, reading
 from gresgen.lint.slurm import lint_view
-from gresgen.slurm_releases import OLDEST_READ, VERSION_PATTERN
+from gresgen.slurm_releases import NEWEST, OLDEST_READ, VERSION_PATTERN
 
 KindsAndSources = list[tuple[str, Source]]
 
@@ -26,6 +26,9 @@ class Result(NamedTuple):
     # The newest release that Slurm's files were judged for; None if there were none.
     slurm_version: str | None
     version_assumed: bool
+    # How many nodes the files of Slurm and Torque name, and how many of them were compared with their facts.
+    nodes: int = 0
+    nodes_checked: int = 0
 
     @property
     def errors(self) -> int:
@@ -49,26 +52,34 @@ def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Sourc
                 message = f"there is no rule {clip(rule_id)}"
                 context.findings.add(rules["ignore-unknown"], SourceLocation(source, line), message)
     findings, paths_read = context.findings.listed(), sorted({source.path for source in read})
+    counts = len(context.coverage.named), len(context.coverage.checked)
     if not any(family == "slurm" for family, _ in groups):
-        return Result(findings, paths_read, slurm_version=None, version_assumed=False)
+        return Result(findings, paths_read, None, False, *counts)
     releases = releases_to_judge(context.fleet, context.slurm_version)
     newest = releases.of_node(releases.newest)
-    return Result(findings, paths_read, newest.slurmd, newest.assumed)
+    return Result(findings, paths_read, newest.slurmd, newest.assumed, *counts)
 
 
 def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
     by_kind = dict(files)
     # Slurm ignores topology.conf beside topology.yaml.
     topology = by_kind.pop("topology.yaml", by_kind.pop("topology", None))
+    # The summary names the release that was assumed, so the files are judged as strictly as if it had been asked for.
+    is_assumed = releases_to_judge(context.fleet, context.slurm_version).newest is None
     view = ClusterView(
         SlurmFiles(**by_kind),
         context.fleet,
         opener=context.opener,
-        slurm_version=context.slurm_version,
+        slurm_version=NEWEST if is_assumed else context.slurm_version,
         assume_confined=context.assume_confined,
         ignored=context.findings.ignored,
     )
-    lint_view(view, context.findings)
+    view.match_host_names()
+    coverage = context.coverage
+    coverage.checked.update(lint_view(view, context.findings))
+    coverage.named.update(view.slurm_conf.line_of, coverage.checked)
+    if not view.slurm_conf.lists_all_nodes():
+        coverage.named.update(*(names for names, _ in view.gres_conf.blocks.values()))
     if topology is None:
         return view.sources
     from gresgen.lint.rules.topology import lint

@@ -3,15 +3,21 @@
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.view import ClusterView
 from gresgen.lint.findings import Findings
-from gresgen.lint.rules import affinity, cluster, counts, lines, links, reading
+from gresgen.lint.rules import affinity, cluster, counts, lines, links, models, reading
 
 
-def lint_view(view: ClusterView, findings: Findings) -> None:
-    """Add all that is wrong with a cluster's files to `findings`."""
+def lint_view(view: ClusterView, findings: Findings) -> list[str]:
+    """Add all that is wrong with a cluster's files to `findings`. Return the nodes that were compared with facts."""
     lint_files(view, findings)
+    checked: list[str] = []
     if view.files.gres and view.gres_conf.parsed_fully:
+        types = models.ModelsOfTypes()
         for names, node, _ in view.node_classes():
-            lint_node(node, names, findings)
+            if lint_node(node, names, findings):
+                checked += names
+                types.add(names, node)
+        models.RULES.run(types, findings)
+    return checked
 
 
 def lint_files(view: ClusterView, findings: Findings) -> None:
@@ -21,10 +27,15 @@ def lint_files(view: ClusterView, findings: Findings) -> None:
     cluster.RULES.run(view, findings, view.newest_release)
 
 
-def lint_node(node: SlurmNodeView, names: list[str], findings: Findings) -> None:
-    """Follow Slurm's own steps for one class of nodes, up to the first at which a daemon exits."""
-    steps = (lines.RULES, counts.RULES, affinity.RULES, links.RULES)
-    if all(rules.run(node, findings, node.release, names) for rules in steps) and node.hardware:
-        from gresgen.lint.rules import hardware
+def lint_node(node: SlurmNodeView, names: list[str], findings: Findings) -> bool:
+    """Follow Slurm's own steps for one class of nodes, up to the first at which a daemon exits.
 
-        hardware.RULES.run(hardware.Comparison(node, node.hardware), findings, node.release, names)
+    Return whether they led as far as the comparison with the hardware.
+    """
+    steps = (lines.RULES, counts.RULES, affinity.RULES, links.RULES)
+    if not (all(rules.run(node, findings, node.release, names) for rules in steps) and node.hardware):
+        return False
+    from gresgen.lint.rules import hardware
+
+    hardware.RULES.run(hardware.Comparison(node, node.hardware), findings, node.release, names)
+    return True

@@ -29,7 +29,7 @@ def node(models=(A100,) * 4):
 
 
 def write_site(folder, gres="gpu:a100:4", gres_conf=FOUR, *, line=f"n1 {CPUS}", more="", cgroup="", end="\n"):
-    main = f"SlurmctldHost=head\nSelectType=select/cons_tres\nGresTypes=gpu,shard,mps,nic\n{more}"
+    main = f"SlurmctldHost=head\nSelectType=select/cons_tres\nGresTypes=gpu,shard,mps,nic\nClusterName=c\n{more}"
     main += f"NodeName={line} Gres={gres}\nPartitionName=all Nodes=ALL\n"
     for name, text in (("slurm", main), ("gres", gres_conf), ("cgroup", cgroup)):
         (folder / f"{name}.conf").write_bytes(text.replace("\n", end).encode())

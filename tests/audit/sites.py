@@ -8,7 +8,10 @@ GRES_CONF, NODES_CONF, SLURM_CONF, CGROUP_CONF = (
     f"/etc/slurm/{name}.conf" for name in ("gres", "nodes", "slurm", "cgroup")
 )
 A100, V100 = "NVIDIA A100-SXM4-40GB", "Tesla V100-SXM2-32GB"
-BASE = "ClusterName=c\nSlurmctldHost=head\nSelectType=select/cons_tres\n"
+BASE = (
+    "ClusterName=c\nSlurmctldHost=head\nSelectType=select/cons_tres\nSelectTypeParameters=CR_Core\n"
+    "PartitionName=every Nodes=ALL\n"
+)
 COUNTS = "CPUs=16 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2"
 CONFINING = "TaskPlugin=task/cgroup\n"
 

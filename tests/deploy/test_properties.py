@@ -60,7 +60,7 @@ def slurm_files(draw):
 
 
 def copy_of(nodes, gres):
-    main = "SlurmctldHost=head\nGresTypes=gpu,disk\nInclude nodes.conf\n"
+    main = "ClusterName=c\nSlurmctldHost=head\nGresTypes=gpu,disk\nInclude nodes.conf\n"
     return SlurmCopy("/s", "/s/nodes.conf", {"/s/slurm.conf": main, "/s/nodes.conf": nodes, "/s/gres.conf": gres}, {})
 
 

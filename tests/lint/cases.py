@@ -8,11 +8,13 @@ from tests.sim.machine import Cpus, Gpu, Machine, link_all
 
 SLURM = """\
 SlurmctldHost=head
+ClusterName=lab
 SelectType=select/cons_tres
 TaskPlugin=task/affinity
 TaskProlog=/usr/local/libexec/gresgen-task-prolog
 GresTypes=gpu
 NodeName=n1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:a100:2
+PartitionName=spare
 """
 FIRST = "NodeName=n1 Name=gpu Type=a100 File=/dev/nvidia1 Cores=0-3 Links=-1,4\n"
 SECOND = "NodeName=n1 Name=gpu Type=a100 File=/dev/nvidia0 Cores=4-7 Links=4,-1\n"
@@ -35,6 +37,10 @@ def two_vendors():
 
 def three_cards():
     return Machine("n1", Cpus(), [Gpu(at(1), 0), Gpu(at(2), 1), Gpu(at(3), 2, model="NVIDIA A10")])
+
+
+def two_models():
+    return [pair(), Machine("n2", Cpus(), [Gpu(at(1), 0, model="Tesla T4")])]
 
 
 def nine_cards():
@@ -88,6 +94,7 @@ CONFINED = edit("task/affinity", "task/cgroup") | {"cgroup.conf": "ConstrainDevi
 DATABASE = setting("AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageTRES=gres/gpu")
 INCLUDING = {"slurm.conf": SLURM, "gres.conf": "Include gpus\n", "gpus": FIRST + SECOND}
 DETECTING = BASE | {"gres.conf": "AutoDetect=nvml\n" + FIRST + SECOND}
+MEASURING = DATABASE | {"gres.conf": DETECTING["gres.conf"]}
 FLAGGED = edit("-1,4", "-1,4 Flags=nvidia_gpu_env")
 TWO_TYPES = node_with("gpu:a:1,gpu:b:1", FIRST.replace("a100", "a") + SECOND.replace("a100", "b"))
 BOTH_VENDORS = node_with("gpu:2", "Name=gpu File=/dev/nvidia0,/dev/dri/renderD128\n")
@@ -107,6 +114,25 @@ CASES = {
     "syntax": slip("Cores=0-3", "Cores 0-3"),
     "unknown-key": slip("Links=4", "Lanes=4"),
     "key-too-new": slip(near=edit(" Gres=", " Parameters=x Gres="), near_version="25.11"),
+    "key-removed": slip(near=setting("SlurmctldPlugstack=nonstop"), near_version="22.05"),
+    "key-obsolete": slip(near=BASE | {"cgroup.conf": "CgroupAutomount=yes\n"}, near_version="22.05"),
+    "key-renamed": slip("SlurmctldHost", "ControlMachine"),
+    "value-invalid": slip("=4096", "=4G", near=setting("DefMemPerCPU=4096")),
+    "value-ignored": slip("=4096", "=4G", near=setting("DefMemPerCPU=4096"), version="20.11"),
+    "may-be-refused": slip(near=setting("SlurmctldPlugstack=nonstop"), version="23.11", near_version="24.11"),
+    "partition-defined-twice": slip("Name=q", "Name=p", near=setting("PartitionName=p\nPartitionName=q")),
+    "no-partition-left": slip("=UP", "=ON", near=edit("spare", "spare State=UP"), version="20.11"),
+    "cluster-name-missing": slip("ClusterName", "#ClusterName"),
+    "select-parameters-unfit": slip("cons_tres", "linear", near=setting("SelectTypeParameters=CR_Core")),
+    "preemption-unfit": slip(",GANG", "", near=setting("PreemptType=preempt/qos\nPreemptMode=SUSPEND,GANG")),
+    "cpus-reset": slip("CPUs=8", "CPUs=32", near=edit(" Gres=", " CPUs=8 Gres=")),
+    "memory-unset": slip(
+        "CR_Core", "CR_Core_Memory", near=setting("SelectTypeParameters=CR_Core\nPartitionName=p Nodes=n1")
+    ),
+    "usage-needs-autodetect": slip("=nvml", "=off", near=edit("gres/gpu", "gres/gpu,gres/gpuutil", base=MEASURING)),
+    "type-names-several-models": slip(
+        "t4", "a100", near={"gres.conf": FIRST + "NodeName=n2 Name=gpu Type=t4 File=/dev/nvidia0\n"}, machine=two_models
+    ),
     "byte-order-mark": slip("SlurmctldHost", "\ufeffSlurmctldHost"),
     "line-ends": slip("\r\n", "\r", near={"gres.conf": "# GPUs\r\nName=gpu File=/dev/nvidia0"}),
     "odd-character": slip("0-3", "0\u20133"),

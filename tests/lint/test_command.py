@@ -35,7 +35,12 @@ def test_text_names_the_place_the_nodes_the_consequence_and_the_fix(tmp_path):
     )
     assert "drains the node" in reason
     assert fix.startswith("    Fix: Write the whole socket")
-    assert done.stderr == "1 error, 0 warnings in 2 files, for Slurm 26.05 (choose with --slurm-version)\n"
+    summary, unchecked = done.stderr.splitlines()
+    assert summary == (
+        "1 error, 0 warnings in 2 files, for Slurm 26.05 (assumed; choose with --slurm-version); "
+        "hardware checked on 0 of 500 nodes"
+    )
+    assert unchecked.startswith("GPU order and cores went unchecked")
 
 
 def test_the_version_comes_from_the_option_before_the_settings(tmp_path):

@@ -58,7 +58,7 @@ def test_a_comment_in_latin_1_and_a_binary_file_called_nodes_do_no_harm(tmp_path
 
 def test_a_node_line_joined_by_no_break_spaces_is_reported(tmp_path):
     (finding,) = lint(tmp_path, {"slurm.conf": SLURM.replace(" ", "\u00a0")})
-    assert (finding.rule.id, finding.lines) == ("odd-character", (6,))
+    assert (finding.rule.id, finding.lines) == ("odd-character", (7,))
 
 
 def test_utf_16_is_refused(tmp_path):
@@ -69,7 +69,7 @@ def test_utf_16_is_refused(tmp_path):
 def test_a_finding_names_the_included_file_and_the_first_line_of_a_continuation(tmp_path):
     included = "\n" + FIRST + SECOND.replace("Cores=4-7", "\\\nCores=4-5")
     files = {
-        "slurm.conf": f"ClusterName=Big\n{SLURM}",
+        "slurm.conf": SLURM.replace("=lab", "=Big"),
         "gres.conf": "Include /etc/slurm/%c/gpus\n",
         "big/gpus": included,
     }

@@ -29,7 +29,8 @@ def fleet_of(machine):
     if machine == "without minors":
         (facts,) = fleet_of(pair)
         return [replace(facts, gpus=tuple(replace(gpu, minor=None) for gpu in facts.gpus))]
-    return [facts_of(machine())] if machine else []
+    made = machine() if machine else []
+    return list(map(facts_of, made if isinstance(made, list) else [made]))
 
 
 def found(folder, files, version, machine):

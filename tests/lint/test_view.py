@@ -13,7 +13,7 @@ from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import facts_of
 
 HOST = {
-    "/etc/slurm/slurm.conf": "SlurmctldHost=c\nGresTypes=gpu\nInclude /opt/site/nodes.conf\n",
+    "/etc/slurm/slurm.conf": "SlurmctldHost=c\nGresTypes=gpu\nInclude /opt/site/nodes.conf\nClusterName=c\n",
     "/opt/site/nodes.conf": "NodeName=n[1-3] Gres=gpu:2\n",
     "/etc/slurm/gres.conf": "Include gpus.conf\n",
     "/etc/slurm/gpus.conf": "Name=gpu File=/dev/nvidia[1,0]\n",

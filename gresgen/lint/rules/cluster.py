@@ -8,6 +8,8 @@ from gresgen.cluster import cuda_order, values
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
 from gresgen.formats.problems import clip
+from gresgen.formats.slurm import pairs_of
+from gresgen.formats.slurm_keys import PARTITION_LINE, keys_of
 from gresgen.formats.sources import SourceLocation
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.util.hostlist import fold
@@ -104,6 +106,102 @@ def partition_node_undefined(cluster: ClusterView) -> Hits:
                 yield partition.place, message
 
 
+@RULES.fatal(fix="Keep one line for each partition.")
+def partition_defined_twice(cluster: ClusterView) -> Hits:
+    seen: dict[str, SourceLocation] = {}
+    for place, _, name, _ in cluster.slurm_conf.lines_with("partitionname"):
+        if name in seen and name.upper() != "DEFAULT":
+            yield place, f"partition {clip(name)} is also defined at {seen[name]}"
+        seen.setdefault(name, place)
+
+
+@RULES.fatal(
+    before="23.02",
+    reason="The controller exits without a partition. Up to 20.11 it first drops each that has a bad value.",
+    fix="Add a partition, or correct the value.",
+)
+def no_partition_left(cluster: ClusterView) -> Hits:
+    lines = cluster.slurm_conf.lines_with("partitionname")
+    if not lines and cluster.slurm_conf.is_main_config:
+        yield SourceLocation(cluster.slurm_sources[0], 1), "there is no PartitionName line"
+    elif len(lines) == 1 and cluster.slurm_conf.is_main_config and cluster.newest_release.slurmd < "21.08":
+        from gresgen.formats.slurm_values import DROPS_PARTITION, KINDS
+
+        for name, value in pairs_of(lines[0].rest).items():
+            key = keys_of(PARTITION_LINE).get(name)
+            if key and key.kind in DROPS_PARTITION and KINDS[key.kind].judge(value, cluster.newest_release.slurmd):
+                yield lines[0].place, f"the only partition has {key.word.name}={clip(value)}"
+
+
+@RULES.fatal(reason="Both daemons exit.", fix="Add ClusterName, with the name that the cluster has had so far.")
+def cluster_name_missing(cluster: ClusterView) -> Hits:
+    if cluster.slurm_conf.is_main_config and "clustername" not in cluster.slurm_conf.settings:
+        yield SourceLocation(cluster.slurm_sources[0], 1), "there is no ClusterName"
+
+
+@RULES.fatal(fix="Count CPUs, cores or sockets under select/cons_tres, and at most CR_Memory under select/linear.")
+def select_parameters_unfit(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    selector, words = slurm.value("selecttype"), slurm.words_of("selecttypeparameters")
+    counts_cpus = any(word.removesuffix("_memory") in ("cr_cpu", "cr_core", "cr_socket") for word in words)
+    is_consumable = selector in ("select/cons_tres", "select/cons_res")
+    if (selector == "select/linear" and counts_cpus) or (is_consumable and "cr_memory" in words and not counts_cpus):
+        statement = slurm.settings["selecttypeparameters"]
+        yield statement.place, f"{statement.key}={clip(statement.value)} does not go with {selector}"
+    elif is_consumable and not words and slurm.is_main_config and cluster.newest_release.slurmd < "21.08":
+        yield slurm.settings["selecttype"].place, f"in this release {selector} needs SelectTypeParameters"
+
+
+@RULES.fatal(
+    reason="Both daemons exit.",
+    fix="Give a PreemptType one of CANCEL, REQUEUE and SUSPEND,GANG as its PreemptMode, or remove both keys.",
+)
+def preemption_unfit(cluster: ClusterView) -> Hits:
+    slurm = cluster.slurm_conf
+    plugin, words = slurm.value("preempttype") or "preempt/none", slurm.words_of("preemptmode")
+    modes = words & {"cancel", "requeue", "suspend"}
+    statement = slurm.settings.get("preemptmode") or slurm.settings.get("preempttype")
+    if not (statement and slurm.is_main_config):
+        return
+    if "suspend" in modes and "gang" not in words:
+        yield statement.place, "PreemptMode has SUSPEND without GANG"
+    elif modes and plugin == "preempt/none":
+        yield statement.place, f"PreemptMode={clip(statement.value)} has no PreemptType"
+    elif words <= {"off", "within"} and plugin in ("preempt/partition_prio", "preempt/qos"):
+        yield statement.place, f"PreemptType is {plugin}, and PreemptMode is off"
+    elif words == {"gang"} and plugin == "preempt/partition_prio":
+        yield statement.place, f"PreemptType is {plugin}, and PreemptMode has only GANG"
+
+
+@RULES.warning(
+    reason="Slurm logs an error, and schedules the number that the sockets, cores and threads make.",
+    fix="Count sockets, cores and threads as slurmd -C does, or render the node line.",
+)
+def cpus_reset(cluster: ClusterView) -> Hits:
+    for place, _, spec in cluster.slurm_conf.node_lines:
+        if spec.written_cpus not in (0, spec.cpus):
+            counts = "Sockets={} CoresPerSocket={} ThreadsPerCore={}".format(*spec.topology)
+            yield place, f"Slurm resets CPUs={spec.written_cpus} to {spec.cpus}, which {counts} make"
+
+
+@RULES.warning(
+    reason="Slurm takes such a node to have 1 MiB. It runs no job that asks for more, and one job can take it all.",
+    fix="Add RealMemory, a little below what slurmd -C prints, or render the node line.",
+)
+def memory_unset(cluster: ClusterView) -> Hits:
+    slurm, version = cluster.slurm_conf, cluster.newest_release.slurmd
+    words = slurm.words_of("selecttypeparameters")
+    by_default = not words and slurm.is_main_config and version >= "22.05" and "cons_" in slurm.select_type(version)
+    if not (by_default or any(word.endswith("_memory") for word in words)):
+        return
+    unset = [line for line in slurm.node_lines if "realmemory" not in line.spec.pairs]
+    partitions = partitions_of(slurm) if unset else []
+    for line in unset:
+        # A node in no partition, such as a login node, runs no jobs.
+        if any(not each.members.isdisjoint(line.names) for each in partitions) if partitions else words:
+            yield line.place, "Slurm schedules memory, and the line has no RealMemory"
+
+
 @RULES.fatal(before="23.02", fix="Set CPUs to the number of cores or of threads, or leave it out.")
 def cpus_count_sockets(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
@@ -168,7 +266,7 @@ def tres_invalid(cluster: ClusterView) -> Hits:
 
 @RULES.fatal(
     since="20.11",
-    fix="Set AccountingStorageType=accounting_storage/slurmdbd, or drop the GRES from AccountingStorageTRES.",
+    fix="Set AccountingStorageType=accounting_storage/slurmdbd, or take the GRES out of the list.",
 )
 def tres_need_database(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
@@ -176,6 +274,12 @@ def tres_need_database(cluster: ClusterView) -> Hits:
     for tres in _tracked_tres(cluster):
         if has_no_database and tres.startswith("gres/"):
             yield slurm.settings["accountingstoragetres"].place, f"{clip(tres)} is tracked without slurmdbd"
+    nodes = ((line.place, line.spec.pairs.get("tresweights", "")) for line in slurm.node_lines)
+    lines = slurm.lines_with("partitionname")
+    partitions = ((line.place, pairs_of(line.rest).get("tresbillingweights", "")) for line in lines)
+    for place, weights in itertools.chain(nodes, partitions) if has_no_database else ():
+        if "gres/" in weights.lower():
+            yield place, f"{clip(weights)} weighs a GRES, which only slurmdbd can track"
 
 
 @RULES.warning(
@@ -266,6 +370,7 @@ def node_left_out(cluster: ClusterView) -> Hits:
     else:
         return
     classes = (names for kind, names in fleet.classes.items() if kind.gpus and "slurm" in kind.settings.targets)
+    named.update(cluster.name_in_facts.values())
     if missing := [name for names in classes for name in names if name not in named]:
         yield place, f"the facts show GPUs on {clip(fold(missing), 200)}, for which there is no line"
 

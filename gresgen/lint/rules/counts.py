@@ -8,6 +8,12 @@ from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.slurm_releases import Since
 
+# The keys of slurm.conf that can ask for figures from the GPUs, with the values that do.
+_GPU_MEASUREMENTS = {
+    "accountingstoragetres": {"gres/gpumem", "gres/gpuutil"},
+    "acctgatherenergytype": {"acct_gather_energy/gpu"},
+}
+
 RULES: RuleSet[SlurmNodeView] = RuleSet("Counts, types and shares", fatal_reason="slurmd exits.")
 
 
@@ -198,3 +204,16 @@ def mig_static(node: SlurmNodeView) -> Hits:
     for gpu in node.gpus:
         if "nvidia-caps" in gpu.files[-1] and not node.detector and not node.confined:
             yield gpu.place, "a MIG instance is listed without AutoDetect"
+
+
+@RULES.warning(
+    reason="Slurm measures GPUs through the vendor's library, which it loads only under AutoDetect. It records 0.",
+    fix="Use AutoDetect=nvml or rsmi on these nodes, or stop tracking the figure.",
+)
+def usage_needs_autodetect(node: SlurmNodeView) -> Hits:
+    if not node.configured_count("gpu") or node.detector not in (None, "nvidia"):
+        return
+    for key, wanted in _GPU_MEASUREMENTS.items():
+        if asked := node.slurm_conf.words_of(key) & wanted:
+            state = "AutoDetect=nvidia measures nothing" if node.detector else "there is no AutoDetect"
+            yield node.slurm_conf.settings[key].place, f"{' and '.join(sorted(asked))} is asked for, and {state}"

@@ -17,7 +17,8 @@ def links_malformed(node: SlurmNodeView) -> Hits:
 
 @RULES.drained(
     since="22.05",
-    fix="Write one column for each GPU in Gres=. Under AutoDetect, Gres= must count all of the node's GPUs.",
+    fix="Write one column for each GPU in Gres=; an empty item counts as one. Under AutoDetect, Gres= must count "
+    "all of the node's GPUs.",
 )
 def links_too_long(node: SlurmNodeView) -> Hits:
     if node.autodetect_unknown and not node.line:

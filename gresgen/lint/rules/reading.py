@@ -14,6 +14,35 @@ RULES.declare(
     reason="A release that lacks the key exits on reading the file.",
     fix="Remove the key, or upgrade Slurm first.",
 )
+RULES.declare("key-removed", "fatal", fix="Remove the key, before the upgrade if that is still to come.")
+RULES.declare(
+    "key-obsolete",
+    "none",
+    reason="Slurm starts and does not use the key. A later release may exit on it.",
+    fix="Remove the key.",
+)
+RULES.declare(
+    "key-renamed",
+    "none",
+    reason="Slurm still takes the old name. A later release may exit on it.",
+    fix="Write the new name, once all hosts run a release that has it.",
+)
+RULES.declare(
+    "value-invalid", "fatal", reason="A daemon exits when it starts.", fix="Correct the value or remove the key."
+)
+RULES.declare(
+    "value-ignored",
+    "none",
+    reason="This release starts without the value, or without the partition that has it. Other releases exit on it.",
+    fix="Correct the value or remove the key.",
+)
+RULES.declare(
+    "may-be-refused",
+    "none",
+    reason="Slurm probably exits on this. Lint is not sure, because the release was not tested, or is not known, or "
+    "differs between nodes, or because your Slurm may have patches or plugins of its own.",
+    fix="Correct it, unless your daemons run with it. To find out, start slurmctld -D and slurmd -D on a test host.",
+)
 RULES.declare(
     "byte-order-mark",
     "fatal",

@@ -7,6 +7,7 @@ from gresgen.formats.sources import Source, SourceLocation
 from gresgen.formats.torque import TorqueNodeLine, read_nodes
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
+from gresgen.util.hostlist import pair_full_and_short
 
 ATTRIBUTES = {
     *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
@@ -19,7 +20,13 @@ _TOKEN = re.compile(r"[\w.\[\]-]*", re.ASCII)
 class NodesFile:
     def __init__(self, sources: list[Source], context: Context) -> None:
         (self.source,) = sources
-        self.lines, self.fleet = list(read_nodes(self.source)), context.fleet
+        self.lines = list(read_nodes(self.source))
+        named = {name for _, _, names in self.lines for name in names}
+        known = context.fleet.nodes if context.fleet else {}
+        name_in_facts = {name: name for name in named & known.keys()} | pair_full_and_short(named, known)
+        self.hardware_of = {name: known[other].hardware for name, other in name_in_facts.items()}
+        context.coverage.named |= named
+        context.coverage.checked.update(self.hardware_of)
 
 
 RULES: RuleSet[NodesFile] = RuleSet("Torque", fatal_reason="pbs_server exits.")
@@ -95,9 +102,8 @@ def torque_numa_gpus(file: NodesFile) -> Hits:
     fix="Write the node's number of NVIDIA GPUs.",
 )
 def torque_gpu_count(file: NodesFile) -> Hits:
-    nodes = file.fleet.nodes if file.fleet else {}
     for place, line, names in file.lines:
         written = (line.gpus or "0").lstrip("0") or "0"
-        for real in {len(nodes[name].hardware.nvidia_gpus) for name in names if name in nodes}:
+        for real in {len(file.hardware_of[name].nvidia_gpus) for name in names if name in file.hardware_of}:
             if str(real) != written:
                 yield place, f"{clip(line.listed)} has gpus={clip(written)}, and the facts show {real}"

@@ -5,6 +5,8 @@ import sys
 
 from benchmarks import fleets
 from benchmarks.timing import in_turns, once, report
+from tests.bind.nodes import PROGRAM, install
+from tests.sim import catalog
 from tests.support import GRESGEN
 
 # It keeps nothing, so it is as fast as the standard parser gets.
@@ -68,3 +70,13 @@ def start_up(scratch, seed):
     bare, lint = [sys.executable, "-c", "pass"], [GRESGEN, "lint", scratch / "gres.conf"]
     taken = in_turns(21, bare=lambda: once(bare), lint=lambda: once(lint))
     report("lint on one small file, against bare Python", taken["lint"], taken["bare"], 15)
+    _bind_start_up(scratch / "node")
+
+
+def _bind_start_up(root):
+    """One task of eight. The baseline is the system's Python, which is the one that gresgen-bind runs on."""
+    install(catalog.with_nics(catalog.switched()), root)
+    env = {"PATH": "/usr/bin:/bin", "MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "8"}
+    bare, bind = ["python3", "-c", "pass"], [root / PROGRAM, f"--sysroot={root}", "true"]
+    taken = in_turns(21, bare=lambda: once(bare, env=env), bind=lambda: once(bind, env=env))
+    report("gresgen-bind, against bare Python", taken["bind"], taken["bare"], 4)

@@ -41,10 +41,45 @@ from gresgen.node.{job}.main import main
 main({argument})
 """
 
+_QUICK_TYPING = '''\
+"""What this program needs of typing, which takes longer to import than Python takes to start."""
+
+
+class Annotation:
+    def __getitem__(self, parameters):
+        return self
+
+
+class NamedTuple:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+Any = Callable = Dict = FrozenSet = Iterable = List = Optional = Set = Tuple = Annotation()
+TypeVar = str
+'''
+
 
 def program(job: str, argument: str | None = None) -> str:
     """Source text that calls main() of gresgen.node.<job>.main."""
     return _LOADER.format(sources=_sources(job), job=job, argument="" if argument is None else ascii(argument))
+
+
+@functools.cache
+def quick_program(job: str) -> str:
+    """As `program`, for a job that must start quickly. It has only the modules that its main imports, and no typing."""
+    sources, pending = {"gresgen.typing": _QUICK_TYPING}, [f"gresgen.node.{job}.main"]
+    while pending:
+        name = pending.pop()
+        path = Path(__file__).parents[1].joinpath(*name.split("."))
+        if name in sources or not (path.is_dir() or path.with_suffix(".py").exists()):
+            continue
+        text = "" if path.is_dir() else path.with_suffix(".py").read_text("utf-8")
+        sources[name] = text.replace("\nfrom typing import ", "\nfrom gresgen.typing import ")
+        pending.append(name.rpartition(".")[0] or name)
+        for module, names in re.findall(r"from (gresgen[\w.]*) import (.*)", text):
+            pending += [module, *(f"{module}.{each}" for each in names.split(", "))]
+    return _LOADER.format(sources=_table(sources), job=job, argument="")
 
 
 @functools.cache
@@ -58,6 +93,10 @@ def _sources(job: str) -> str:
             sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
     # So code for nodes must write each use as pynvml.NAME.
     sources["pynvml"] = _pynvml(frozenset(re.findall(r"\bpynvml\.(\w+)", "".join(sources.values()))))
+    return _table(sources)
+
+
+def _table(sources: dict[str, str]) -> str:
     return "\n".join(f"{name!r}: {_literal(text)}," for name, text in sorted(sources.items()))
 
 

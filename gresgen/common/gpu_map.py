@@ -1,6 +1,5 @@
 """The format of the GPU map, which a target writes and the boot program reads."""
 
-import re
 from typing import Dict, List
 
 PATH = "/etc/gresgen/gpu.map"
@@ -14,6 +13,9 @@ UNKNOWN = "-"
 
 def word(value: object) -> str:
     """Turn a value into one word with nothing in it that a shell would expand."""
+    # gresgen-bind reads maps, and has no time for this import.
+    import re
+
     return UNKNOWN if value is None else re.sub(r"[^A-Za-z0-9_.,:/+-]+", "_", str(value)) or UNKNOWN
 
 

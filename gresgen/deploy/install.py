@@ -104,7 +104,7 @@ def _install(
 def as_diff(path: str, before: str | None, after: str | None) -> dict[str, str]:
     """One file's change in the form that Ansible's --diff prints. Files that only gresgen reads get one line."""
     sides = {"before": before or "", "after": after or ""}
-    if path.endswith(("/gresgen-boot", "/installed.json", "/undo.json", ".gresgen-undo")):
+    if path.endswith(("/gresgen-boot", "/gresgen-bind", "/installed.json", "/undo.json", ".gresgen-undo")):
         return {"prepared": f"{path} is {'written' if after else 'removed'}\n"}
     readable = {side: text.encode("utf-8", "replace").decode() for side, text in sides.items()}
     return {"before_header": path, "after_header": path, **readable}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from gresgen.common.core_shares import share_cores
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.facts.codec import cpu_set
 from gresgen.normalize.model import Gpu, Node, Topology
@@ -30,7 +31,19 @@ def cpu_maps(node: Node) -> list[tuple[str, str]]:
 
 def bindings(node: Node) -> list[tuple[str, str]]:
     """Give (purpose, value) for each option and variable."""
-    return cpu_maps(node) + [each for devices in _devices(node).values() for each in _variables(node, devices)]
+    variables = [each for devices in _devices(node).values() for each in _variables(node, devices)]
+    return cpu_maps(node) + list(_cpu_masks(node)) + variables
+
+
+def _cpu_masks(node: Node) -> Iterator[tuple[str, str]]:
+    """Give each task all of its share of the near cores, as gresgen-bind does."""
+    topology = node.hardware.topology
+    for devices in _devices(node).values():
+        if topology and _have_local_cpus(devices):
+            cores = [set(core.cpus) for core in sorted(topology.cores, key=lambda core: core.cpus)]
+            shares = share_cores(cores, [set(cpu_set(device.gpu.cpus or "")) for device in devices])
+            masks = ",".join(hex(sum(1 << cpu for cpu in share)) for share in shares)
+            yield "The same, with all near cores", f"--cpu-bind=mask_cpu:{masks}"
 
 
 def _has_ordinals(node: Node, vendor: str) -> bool:

@@ -4,7 +4,7 @@ import difflib
 
 from gresgen.common.gpu_map import PATH as GPU_MAP_PATH
 from gresgen.settings.site import Site
-from gresgen.targets import boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
+from gresgen.targets import bind, boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
 from gresgen.targets.rendering import Target
 from gresgen.targets.slurm import task_prolog
 from gresgen.util.validation import FieldPath, InvalidField
@@ -19,6 +19,7 @@ _ROWS = (
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
     Target("prolog", task_prolog.render, node_paths=task_prolog.REMOVABLE_PATHS),
     Target("modprobe", modprobe.render, node_paths=(modprobe.PATH,)),
+    Target("bind", bind.render, node_paths=bind.NODE_PATHS),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip
 TARGETS = {target.name: target for target in _ROWS}

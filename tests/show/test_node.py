@@ -57,7 +57,13 @@ def test_a_withheld_card_keeps_its_number_and_gets_no_task():
     assert column(shown, "Cards", "Withheld") == ["-", "yes", "-", "-"]
     first, _, *others = column(shown, "Numbers", "UUID")
     visible = f"CUDA_VISIBLE_DEVICES={','.join([first, *others])}"
-    assert [value for _, value in shown.bindings[:2]] == ["--cpu-bind=map_cpu:18,42,30", visible]
+    assert [value for _, value in shown.bindings[:3:2]] == ["--cpu-bind=map_cpu:18,42,30", visible]
+
+
+def test_the_masks_hold_each_gpus_share_of_its_near_cores():
+    masks = dict(view(facts(catalog.four_v100)).bindings)["The same, with all near cores"]
+    both_threads_of_ten_cores = 0x3FF | 0x3FF << 40
+    assert masks == "--cpu-bind=mask_cpu:" + ",".join(hex(both_threads_of_ten_cores << 10 * n) for n in range(4))
 
 
 def test_the_minors_of_partitions_are_folded():
@@ -69,20 +75,20 @@ def test_rocms_order_is_not_guessed():
     imported = with_gpus(facts(catalog.amd_four), kfd_node=None)
     shown = view(imported)
     assert "ROCm" not in shown.tables[0].headers
-    assert shown.bindings[1][1] == f"ROCR_VISIBLE_DEVICES={','.join(column(shown, 'Numbers', 'UUID'))}"
-    assert len(view(with_gpus(imported, uuid="GPU-same")).bindings) == 1
+    assert shown.bindings[2][1] == f"ROCR_VISIBLE_DEVICES={','.join(column(shown, 'Numbers', 'UUID'))}"
+    assert len(view(with_gpus(imported, uuid="GPU-same")).bindings) == 2
 
 
 def test_gpus_that_a_capture_leaves_out_are_told():
     shown = view(replace(facts(catalog.odd_numa), undescribed_gpus=4))
     assert dict(shown.summary.lines)["Missing"].startswith("4 GPUs")
-    assert "=GPU-" in shown.bindings[1][1]
+    assert "=GPU-" in shown.bindings[2][1]
 
 
 def test_mig_instances_are_named_by_uuid():
     shown = view(facts(catalog.partly_mig))
     uuids = column(shown, "Numbers", "UUID")[:1] + column(shown, "MIG instances", "UUID")
-    assert [value for _, value in shown.bindings[1:]] == [f"CUDA_VISIBLE_DEVICES={uuid}" for uuid in uuids]
+    assert [value for _, value in shown.bindings[2:]] == [f"CUDA_VISIBLE_DEVICES={uuid}" for uuid in uuids]
 
 
 def test_amd_partitions_stand_in_rocms_order():

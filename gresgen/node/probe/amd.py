@@ -13,10 +13,12 @@ XGMI = 11
 
 
 def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: ProbeResult) -> None:
-    nodes = _read_nodes(sysroot)
+    nodes = read_nodes(sysroot)
     if not all(nodes.values()):
         found.add_fault("confined", "a job or container hides AMD GPUs; collect on the host, outside any job")
-    addresses = {node: _address(sysroot, node, values) for node, values in nodes.items() if values.get("simd_count")}
+    addresses = {
+        node: node_address(sysroot, node, values) for node, values in nodes.items() if values.get("simd_count")
+    }
     for node, address in addresses.items():
         values = nodes[node]
         siblings = [other for other in addresses if addresses[other] == address]
@@ -42,13 +44,13 @@ def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: Pro
 
 
 def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None:
-    if all(_read_nodes(sysroot).values()):
+    if all(read_nodes(sysroot).values()):
         found.mark_lost(address, AMD.name, "lost", "amdgpu is bound to it, but KFD does not list it")
     else:
         found.mark_hidden(address, AMD.name)
 
 
-def _read_nodes(sysroot: Sysroot) -> Dict[int, Dict[str, int]]:
+def read_nodes(sysroot: Sysroot) -> Dict[int, Dict[str, int]]:
     """The properties of each KFD node. They are empty for a GPU that the device cgroup denies."""
     return {node: _properties(sysroot, f"{NODES}/{node}") for node in sysroot.numbered(NODES, "")}
 
@@ -63,7 +65,7 @@ def _tables(sysroot: Sysroot, folder: str, *keys: str) -> List[Dict[str, int]]:
     return [table for table in tables if all(key in table for key in keys)]
 
 
-def _address(sysroot: Sysroot, node: int, values: Dict[str, int]) -> str:
+def node_address(sysroot: Sysroot, node: int, values: Dict[str, int]) -> str:
     """The PCI address of a KFD node's card, less the partition number that the top or function bits may hold."""
     if "location_id" not in values:
         raise ValueError(f"{NODES}/{node}/properties: has no location_id")

@@ -27,7 +27,7 @@ def pair():
 
 
 @contextlib.contextmanager
-def cluster(machine, release="24.11", settings=None):
+def cluster(machine, release="24.11", settings=None, extra=""):
     """Running Slurm on our files, with its clients in the node's PATH."""
     with slurm_on(machine, release) as slurm:
         node = slurm.node
@@ -38,7 +38,7 @@ def cluster(machine, release="24.11", settings=None):
             script = node.work / "bin" / client
             script.write_text(f'#!/bin/sh\nexec chroot {node.chroot} env {variables} {client} "$@"\n')
             script.chmod(0o755)
-        start_rendered(slurm, settings)
+        start_rendered(slurm, settings, extra)
         yield slurm
 
 
@@ -116,3 +116,19 @@ def test_mig_instances_are_told_apart_under_autodetect():
     with cluster(machine) as slurm:
         status, node, _ = verify(slurm)
         assert (status, len({gpu["got"] for gpu in node["gpus"]})) == (0, 3), node
+
+
+@long_run
+def test_a_site_that_counts_memory_and_has_no_default_partition_and_a_node_that_turns_busy():
+    with cluster(pair(), extra="SelectTypeParameters=CR_Core_Memory") as slurm:
+        assert slurm.run("scontrol", "update", "PartitionName=all", "Default=NO").returncode == 0
+        assert verify(slurm)[0] == 0
+
+        # Another job takes a GPU just before verify's first one starts.
+        srun = slurm.node.work / "bin/srun"
+        client = srun.read_text().splitlines()[1].removeprefix("exec ").removesuffix(' srun "$@"')
+        other = f"{client} salloc --no-shell --partition=all --gres=gpu:1 --mem=10 </dev/null"
+        srun.write_text(f'#!/bin/sh\nmkdir /run/once 2>/dev/null && {other}\nexec {client} srun "$@"\n')
+        status, node, _ = verify(slurm, "--", "--immediate=5")
+        assert (status, node["verdict"], node["notes"][0]) == (2, "not checked", "its state is MIXED"), node
+        assert len(queued(slurm)) == 1

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 
 import jsonschema
 import pytest
@@ -27,8 +28,8 @@ def pair():
 
 
 @contextlib.contextmanager
-def cluster(machine, release="24.11", settings=None, extra=""):
-    """Running Slurm on our files, with its clients in the node's PATH."""
+def cluster(machine, release="24.11", settings=None, extra="", files=None):
+    """Running Slurm on these files or ours, with its clients in the node's PATH."""
     with slurm_on(machine, release) as slurm:
         node = slurm.node
         shutil.copy(tree.build_library(tree.HERE / "cuda.c", "libcuda.so.1"), node.work / "lib")
@@ -38,7 +39,11 @@ def cluster(machine, release="24.11", settings=None, extra=""):
             script = node.work / "bin" / client
             script.write_text(f'#!/bin/sh\nexec chroot {node.chroot} env {variables} {client} "$@"\n')
             script.chmod(0o755)
-        start_rendered(slurm, settings, extra)
+        if files:
+            slurm.configure(files, extra)
+            assert slurm.start() == "idle", slurm.reason
+        else:
+            start_rendered(slurm, settings, extra)
         yield slurm
 
 
@@ -132,3 +137,27 @@ def test_a_site_that_counts_memory_and_has_no_default_partition_and_a_node_that_
         status, node, _ = verify(slurm, "--", "--immediate=5")
         assert (status, node["verdict"], node["notes"][0]) == (2, "not checked", "its state is MIXED"), node
         assert len(queued(slurm)) == 1
+
+
+@long_run
+@pytest.mark.parametrize(
+    ("second_model", "lines", "expected"),
+    [
+        ("A100", [("a100", 0, "4-7"), ("a100", 1, "0-3")], {"card", "cores", "whole_node"}),
+        ("A100", [("a100", 1, "4-7"), ("a100", 0, "0-3")], {"cores"}),
+        ("V100", [("v100", 1, "0-3"), ("a100", 0, "4-7")], {"type"}),
+        ("H100", [("a100", 1, "0-3"), ("h100", 0, "4-7")], {"card", "type", "cores", "whole_node"}),
+    ],
+    ids=["minor order", "crossed cores", "crossed types", "no order variable"],
+)
+def test_mistakes_in_a_sites_own_files(second_model, lines, expected):
+    machine = pair()
+    machine.gpus[1].model = f"NVIDIA {second_model}"
+    gres = ",".join(f"gpu:{name}:{count}" for name, count in Counter(line[0] for line in lines).items())
+    files = {
+        "gres.conf": "".join("Name=gpu Type={} File=/dev/nvidia{} Cores={}\n".format(*line) for line in lines),
+        "nodes.conf": f"GresTypes=gpu\nNodeName=n1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres={gres}\n",
+    }
+    with cluster(machine, files=files) as slurm:
+        status, node, open_checks = verify(slurm)
+        assert (status, node["verdict"], open_checks) == (1, "wrong", expected), node

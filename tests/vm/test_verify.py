@@ -20,7 +20,7 @@ CASES = {
     "crossed types": ({"type"}, {"type"}, {"types-crossed"}),
     "no order variable": ({"card", "type", "cores", "whole_node"}, {"whole_node"}, {"mixed-models-unordered"}),
 }
-IN_CI = [("ours", True), ("minor order", True)]
+IN_CI = [("ours", True), ("ours", False)]
 
 
 def swapped(text, one, other):

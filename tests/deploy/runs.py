@@ -39,6 +39,8 @@ def collect(cluster, state, run, hosts, settings):
         variables = cluster.hosts[host]
         folder = variables.get("gresgen_slurm_dir", "/etc/slurm")
         places = {"root": variables["gresgen_root"], "slurm": folder}
+        if "gresgen_slurm_nodes_conf" in variables:
+            places["slurm_nodes"] = variables["gresgen_slurm_nodes_conf"]
         options = {"name": variables.get("gresgen_node_name"), "sysroot": variables["gresgen_sysroot"], "timeout": 20}
         steps.collect_host(
             transport(cluster, host, run), state, host, options | {"places": places, "settings": settings}

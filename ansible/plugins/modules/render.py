@@ -22,7 +22,7 @@ options:
     description: Render one target, as with C(gresgen render --only). Not for use before M(gresgen.gpu.install).
     type: str
   accept:
-    description: Nodes, as a host list or a list, whose lost GPUs or links become the new baseline.
+    description: Nodes, as a host list or a list, whose lost hardware becomes the new baseline.
     type: raw
   allow:
     description: The kinds of change that this run may make although they take something from users.

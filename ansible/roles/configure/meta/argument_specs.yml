@@ -21,7 +21,7 @@ argument_specs:
         type: path
         default: ""
       gresgen_accept:
-        description: Nodes whose lost GPUs or links become the new baseline, as a host list.
+        description: Nodes whose lost hardware becomes the new baseline, as a host list.
         type: raw
         default: ""
       gresgen_allow:

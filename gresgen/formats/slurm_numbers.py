@@ -1,5 +1,6 @@
 """Numbers and lists of weights, as Slurm reads them in slurm.conf and cgroup.conf."""
 
+import functools
 import re
 
 # The kinds of value in slurm_keys.py that are plain numbers, with their width in bits.
@@ -15,6 +16,7 @@ _WEIGHT = rf"(?: *(?:{_TRES}) *= *(?:[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?(
 WEIGHTS = rf"{_WEIGHT}(?:,{_WEIGHT})*"
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def read_number(kind: str, value: str) -> int | None:
     """Read a value of one of the kinds in BITS. None if Slurm refuses it."""
     bits = BITS[kind]

@@ -16,6 +16,8 @@ from tests.support import CORPUS, RELEASES, needs_corpus, slurm_chroot
 
 pytestmark = needs_corpus
 SITES = sorted(path.name for path in CORPUS.glob("gres-conf/*"))
+# One line does not show these. test_keys_on_slurm.py starts Slurm on the whole slurm.conf.
+NEED_THE_WHOLE_FILE = {"select-parameters-unfit"}
 
 
 def replay(release, folder, finding):
@@ -49,7 +51,8 @@ def test_real_slurm_bears_out_every_error(release):
     for site in SITES:
         folder = CORPUS / "gres-conf" / site
         for finding in lint_paths([str(folder)], Context(slurm_version=version_of(release))).findings:
-            if finding.rule.severity == "error" and (key := (site, finding.rule.id)) not in told:
+            is_replayed = finding.rule.severity == "error" and finding.rule.id not in NEED_THE_WHOLE_FILE
+            if is_replayed and (key := (site, finding.rule.id)) not in told:
                 told[key], real[key] = finding.rule.effect, replay(release, folder, finding)
     assert told
     assert told == real

@@ -124,7 +124,7 @@ def test_the_patch_splits_a_line_and_keeps_each_nodes_address(tmp_path, end):
     adoption = adopt(tmp_path, facts, ["n2"])
     assert adoption.held == {"n2"} and kinds(adoption) == {"binding"}
     apply_patches(adoption)
-    assert (tmp_path / "slurm.conf").read_bytes().decode().split(end)[3:5] == [
+    assert (tmp_path / "slurm.conf").read_bytes().decode().split(end)[4:6] == [
         f"NodeName=n1,n3 NodeAddr=10.0.0.7,10.0.0.9 {CPUS} Weight=5 Gres=gpu:v100:2,gpu:a100:2,nic:1",
         f"NodeName=n2 NodeAddr=10.0.0.8 {CPUS} Weight=5 Gres=gpu:a100:2,gpu:v100:2,nic:1",
     ]
@@ -161,7 +161,7 @@ def test_a_node_that_works_and_cannot_be_written_keeps_its_lines(tmp_path):
 def test_a_node_that_lacks_a_gpu_is_held_and_the_others_are_adopted(tmp_path):
     write_site(tmp_path, more=f"NodeName=n2 {CPUS} Gres=gpu:a100:5\n")
     adoption = adopt(tmp_path, names=["n1", "n2"])
-    assert "slurm.conf:4: Gres= counts 5 GPUs and the facts have 4" in adoption.not_kept["n2"]
+    assert "slurm.conf:5: Gres= counts 5 GPUs and the facts have 4" in adoption.not_kept["n2"]
     assert adoption.held == {"n2"} and set(adoption.changes) == {"n1"}
 
 
@@ -184,7 +184,7 @@ def test_moved_lines_keep_every_parameter(tmp_path):
     ("site", "message"),
     [
         ({"gres_conf": "\nName=gpu Fiel=/dev/nvidia0\n"}, "gres.conf:2: Fiel is not a key"),
-        ({"more": "Include /srv/racks.conf\n"}, "slurm.conf:4: there is no file /srv/racks.conf"),
+        ({"more": "Include /srv/racks.conf\n"}, "slurm.conf:5: there is no file /srv/racks.conf"),
         ({"more": "MaxNodeCount=9\n"}, "gres.conf:1: dynamic nodes read this line"),
         ({"line": f"other {CPUS}"}, "nothing to adopt"),
     ],

@@ -12,7 +12,7 @@ from gresgen.lint.slurm import lint_files
 from gresgen.slurm_releases import NEWEST, OLDEST_READ
 
 # The audit sees each node's own gres.conf, and knows on which nodes CUDA's order matters.
-_JUDGED_BY_NODE = ("cuda-order-unset", "gres-conf-missing", "node-left-out")
+_JUDGED_BY_NODE = ("mixed-models-unordered", "cuda-order-unset", "gres-conf-missing", "node-left-out")
 _ORDER_UNSET = (
     "It has GPUs of several models, and neither the TaskProlog nor a login script sets CUDA_DEVICE_ORDER. CUDA then "
     "counts the fastest GPU first, so the verdict holds only for jobs that set it to PCI_BUS_ID themselves. Have the "

@@ -220,6 +220,9 @@ def links_wrong(comparison: Comparison) -> Hits:
 )
 def types_crossed(comparison: Comparison) -> Hits:
     offered = [(record, gpu) for record, gpu in comparison.pairs if record.cores != 0 and not gpu.mig_mode]
+    if len({gpu.model for _, gpu in offered}) < 2:
+        # With one model, the name is the site's to choose. type-names-several-models compares it across nodes.
+        return
     for position, cause in wrong_types([(record.type, gpu.model) for record, gpu in offered]).items():
         record, gpu = offered[position]
         if record.type != gpu.type:

@@ -7,6 +7,8 @@ import re
 from typing import List, Tuple
 
 MAX_NAMES = 1_000_000
+# A range repeats the rest of its name, so the number of names alone does not bound their size.
+MAX_RANGED_NAME = 255
 
 _ENTRY = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -36,6 +38,9 @@ def expand(text: str, limit: int = MAX_NAMES) -> List[str]:
         sizes = (sum(len(numbers) for numbers, _ in group) for group in groups)
         if len(names) + functools.reduce(operator.mul, sizes, 1) > limit:
             raise HostlistTooLong(f"{entry[:80]} names more than the limit of {limit:,}")
+        digits = (max(max(width, len(str(numbers[-1]))) for numbers, width in group) for group in groups)
+        if groups and sum(map(len, pieces[::2])) + sum(digits) > MAX_RANGED_NAME:
+            raise HostlistTooLong(f"{entry[:80]} makes names longer than the limit of {MAX_RANGED_NAME} characters")
         choices = [[piece] for piece in pieces]
         choices[1::2] = [[str(n).zfill(width) for numbers, width in group for n in numbers] for group in groups]
         names.extend(map("".join, itertools.product(*choices)))

@@ -160,7 +160,9 @@ class FleetPlan:
 
     def _plan_hosts(self) -> dict[str, str]:
         """Plan each host that is not held back. Return the cause for each that cannot get all of its files."""
-        self.host_planner = HostPlanner(self.rendering, self.known.state, self._consent.replace_foreign)
+        renamed = (former for name, former in self.known.former_names.items() if name not in self.held)
+        gone = self.known.baselines.retired.union(renamed)
+        self.host_planner = HostPlanner(self.rendering, self.known.state, self._consent.replace_foreign, gone)
         self.host_plans, causes = {}, {}
         for name, report in self.known.reports.items():
             if report.inspection and name not in self.held:

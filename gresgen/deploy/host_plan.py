@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gresgen.common import boot_conf
 from gresgen.common.file_modes import installed_mode
@@ -12,7 +12,7 @@ from gresgen.deploy.run_state import HostPlan, Inspection, RunState
 from gresgen.errors import GresgenError
 from gresgen.normalize.model import Node
 from gresgen.targets import boot, modprobe, slurm
-from gresgen.targets.merging import MergeError
+from gresgen.targets.merging import HostNames, MergeError
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm import task_prolog
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS
@@ -22,7 +22,8 @@ _NOT_FOR_DAEMONS = {*NODE_PATHS, task_prolog.PROLOG, record.PATH}
 
 
 class HostPlanner:
-    def __init__(self, rendering: Rendering, state: RunState, replace_foreign: bool) -> None:
+    def __init__(self, rendering: Rendering, state: RunState, replace_foreign: bool, gone: Iterable[str]) -> None:
+        """`gone` are the names that no node has any more: those of retired nodes, and former names."""
         self._rendering, self._state, self._replace_foreign = rendering, state, replace_foreign
         # Slurm's files come from the caller, fitted to each host.
         self._fleet_files: defaultdict[str, list[File]] = defaultdict(list)
@@ -31,7 +32,8 @@ class HostPlanner:
                 for node in file.nodes:
                     self._fleet_files[node].append(file)
         # Most hosts have the same files, so each merge is made once.
-        self._merged = functools.cache(lambda place, theirs, ours: place.merge(theirs, ours))
+        self._merged = functools.cache(self._merged_text)
+        self._known_hosts = HostNames([*rendering.fleet.nodes, *gone])
         # The site's files to merge into, each with a path that was tried, and those that some host has.
         self.merge_paths_tried: dict[InstallLocation, str] = {}
         self.merge_paths_found: set[InstallLocation] = set()
@@ -45,7 +47,7 @@ class HostPlanner:
         module_options.check_conflicts(node, survey.modprobe, self._rendering)
         paths = {edit.path for edit in plan.edits}
         if not inspection.paths.prefix:
-            plan.rebuild_initramfs = modprobe.PATH in paths
+            plan.rebuild_initramfs = not paths.isdisjoint(modprobe.NODE_PATHS)
             plan.reload_units = any(path.startswith(boot.UNITS) for path in paths)
             if node.hardware.gpus and node.hardware.settings.boot_unit:
                 plan.force_modes = boot_conf.PATH in paths
@@ -127,6 +129,15 @@ class HostPlanner:
                 raise GresgenError(f"{path}: {error}; nothing was installed") from error
             if merged != (theirs or ""):
                 yield Edit(path, self._state.keep_text(merged), None if theirs is None else survey.files[path].digest)
+
+    def _merged_text(self, place: InstallLocation, theirs: str, ours: str) -> str:
+        if place.fit:
+            ours, unlisted = place.fit(theirs, ours, self._known_hosts)
+            if unlisted:
+                advice = "Add it to the hosts there, and run the play again"
+                name = place.name.partition(".{")[0]
+                self._rendering.warn(unlisted, f"{name} does not list it, so it gets no values in that file. {advice}")
+        return place.merge(theirs, ours) if place.merge else ours
 
 
 def _gpus_need_preparing(node: Node, links: dict[str, str]) -> bool:

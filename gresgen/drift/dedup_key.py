@@ -57,11 +57,12 @@ def _uuids_in_settings(uuids: list[str | None], settings: NodeSettings) -> Hasha
 
 
 def _minors(old: Sequence[GpuFacts], new: Sequence[GpuFacts]) -> Hashable:
-    """Say whether the minors changed and whether they follow the order. The numbers decide nothing else."""
+    """Say whether the minors changed, follow the order, and have gaps. The numbers decide nothing else."""
     before, after = [gpu.minor for gpu in old], [gpu.minor for gpu in new]
     if None in before or None in after or (old and old[0].vendor != old[-1].vendor):
         return tuple(before), tuple(after)
-    return before == after, before == list(range(len(old))), after == list(range(len(new)))
+    sides = [(side, list(range(len(side)))) for side in (before, after)]
+    return before == after, *[(side == in_order, set(side) == set(in_order)) for side, in_order in sides]
 
 
 def _mig(old: Sequence[GpuFacts], new: Sequence[GpuFacts]) -> Hashable:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gresgen.common import gpu_map
 from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
+from gresgen.drift.offered import changed_gres, offered_gres
 from gresgen.drift.report import FileChange
 from gresgen.drift.steps import ChangeSplitter, FactsChange, driver_change
 from gresgen.facts import baseline
@@ -21,12 +22,16 @@ from gresgen.slurm_releases import FleetReleases
 TextByPath = dict[str, str]
 # Faults that leave every GPU in sight, so that other changes can be told too, and the change that each one also is.
 _PARTIAL_FAULTS = {"link-lost": "links", "mig-lost": "mig-layout", "cpu-lost": "cpus", "memory-lost": "memory-lost"}
+# The kinds of change whose own wording does not show that a Type or a count follows from them.
+_HIDES_TYPES = ("details", "driver", "memory", "slurm")
 
 
 class RenderedNode(Struct, frozen=True):
     files: TextByPath
     # Why render refuses the node, which then has no files.
     refusal: str | None = None
+    # What jobs can ask for: the count of each GRES, such as gpu:a100.
+    offered: dict[str, str] = {}
 
 
 def render_alone(facts: Facts | None, site: Site, releases: FleetReleases) -> RenderedNode:
@@ -36,8 +41,9 @@ def render_alone(facts: Facts | None, site: Site, releases: FleetReleases) -> Re
     from gresgen.targets.rendering import NodeRenderError
 
     try:
-        files = all_files(render_unchecked([facts] if facts else [], site, releases=releases, is_partial=True))
-        return RenderedNode({_for_any_node(path, facts.node if facts else ""): file.text for path, file in files})
+        rendering = render_unchecked([facts] if facts else [], site, releases=releases, is_partial=True)
+        files = {_for_any_node(path, facts.node if facts else ""): file.text for path, file in all_files(rendering)}
+        return RenderedNode(files, offered=offered_gres(rendering.fleet))
     except NodeRenderError as error:
         return RenderedNode({}, error.cause)
 
@@ -154,7 +160,8 @@ class NodeDiffer(Struct, frozen=True):
         for changes, facts in steps:
             after = self._render(facts)
             files = self._changed(before, after)
-            found = [self._classify(change, files) for change in changes if files or not change.only_with_files]
+            told = [_with_types(change, before, after) for change in changes if files or not change.only_with_files]
+            found = [self._classify(change, files) for change in told]
             outcomes += found
             if after.refusal:
                 without_files += [outcome for outcome in found if outcome.kind != "driver" and not outcome.matters]
@@ -192,6 +199,13 @@ class NodeDiffer(Struct, frozen=True):
         if action == "none":
             return Outcome(change.kind, change.detail, "render" if files else "none", False, files)
         return Outcome(change.kind, change.detail, action, True, files)
+
+
+def _with_types(change: FactsChange, before: RenderedNode, after: RenderedNode) -> FactsChange:
+    """Name the Types and counts that a change alters, where its own wording does not."""
+    if change.kind not in _HIDES_TYPES or before.refusal or after.refusal or before.offered == after.offered:
+        return change
+    return replace(change, detail=f"{changed_gres(before.offered, after.offered)} ({change.detail})")
 
 
 def _with_refusal(outcomes: list[Outcome], unproven: list[Outcome], refusal: str) -> list[Outcome]:

@@ -56,6 +56,7 @@ class Driver(FactsStruct, frozen=True):
 
     version: Version | None = None
     params: dict[str, str] = {}
+    open_module: Annotated[bool, Meta(description="It is NVIDIA's open kernel module.")] = False
 
 
 class Link(FactsStruct, frozen=True):

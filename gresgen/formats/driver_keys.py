@@ -13,7 +13,7 @@ class DriverKey(NamedTuple):
 
 
 _SWITCH = ("(?:0x)?0*[01]", "0 or 1")
-_BANDWIDTH = ("OFF|MIN|HALF|3QUARTER|FULL", "OFF, MIN, HALF, 3QUARTER or FULL")
+_BANDWIDTH = ("OFF|MIN|HALF|3QUARTER|FULL|LINKCOUNT", "OFF, MIN, HALF, 3QUARTER, FULL or LINKCOUNT")
 _NUMBER = ("[0-9]+|0x[0-9a-fA-F]+", "a number")
 _PAIRS = (r"(?:\s*\w+\s*=\s*\w+\s*(?:;|$))*\s*", "Key=Value;Key=Value")
 _PLAIN_KEYS = (

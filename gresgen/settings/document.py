@@ -12,6 +12,13 @@ from gresgen.util.validation import FieldPath
 MAX_BYTES = 4 * MIB
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
+_TAG_PREFIX = "tag:yaml.org,2002:"
+# The tags that give plain data, for each kind of YAML node.
+_PLAIN_TAGS = {
+    yaml.ScalarNode: {"str", "int", "float", "bool", "null", "timestamp", "merge", "value"},
+    yaml.SequenceNode: {"seq"},
+    yaml.MappingNode: {"map"},
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -59,6 +66,16 @@ def _check_depth(text: str, path: StrPath) -> None:
             raise GresgenError(f"{path}:{event.start_mark.line + 1}: nested deeper than the limit of {MAX_DEPTH}")
 
 
+def _check_tag(node: yaml.Node, path: StrPath) -> None:
+    """Refuse a tag such as !!int on a value that is none, and one such as !!binary that gives no plain data."""
+    tag = node.tag.removeprefix(_TAG_PREFIX)
+    if tag not in _PLAIN_TAGS[type(node)] or (tag == "bool" and node.value.lower() not in _Loader.bool_values):
+        written = node.tag.replace(_TAG_PREFIX, "!!")
+        raise GresgenError(
+            f"{path}:{node.start_mark.line + 1}: the tag {written[:80]!r} does not fit here; take it out"
+        )
+
+
 def _lines(root: yaml.Node, path: StrPath) -> dict[FieldPath, int]:
     """Find the line of each field. Aliases are walked as if written out, which also bounds what they expand to."""
     lines: dict[FieldPath, int] = {}
@@ -71,6 +88,8 @@ def _lines(root: yaml.Node, path: StrPath) -> dict[FieldPath, int]:
         if len(lines) + len(pending) > MAX_VALUES or len(field) > MAX_DEPTH:
             raise GresgenError(f"{path}:{line}: expands past the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         lines[field] = line
+        _check_tag(start, path)
+        _check_tag(node, path)
         if isinstance(node, yaml.SequenceNode):
             pending.extend(((*field, index), item, item) for index, item in enumerate(node.value))
         elif isinstance(node, yaml.MappingNode):

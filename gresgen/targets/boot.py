@@ -82,7 +82,9 @@ def _mode_lines(hardware: Hardware) -> list[str]:
 
 
 def _link_lines(hardware: Hardware) -> list[str]:
-    lanes = {gpu.pci: sum(count for count in gpu.links or () if count > 0) + gpu.switch_lanes for gpu in hardware.gpus}
+    # NVLinks that the settings turn off are meant to be down after the next boot.
+    gpus = [gpu for gpu in hardware.gpus if hardware.settings.nvlink != "disabled" or gpu not in hardware.nvidia_gpus]
+    lanes = {gpu.pci: sum(count for count in gpu.links or () if count > 0) + gpu.switch_lanes for gpu in gpus}
     # Each of an AMD GPU's partitions counts a link for each partition at the other end, so theirs cannot be compared.
     is_partitioned = any(gpu.partition is not None for gpu in hardware.gpus)
     return [f"links {address} {count}" for address, count in lanes.items() if count and not is_partitioned]

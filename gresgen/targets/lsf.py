@@ -7,13 +7,21 @@ from gresgen.formats.lsf import (
     KEY_PATTERN,
     LARGEST_HOST_MAX_GPU,
     OUR_PREFIX,
+    LsfConfig,
     LsfRow,
     host_names,
+    instances,
     read_rows,
 )
+from gresgen.formats.sources import Source
 from gresgen.normalize.model import Hardware
-from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
+from gresgen.targets.merging import FittedText, HostNames, MergeError, append, content_lines, line_end, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
+from gresgen.util import hostlist
+
+COUNT_LABEL, MODEL_LABEL = LABELS = (f"{OUR_PREFIX}count", f"{OUR_PREFIX}model")
+# For each label, its value by host.
+LabelValues = dict[str, dict[str, str]]
 
 # Whether each is consumable.
 ELIM_RESOURCES = {
@@ -94,9 +102,55 @@ def _in_columns(row: LsfRow, ours: list[str], theirs: list[str]) -> str:
     return "  ".join(values.get(column, "()") for column in theirs) + "\n"
 
 
+def fit_labels(theirs: str, ours: str, known: HostNames) -> FittedText:
+    """Keep the installed labels of hosts that this run does not know, and leave out hosts that LSF does not have."""
+    rendered, installed = _read_labels(ours), _read_labels(theirs)
+    members = [name for entry in host_names(theirs) for name in _expanded(entry)]
+    listed = HostNames(members)
+    unlisted = {host for values in rendered.values() for host in values if members and not listed.matching(host)}
+    fitted = {
+        label: {host: value for host, value in installed[label].items() if not known.matching(host)}
+        | {host: value for host, value in rendered[label].items() if host not in unlisted}
+        for label in LABELS
+    }
+    if fitted == rendered:
+        return FittedText(ours, [])
+    begin, header, *rows = (row for row in read_rows(ours) if row.text)
+    others = [row for row in rows if row.fields[0] not in LABELS]
+    labels = "".join(_label_row(label, entries) for label, entries in _entries(fitted).items())
+    return FittedText(_written([begin, header]) + labels + _written(others), sorted(unlisted))
+
+
+def _read_labels(text: str) -> LabelValues:
+    found: LabelValues = {label: {} for label in LABELS}
+    for _, row in LsfConfig([Source("lsf.cluster", text.removeprefix("\ufeff"))]).table("resourcemap"):
+        if row["RESOURCENAME"] in found:
+            pairs = instances(row.get("LOCATION", ""))
+            found[row["RESOURCENAME"]] |= {host: value for value, hosts in pairs for host in hosts if value}
+    return found
+
+
+def _expanded(entry: str) -> list[str]:
+    """The hosts of one row of the Host section, which may have a range such as g[01-09]."""
+    try:
+        return hostlist.expand(entry)
+    except hostlist.HostlistError as error:
+        raise MergeError(f"its Host section: {error}") from error
+
+
+def _entries(labels: LabelValues) -> dict[str, list[str]]:
+    """Each label's VALUE@[HOST] entries, in the order of host names."""
+    return {label: [f"{hosts[name]}@[{name}]" for name in sorted(hosts)] for label, hosts in labels.items() if hosts}
+
+
+def _label_row(label: str, entries: list[str]) -> str:
+    lines = (" ".join(entries[start : start + 6]) for start in range(0, len(entries), 6))
+    return f"{label:16} (" + (" \\\n" + " " * 18).join(lines) + ")\n"
+
+
 CONF = InstallLocation("lsf", "lsf.conf", merge_conf)
 SHARED = InstallLocation("lsf", "lsf.shared", merge_sections)
-CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections, node_names=host_names)
+CLUSTER = InstallLocation("lsf", "lsf.cluster.{lsf_cluster}", merge_sections, node_names=host_names, fit=fit_labels)
 RESOURCES = InstallLocation("lsf", "lsbatch/{lsf_cluster}/configdir/lsb.resources", merge_sections)
 PLACES = (CONF, SHARED, CLUSTER, RESOURCES)
 
@@ -122,7 +176,7 @@ def render(rendering: Rendering) -> None:
         "elim_resources": ELIM_RESOURCES if lsf.elim else {},
         "gpu_req": lsf.gpu_req,
         "host_max_gpu": most if most > DEFAULT_HOST_MAX_GPU and not lsf.elim else None,
-        "labels": _labels(classes),
+        "labels": _entries(_labels(classes)),
     }
     files = {"lsf.conf": CONF, "lsf.shared": SHARED, "lsf.cluster": CLUSTER}
     hosts = rendering.hosts_for("lsf")
@@ -130,8 +184,7 @@ def render(rendering: Rendering) -> None:
         rendering.files.append(File(f"lsf/{name}", rendering.text(f"lsf/{name}", **values), place, hosts))
 
 
-def _labels(classes: dict[Hardware, list[str]]) -> dict[str, list[str]]:
-    """Each label's VALUE@[HOST] entries, in the order of host names."""
+def _labels(classes: dict[Hardware, list[str]]) -> LabelValues:
     counts: dict[str, str] = {}
     models: dict[str, str] = {}
     for hardware, names in classes.items():
@@ -140,5 +193,4 @@ def _labels(classes: dict[Hardware, list[str]]) -> dict[str, list[str]]:
         if model := "_".join(dict.fromkeys(gpu.type for gpu in offered if gpu.type)):
             # LSF reads these as operators in a resource requirement.
             models |= dict.fromkeys(names, model.translate(str.maketrans(".+-", "___")))
-    labels = {f"{OUR_PREFIX}count": counts, f"{OUR_PREFIX}model": models}
-    return {label: [f"{hosts[name]}@[{name}]" for name in sorted(hosts)] for label, hosts in labels.items() if hosts}
+    return {COUNT_LABEL: counts, MODEL_LABEL: models}

@@ -7,6 +7,12 @@ from gresgen.settings.schema import NodeSettings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 
 PATH = "/etc/modprobe.d/gresgen-nvidia.conf"
+# dracut copies modprobe.d only into a host-only image, unless this file tells it to.
+DRACUT_PATH = "/etc/dracut.conf.d/gresgen-nvidia.conf"
+NODE_PATHS = (PATH, DRACUT_PATH)
+BANDWIDTH, LINK_COUNT = "NVreg_RmNvlinkBandwidth", "NVreg_RmNvlinkBandwidthLinkCount"
+# The driver reads the link count only under this bandwidth mode.
+BY_LINK_COUNT = "LINKCOUNT"
 # Debian renames the module, and udev then loads it without the options of "nvidia".
 MODULES = ("nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla")
 
@@ -23,12 +29,19 @@ def options_in(settings: NodeSettings) -> dict[str, str]:
     """Give the module's options by key. A setting with a name of its own wins over driver_options."""
     named = {
         "NVreg_NvLinkDisable": settings.nvlink and int(settings.nvlink == "disabled"),
-        "NVreg_RmNvlinkBandwidth": settings.nvlink_bandwidth and settings.nvlink_bandwidth.upper(),
-        "NVreg_RmNvlinkBandwidthLinkCount": settings.nvlink_link_count,
+        BANDWIDTH: settings.nvlink_bandwidth and settings.nvlink_bandwidth.upper(),
+        LINK_COUNT: settings.nvlink_link_count,
         "NVreg_RestrictProfilingToAdminUsers": settings.profiling and int(settings.profiling == "admins"),
     }
     given = [*settings.driver_options.items(), *named.items()]
-    return dict(sorted({key: str(value) for key, value in given if value is not None}.items()))
+    options = {key: str(value) for key, value in given if value is not None}
+    if _limits_links(options):
+        options.setdefault(BANDWIDTH, BY_LINK_COUNT)
+    return dict(sorted(options.items()))
+
+
+def _limits_links(options: dict[str, str]) -> bool:
+    return not same_value(options.get(LINK_COUNT, "0"), "0")
 
 
 def not_loaded(options: dict[str, str], driver: Driver | None) -> list[str]:
@@ -52,15 +65,21 @@ def render(rendering: Rendering) -> None:
                 "it has NVSwitches. Disabling NVLink moves all traffic between its GPUs to PCIe, and the fabric "
                 "manager may not start. If that is not meant, set nvlink in an override for the other nodes only",
             )
+        if _limits_links(options) and options[BANDWIDTH] != BY_LINK_COUNT:
+            rendering.warn(
+                names, f"the driver ignores the link count beside {BANDWIDTH}={options[BANDWIDTH]}; set only one"
+            )
         _check_drivers(rendering, names, options)
         text = rendering.text("modprobe/nvidia.conf", modules=module_names(hardware.settings), options=options)
         rendering.add_to_nodes(names, PATH, text)
+        rendering.add_to_nodes(names, DRACUT_PATH, rendering.text("modprobe/dracut.conf", path=PATH))
 
 
 def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, str]) -> None:
     """Refuse or warn of options that a node's driver lacks, since the kernel would ignore them silently."""
     drivers = {name: driver for name in names if (driver := rendering.fleet.nodes[name].facts.driver)}
-    for key in options:
+    # The link count goes first, since it needs a newer driver than the bandwidth mode that comes with it.
+    for key in sorted(options, key=lambda key: key != LINK_COUNT):
         unlisted = {name: driver for name, driver in drivers.items() if loaded_name(key) not in driver.params}
         if key not in KEYS:
             if doubtful := [name for name, driver in unlisted.items() if driver.params]:

@@ -5,9 +5,11 @@ import re
 from gresgen.targets.merging import MergeError, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 
+_RESOURCES = r"""[ \t]*(?P<key>resources)[ \t]*:[ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"'#]+)"""
+
 
 def merge_sched_config(theirs: str, ours: str) -> str:
-    merged = merge_keys(theirs, ours, r'[ \t]*(?P<key>resources)[ \t]*:[ \t]*"(?P<value>[^"\n]*)"', _with_resource)
+    merged = merge_keys(theirs, ours, _RESOURCES, _with_resource)
     if merged.count("resources") > theirs.count("resources"):
         # A list of ngpus alone would stop the scheduler from counting CPUs and memory.
         raise MergeError('it has no line like resources: "ncpus, mem" to add ngpus to')
@@ -15,7 +17,12 @@ def merge_sched_config(theirs: str, ours: str) -> str:
 
 
 def _with_resource(key: str, theirs: str, ours: str) -> str:
-    return theirs if ours in map(str.strip, theirs.split(",")) else ", ".join(filter(None, [theirs, ours]))
+    quote = theirs[0] if theirs[0] in "\"'" else ""
+    listed, resource = theirs.strip(quote), ours.strip('"')
+    if resource in map(str.strip, listed.split(",")):
+        return theirs
+    # Without quotes a space may end the list, so ours goes first and with none.
+    return quote + ", ".join(filter(None, [listed, resource])) + quote if quote else f"{resource},{listed}"
 
 
 def mom_name(pbs_conf: str, hostname: str | None) -> str | None:
@@ -36,7 +43,10 @@ def render(rendering: Rendering) -> None:
     hosts = rendering.hosts_for("openpbs")
     rendering.files.append(File("openpbs/qmgr.txt", rendering.text("openpbs/qmgr.txt")))
     rendering.files.append(File("openpbs/sched_config", rendering.text("openpbs/sched_config"), SCHED_CONFIG, hosts))
-    for hardware, names in rendering.classes_for("openpbs").items():
+    classes = rendering.classes_for("openpbs")
+    unset = rendering.text("openpbs/qmgr-unset.txt", nodes=sorted(name for names in classes.values() for name in names))
+    rendering.files.append(File("openpbs/qmgr-unset.txt", unset))
+    for hardware, names in classes.items():
         count = sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld)
         for name in names:
             text = rendering.text("openpbs/vnodes", node=name, count=count)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from gresgen.common.ownership import MARK, is_ours
 from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Fleet, Hardware
+from gresgen.targets.merging import FittedText, HostNames
 from gresgen.util.files import TEMPLATES
 from gresgen.util.hostlist import fold
 
@@ -43,6 +44,8 @@ class InstallLocation(Struct, frozen=True):
     path_key: str | None = None
     # For a file that lists the scheduler's nodes: gives their names from its text.
     node_names: Callable[[str], list[str]] | None = None
+    # Where one of our rows speaks of many hosts: fit(theirs, ours, known hosts) gives the text to merge in our stead.
+    fit: Callable[[str, str, HostNames], FittedText] | None = None
 
 
 class File(Struct, frozen=True):

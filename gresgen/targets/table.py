@@ -18,7 +18,7 @@ _ROWS = (
            own_name=openpbs.mom_name, own_name_file="/etc/pbs.conf"),
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
     Target("prolog", task_prolog.render, node_paths=task_prolog.REMOVABLE_PATHS),
-    Target("modprobe", modprobe.render, node_paths=(modprobe.PATH,)),
+    Target("modprobe", modprobe.render, node_paths=modprobe.NODE_PATHS),
     Target("bind", bind.render, node_paths=bind.NODE_PATHS),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections import defaultdict
+from fnmatch import fnmatchcase
 
 from gresgen.formats.sources import split_lines
 from gresgen.formats.torque import GPUS_VALUE, node_names, read_line
 from gresgen.normalize.model import Hardware, Node
 from gresgen.settings.schema import NodeSettings
-from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
+from gresgen.targets.merging import HostNames, MergeError, append, content_lines, line_end, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 from gresgen.util import hostlist
 
@@ -24,9 +24,7 @@ def merge_nodes(theirs: str, ours: str) -> str:
     """Set gpus= and add our properties in server_priv/nodes. The rest of a line, np= too, stays the site's."""
     # The server rewrites that file, so lines are found by name and not marked.
     wanted = {words[0]: words[1:] for words in map(str.split, content_lines(ours))}
-    by_short_name: defaultdict[str, list[str]] = defaultdict(list)
-    for name in wanted:
-        by_short_name[name.partition(".")[0].lower()].append(name)
+    our_names = HostNames(wanted)
     present = set()
     merged = ["\ufeff"] if theirs.startswith("\ufeff") else []
     for number, text in enumerate(split_lines(theirs.removeprefix("\ufeff")), 1):
@@ -39,7 +37,7 @@ def merge_nodes(theirs: str, ours: str) -> str:
             names = hostlist.expand(listed)
         except hostlist.HostlistError as error:
             raise MergeError(f"line {number}: {error}") from error
-        owners = [name if name in wanted else _same_host(name, by_short_name) for name in names]
+        owners = [name if name in wanted else _same_host(name, our_names) for name in names]
         if any(owners) and line.has_boards:
             cause = f"{listed} is split into NUMA boards, which gresgen does not count GPUs for"
             raise MergeError(f"line {number}: {cause}")
@@ -55,10 +53,8 @@ def merge_nodes(theirs: str, ours: str) -> str:
     return append("".join(merged), [" ".join([name, *words]) for name, words in wanted.items() if name not in present])
 
 
-def _same_host(name: str, by_short_name: dict[str, list[str]]) -> str | None:
-    """Find our name for a node. g01 and g01.example.org are one node; g01.a and g01.b are not."""
-    alike = by_short_name.get(name.partition(".")[0].lower(), ())
-    matches = [ours for ours in alike if "." not in name or "." not in ours or name.lower() == ours.lower()]
+def _same_host(name: str, our_names: HostNames) -> str | None:
+    matches = our_names.matching(name)
     if len(matches) > 1:
         raise MergeError(f"{name} could be {' or '.join(matches)}; give it its domain")
     return matches[0] if matches else None
@@ -90,12 +86,46 @@ def render(rendering: Rendering) -> None:
         raise NodeRenderError(misnamed, "Torque's server exits on a node name that does not start with a letter")
     _add_fleet_files(rendering, classes, nodes)
     for hardware, names in classes.items():
-        has_minor_gaps = any((gpu.minor or 0) >= len(hardware.nvidia_gpus) for gpu in hardware.nvidia_gpus)
-        if has_minor_gaps and hardware.settings.torque.cgroups is not False:
-            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
+        _check_numbering(rendering, hardware, names)
+    if with_open_module := [node.name for node in nodes if node.facts.driver and node.facts.driver.open_module]:
+        rendering.warn(
+            with_open_module,
+            "Torque cannot read the version of NVIDIA's open module, so it sets no compute mode, whatever a job or "
+            "default_gpu_mode asks for. Set compute_mode to the mode that jobs need, or use the proprietary module",
+        )
     for node in nodes:
         if node.gpu_facts and not node.hardware.settings.torque.cgroups:
             rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
+
+
+def _counts_by_minor(version: str | None) -> bool:
+    """Whether "GPU N" is a minor in this release. The hook takes an unknown release for such a one too."""
+    return not any(fnmatchcase(f"TORQUE-{version}.", pattern) for pattern in NVML_INDEX_RELEASES.split(" | "))
+
+
+def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str]) -> None:
+    """Refuse GPU numbers that Torque cannot work with, and warn where only the hook makes them right."""
+    torque, gpus = hardware.settings.torque, hardware.nvidia_gpus
+    by_minor = _counts_by_minor(torque.version)
+    if any((gpu.minor or 0) >= len(gpus) for gpu in gpus):
+        # The devices cgroup takes N for a minor in every release.
+        if by_minor or torque.cgroups:
+            other_release = "" if torque.version else ". If your Torque counts by NVML index, set torque.version"
+            raise NodeRenderError(
+                names,
+                "its GPUs' minors have a gap, and Torque hands out minors from 0 without one, so a job would "
+                "get a GPU that is not there. Take the node offline with `pbsnodes -o`, give the missing card back to "
+                f"the driver or keep the driver from binding it, and reboot{other_release}",
+            )
+        if torque.cgroups is None:
+            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
+    numbers = ((gpu.minor if by_minor else gpu.nvml_index, gpu.ordinal) for gpu in gpus)
+    if not torque.cgroups and any(number not in (None, ordinal) for number, ordinal in numbers):
+        rendering.warn(
+            names,
+            "Torque and CUDA number its GPUs differently, and the job hook corrects that only in login shells. Without "
+            "cgroups, a task of pbsdsh gets the wrong card unless it is started as `pbsdsh sh -lc COMMAND`",
+        )
 
 
 def _add_fleet_files(rendering: Rendering, classes: dict[Hardware, list[str]], nodes: list[Node]) -> None:

@@ -23,6 +23,7 @@ from tests.sim import catalog
 from tests.support import facts_of, rendered
 
 GRES_CONF, NODES_CONF, MAP = "slurm/gres.conf", "slurm/nodes.conf", "/etc/gresgen/gpu.map"
+BOOT_CONF = "/etc/gresgen/boot.conf"
 STABLE = {"slurm": {"device_paths": "stable"}}
 
 
@@ -55,7 +56,7 @@ def test_the_order_of_a_files_gpus_is_no_change():
 @pytest.mark.parametrize(
     ("data", "action", "matters", "files"),
     [
-        (None, "drain", True, [GRES_CONF, MAP]),
+        (None, "drain", True, [GRES_CONF, BOOT_CONF, MAP]),
         (STABLE, "render", False, [MAP]),
         ({"targets": ["openpbs"]}, "render", False, [MAP]),
         ({"targets": ["lsf"]}, "render", False, [MAP]),
@@ -143,8 +144,8 @@ def test_replacing_a_card_that_is_withheld_by_uuid_is_told_for_that_node_alone()
 def test_each_cause_gets_its_own_files():
     new = with_driver(with_minors(with_gpus(facts(linked), model="Tesla V100S"), [1, 0, 2, 3]), "580.65.06")
     assert [(each.kind, paths(each.files)) for each in findings(facts(linked), new)] == [
-        ("minors", [GRES_CONF, MAP]),
-        ("model", [GRES_CONF, NODES_CONF, MAP]),
+        ("minors", [GRES_CONF, BOOT_CONF, MAP]),
+        ("model", [GRES_CONF, NODES_CONF, BOOT_CONF, MAP]),
         ("driver", []),
     ]
 
@@ -152,7 +153,7 @@ def test_each_cause_gets_its_own_files():
 def test_a_lost_gpu_changes_files_only_once_it_is_accepted():
     (finding,) = findings(facts(linked), without_gpu(facts(linked), 0), file_diffs=True)
     assert finding.files == ()
-    assert paths(finding.files_if_accepted) == [GRES_CONF, NODES_CONF, MAP]
+    assert paths(finding.files_if_accepted) == [GRES_CONF, NODES_CONF, BOOT_CONF, MAP]
     removed, added = finding.files_if_accepted[1].diff.splitlines()[-2:]
     assert (removed[0], removed[-2:], added[0], added[-2:]) == ("-", ":4", "+", ":3")
 
@@ -242,7 +243,7 @@ def test_a_newer_controller_changes_the_lines_of_nodes_that_did_not_change():
     )
     found = compare(old, new, Site()).findings
     assert [(each.hostlist, each.action, paths(each.files)) for each in found] == [
-        ("booster01", "drain", [GRES_CONF]),
+        ("booster01", "drain", [GRES_CONF, BOOT_CONF]),
         ("head", "none", []),
     ]
     assert compare(old, {node.node: node}, Site(), unknown=["head"]).findings == ()

@@ -97,3 +97,16 @@ def test_each_modules_page_has_the_options_that_its_action_takes(tmp_path):
         options = pages[f"gresgen.gpu.{name}"]["doc"]["options"]
         documented = {key: {k: v for k, v in page.items() if k != "description"} for key, page in options.items()}
         assert documented == specs[name]
+
+
+def test_the_configured_interpreter_runs_the_probe(tmp_path):
+    cluster = Cluster(tmp_path, catalog.lsf_exclusive())
+    cluster.environment["ANSIBLE_PYTHON_INTERPRETER"] = cluster.hosts["lsf01"].pop("ansible_python_interpreter")
+    # Only that interpreter finds the simulated NVML, which alone knows the mode.
+    check = "found.facts.gpus[0].compute_mode == 'exclusive_process'"
+    cluster.play(
+        playbook=[
+            {"gresgen.gpu.facts": {"sysroot": "{{ gresgen_sysroot }}"}, "register": "found"},
+            {"assert": {"that": check}},
+        ]
+    )

@@ -86,3 +86,8 @@ def test_cgroup_builds_are_left_alone(shell, controller, expected, tmp_path):
     assert hook(cgroups=True) is None
     (tmp_path / "cgroup").write_text(f"5:{controller}:/torque/24.server\n")
     assert job(shell, tmp_path, hook().replace("/proc/self/cgroup", "cgroup"), ["g1-gpu0"])[0] == expected
+
+
+def test_another_task_of_the_job_is_corrected_anew(shell, tmp_path):
+    twice = f"{hook()}\nPBS_TASKNUM=2 CUDA_VISIBLE_DEVICES=0\n{hook()}"
+    assert job(shell, tmp_path, twice, ["g1-gpu0"], PBS_TASKNUM="1")[0] == "2"

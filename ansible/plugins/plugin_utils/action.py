@@ -76,7 +76,9 @@ class GresgenAction(ActionBase):
         """
         delegated = self.variables.get("ansible_delegated_vars", {}).get(self._task.delegate_to)
         variables = delegated or self.variables
-        chosen = str(self._templar.template(variables.get("ansible_python_interpreter") or "auto"))
+        # As for a module: the host's variable, else ANSIBLE_PYTHON_INTERPRETER, else ansible.cfg.
+        configured = constants.config.get_config_value("INTERPRETER_PYTHON", variables=variables)
+        chosen = str(self._templar.template(configured) or "auto").strip()
         python = ANY_PYTHON if chosen.startswith("auto") else chosen
         command = f"{self._compute_environment_string()} {python} -I -S"
         if self._is_pipelining_enabled("new"):

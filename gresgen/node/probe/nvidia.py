@@ -122,10 +122,12 @@ def read_driver(sysroot: Sysroot) -> Dict[str, Any]:
     """Read the module's version, parameters and GPUs from procfs. Gives nothing if it is not loaded."""
     if not sysroot.names(DRIVER):
         return {}
-    version = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", sysroot.text(f"{DRIVER}/version") or "")
+    banner = sysroot.text(f"{DRIVER}/version") or ""
+    version = re.search(r"\s(\d+\.\d+(?:\.\d+)?)\s", banner)
     return {
         "version": version.group(1) if version else None,
         "params": {key: value.strip('"') for key, value in sysroot.fields(f"{DRIVER}/params", ":").items()},
+        "open_module": "Open Kernel Module" in banner,
         "gpus": {address: _read_gpu(sysroot, address) for address in sysroot.addresses(f"{DRIVER}/gpus")},
     }
 

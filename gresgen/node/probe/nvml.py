@@ -63,7 +63,7 @@ def _read_lanes(handle: Any) -> List[Optional[str]]:
     """The far end of each NVLink that is up: 'switch', 'cpu', a PCI address, or None if NVML does not tell."""
     ends: List[Optional[str]] = []
     for lane in range(pynvml.NVML_NVLINK_MAX_LINKS):
-        if not optional(pynvml.nvmlDeviceGetNvLinkState, handle, lane):
+        if not _lane_is_up(handle, lane):
             continue
         kind = optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, lane)
         if kind in (REMOTE_CPU, REMOTE_SWITCH):
@@ -72,6 +72,16 @@ def _read_lanes(handle: Any) -> List[Optional[str]]:
             remote = optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, lane)
             ends.append(canonical_pci(remote.busId) if remote and remote.busId else None)
     return ends
+
+
+def _lane_is_up(handle: Any, lane: int) -> bool:
+    """Whether a link is active or asleep. NVML's plain state has no value for sleep, which is no fault."""
+    active = optional(pynvml.nvmlDeviceGetNvLinkState, handle, lane)
+    if active != pynvml.NVML_FEATURE_DISABLED:
+        return bool(active)
+    fields = optional(pynvml.nvmlDeviceGetFieldValues, handle, [(pynvml.NVML_FI_DEV_NVLINK_GET_STATE, lane)]) or ()
+    answered = (field.value.uiVal for field in fields if field.nvmlReturn == pynvml.NVML_SUCCESS)
+    return pynvml.NVML_NVLINK_STATE_SLEEP in answered
 
 
 def _read_mig_devices(handle: Any) -> List[Dict[str, Any]]:

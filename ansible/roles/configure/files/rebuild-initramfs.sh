@@ -2,21 +2,59 @@
 # A module that loads from the initramfs reads the copy of modprobe.d that is in there.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
+options=/etc/modprobe.d/gresgen-nvidia.conf
 
-holds_the_module() {
-    grep -Eq '/nvidia(-current|-current-open|-tesla[-0-9]*)?\.ko'
+has() {
+    command -v "$1" >/dev/null
 }
 
+fail() {
+    echo "gresgen: $1, so the driver may load with its old options. Rebuild it by hand before you reboot." >&2
+    exit 1
+}
+
+# Debian's dracut has an update-initramfs and no lsinitramfs, so each of these two chooses its own tool.
+list_image() {
+    if has lsinitramfs; then
+        lsinitramfs "${image:-/boot/initrd.img-$kernel}"
+    elif [ -n "$image" ]; then
+        lsinitrd "$image"
+    else
+        lsinitrd --kver "$kernel"
+    fi
+}
+
+rebuild_image() {
+    if has update-initramfs; then
+        update-initramfs -u -k "$kernel"
+    else
+        dracut --force ${image:+"$image"} --kver "$kernel"
+    fi
+}
+
+lists() {
+    printf '%s\n' "$listing" | grep -Eq "$1"
+}
+
+has update-initramfs || has dracut || exit 0
 for modules in /lib/modules/*; do
     kernel=${modules##*/}
-    if command -v update-initramfs >/dev/null; then
-        lsinitramfs "/boot/initrd.img-$kernel" 2>/dev/null | holds_the_module || continue
-        update-initramfs -u -k "$kernel"
-    elif command -v dracut >/dev/null; then
-        lsinitrd --kver "$kernel" 2>/dev/null | holds_the_module || continue
-        dracut --force --kver "$kernel"
-    else
+    image=
+    for path in "/boot/initrd-$kernel" "/boot/initramfs-$kernel.img" "/boot/initrd.img-$kernel"; do
+        if [ -f "$path" ]; then image=$path; fi
+    done
+    if ! listing=$(list_image 2>/dev/null); then
+        # A kernel that was removed can leave its folder of modules behind.
+        [ -z "$image" ] || fail "$image cannot be listed"
         continue
+    fi
+    lists '/nvidia(-current|-current-open|-tesla[-0-9]*)?\.ko' || continue
+    rebuild_image
+    listing=$(list_image) || fail "the new initramfs of $kernel cannot be listed"
+    if [ -f "$options" ]; then
+        lists "modprobe.d/${options##*/}" || fail "the new initramfs of $kernel lacks $options"
+    elif lists "modprobe.d/${options##*/}"; then
+        fail "the new initramfs of $kernel still has $options"
     fi
     echo "gresgen: rebuilt the initramfs of $kernel"
 done

@@ -34,9 +34,9 @@ gresgen_torque_gpus() {
         }' "$PBS_GPUFILE"
 }
 
-# Once a job and node, so that a later login shell does not undo a rank's own choice.
-if [ -s "${PBS_GPUFILE-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:$PBS_GPUFILE" ]; then
-    export GRESGEN_TORQUE_JOB="torque01:$PBS_GPUFILE"
+# Once for each task that Torque starts, so that a later login shell does not undo a rank's own choice.
+if [ -s "${PBS_GPUFILE-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:$PBS_GPUFILE:${PBS_TASKNUM-}" ]; then
+    export GRESGEN_TORQUE_JOB="torque01:$PBS_GPUFILE:${PBS_TASKNUM-}"
     if gresgen_devices=$(gresgen_torque_gpus); then
         export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="$gresgen_devices"
     else

@@ -1,0 +1,41 @@
+"""The handler's script, with stand-ins for the distribution's tools and none of this machine's on the path."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import REPOSITORY
+
+OPTIONS = "etc/modprobe.d/gresgen-nvidia.conf"
+TOOLS = [("update-initramfs", "lsinitramfs"), ("update-initramfs", "lsinitrd"), ("dracut", "lsinitrd")]
+
+
+def rebuild(folder, tools):
+    script = (REPOSITORY / "ansible/roles/configure/files/rebuild-initramfs.sh").read_text()
+    for path in ("/lib/modules", "/boot/", f"/{OPTIONS}"):
+        script = script.replace(path, f"{folder}{path}")
+    for path in ("lib/modules/6.1.0/modules.dep", "boot/initrd.img-6.1.0", OPTIONS):
+        (folder / path).parent.mkdir(parents=True)
+        (folder / path).touch()
+    for name, body in tools.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    os.symlink(shutil.which("grep"), folder / "grep")
+    command = ["/bin/sh", "-c", script.replace(":/usr/sbin:/sbin", "")]
+    return subprocess.run(command, cwd=folder, env={"PATH": str(folder)}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("builder", "lister"), TOOLS)
+@pytest.mark.parametrize("copied", [OPTIONS, "etc/other"])
+def test_rebuilt_is_said_only_of_an_image_that_has_the_options(builder, lister, copied, tmp_path):
+    image = "boot/initrd.img-6.1.0"
+    done = rebuild(tmp_path, {builder: f"echo {copied} >{image}", lister: f"grep . {image}; echo lib/nvidia.ko"})
+    expected = (0, True, False) if copied == OPTIONS else (1, False, True)
+    assert (done.returncode, "gresgen: rebuilt" in done.stdout, "lacks" in done.stderr) == expected
+
+
+def test_an_image_that_cannot_be_listed_is_a_failure(tmp_path):
+    done = rebuild(tmp_path, {"update-initramfs": "true"})
+    assert done.returncode == 1 and "cannot be listed" in done.stderr

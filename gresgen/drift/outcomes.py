@@ -5,7 +5,7 @@ import difflib
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gresgen.common import gpu_map
+from gresgen.common import bind_conf, gpu_map
 from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
 from gresgen.drift.offered import changed_gres, offered_gres
 from gresgen.drift.report import FileChange
@@ -192,8 +192,8 @@ class NodeDiffer(Struct, frozen=True):
         needs = [info.minimum_action, change.minimum_action]
         if not all(is_nodes_own(file.path) for file in files):
             needs.append(info.with_scheduler_files)
-        elif any(file.path != gpu_map.PATH for file in files):
-            # No scheduler reads the map, so it alone does not make a change matter.
+        elif any(file.path not in (gpu_map.PATH, bind_conf.PATH) for file in files):
+            # No scheduler reads these two, so they alone do not make a change matter.
             needs.append("render")
         action = min(needs, key=ACTIONS.index)
         if action == "none":

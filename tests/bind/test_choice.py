@@ -135,6 +135,14 @@ def test_gpus_that_slurm_dealt_to_each_task_are_kept(node):
     assert (values(tasks, CUDA), cpus(tasks)) == ([None, None], [[4, 5, 6, 7], [0, 1, 2, 3]])
 
 
+def test_a_task_that_cannot_see_the_other_tasks_gpus_stays_on_its_near_cores(node):
+    rails = node(small())
+    rails.pinned = {3, 7}
+    env = {"SLURM_TRES_PER_TASK": "gres/gpu=1", "SLURM_GPUS_ON_NODE": "2"}
+    tasks = [rails.task(rank, 2, {**env, CUDA: own, "SLURM_STEP_GPUS": own}, SLURM) for rank, own in enumerate("13")]
+    assert cpus(tasks) == [[3], [7]]
+
+
 def test_what_the_user_set_is_kept(node):
     rails = node(small())
     task = rails.task(0, 2, {CUDA: "3,0", UCX: "all", "SLURM_CPU_BIND_TYPE": "map_cpu:"}, SLURM)

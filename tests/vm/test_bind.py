@@ -100,7 +100,7 @@ def test_srun_with_a_gpu_for_each_task(cluster):
 
 
 def test_srun_with_more_tasks_than_gpus(cluster):
-    tasks = tasks_of(cluster, "srun -n8 --overcommit --exclusive --gres=gpu:4 gresgen-bind report")
+    tasks = tasks_of(cluster, "salloc -Q -n4 --gres=gpu:4 srun -n8 --overcommit gresgen-bind report")
     assert [task["cards"] for task in tasks] == [[card] for card in BESIDE for _ in range(2)]
     assert_each_is_near(tasks)
 

@@ -55,14 +55,14 @@ def _slurm_dealt_gpus(env: Dict[str, str], task: Task, visible: int) -> bool:
 def _shares_of_dealt_gpus(
     env: Dict[str, str], task: Task, cards: List[Card], visible: List[Card]
 ) -> Tuple[List[Card], List[int]]:
-    """Give each of the step's GPUs a share, where they are known. Else assume that all are as near as this task's."""
+    """Give each of the step's GPUs a share, where they are known. Else the task takes all of its near cores."""
     count = len(visible) * (task.count or 1)
     offered = [card for card in cards if not card.is_withheld]
     indexes = env.get("SLURM_STEP_GPUS", "").split(",")
     step = offered if len(offered) == count else [card for at, card in enumerate(cards) if str(at) in indexes]
     if len(step) == count and all(card in step and not card.instances for card in visible):
         return step, [step.index(card) for card in visible]
-    return visible * (task.count or 1), [task.rank * len(visible) + position for position in range(len(visible))]
+    return visible, list(range(len(visible)))
 
 
 def _choose_cpus(sysroot: Sysroot, env: Dict[str, str], choice: Choice, takers: List[Card], own: List[int]) -> None:

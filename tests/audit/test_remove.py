@@ -74,7 +74,7 @@ def test_an_install_without_notes_is_removed_too(tmp_path):
 
 def test_it_names_each_line_that_needs_our_files(tmp_path):
     cluster, _ = installed(tmp_path, {SLURM_CONF: INCLUDING})
-    assert_refused(cluster, r"slurm.conf:4 includes a file that gresgen wrote.*needs /etc/slurm/gres.conf")
+    assert_refused(cluster, r"slurm.conf:6 includes a file that gresgen wrote.*needs /etc/slurm/gres.conf")
     edit_everywhere(cluster, SLURM_CONF, lambda _: f"{BASE}TaskProlog={PROLOG}\n{node_lines('gpu:a100:2')}")
     assert_refused(cluster, rf"slurm.conf:4 names {PROLOG}.*Gres= at /etc/slurm/slurm.conf:6 needs")
     edit_everywhere(cluster, SLURM_CONF, lambda text: text.replace("TaskProlog", "#TaskProlog"))

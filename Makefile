@@ -3,14 +3,18 @@ BIN := .venv/bin
 VENV := .venv/.ready
 OLDEST := build/ansible-oldest
 NEWEST := build/ansible-newest
+VERSION_TESTS ?= test_it_installs_what or test_one_serial_run or test_modules
 
-.PHONY: demo test test-vm check expected rig rig-newest rig-mpi versions dist bench
+.PHONY: demo test test-all test-vm check expected rig rig-newest rig-mpi versions dist bench
 
 demo: $(VENV)
 	$(BIN)/python -m examples.demo
 
 test: $(VENV)
-	$(BIN)/pytest -q -n auto --dist loadgroup $(TESTS)
+	$(BIN)/pytest -q -n auto --dist loadgroup $(or $(TESTS),--sample)
+
+test-all: $(VENV)
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 # Every test in the virtual machine, also those that `make test` has no time for.
 test-vm: $(VENV)
@@ -46,12 +50,13 @@ dist: $(VENV)
 	$(BIN)/python -m build --wheel --outdir dist
 	$(BIN)/ansible-galaxy collection build ansible --output-path dist </dev/null
 
-# The plays on the oldest and the newest ansible-core, then Ansible's own checks of the built collection.
+# The main plays on the oldest and the newest ansible-core, then Ansible's own checks of the built collection.
+# With VERSION_TESTS= it runs the other plays too.
 versions: dist build/python3.6 $(OLDEST) $(NEWEST)
 	for env in $(OLDEST) $(NEWEST); do \
 		$$env/bin/pip install -q --force-reinstall --no-deps dist/*.whl && \
 		$$env/bin/ansible --version </dev/null | sed -n 1p && \
-		$$env/bin/pytest -q -n auto tests/plays -k 'not each_kind' || exit 1; \
+		$$env/bin/pytest -q -n auto --sample tests/plays -k '$(VERSION_TESTS)' || exit 1; \
 	done
 	tests/plays/ansible-checks.sh $(NEWEST) $(OLDEST) dist/gresgen-gpu-*.tar.gz
 

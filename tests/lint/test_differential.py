@@ -51,4 +51,6 @@ def test_lint_gives_real_slurms_verdict(seed, tmp_path, record_property):
     findings = lint(tmp_path, files, slurm.version, [random_facts(config.machine_seed)])
     told = [slurm.version, [slip.__name__ for slip in config.slips], config.extra, evidence]
     told += [files["gres.conf"], files["nodes.conf"], *(f"{f.rule.id}: {f.message}" for f in findings)]
+    # The rig has no CUDA, so it cannot show the order in which CUDA would number mixed models.
+    findings = [finding for finding in findings if finding.rule.id != "mixed-models-unordered"]
     assert verdict(findings) == real, "\n".join(map(str, told))

@@ -1,4 +1,4 @@
-"""Which cases of the slow tests `make test` runs, so that CI stays under 15 minutes. `make test-all` runs every case."""
+"""Which cases of the slow tests `make test` runs, to keep CI under 15 minutes. `make test-all` runs them all."""
 
 from collections import defaultdict
 

@@ -117,7 +117,8 @@ def test_a_top_level_list_of_another_length_is_refused_unless_the_fleet_is_parti
     site, fleet = Site(parameters(NodeAddr="a[1-3]")), nodes("g[1,3]")
     with pytest.raises(NodeRenderError, match=r"has 3 values for 2 nodes\. Move it into an override"):
         render(fleet, site)
-    assert "NodeAddr=a[1-3] " in render_unchecked(fleet[:1], site, "slurm", releases_of(fleet, site)).files[1].text
+    partial = render_unchecked(fleet[:1], site, "slurm", releases_of(fleet, site), is_partial=True)
+    assert "NodeAddr=a[1-3] " in partial.files[1].text
 
 
 def test_an_overrides_parameters_give_a_node_without_gpus_a_line_and_none_of_the_fleets_gres():

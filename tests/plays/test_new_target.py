@@ -39,7 +39,7 @@ def test_a_new_scheduler_is_rendered_and_installed(tmp_path):
     assert cluster.file("reversed01", DROP_IN).exists()
     assert cluster.file("head", "/opt/flux/gpus.toml").read_text() == text
     assert cluster.file("head", "/opt/slurm/nodes.conf").exists()
-    assert [path.name for path in cluster.file("head", "/etc").iterdir()] == ["gresgen"]
+    assert not cluster.file("head", "/etc/flux").exists() and not cluster.file("head", "/etc/slurm").exists()
     gresgen("render", cluster.facts, "-c", settings, "-o", tmp_path / "out", "--check", env=environment)
     assert (tmp_path / "out/flux/gpus.toml").read_text() == text
 

@@ -76,7 +76,7 @@ def test_it_names_each_line_that_needs_our_files(tmp_path):
     cluster, _ = installed(tmp_path, {SLURM_CONF: INCLUDING})
     assert_refused(cluster, r"slurm.conf:6 includes a file that gresgen wrote.*needs /etc/slurm/gres.conf")
     edit_everywhere(cluster, SLURM_CONF, lambda _: f"{BASE}TaskProlog={PROLOG}\n{node_lines('gpu:a100:2')}")
-    assert_refused(cluster, rf"slurm.conf:4 names {PROLOG}.*Gres= at /etc/slurm/slurm.conf:6 needs")
+    assert_refused(cluster, rf"slurm.conf:6 names {PROLOG}.*Gres= at /etc/slurm/slurm.conf:8 needs")
     edit_everywhere(cluster, SLURM_CONF, lambda text: text.replace("TaskProlog", "#TaskProlog"))
     edit_everywhere(cluster, GRES_CONF, lambda _: "Name=gpu Type=a100 File=/dev/gresgen/gpu[0-1]\n")
     assert_refused(cluster, "gres.conf:1 names /dev/gresgen")

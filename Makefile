@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV := .venv/.ready
 OLDEST := build/ansible-oldest
 NEWEST := build/ansible-newest
-VERSION_TESTS ?= test_it_installs_what or test_one_serial_run or test_modules
+VERSION_TESTS ?= test_it_installs_what or test_one_serial_run or test_facts_then_render
 
 .PHONY: demo test test-all test-vm check expected rig rig-newest rig-mpi versions dist bench
 

@@ -1,4 +1,4 @@
-# Settings for the example fleet. docs/settings.md lists every key.
+# Settings for the example fleet. docs/reference/settings.md lists every key.
 targets: [slurm]
 types:
   "*A100*": a100

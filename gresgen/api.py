@@ -1,4 +1,4 @@
-"""gresgen as a library; docs/library.md explains it. Each function imports what it needs, for a fast start."""
+"""gresgen as a library; see docs/reference/library.md. Each function imports what it needs, for a fast start."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ MAX_LISTED = 50
 
 
 class Adoption:
-    """The settings that keep a site as it is. docs/library.md explains the attributes.
+    """The settings that keep a site as it is. docs/reference/library.md explains the attributes.
 
     The first of `copies` speaks for the cluster. With `existing` settings, `text` is what to add to them.
     """

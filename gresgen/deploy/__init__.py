@@ -1,1 +1,1 @@
-"""What a play does: collect from each host, plan once for the fleet, and install. docs/architecture.md has the flow."""
+"""What a play does: collect from each host, plan once for the fleet, and install."""

@@ -1,4 +1,4 @@
-"""The settings. schemas/settings.schema.json is made from these types, and docs/settings.md explains them."""
+"""The settings. schemas/settings.schema.json is made from these types, and docs/reference/settings.md explains them."""
 
 from typing import Annotated, Literal
 

@@ -12,7 +12,7 @@ from tests.support import REPOSITORY
 COLLECTION = REPOSITORY / "ansible"
 
 
-@pytest.mark.parametrize("page", ["library.md", "architecture.md"])
+@pytest.mark.parametrize("page", ["reference/library.md", "development/architecture.md"])
 def test_the_examples_run_as_written(page, tmp_path, monkeypatch, capsys):
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     monkeypatch.chdir(tmp_path)

@@ -73,5 +73,5 @@ def test_the_page_of_rules_is_that_of_the_rules():
         for rule in rule_set.by_id.values():
             severity = "warning" if rule.effect == "none" else f"error, {rule.effect}"
             page += f"| `{rule.id}` | {severity} | {report.releases(rule)} | {rule.reason} | {rule.fix} |\n"
-    assert_expected(REPOSITORY / "docs/lint-rules.md", page)
+    assert_expected(REPOSITORY / "docs/reference/lint-rules.md", page)
     assert len(gresgen("lint", "--list-rules").stdout.splitlines()) == len(all_rules())

@@ -1,4 +1,4 @@
-"""The recipe for a new target in docs/architecture.md, followed in a copy of the package."""
+"""The recipe for a new target in docs/development/architecture.md, followed in a copy of the package."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ DROP_IN = "/etc/systemd/system/flux.service.d/gresgen.conf"
 
 
 def package_with_flux(folder):
-    recipe = (REPOSITORY / "docs/architecture.md").read_text().partition("### A new target")[2]
+    recipe = (REPOSITORY / "docs/development/architecture.md").read_text().partition("### A new target")[2]
     module, template, row = re.findall(r"```\w+\n(.*?)```", recipe, re.DOTALL)[:3]
     package = shutil.copytree(REPOSITORY / "gresgen", folder / "gresgen")
     (package / "targets/flux.py").write_text(module)

@@ -1,4 +1,4 @@
-"""The rules, a module for each subject. docs/lint-rules.md is made from them, and a check's name is its rule's id."""
+"""The rules, a module for each subject. The manual's list is made from them, and a check's name is its rule's id."""
 
 import functools
 import importlib

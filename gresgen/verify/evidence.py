@@ -146,7 +146,7 @@ class NodeTrial:
         job_id = tasks[0].environment.get("SLURM_JOB_ID", "")
         allocation = controller.read_allocation(job_id) if re.fullmatch("[0-9]{1,10}", job_id) else None
         if allocation is None:
-            raise JobEnded("a job ended before it was released")
+            raise JobEnded("a job ended before verify had finished with it")
         if not allocation.types:
             raise NotChecked(f"scontrol does not say which GPUs job {job_id} holds")
         return JobEvidence(job_id, allocation, tasks)

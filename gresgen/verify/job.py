@@ -161,7 +161,8 @@ class JobGroup:
             controller.cancel(left)
             self._wait_for_epilogs(left)
         except GresgenError as failure:
-            self._problems.append(f"jobs named {self._name} may be left until their time limit: {failure}")
+            advice = f"They hold their GPUs until their time limit. To end them, run: scancel --name={self._name}"
+            self._problems.append(f"verify's jobs could not be cancelled: {failure}. {advice}")
 
     def _wait_for_srun(self, seconds: float) -> None:
         end = time.monotonic() + seconds

@@ -119,7 +119,7 @@ class NodeJudge:
         if card and not self._asks_for_near_cores(record) and not cpus:
             return does_not_apply("gres.conf does not ask for near cores")
         if not (card and card.gpu.cpus and cpus and self._topology):
-            return not_checked("the job's card is unknown" if cpus else "neither pinning nor Slurm tells its CPUs")
+            return not_checked("the job's card is unknown" if cpus else "the job's CPUs are unknown")
         local = cpu_set(card.gpu.cpus)
         if cpus <= local:
             return right()

@@ -14,8 +14,9 @@ MEMORY_MIB_OF_TASK = 1024
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 _MEMORY_VARIABLES = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
 # With one of these, the jobs would run elsewhere, hold something else, or be out of reach.
+_NODE_OPTIONS = ("--nodelist", "-w", "--nodes", "-N")
 _REFUSED_OPTIONS = (
-    *("--jobid", "--clusters", "-M", "--job-name", "-J", "--nodelist", "-w", "--nodes", "-N", "--ntasks", "-n"),
+    *("--jobid", "--clusters", "-M", "--job-name", "-J", *_NODE_OPTIONS, "--ntasks", "-n"),
     *("--gres", "--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--input", "-i", "--output", "-o", "--pty"),
 )
 
@@ -24,7 +25,7 @@ class SrunOptions:
     def __init__(self, given: Sequence[str]) -> None:
         self._given = list(given)
         if "SLURM_JOB_ID" in os.environ:
-            raise GresgenError("this shell is inside a Slurm job, whose environment would reach ours; leave the job")
+            raise GresgenError("this shell is inside a Slurm job, so verify cannot start its own. Run it outside a job")
         if given and (not given[0].startswith("-") or "--" in given):
             raise GresgenError(printable(f"{' '.join(given)}: after --, give only options of srun"))
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -32,7 +33,8 @@ class SrunOptions:
             parser.add_argument(option, dest=option, nargs="?", const="")
         values = {key: value for key, value in vars(parser.parse_known_args(given)[0]).items() if value is not None}
         if refused := [option for option in _REFUSED_OPTIONS if option in values]:
-            raise GresgenError(f"{refused[0]}: verify decides this option of srun itself; name nodes before the --")
+            hint = ". To choose nodes, put --nodes before the --" if refused[0] in _NODE_OPTIONS else ""
+            raise GresgenError(f"{refused[0]}: verify sets this option of srun itself, so leave it out{hint}")
         self.partitions = _names(values.get("--partition") or values.get("-p") or os.environ.get("SLURM_PARTITION"))
         self.reservations = _names(values.get("--reservation") or os.environ.get("SLURM_RESERVATION"))
         self._names_memory = any(key in values or key in os.environ for key in _MEMORY_OPTIONS + _MEMORY_VARIABLES)

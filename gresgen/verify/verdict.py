@@ -33,9 +33,9 @@ def node_report(found: NodeEvidence, stored: Facts | None) -> NodeReport:
 
 def _file_notes(found: NodeEvidence, judge: NodeJudge) -> list[str]:
     if any(binding.in_file not in (None, binding.meant) for binding in judge.bindings):
-        return ["slurmd confines jobs to other cards than gres.conf names now, so a restart will change the binding"]
+        return ["slurmd confines jobs to other cards than gres.conf names now. Restart slurmd, and verify again."]
     if found.gres_conf_is_newer:
-        return ["gres.conf was written after slurmd started, so the running daemons may still go by the old one"]
+        return ["gres.conf is newer than slurmd, so jobs may follow the old file. Restart slurmd, and verify again."]
     return []
 
 
@@ -46,9 +46,9 @@ def _order_notes(found: NodeEvidence) -> list[str]:
     if len(models) < 2:
         return []
     if job.tasks[0].environment.get(ORDER_VARIABLE) != "PCI_BUS_ID":
-        return [f"it mixes models, and jobs lack {ORDER_VARIABLE}=PCI_BUS_ID, so CUDA counts the fastest GPU first"]
+        return [f"the node mixes models, and CUDA counts the fastest first. Give all jobs {ORDER_VARIABLE}=PCI_BUS_ID."]
     if ORDER_VARIABLE in os.environ:
-        return [f"jobs inherit {ORDER_VARIABLE} from this shell; unset it and verify again, to judge jobs that do not"]
+        return [f"these jobs got {ORDER_VARIABLE} from your shell, and other jobs may not. Unset it, and verify again."]
     return []
 
 
@@ -56,4 +56,4 @@ def _facts_notes(found: NodeEvidence, stored: Facts | None) -> list[str]:
     if not (stored and found.hardware):
         return []
     then, now = ({(gpu.pci, gpu.minor) for gpu in facts.gpus} for facts in (stored, found.hardware.facts))
-    return [] if then == now else ["its cards differ from the facts; the verdict goes by what the jobs saw"]
+    return [] if then == now else ["the node's facts are out of date, so the verdict goes by the cards that jobs saw"]

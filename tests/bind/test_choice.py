@@ -183,11 +183,11 @@ def test_it_does_not_guess(node):
     mixed = node(machine)
     assert mixed.task(0, 1, {CUDA: "2", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).numa_node == 1
     for env, cause in (
-        ({CUDA: "2"}, "order of these unlike GPUs"),
+        ({CUDA: "2"}, "mixes GPU models"),
         ({CUDA: ""}, "has no GPU"),
         ({CUDA: "NoDevFiles"}, "has no GPU"),
         ({CUDA: "MIG-1234"}, "not one GPU"),
-        ({"SLURM_JOB_ID": "1"}, "may have no GPU"),
+        ({"SLURM_JOB_ID": "1"}, "Slurm job without GPUs"),
         ({MPICH[0]: ""}, "no launcher"),
     ):
         with pytest.raises(CannotTell, match=cause):

@@ -69,7 +69,7 @@ def test_where_it_cannot_tell_the_first_task_says_so_and_all_run_unbound(root):
     tasks = [{**TASK, "MPI_LOCALRANKID": rank, "CUDA_VISIBLE_DEVICES": "0,9"} for rank in "01"]
     first, second = (bind(root, "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $UCX_NET_DEVICES", env=env) for env in tasks)
     assert first.stdout == second.stdout == "0,9\n"
-    assert first.stderr.endswith("'9', which is not one GPU that this task can open. The command runs unbound.\n")
+    assert "'9', which is not one GPU that this task can open. The command runs unbound. Name only" in first.stderr
     assert second.stderr == ""
 
 

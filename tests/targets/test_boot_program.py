@@ -57,7 +57,7 @@ def change(position, **values):
     [
         (lambda machine: machine.gpus.pop(1), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
         (change(1, state="lost"), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "is not in the map"),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "0000:01:00.0 is new"),
         (change(0, minor=7), {}, "gres.conf: /dev/nvidia0 does not exist"),
         (change(0, minor=7), STABLE, None),
         (change(0, minor=7), {"targets": ["torque"]}, "has the minor 7"),

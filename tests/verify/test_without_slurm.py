@@ -12,9 +12,9 @@ from gresgen.verify.controller import Allocation, SiteConfig, SlurmNode
 from gresgen.verify.deadline import Deadline, NotChecked
 from gresgen.verify.evidence import JobEvidence, NodeEvidence
 from gresgen.verify.job import Job
-from gresgen.verify.report import report_of
+from gresgen.verify.report import Checks, report_of
 from gresgen.verify.srun_options import SrunOptions
-from gresgen.verify.text import as_text
+from gresgen.verify.text import EFFECTS, as_text
 from gresgen.verify.verdict import node_report
 from tests.sim import catalog
 from tests.support import facts_of
@@ -63,6 +63,7 @@ def test_what_a_job_prints_stays_text(output, tmp_path, monkeypatch):
     report = report_of([node_report(NodeEvidence(NODE, CONFIG, problems=[str(failure.value)]), None)])
     assert report.exit_status == 2
     assert "\033[2J" not in as_text(report)
+    assert "Jobs on amd01 may still be bound wrongly" in as_text(report)
 
 
 def test_confined_amd_jobs_are_judged_without_the_nodes_files():
@@ -86,3 +87,8 @@ def test_confined_amd_jobs_are_judged_without_the_nodes_files():
     assert verdict([job([0], [0, 1], [0]), *singles[1:]])[1].confined.outcome == "wrong"
     assert verdict([job([0], [1], [1]), *singles[1:]])[1].alone.outcome == "wrong"
     assert verdict([job([0], [0], []), *singles[1:]])[1].card.outcome == "wrong"
+
+    unconfined = NodeEvidence(NODE, CONFIG, hardware, single_jobs=[job([0], [0, 1], [0]), *singles[1:]])
+    text = as_text(report_of([node_report(unconfined, None)]))
+    assert [name for name, effect in EFFECTS.items() if effect in text] == ["confined"]
+    assert tuple(EFFECTS) == Checks.__struct_fields__

@@ -26,7 +26,7 @@ def choose(sysroot: Sysroot, env: Dict[str, str], all_gpus: bool = False, keep_c
     gpus = JobGpus(sysroot, cards, env)
     visible = [device.card for device in gpus.devices]
     if task.rank_variable is None and len(visible) > 1 and not all_gpus:
-        raise CannotTell("no launcher gave this task a rank on its node; start it with srun or mpirun")
+        raise CannotTell("no launcher gave this task a rank on its node", "Start it with srun or mpirun.")
     variables = dict(gpus.order_variables)
     # The cores are shared out among `takers`, a card for each share. This task has the shares at `own`.
     if _slurm_dealt_gpus(env, task, len(visible)):
@@ -68,7 +68,10 @@ def _shares_of_dealt_gpus(
 def _choose_cpus(sysroot: Sysroot, env: Dict[str, str], choice: Choice, takers: List[Card], own: List[int]) -> None:
     cpus = job_cpus.job_cpus(sysroot, env, choice.task)
     if cpus is None:
-        choice.warning = "nothing tells which of this node's CPUs are the job's, so tasks keep the CPUs that they have"
+        choice.warning = (
+            "nothing tells which of this node's CPUs are the job's. Each task gets its GPU, but may run on cores far "
+            "from it. For near cores, ask for the whole node."
+        )
         return
     asked = number(env, "SLURM_CPUS_PER_TASK") if choice.task.rank_variable == SLURM_RANK else None
     shares = share_cores(

@@ -10,6 +10,8 @@ from gresgen.node.shared.sysroot import Sysroot
 ORDER, PCI_ORDER = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
 # HIP reads the first of these that is set, and counts among the GPUs that ROCR_VISIBLE_DEVICES leaves.
 _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", NVIDIA.visible_devices_variable, "GPU_DEVICE_ORDINAL")
+_ASK_FOR_GPUS = "Ask the scheduler for GPUs."
+_NAME_OWN_GPUS = "Name only the job's own GPUs in it."
 
 
 class Device:
@@ -23,7 +25,7 @@ class JobGpus:
     def __init__(self, sysroot: Sysroot, cards: List[Card], env: Dict[str, str]) -> None:
         vendors = [VENDORS[card.vendor] for card in cards if card.is_reachable]
         if not vendors:
-            raise CannotTell("this task can open no GPU")
+            raise CannotTell("this task can open no GPU", _ASK_FOR_GPUS)
         vendor = next((each for each in vendors if env.get(each.visible_devices_variable)), vendors[0])
         self._variable = vendor.visible_devices_variable
         reachable = [card for card in cards if card.is_reachable and card.vendor == vendor.name]
@@ -47,9 +49,9 @@ class JobGpus:
         if self._hip_variables and env[self._hip_variables[0]] != listed:
             self._narrow_for_hip(env[self._hip_variables[0]])
         elif listed is None and "SLURM_JOB_ID" in env and env.get("SLURM_GPUS_ON_NODE") != str(len(self.devices)):
-            raise CannotTell(f"{self._variable} is not set, so this Slurm job may have no GPU")
+            raise CannotTell(f"{self._variable} is not set, as in a Slurm job without GPUs", _ASK_FOR_GPUS)
         if not self.devices:
-            raise CannotTell("the job has no GPU on this node")
+            raise CannotTell("the job has no GPU on this node", _ASK_FOR_GPUS)
 
     def showing_only(self, device: Device) -> Dict[str, str]:
         """The variables that make this the task's only device. The others' device files stay open to it."""
@@ -60,7 +62,8 @@ class JobGpus:
         for word in (word.strip() for word in listed.split(",")):
             if word.isdecimal():
                 if counted is None:
-                    raise CannotTell(f"CUDA's order of these unlike GPUs is not known; set {ORDER}={PCI_ORDER}")
+                    cause = "this node mixes GPU models, and CUDA's order of them is not known"
+                    raise CannotTell(cause, f"Set {ORDER}={PCI_ORDER}.")
                 found = counted[int(word) : int(word) + 1]
             elif word.startswith(("GPU-", "MIG-")):
                 found = [card for card in reachable if _has_uuid(card, word)]
@@ -68,7 +71,8 @@ class JobGpus:
                 # The list ends at a word such as -1 or NoDevFiles.
                 break
             if len(found) != 1:
-                raise CannotTell(f"{self._variable} has {word[:60]!r}, which is not one GPU that this task can open")
+                cause = f"{self._variable} has {word[:60]!r}, which is not one GPU that this task can open"
+                raise CannotTell(cause, _NAME_OWN_GPUS)
             devices.append(Device(found[0], word))
         return devices
 
@@ -76,7 +80,8 @@ class JobGpus:
         by_number = {str(position): device for position, device in enumerate(self.devices)}
         words = [word.strip() for word in listed.split(",")]
         if not set(words) <= set(by_number):
-            raise CannotTell(f"{self._hip_variables[0]} is {listed[:60]!r}, and not numbers of the job's GPUs")
+            cause = f"{self._hip_variables[0]} is {listed[:60]!r}, which are not numbers of the job's GPUs"
+            raise CannotTell(cause, _NAME_OWN_GPUS)
         self.devices = [by_number[word] for word in words]
 
 

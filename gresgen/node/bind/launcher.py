@@ -18,10 +18,15 @@ RANK_VARIABLES = (
 # Each counts the tasks of the whole job, from this number.
 _JOB_RANK_VARIABLES = (("PMIX_RANK", 0), ("PMI_RANK", 0), ("PBS_VNODENUM", 0), ("LSF_PM_TASKID", 1))
 _MOST_TASKS = 1 << 16
+_LEAVE_TO_LAUNCHER = "Leave this variable to the launcher."
 
 
 class CannotTell(Exception):
-    """The right binding is not known, so the command runs unbound."""
+    """The right binding is not known, so the command runs unbound. `advice` tells the job's user what to do."""
+
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(cause)
+        self.advice = advice
 
 
 class Task:
@@ -36,7 +41,8 @@ def find_task(env: Dict[str, str]) -> Task:
         if rank is not None:
             count = _slurm_task_count(env) if rank_variable == SLURM_RANK else number(env, count_variable)
             if count is not None and rank >= count:
-                raise CannotTell(f"{rank_variable} is {rank}, but {count_variable} gives this node {count} tasks")
+                cause = f"{rank_variable} is {rank}, but {count_variable} gives this node {count} tasks"
+                raise CannotTell(cause, _LEAVE_TO_LAUNCHER)
             return Task(rank, count, rank_variable)
     return Task()
 
@@ -50,7 +56,7 @@ def is_first_task(env: Dict[str, str]) -> bool:
 def number(env: Dict[str, str], name: str) -> Optional[int]:
     text = env.get(name)
     if text and not (text.isdecimal() and int(text) <= _MOST_TASKS):
-        raise CannotTell(f"{name} is {text[:40]!r}, and not a number up to {_MOST_TASKS}")
+        raise CannotTell(f"{name} is {text[:40]!r}, which is not a number up to {_MOST_TASKS}", _LEAVE_TO_LAUNCHER)
     return int(text) if text else None
 
 

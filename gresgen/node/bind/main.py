@@ -33,11 +33,12 @@ def main() -> None:
         if choice.cpus:
             os.sched_setaffinity(0, choice.cpus)
     except (CannotTell, OSError, ValueError) as error:
+        advice = error.advice if isinstance(error, CannotTell) else "Show this message to your admin."
         if not command:
-            process.say(str(error))
+            process.say(f"{error}. A command would run unbound. {advice}")
             sys.exit(1)
         if is_first_task(env) or "--print" in options:
-            process.say(f"{error}. The command runs unbound.")
+            process.say(f"{error}. The command runs unbound. {advice}")
     else:
         _finish_binding(choice, env)
         if "--print" in options and command:

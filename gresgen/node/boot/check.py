@@ -19,6 +19,7 @@ from gresgen.node.shared.sysroot import Sysroot
 
 # /dev is empty at each boot. The file lists the GPUs that we set to prohibited.
 MODES_WERE_SET = f"{STABLE_FOLDER}/.modes-set"
+ADVICE = "Repair the node. If you meant this change, run the playbook gresgen.gpu.site again."
 
 
 class Outcome:
@@ -35,6 +36,9 @@ class Outcome:
         # On a Slurm node: its files, and the device files without which slurmd exits.
         self.slurm_files: Optional[SlurmFiles] = None
         self.device_files: List[str] = []
+
+    def explain_problems(self) -> str:
+        return f"jobs would not be bound rightly: {'; '.join(self.problems)}. {ADVICE}"
 
 
 def run(
@@ -117,7 +121,7 @@ def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], 
         return
     if not files.gpu_lines:
         lacking = f"{slurm_conf} has no node {files.name}" if slurm_conf else "there is no slurm.conf here yet"
-        outcome.notes.append(f"{lacking}, so the lines of gres.conf were judged as gresgen wrote them")
+        outcome.notes.append(f"{lacking}, so the check judged the gres.conf lines that gresgen wrote")
     sysroot = Sysroot()
     binding = Binding(health.present(outcome.pairs), cpu.read_topology(sysroot, cpu.online_cpus(sysroot)), conf, files)
     outcome.problems, outcome.slurm_indexes = binding.problems(), binding.slurm_indexes()

@@ -56,10 +56,10 @@ def may_start(unit: str, timeout: float) -> bool:
     outcome = _check(timeout)
     _say([*outcome.changes, *outcome.notes])
     if outcome.problems:
-        _say([f"jobs would not be bound rightly: {'; '.join(outcome.problems)}"])
+        _say([outcome.explain_problems()])
         _touch(f"{WAITING}/{unit}")
         if unit != SLURMD_UNIT or not _drain_under_jobs(outcome):
-            _say([f"{unit} does not start now. {RECHECK_UNIT} starts it as soon as that is safe"])
+            _say([f"{unit} does not start, so no new job runs here. {RECHECK_UNIT} starts it once that is safe."])
             return False
         _say(f"made a placeholder for {path}" for path in devices.make_placeholders(outcome.device_files))
         _say([f"{unit} starts, so that the running jobs can finish"])
@@ -80,10 +80,10 @@ def _drain_under_jobs(outcome: check.Outcome) -> bool:
         return node.drain(outcome.problems) and has_jobs
     except ControllerUnreachable as error:
         # It would send new jobs when it is back. Until then it ends none, and the steps run on without slurmd.
-        _say([f"the node is not drained yet: {error}"])
+        _say([f"the node is not drained yet, since the controller does not answer: {error}"])
         return False
     except ScontrolFailed as error:
-        _say([f"the node cannot be drained from here, so drain it by hand: {error}"])
+        _say([f"the node cannot be drained from here: {error}. Drain it by hand, so that it gets no new jobs."])
         return has_jobs
 
 
@@ -94,7 +94,7 @@ def recheck(seconds: float, timeout: float) -> None:
     time.sleep(2)
     while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
         outcome = _check(timeout)
-        _say([*outcome.changes, *(outcome.problems if outcome.problems != said else ())])
+        _say([*outcome.changes, *([outcome.explain_problems()] if outcome.problems not in (said, []) else [])])
         said = outcome.problems
         if outcome.problems:
             _keep_drained(outcome)
@@ -145,6 +145,6 @@ def _resume(outcome: check.Outcome) -> bool:
     except ControllerUnreachable:
         return False
     except ScontrolFailed as error:
-        _say([f"scontrol: {error}"])
+        _say([f"the node is right, but scontrol failed: {error}. If the node stays drained, resume it by hand."])
         # The controller refuses to resume a node while its registration is invalid.
         return node is None

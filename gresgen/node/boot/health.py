@@ -55,7 +55,7 @@ def compare(pairs: PairedRows, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[L
     """Compare the hardware with the map. Gives what would bind jobs wrongly, and what only differs."""
     problems = [f"GPU {row['index']} at {row['pci']} is missing" for row, gpu in pairs if gpu is None]
     paired = [gpu for _, gpu in present(pairs)]
-    problems += [f"the GPU at {gpu['pci']} is not in the map, and shifts others" for gpu in gpus if gpu not in paired]
+    problems += [f"the GPU at {gpu['pci']} is new, and can renumber the others" for gpu in gpus if gpu not in paired]
     problems += _moved(pairs, conf)
     notes: List[str] = []
     for row, gpu in present(pairs):
@@ -74,7 +74,7 @@ def _moved(pairs: PairedRows, conf: BootConf) -> List[str]:
     mapped = [row["pci"] for row, _ in present(pairs)]
     if "order" in conf.relies_on and addresses != mapped and sorted(addresses) == sorted(mapped):
         vendor = next(gpu["vendor"] for row, gpu in present(pairs) if row["pci"] != gpu["pci"])
-        return [f"{VENDORS[vendor].runtime} counts the GPUs in another order than the map"]
+        return [f"{VENDORS[vendor].runtime} counts the GPUs in another order than they were configured in"]
     return []
 
 
@@ -86,7 +86,7 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
     """Each way in which a GPU differs from its row: whether it would bind jobs wrongly, and its wording."""
     for column, (field, label) in DIFFERENCES.items():
         if _differs(row[column], gpu.get(field)):
-            yield column in conf.relies_on, f"has the {label} {word(gpu[field])}, and the map says {row[column]}"
+            yield column in conf.relies_on, f"has the {label} {word(gpu[field])}, and was configured with {row[column]}"
     # A new driver may rename a model, but not change the UUID too.
     model = word(gpu.get("model"))
     renamed = model.endswith(row["model"]) or row["model"].endswith(model)
@@ -96,7 +96,7 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
     if "mig" in conf.relies_on and gpu.get("mig_mode") is not None:
         layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}
         if layout != conf.mig.get(row["pci"], set()) or gpu["mig_mode"] != bool(layout):
-            yield True, "has another MIG layout than gres.conf"
+            yield True, "has another MIG layout than gres.conf names"
 
 
 def _differs(mapped: str, live: object) -> bool:

@@ -9,8 +9,6 @@ import sys
 from gresgen.node.boot import check
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 
-ADVICE = "Repair the node, or collect, render and install again."
-
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("gresgen-boot", description=__doc__)
@@ -35,7 +33,8 @@ def main() -> None:
     try:
         status = _for_a_daemon(options) if options.before or options.recheck is not None else _check(options)
     except (OSError, ValueError) as error:
-        print(f"gresgen-boot: {error}", file=sys.stderr)
+        meaning = "It is not known whether jobs will be bound rightly."
+        print(f"gresgen-boot: the check could not run: {error}. {meaning} {check.ADVICE}", file=sys.stderr)
         status = 2
         if options.format == "prometheus":
             _print_metrics(status, check.Outcome())
@@ -62,10 +61,10 @@ def _check(options: argparse.Namespace) -> int:
         _print_metrics(status, outcome)
     else:
         sys.stdout.writelines(f"{line}\n" for line in outcome.changes + outcome.notes)
+        if outcome.notes and not outcome.problems:
+            print("Jobs will be bound rightly all the same.")
     if outcome.problems:
-        print(
-            f"gresgen-boot: jobs would not be bound rightly: {'; '.join(outcome.problems)}. {ADVICE}", file=sys.stderr
-        )
+        print(f"gresgen-boot: {outcome.explain_problems()}", file=sys.stderr)
     return status
 
 

@@ -1,11 +1,12 @@
 """A play's second visit to a host, made only if its plan has work."""
 
-import contextlib
+import functools
 from typing import Any
 
 import msgspec
 
 from gresgen.deploy.collect import keep_texts
+from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
 from gresgen.deploy.protocol import InstallReply
 from gresgen.deploy.remote import Transport, call_agent
 from gresgen.deploy.run_state import HostPlan, HostReport, Inspection, RunState
@@ -18,35 +19,24 @@ def install_host(transport: Transport, state: RunState, host: str, check: bool, 
     plan, report = state.get(HostPlan, host), state.get(HostReport, host)
     if plan is None or report is None or report.inspection is None:
         raise GresgenError(f"{host} has no plan; run gresgen.gpu.facts with `places`, and then gresgen.gpu.render")
-    if plan.error:
-        raise GresgenError(plan.error)
-    if plan.result is not None:
-        return plan.result
+    inspection = report.inspection
     result: dict[str, Any] = {"changed": False, "files": [], "backups": [], "actions": []}
     result |= {f"{need}_required": need in plan.needs for need in ("drain", "restart", "reboot")}
     result["rebuild_initramfs"] = plan.rebuild_initramfs
-    if not plan.has_work:
+    if not (plan.has_work or plan.error):
         return result
-    try:
+
+    def install() -> dict[str, Any]:
         _check_controllers(state, plan)
-        plan.result = result | _install(transport, state, report, report.inspection, plan, check, diff)
-    except Exception as error:
-        # The controller is visited before its own task, which then tells the cause.
-        plan.error = str(error)
-        raise
-    finally:
-        state.put(host, plan)
-    return plan.result
+        return result | _install(transport, state, report, inspection, plan, check, diff)
+
+    return carry_out_once(state, host, plan, install)
 
 
 def install_ahead(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
-    """Install on a host from a task that runs once for all. That task's failure would fail every host."""
-    plan = state.get(HostPlan, host)
-    if not (plan and plan.has_own_task):
-        return install_host(transport, state, host, check, diff)
-    with contextlib.suppress(GresgenError):
-        install_host(transport, state, host, check, diff)
-    return {"changed": False}
+    """Install on a host from a task that runs once for all. The host's own task, if one comes, tells the result."""
+    plan, install = state.get(HostPlan, host), functools.partial(install_host, transport, state, host, check, diff)
+    return ahead_of_own_task(install) if plan and plan.has_own_task else install()
 
 
 def _check_controllers(state: RunState, plan: HostPlan) -> None:

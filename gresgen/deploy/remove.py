@@ -5,10 +5,10 @@ import os
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.deploy import record
+from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
 from gresgen.deploy.install import as_diff
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
@@ -16,7 +16,7 @@ from gresgen.deploy.plan_text import by_cause, describe_changes
 from gresgen.deploy.protocol import RemovalReply, RemovalSurvey
 from gresgen.deploy.remote import Transport, call_agent
 from gresgen.deploy.removal_review import RemovalReview, names_path
-from gresgen.deploy.run_state import HostReport, RunState
+from gresgen.deploy.run_state import HostReport, HostWork, RunState
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
@@ -28,15 +28,11 @@ from gresgen.targets.table import SCHEDULERS
 MAX_REFUSALS = 10
 
 
-class HostRemoval(Struct):
+class HostRemoval(HostWork):
     """What to take from one host. Nothing is done until the fleet's step has `approved` it."""
 
     survey: RemovalSurvey
     approved: bool = False
-    # The hosts, Slurm's controllers, whose removal must have worked first.
-    waits_for: list[str] = msgspec.field(default_factory=list)
-    result: dict[str, Any] | None = None
-    error: str | None = None
 
 
 def survey_removal(transport: Transport, state: RunState, host: str) -> dict[str, Any]:
@@ -150,26 +146,17 @@ def remove_from_host(transport: Transport, state: RunState, host: str, check: bo
     removal, report = state.get(HostRemoval, host), state.get(HostReport, host)
     if not (removal and removal.approved and report):
         raise GresgenError(f"{host} has no approved removal; run the playbook gresgen.gpu.remove")
-    if removal.error:
-        raise GresgenError(removal.error)
-    if removal.result is None:
-        try:
-            _check_controllers(state, removal)
-            removal.result = _remove(transport, report, removal.survey, check, diff)
-        except Exception as error:
-            # The controller is visited before its own task, which then tells the cause.
-            removal.error = str(error)
-            raise
-        finally:
-            state.put(host, removal)
-    return removal.result
+
+    def remove() -> dict[str, Any]:
+        _check_controllers(state, removal)
+        return _remove(transport, report, removal.survey, check, diff)
+
+    return carry_out_once(state, host, removal, remove)
 
 
 def remove_ahead(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
     """Remove from a host in a task that runs once for all. The host's own task tells how it went."""
-    with contextlib.suppress(GresgenError):
-        remove_from_host(transport, state, host, check, diff)
-    return {"changed": False}
+    return ahead_of_own_task(lambda: remove_from_host(transport, state, host, check, diff))
 
 
 def _check_controllers(state: RunState, removal: HostRemoval) -> None:

@@ -58,12 +58,21 @@ class HostReport(Struct, eq=False):
         return codec.from_observation(node, self.observation or {}, f"the facts of {node}")
 
 
-class HostPlan(Struct):
-    """What to do on one host. With an `error`, the host fails and nothing is done."""
+class HostWork(Struct, kw_only=True):
+    """An install or a removal on one host, and how it went. With an `error`, the host fails and nothing is done."""
+
+    # The hosts, Slurm's controllers, on which the work must have succeeded first.
+    waits_for: list[str] = msgspec.field(default_factory=list)
+    # The task's result, once it has worked.
+    result: dict[str, Any] | None = None
+    error: str | None = None
+
+
+class HostPlan(HostWork):
+    """What to install on one host."""
 
     node: str
     facts_dir: str = ""
-    error: str | None = None
     edits: list[Edit] = msgspec.field(default_factory=list)
     run_boot: bool = False
     force_modes: bool = False
@@ -71,14 +80,10 @@ class HostPlan(Struct):
     rebuild_initramfs: bool = False
     # Of drain, restart and reboot.
     needs: list[str] = msgspec.field(default_factory=list)
-    # The hosts, Slurm's controllers, whose install must have worked first.
-    waits_for: list[str] = msgspec.field(default_factory=list)
     # The node's new facts, where they go into `facts_dir` only after the install.
     facts_to_store: Facts | None = None
     # Whether an install task on the host itself will come, which then tells how an earlier one went.
     has_own_task: bool = False
-    # The install task's result, once it has worked.
-    result: dict[str, Any] | None = None
 
     @property
     def has_work(self) -> bool:

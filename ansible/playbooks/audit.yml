@@ -22,6 +22,8 @@
 
     - name: Fail on errors  # noqa: run-once[task]
       ansible.builtin.fail:
-        msg: The audit found errors; see the summary above.
+        msg: >-
+          The audit found errors, and changed nothing. The summary above says what they do to jobs.
+          To mend a wrong binding, run gresgen.gpu.adopt and then gresgen.gpu.site.
       when: not gresgen_audit.passed
       run_once: true

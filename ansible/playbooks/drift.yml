@@ -23,6 +23,6 @@
 
     - name: Fail on drift that matters  # noqa: run-once[task]
       ansible.builtin.fail:
-        msg: The fleet has drifted; see the summary above.
+        msg: The fleet has drifted, and nothing was changed. The summary above says what that does to jobs, and what to do.
       when: gresgen_drift.matters
       run_once: true

@@ -50,12 +50,18 @@ class Adoption:
     ) -> None:
         self._existing, self._files, self._moves = existing, copies[0], move_node_lines
         if existing and move_node_lines:
-            raise GresgenError(f"{existing.source} exists. To move the node lines, move that file away, and adopt anew")
+            raise GresgenError(
+                f"{existing.source} exists, and moving the node lines needs new settings, so nothing was written. "
+                "Move it away and adopt anew. Then copy what you had added by hand into the new settings"
+            )
         base = existing or Site({"slurm": {"version": slurm_version}}, "the Slurm version")
         self._fleet = normalize(facts, base)
         for node in self._fleet.nodes.values():
             if node.facts.faults or node.facts.undescribed_gpus:
-                raise GresgenError(f"{node.name}: its facts show a fault, or lack GPUs. Collect them again")
+                raise GresgenError(
+                    f"{node.name}: its facts show a fault or lack some of its GPUs, so nothing was written. Repair the "
+                    "node if it is faulty, and collect its facts again"
+                )
         views = [copy.view(self._fleet, copy.nodes) for copy in copies]
         for copy, view in zip(copies, views, strict=True):
             check_is_whole(copy, view)
@@ -64,7 +70,8 @@ class Adoption:
         if not classes and not existing:
             raise GresgenError(
                 f"{os.path.join(self._files.folder, 'slurm.conf')}: no node has GPUs both in its Gres= and in its "
-                "facts, so there is nothing to adopt. Facts must go by the names of the node lines"
+                "facts, so there is nothing to adopt. Check that the GPU nodes were collected, and under the names "
+                "that their node lines have"
             )
         self._decisions = [self._decide(each) for each in classes if "slurm" in each.hardware.settings.targets]
         to_adopt = {name for copy in copies for name in copy.nodes}

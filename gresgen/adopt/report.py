@@ -12,6 +12,13 @@ from gresgen.util.hostlist import fold
 MAX_GROUPS = 50
 
 
+def about_existing_settings(source: str, lacking: str) -> str:
+    """What to say in front of the entries that existing settings are `lacking`."""
+    if not lacking:
+        return f"{source} exists, so it stays. It lacks nothing."
+    return f"{source} exists, so it stays. Add these entries at the end of its lists of the same names:"
+
+
 def advice(
     decisions: Sequence[Decision],
     not_gpu_nodes: Collection[str],
@@ -65,7 +72,10 @@ def _notes(decision: Decision) -> Iterator[str]:
     if decision.outcome == "left alone":
         yield f"they work, and keep their own lines, because gresgen cannot write the same: {decision.cause}."
     elif decision.outcome == "held":
-        yield f"they are wrong today, and cannot be mended without a loss, so a play holds them back: {decision.cause}."
+        yield (
+            "they are wrong today, and cannot be mended without a loss, so gresgen.gpu.site holds them back: "
+            f"{decision.cause}."
+        )
         yield from (f"{warning}." for warning in trial.warnings)
     else:
         if CORES in decision.choices and not decision.choices[CORES].value and not decision.nodes.node.detector:

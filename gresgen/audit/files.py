@@ -29,7 +29,10 @@ def audit_files(audit: Audit, view: ClusterView, ignored: Collection[str], sets_
     for names, node, judgement in _judge_nodes(view, general, ignored):
         today |= dict.fromkeys(names, judgement)
         if node.release.assumed and node.gpus:
-            text = f"Its Slurm version was not found, so it is judged by {node.version}. The setting is slurm.version."
+            text = (
+                f"Its Slurm version was not found, so it is judged as if it ran {node.version}. If it runs another, "
+                "give that in the setting slurm.version."
+            )
             audit.note("version", text, names)
         if _order_matters(node) and (unset := [name for name in names if name not in sets_order]):
             audit.note("cuda-order", _ORDER_UNSET, unset)

@@ -4,6 +4,7 @@ import sys
 import click
 
 from gresgen import api
+from gresgen.adopt.report import about_existing_settings
 from gresgen.cli import shared
 from gresgen.common import atomic
 
@@ -24,7 +25,7 @@ def command(slurm_dir: str, facts_dir: str, path: str | None, slurm_version: str
     facts = api.load_facts(facts_dir, shared.progress)
     adoption = api.adopt(slurm_dir, facts, existing, slurm_version, move_node_lines)
     if existing:
-        shared.say(f"{path} exists, so it stays. {'Add this to it:' if adoption.text else 'It lacks nothing.'}")
+        shared.say(about_existing_settings(existing.source, adoption.text))
     if path and not existing:
         atomic.write(os.path.abspath(path), adoption.text.encode())
         shared.say(f"{path}: written")

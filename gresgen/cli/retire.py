@@ -22,7 +22,13 @@ def command(facts_dir: str, nodes: str, force: bool) -> None:
         unknown = {name for name in names if not os.path.exists(store.facts_path(facts_dir, name))}
         unknown -= store.retired_nodes(facts_dir)
         if unknown and not force:
-            raise GresgenError(f"{facts_dir}: has no facts of {hostlist.fold(unknown)}; --force retires them even so")
+            raise GresgenError(
+                f"{facts_dir}: has no facts of {hostlist.fold(unknown)}, so no node was retired. Check the names. "
+                "If they are right, add --force"
+            )
         for name in names:
             store.retire(facts_dir, name)
-    shared.say(f"{hostlist.fold(names)}: retired. Render again, and take them out of inventory and partitions.")
+    shared.say(
+        f"{hostlist.fold(names)}: retired. Drain them, and take them out of the inventory and of any partition or "
+        "queue. The next play or render then leaves them out of the scheduler's files."
+    )

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from gresgen.adopt.adoption import Adoption
+from gresgen.adopt.report import about_existing_settings
 from gresgen.adopt.site_files import SiteFiles
 from gresgen.cluster.view import ClusterView
 from gresgen.common import atomic
@@ -33,10 +34,12 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     existing = site_from(given) if path is None or os.path.lexists(path) else None
     known = _known_fleet(state, existing or Site({"targets": ["slurm"]}), facts_dir)
     if not known.reports:
-        raise GresgenError("no host answered, so nothing was written")
+        raise GresgenError("no host answered, so nothing was written. Mend the hosts' errors above, and run again")
     if not known.slurm.reference.has_slurm_conf:
         hosts = fold(report.host for report in known.reports.values())
-        raise GresgenError(printable(f"{hosts}: no slurm.conf, so nothing was written. Set gresgen_slurm_dir"))
+        raise GresgenError(
+            printable(f"{hosts}: no slurm.conf was found, so nothing was written. Set gresgen_slurm_dir to its folder")
+        )
     fresh, unusable = _fresh_facts(known)
     facts = {name: each for name, each in (known.baselines.facts | fresh).items() if name not in unusable}
     installed = known.reference_record.made_with.keys() if existing else set()
@@ -76,7 +79,7 @@ def _known_fleet(state: RunState, site: Site, facts_dir: str) -> KnownFleet:
 def _fresh_facts(known: KnownFleet) -> tuple[dict[str, Facts], set[str]]:
     """The facts of this run that show no fault, and the nodes whose facts do. The plan says why."""
     if damaged := known.baselines.folder.damaged:
-        raise GresgenError(f"{next(iter(damaged.values()))}. Nothing was written")
+        raise GresgenError(f"{next(iter(damaged.values()))}. Nothing was written. Restore that file, or delete it")
     fresh, unusable = {}, set()
     for name, report in known.reports.items():
         decision = baseline.evaluate(known.baseline_of(name), report.facts())
@@ -108,7 +111,7 @@ def _view(copy: SlurmCopy, fleet: Fleet, only: Collection[str]) -> ClusterView:
 
 def _write(facts_dir: str, stored: list[Facts], path: str | None, text: str) -> None:
     if path and not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-        raise GresgenError(f"{path}: its folder does not exist, so nothing was written")
+        raise GresgenError(f"{path}: its folder does not exist, so nothing was written. Make the folder first")
     with store.locked(facts_dir):
         for facts in stored:
             store.write(facts_dir, facts)
@@ -119,9 +122,7 @@ def _write(facts_dir: str, stored: list[Facts], path: str | None, text: str) -> 
 def _about_settings(adoption: Adoption, existing: Site | None, path: str | None, check: bool) -> str:
     if existing is None:
         return f"{path} {'would get' if check else 'now has'} these settings:\n\n{adoption.text.rstrip()}"
-    if not adoption.text:
-        return f"{existing.source} exists, so it stays. It lacks nothing."
-    return f"{existing.source} exists, so it stays. Add this to its lists first:\n\n{adoption.text.rstrip()}"
+    return "\n\n".join(filter(None, [about_existing_settings(existing.source, adoption.text), adoption.text.rstrip()]))
 
 
 def _describe(plan: FleetPlan, adoption: Adoption) -> Iterator[str]:
@@ -142,6 +143,6 @@ def _describe(plan: FleetPlan, adoption: Adoption) -> Iterator[str]:
 
 def _warnings(known: KnownFleet) -> Iterator[str]:
     if silent := [report.host for report in known.state.reports() if not report.observation]:
-        yield f"{fold(silent)}: no answer, so it was not adopted and keeps its lines. Run this play again for it"
+        yield f"{fold(silent)}: no answer, so it was not adopted, and stays as it is. Run this play again once it is up"
     if not known.slurm.controllers:
         yield "Slurm's controller is not in this run, so its gres.conf was not adopted. Run this play on it too"

@@ -1,23 +1,39 @@
 """What a run leaves for the admin to do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gresgen.deploy import borrowed_nodes
 from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
+from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
 ADVICE = {
-    "drain": "their GPU lines change. Drain them and wait until they are idle before the restart",
-    "restart": "restart the scheduler's daemons when it suits, the controller's first; nothing was restarted",
-    "reboot": "reboot, so that the driver loads with its new options",
-    "stale": "their scheduler files are now stale. Run the play on them, unless its last batch brings them up to date",
+    "drain": (
+        "their GPU lines change, so after a restart Slurm could give a GPU that is in use to a second job. Drain them "
+        "and wait until they are idle before the restart"
+    ),
+    "restart": (
+        "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "
+        "scheduler's daemons when it suits you, the controller's first"
+    ),
+    "reboot": "reboot them once they are idle. Until then, jobs run with the driver's old options",
+    "stale": "their scheduler files are now stale, because the other hosts have newer ones. Run the play on them too",
 }
+# For a play with `serial`, before its last batch.
+_STALE_SO_FAR = "their scheduler files are now stale. Run the play on them, unless its last batch updates them"
+MAX_LINES_SHOWN = 5
 # After one of these, Slurm could hand a GPU that is in use to a second job, or end running ones.
 _NEED_DRAIN = {"types", "gpus", "gres", "cpus", "binding"}
+
+
+def warnings_for(nodes_by_need: Mapping[str, set[str]], has_later_batch: bool) -> list[str]:
+    """One warning for each piece of advice that some nodes need."""
+    texts = ADVICE | {"stale": _STALE_SO_FAR} if has_later_batch else ADVICE
+    return [f"{fold(nodes)}: {texts[need]}" for need, nodes in nodes_by_need.items() if nodes]
 
 
 def nodes_to_drain(plan: FleetPlan) -> set[str]:
@@ -59,48 +75,62 @@ def names_prolog_later(plan: FleetPlan) -> bool:
 
 def notes(plan: FleetPlan) -> Iterator[str]:
     """What the admin should know about the cluster as a whole."""
-    if behind := plan.known.baselines.behind() - plan.known.reports.keys():
-        yield f"{fold(behind)}: the facts folder is older than what is installed, so the installed facts were used"
+    baselines = plan.known.baselines
+    if behind := baselines.behind() - plan.known.reports.keys():
+        yield (
+            f"{fold(behind)}: the facts folder is older than what is installed, so the installed facts were used and "
+            "nothing is lost. To bring the folder up to date, pull it from git, or run the play on these nodes"
+        )
     for name, report in plan.known.reports.items():
-        if report.name_is_explicit and report.host in plan.known.baselines.facts.keys() - plan.known.reports.keys():
-            yield f"{report.host}: it is now called {name}. Take the old name out with gresgen retire"
+        if report.name_is_explicit and report.host in baselines.facts.keys() - plan.known.reports.keys():
+            yield (
+                f"{report.host}: it is now called {name}, and the scheduler's files have both names. To take the old "
+                f"one out, run `gresgen retire {baselines.folder.path} {report.host}`, and then the play"
+            )
     planner = plan.host_planner
     if paths := [path for place, path in planner.merge_paths_tried.items() if place not in planner.merge_paths_found]:
-        missing = ", ".join(paths)
-        yield f"no host of this run has {missing}, so nothing was merged there; gresgen_folders says where to look"
+        yield (
+            f"no host of this run has {', '.join(paths)}, so the scheduler does not get gresgen's lines for that. Run "
+            "the play on the scheduler's server too. If the files are in another folder, give it in gresgen_folders"
+        )
     if plan.slurm is None:
         return
     if hosts := plan.slurm.not_nodes.intersection(plan.known.reports):
         yield (
-            f"{fold(hosts)}: it has GPUs and does not run slurmd, so it gets no node line. To settle that, give it an "
-            "override with `targets: []`, or with `targets: [slurm]` to make it a node"
+            f"{fold(hosts)}: it has GPUs and does not run slurmd, so it gets no node line and no jobs. If that is "
+            "right, give it an override with `targets: []`. To make it a node, give it one with `targets: [slurm]`"
         )
     reference = plan.known.slurm.reference
     undefined = plan.slurm.texts.managed - reference.site_nodes
     if undefined and reference.has_slurm_conf and not reference.includes_nodes_conf:
-        # With lines in both files, the daemons would exit.
-        can_include = plan.slurm.texts.managed.isdisjoint(reference.site_nodes)
-        step = (
-            "Add `Include nodes.conf` to slurm.conf"
-            if can_include
-            else "Copy their lines from nodes.conf to slurm.conf"
-        )
-        yield f"{fold(undefined)}: Slurm lacks these nodes. {step}"
+        step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
+        yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
     if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
         yield advice
     yield from plan.slurm.topology.notes
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
 
 
+def _how_to_add_nodes(plan: FleetPlan, managed: set[str], undefined: set[str]) -> str:
+    """The edit that gives these nodes a line, in a slurm.conf that does not include our nodes.conf."""
+    fleet, reference = plan.rendering.fleet, plan.known.slurm.reference
+    classes = slurm.slurm_classes(fleet, without=fleet.nodes.keys() - undefined)
+    in_nodes_conf = all(hardware.settings.slurm.node_lines == "gresgen" for hardware in classes)
+    # With lines in both files, the daemons would exit.
+    if reference.nodes_path and in_nodes_conf and undefined == managed:
+        path = reference.nodes_path.removeprefix(f"{reference.folder}/")
+        return f"Add `Include {path}` to slurm.conf, once every host that has a slurm.conf has that file"
+    lines = [f"`NodeName={hosts} {text}`" for hosts, text in node_lines(fleet, classes, site_sets_memory=False)]
+    rest = ". The next play then gives the lines of the others" if len(lines) > MAX_LINES_SHOWN else ""
+    return f"Add to every copy of slurm.conf: {' and '.join(lines[:MAX_LINES_SHOWN])}{rest}"
+
+
 def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
     """Say where to get the files that this run cannot install."""
     known = plan.known
     out = known.dest or "OUT"
-    how = (
-        ""
-        if known.dest
-        else f". To write OUT, run with your settings: gresgen render {known.baselines.folder.path} -o OUT"
-    )
+    command = f"gresgen render {known.baselines.folder.path} -o OUT"
+    how = "" if known.dest else f". To write the folder OUT, run this with your settings: {command}"
     if nodes := borrowed_nodes.needing_our_files(plan.rendering.fleet) & changed_nodes:
         yield (
             f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "

@@ -29,10 +29,10 @@ def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> 
     form, reports = report_format(options["report"]), state.reports()
     answered = [report for report in reports if report.observation and report.inspection]
     if not answered:
-        raise GresgenError("no host answered, so nothing was judged")
+        raise GresgenError("no host answered, so nothing was judged. Mend the hosts' errors above, and run again")
     known = KnownFleet(state, answered, options["settings"], facts_dir=os.devnull)
     if not known.slurm.has_slurm_conf:
-        raise GresgenError("no host has a slurm.conf, so nothing was judged. Say where it is with gresgen_slurm_dir")
+        raise GresgenError("no host has a slurm.conf, so nothing was judged. Set gresgen_slurm_dir to its folder")
     audit = Audit()
     _judge_hosts(audit, known)
     _note_differing_copies(audit, known)
@@ -84,7 +84,7 @@ def _why_files_do_not_tell(known: KnownFleet, name: str, copy: SlurmCopy | None)
     if name not in controllers.line_of:
         return None
     if copy is None:
-        return "It has no slurm.conf. Say where that is with gresgen_slurm_dir."
+        return "It has no slurm.conf. If that is in another folder, set gresgen_slurm_dir to it."
     own = copy.installed.slurm_conf
     if known.slurm.controllers and own.parsed_fully and _registration(own, name) != _registration(controllers, name):
         return "Its node line is not the same in its own slurm.conf and in the controller's. Make them the same."

@@ -41,7 +41,7 @@ def read_record_copy(folder: str | None, warnings: list[str]) -> InstallRecord:
         if folder and os.path.exists(path):
             return record.decode(read_text(path, MAX_RECORD_BYTES), path)
     except GresgenError as error:
-        warnings.append(f"{error}. It is left out, and a play writes it anew")
+        warnings.append(f"{error}. It is ignored, and gresgen.gpu.site writes it anew")
     return InstallRecord()
 
 

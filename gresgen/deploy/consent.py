@@ -18,17 +18,20 @@ from gresgen.settings.site import Site
 
 Changes = Mapping[str, list[OfferChange]]
 
+# What a message says of a node that gets nothing in this run.
+HELD_BACK = "it is held back, and nothing changes for its jobs"
+ADOPT_FINDS_SETTINGS = "The playbook gresgen.gpu.adopt works out such settings from your files"
 # The step that keeps what users have, for each kind of change.
 HOW_TO_KEEP: dict[ChangeKind, str] = {
-    "nodes": "keep the node in the settings' `targets`",
-    "types": "pin the old name in the settings' `types`",
-    "gpus": "repair the node if it lost a GPU, or name a card that jobs must not get in the settings' `withhold`",
-    "gres": "describe it in the settings' slurm.gres, slurm.shards or slurm.mps",
-    "cpus": "put the old CPUs and ThreadsPerCore into the settings' slurm.node_parameters",
-    "memory": "put the old RealMemory into the settings' slurm.node_parameters",
-    "parameters": "put them into the settings' slurm.node_parameters",
-    "partitions": "move the partition's line to slurm.conf, and keep the Features that its NodeSet goes by",
-    "accounting": "set slurm.cross_check: true, which keeps AutoDetect",
+    "nodes": "keep slurm in the setting `targets`",
+    "types": "pin the old name with the setting `types`",
+    "gpus": "repair the node if it lost a GPU, or name a card that jobs must not get in the setting `withhold`",
+    "gres": "describe that resource in the setting slurm.gres, slurm.shards, slurm.mps or slurm.flags",
+    "cpus": "put the old CPUs and ThreadsPerCore into the setting slurm.node_parameters",
+    "memory": "put the old RealMemory into the setting slurm.node_parameters",
+    "parameters": "put the old parameters into the setting slurm.node_parameters",
+    "partitions": "move the partition's line to slurm.conf, and keep any Features by which it picks its nodes",
+    "accounting": "set slurm.cross_check: true, which keeps AutoDetect for NVIDIA's GPUs",
     "cores": "set slurm.cores: false",
 }
 # The part of the facts that a change of each kind follows from.
@@ -90,12 +93,13 @@ def _follows_hardware(change: OfferChange, origin: InstalledFrom, facts: Facts, 
     return differs and bool(baseline.evaluate(origin.facts, facts).faults)
 
 
-def refusal(changes: list[OfferChange]) -> str:
+def refusal(changes: list[OfferChange], consent: Consent, lines_are_ours: bool) -> str:
     """Say what was refused, and the two ways on."""
     kinds = list(dict.fromkeys(change.kind for change in changes))
     listed = "; ".join(f"{change.text} ({change.kind})" for change in changes)
+    adopt = "" if lines_are_ours else f"{ADOPT_FINDS_SETTINGS}. "
     return (
-        f"this run would change what its users get, and nothing asks for that: {listed}. So it keeps its lines. "
-        f"To keep what users have, {', and '.join(HOW_TO_KEEP[kind] for kind in kinds)}. "
-        f"To make the change, run again with -e gresgen_allow={','.join(kinds)}"
+        f"this run would change what its users get, and you have not asked for that: {listed}. So {HELD_BACK}. "
+        f"To keep what users have, {', and '.join(HOW_TO_KEEP[kind] for kind in kinds)}. {adopt}"
+        f"To make the change, {consent.how_to_allow(kinds)}"
     )

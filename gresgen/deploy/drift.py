@@ -27,8 +27,11 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
         state, [report for report in reports if report.observation], options["settings"], options["facts_dir"]
     )
     if not known.baselines.facts:
-        raise GresgenError(f"{options['facts_dir']}: holds no facts to compare with; run gresgen.gpu.site first")
-    check_settings_are_given(known, Consent())
+        raise GresgenError(
+            f"{options['facts_dir']}: holds no facts to compare with. Set gresgen_facts_dir to the folder that has "
+            "them. If there is none yet, gresgen.gpu.adopt or gresgen.gpu.site makes it"
+        )
+    check_settings_are_given(known, None)
     live, warnings = {}, [*known.warnings, *known.baselines.folder.damaged.values()]
     for name, report in known.reports.items():
         try:
@@ -36,7 +39,7 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
         except GresgenError as error:
             warnings.append(str(error))
     if not live:
-        raise GresgenError("no host answered, so nothing was compared")
+        raise GresgenError("no host answered, so nothing was compared. Mend the hosts' errors above, and run again")
     stored = {
         name: facts for name in {*known.baselines.facts, *live} if (facts := _baseline(known, name, live.get(name)))
     }

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gresgen.cluster.changes import OfferChange
 from gresgen.deploy import borrowed_nodes
+from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.host_plan import HostPlanner
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
@@ -132,7 +133,7 @@ class FleetPlan:
             # Its baseline gets a try first, if only the fresh facts are to blame.
             if name in self.held or name not in self.fresh:
                 self.unrenderable.add(name)
-            self.held.setdefault(name, f"{error.cause}. So it keeps its facts and its lines")
+            self.held.setdefault(name, f"{error.cause}. So {HELD_BACK}")
             self.fresh.pop(name, None)
 
     def _hold(self, causes: Mapping[str, str]) -> bool:
@@ -196,4 +197,4 @@ class FleetPlan:
 
 
 def _damaged(cause: str) -> str:
-    return f"{cause}. So it keeps its lines. Restore that file, or delete it and run the play on the node"
+    return f"{cause}. So {HELD_BACK}. Restore that file, or delete it and run the play on the node"

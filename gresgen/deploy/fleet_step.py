@@ -41,7 +41,10 @@ def store_render_and_plan(
     with store.locked(facts_dir) if reports and not check else contextlib.nullcontext():
         known = KnownFleet(state, reports, options["settings"], facts_dir, options["dest"] or None)
         if not known.baselines.facts and not reports:
-            raise GresgenError(f"{facts_dir}: holds no facts, and this run has collected none")
+            raise GresgenError(
+                f"{facts_dir}: holds no facts, and this run has collected none, so nothing was written. Check the "
+                "folder's name, or run gresgen.gpu.facts on the nodes first"
+            )
         if reports:
             new_record.check_settings_are_given(known, consent)
         plan = FleetPlan(known, consent, play, only=options["only"], assume_installed=check)
@@ -122,7 +125,7 @@ def _output_changes(plan: FleetPlan, consent: Consent) -> list[OutputChange]:
         settled |= plan.slurm.removed - known.baselines.from_record if plan.slurm else set()
         changes = [c for c in changes if not c.path.startswith("nodes/") or c.path.split("/")[1] in settled]
     if not consent.replace_foreign:
-        output.check_replaceable(changes, known.dest, "replace_foreign")
+        output.check_replaceable(changes, known.dest, "-e gresgen_replace_foreign=true")
     return changes
 
 
@@ -257,7 +260,7 @@ def _tell(
             *plan.rendering.warnings(),
             *by_cause(untold),
             *(advice.notes(plan) if plan.host_plans and not play.later else []),
-            *(f"{fold(nodes)}: {advice.ADVICE[need]}" for need, nodes in needs.items() if nodes),
+            *advice.warnings_for(needs, has_later_batch=bool(play.later)),
         ],
     }
 

@@ -101,22 +101,33 @@ class HostPlanner:
                 yield Edit(path, key, key, file.mode)
         elif installed.ours or self._replace_foreign or self._rendering.fleet.site.is_adopted(installed.digest):
             yield Edit(path, key, installed.digest, file.mode, backup=not installed.ours)
-        elif file.place in (slurm.GRES_CONF, slurm.NODES_CONF) and self._rendering.fleet.site.settings.adopted_files:
-            raise GresgenError(
-                f"{path}: this is not one of the files that were adopted, so nothing was installed. It was edited "
+        else:
+            raise GresgenError(f"{path}: {self._why_not_replaced(file)}")
+
+    def _why_not_replaced(self, file: File) -> str:
+        """Why a file of the site's stays, and the next step. Only Slurm's files can be adopted."""
+        foreign = "gresgen did not write this file, so nothing was installed on this host."
+        replace = "replace it and keep a backup, run again with -e gresgen_replace_foreign=true"
+        if file.place not in (slurm.GRES_CONF, slurm.NODES_CONF):
+            return f"{foreign} Check that jobs need nothing that it says. To {replace}"
+        if self._rendering.fleet.site.settings.adopted_files:
+            return (
+                "this is not one of the files that were adopted, so nothing was installed on this host. It was edited "
                 "since, or this host was not in that run. Run gresgen.gpu.adopt again, which says what to add to the "
                 "settings"
             )
-        else:
-            raise GresgenError(
-                f"{path}: gresgen did not write this file, so nothing was installed. To replace it and keep a backup, "
-                "set gresgen_replace_foreign=true. The play then still refuses to take anything from users"
-            )
+        return (
+            f"{foreign} Run gresgen.gpu.adopt first, which works out the settings that keep what the file says. Or, "
+            f"to {replace}. The play then still refuses to take anything from users"
+        )
 
     def _merge(self, pattern: str, place: InstallLocation, ours: str, survey: Survey) -> Iterator[Edit]:
         paths = survey.merge_paths.get(pattern, [])
         if len(paths) > 1:
-            raise GresgenError(f"{pattern} could be {' or '.join(paths)}; set gresgen_lsf_cluster")
+            raise GresgenError(
+                f"{pattern} could be {' or '.join(paths)}, so nothing was installed on this host. Set "
+                "gresgen_lsf_cluster to your cluster's name"
+            )
         self.merge_paths_tried.setdefault(place, pattern)
         for path in paths:
             theirs = self._state.installed_text(survey, path)
@@ -126,7 +137,7 @@ class HostPlanner:
             try:
                 merged = self._merged(place, theirs or "", ours)
             except MergeError as error:
-                raise GresgenError(f"{path}: {error}; nothing was installed") from error
+                raise GresgenError(f"{path}: {error}. So nothing was installed on this host") from error
             if merged != (theirs or ""):
                 yield Edit(path, self._state.keep_text(merged), None if theirs is None else survey.files[path].digest)
 

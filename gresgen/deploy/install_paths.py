@@ -31,7 +31,7 @@ class InstallPaths(Struct, frozen=True):
         known = ["root", "lsf_cluster", *paths, *filter(None, path_keys)]
         for name, value in option.items():
             if name not in known:
-                raise GresgenError(f"there is no folder {name!r} to set; the names are {', '.join(known)}")
+                raise GresgenError(f"gresgen_folders: there is no folder {name!r}; the names are {', '.join(known)}")
             paths[name] = str(value or "")
             if value and name != "lsf_cluster" and not os.path.isabs(paths[name]):
                 raise GresgenError(f"the path for {name} must be absolute, and is {value!r}")

@@ -106,7 +106,7 @@ class KnownFleet:
         found = self._decode(file.digest) if file else InstallRecord()
         if isinstance(found, InstallRecord):
             return found
-        self.warnings.append(f"{found}. It is left out, and a play writes it anew")
+        self.warnings.append(f"{found}. It is ignored, and gresgen.gpu.site writes it anew")
         return InstallRecord()
 
     def _decode_record(self, digest: str) -> InstallRecord | GresgenError:
@@ -137,7 +137,10 @@ class KnownFleet:
             if count > 1:
                 hosts = hostlist.fold(report.host for report in reports if report.node == node)
                 raise GresgenError(
-                    printable(f"the hosts {hosts} all have the node name {node}; check gresgen_node_name")
+                    printable(
+                        f"the hosts {hosts} all have the node name {node}, so nothing was changed. If they are one "
+                        "machine, list it once in the inventory. Otherwise give each its own gresgen_node_name"
+                    )
                 )
 
     def _add_names_from_other_schedulers(self, reports: list[HostReport], by_site: KnownNames) -> None:
@@ -162,6 +165,6 @@ def _check_one_set_of_settings(reports: list[HostReport], settings: object) -> N
         report.host for report in reports if not report.planned and report.settings_digest not in (None, ours)
     ]:
         raise GresgenError(
-            f"gresgen_settings differs on {hostlist.fold(others)}. One gres.conf serves all hosts, so set it once for "
-            "all of them, and put what differs under `overrides`"
+            f"gresgen_settings differs on {hostlist.fold(others)}, so nothing was changed. The hosts share their "
+            "scheduler's files, so set it once for all of them, and put what differs under `overrides`"
         )

@@ -17,16 +17,20 @@ def check_conflicts(node: Node, surveyed: ModprobeSurvey, rendering: Rendering) 
     modules = set(map(module_name, modprobe.module_names(node.hardware.settings)))
     for name in surveyed.module_names:
         if name.startswith("nvidia") and name not in modules:
-            raise GresgenError(f"its module is named {name}, which would miss the options; add it to driver_modules")
+            raise GresgenError(
+                f"its driver's module is named {name}, so the driver would not get your options. Nothing was installed "
+                f"on this host. Add {name} to the setting driver_modules"
+            )
     our_file = modprobe.PATH.rpartition("/")[2]
     for source, module, key, value in surveyed.options:
         file = source.rpartition("/")[2].rpartition(":")[0]
         if file != our_file and module in modules and key in wanted and not same_value(value, wanted[key]):
             if not file or file > our_file:
                 raise GresgenError(
-                    f"{source} sets {key}={value}, which would override {key}={wanted[key]}; take one of them out"
+                    f"{source} sets {key}={value}, which would override {key}={wanted[key]} from your settings. So "
+                    "nothing was installed on this host. Take the option out of one of the two places"
                 )
-            rendering.warn([node.name], f"{key}={wanted[key]} overrides {key}={value} in {source}")
+            rendering.warn([node.name], f"your settings' {key}={wanted[key]} overrides {key}={value} in {source}")
 
 
 def needs_reboot(node: Node, installed: FileState | None, changing: bool) -> bool:

@@ -13,14 +13,19 @@ from gresgen.targets import boot, modprobe
 from gresgen.targets.table import SCHEDULERS
 
 
-def check_settings_are_given(known: KnownFleet, consent: Consent) -> None:
-    """Refuse a run without settings where the last run had some, which is most often a forgotten -e."""
-    if not known.site.data and "settings" not in consent.allowed and _last_run_had_settings(known):
-        raise GresgenError(
-            "the last run had settings, and this one has none, so nothing was changed. Put them into gresgen.yml in "
-            f"the current folder, or give them as gresgen_settings; {record.PATH} on a host may have a copy. To go on "
-            "without settings, run again with -e gresgen_allow=settings"
-        )
+def check_settings_are_given(known: KnownFleet, consent: Consent | None) -> None:
+    """Refuse a run without settings where the last run had some, which is most often a forgotten -e.
+
+    `consent` is None in a play that takes no gresgen_allow.
+    """
+    if known.site.data or (consent and "settings" in consent.allowed) or not _last_run_had_settings(known):
+        return
+    go_on = f". To go on without settings, {consent.how_to_allow(['settings'])}" if consent else ""
+    raise GresgenError(
+        "the last run had settings, and this one has none, so nothing was changed. Run the play from the folder that "
+        f"has your gresgen.yml, or give the settings as gresgen_settings. If they are lost, {record.PATH} on a host "
+        f"may have a copy{go_on}"
+    )
 
 
 def settings_changed(known: KnownFleet) -> bool:

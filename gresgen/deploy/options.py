@@ -1,7 +1,7 @@
 """The options that a play gives its tasks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -40,6 +40,10 @@ class Consent(Struct, frozen=True):
             if kind not in ALLOW_KINDS:
                 raise GresgenError(printable(f"gresgen_allow: {kind[:64]!r} is not one of {kinds}"))
         return cls(frozenset(accepted), frozenset(allowed), bool(options.get("replace_foreign")))
+
+    def how_to_allow(self, kinds: Iterable[str]) -> str:
+        """The step that allows these kinds. It repeats those that this run allows, since the next needs them too."""
+        return f"run again with -e gresgen_allow={','.join(dict.fromkeys([*sorted(self.allowed), *kinds]))}"
 
 
 class PlayHosts(Struct, frozen=True):

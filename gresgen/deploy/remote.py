@@ -28,7 +28,10 @@ def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_t
         reply = json.loads(rest.partition("\n")[0] if marked else "")
     except ValueError as error:
         said = printable((errors.strip() or output.strip())[-500:])
-        raise GresgenError(f"the host gave no reply; it needs Python 3.6 or later. It said: {said}") from error
+        raise GresgenError(
+            "the host gave no reply. It needs Python 3.6 or later, as python3 or named in ansible_python_interpreter. "
+            f"It said: {said}"
+        ) from error
     if isinstance(reply, dict) and "error" in reply:
         raise GresgenError(printable(str(reply["error"])))
     try:

@@ -10,11 +10,11 @@ from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.deploy.known_fleet import KnownFleet
-from gresgen.deploy.options import PlayHosts
+from gresgen.deploy.options import Consent, PlayHosts
 from gresgen.deploy.protocol import RemovalSurvey
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
-from gresgen.deploy.topology_plan import causes_against_removal
+from gresgen.deploy.topology_plan import HOW_TO_OWN_A_FILE, causes_against_removal
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -74,7 +74,10 @@ class RemovalReview:
             if change := self._change_on(report):
                 readers[change].append(name)
             elif has_controller and name in known.reference_record.made_with and self._removed_from(name):
-                cause = "its Slurm files are the controller's, which this run cannot see. Run it on the controller too"
+                cause = (
+                    "it reads the controller's Slurm files, which this run cannot see, and they may need gresgen's "
+                    "files on the node. Run the play on the controller too"
+                )
                 self.refusals[cause].add(name)
         if self._controllers:
             before, after = self._controllers
@@ -136,15 +139,15 @@ class RemovalReview:
                 )
                 self.refusals[cause].add(name)
 
-    def refuse_unless_allowed(self, allowed: Collection[str]) -> None:
+    def refuse_unless_allowed(self, consent: Consent) -> None:
         """Refuse what takes something from users. That the earlier gres.conf is back is what a removal is for."""
         for name, changes in self.changes.items():
-            unasked = [c for c in changes if c.needs_consent and not c.in_gres_conf and c.kind not in allowed]
+            unasked = [c for c in changes if c.needs_consent and not c.in_gres_conf and c.kind not in consent.allowed]
             if unasked:
-                kinds = ",".join(dict.fromkeys(change.kind for change in unasked))
                 self.refusals[
-                    f"with the earlier files back, {'; '.join(change.text for change in unasked)}. To accept that, "
-                    f"run again with -e gresgen_allow={kinds}"
+                    "with the earlier files back, this would change for its users: "
+                    f"{'; '.join(change.text for change in unasked)}. "
+                    f"To accept that, {consent.how_to_allow(change.kind for change in unasked)}"
                 ].add(name)
 
     def describe_refusals(self) -> list[str]:
@@ -170,11 +173,10 @@ def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[
 def _needs_for_removed_files(change: CopyChange, readers: Collection[str]) -> list[str]:
     """Name the lines of slurm.conf that need a nodes.conf or a gres.conf which replaced no file of the site's."""
     before, after = change
-    own_it = "To keep the file as your own, delete its line `# Written by gresgen`"
     missing = {problem.message for problem in before.installed.problems}
     causes = [
         f"{problem.place} includes a file that gresgen wrote, and there was none before. Put its node lines and "
-        f"GresTypes in place of that line. {own_it} and any TaskProlog line"
+        f"GresTypes in place of that line. {HOW_TO_OWN_A_FILE} and any TaskProlog line"
         for problem in after.installed.problems
         if problem.id == "include-missing" and problem.message not in missing
     ]
@@ -186,6 +188,6 @@ def _needs_for_removed_files(change: CopyChange, readers: Collection[str]) -> li
         if line := next((line for line in read if any(r.name == "gpu" for r in line.spec.requests)), None):
             causes.append(
                 f"the Gres= at {line.place} needs {before.gres_path}, and there was none before gresgen's. "
-                f"Write one of your own, or take Gres= out. {own_it}"
+                f"Write one of your own, or take Gres= out. {HOW_TO_OWN_A_FILE}"
             )
     return causes

@@ -8,6 +8,7 @@ import msgspec
 
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.deploy import record
+from gresgen.deploy.advice import ADVICE
 from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
 from gresgen.deploy.install import as_diff
 from gresgen.deploy.known_fleet import KnownFleet
@@ -26,6 +27,7 @@ from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import SCHEDULERS
 
 MAX_REFUSALS = 10
+_MISBOUND = "the earlier files may bind jobs wrongly. After the removal, gresgen.gpu.audit tells whether they do"
 
 
 class HostRemoval(HostWork):
@@ -57,15 +59,13 @@ def plan_removal(state: RunState, options: dict[str, Any], play: PlayHosts, chec
     removals = {name: each for name, report in known.reports.items() if (each := state.get(HostRemoval, report.host))}
     fleet = normalize(_best_facts(known).values(), known.site)
     review = RemovalReview(known, fleet, {name: each.survey for name, each in removals.items()}, play)
-    review.refuse_unless_allowed(Consent.from_options(options).allowed)
+    review.refuse_unless_allowed(Consent.from_options(options))
     if refusals := review.describe_refusals():
         said = ". ".join(refusals[:MAX_REFUSALS])
         raise GresgenError(printable(f"Nothing was removed, on any host. {said}."))
     controllers = [report.host for report in known.slurm.controllers if report.node in removals]
-    warnings = by_cause(dict.fromkeys(review.changes, "their GPU lines change. Drain them before the restart"))
-    warnings += by_cause(
-        dict.fromkeys(review.misbound, "the earlier files may bind jobs wrongly; see gresgen.gpu.audit")
-    )
+    warnings = by_cause(dict.fromkeys(review.changes, ADVICE["drain"]))
+    warnings += by_cause(dict.fromkeys(review.misbound, _MISBOUND))
     advice: dict[str, dict[str, str]] = {}
     for name, removal in removals.items():
         report = known.reports[name]
@@ -113,16 +113,20 @@ def _keep_what_slurmd_uses(known: KnownFleet, report: HostReport, survey: Remova
     if survey.has_links and may_name(STABLE_FOLDER, in_slurm_conf=False):
         survey.has_links = False
         kept.append(STABLE_FOLDER)
-    return [f"the running slurmd may still use {path}, so that stays. Restart slurmd, and run again" for path in kept]
+    return [
+        f"the running slurmd may still need {path} for its jobs, so that stays. After you have restarted "
+        "slurmd, run the play again to remove it"
+        for path in kept
+    ]
 
 
 def _advice(survey: RemovalSurvey) -> list[str]:
     paths = {edit.path for edit in survey.edits}
     advice = []
     if any(not path.startswith(("/etc/gresgen/", "/etc/profile.d/", "/usr/local/", boot.UNITS)) for path in paths):
-        advice.append("restart the scheduler's daemons when it suits, the controller's first; nothing was restarted")
+        advice.append(ADVICE["restart"])
     if modprobe.PATH in paths:
-        advice.append("reboot, so that the driver loads without gresgen's options")
+        advice.append("reboot them once they are idle. Until then, the driver keeps the options that gresgen set")
     if f"{boot.UNITS}/{boot.MPS_UNIT}" in paths:
         advice.append(f"jobs may be using MPS, so {boot.MPS_UNIT} runs on until you stop it or reboot")
     if paths:

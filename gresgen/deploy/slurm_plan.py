@@ -7,6 +7,7 @@ from gresgen.cluster.changes import OfferChange
 from gresgen.common import gpu_map
 from gresgen.deploy import borrowed_nodes
 from gresgen.deploy import consent as consents
+from gresgen.deploy.consent import ADOPT_FINDS_SETTINGS, HELD_BACK
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
 from gresgen.deploy.run_state import HostReport
@@ -14,7 +15,7 @@ from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview, SlurmReview
 from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.deploy.task_prolog import choose_prolog
-from gresgen.deploy.topology_plan import TopologyPlan
+from gresgen.deploy.topology_plan import TopologyPlan, would_not_work
 from gresgen.lint.findings import Finding
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
@@ -66,8 +67,8 @@ class SlurmPlan:
         self.review = SlurmReview(self._site, self._fleet, self.texts, self._own_copy)
         self.changes = self.review.changes()
         self._errors = {each: each.errors(self.texts.managed) for each in (self.review.reference, *self.review.others)}
-        movable, is_allowed = self.texts.managed.difference(held), "topology" in consent.allowed
-        self.topology = TopologyPlan(rendering, self.review.reference, movable, self.removed, self._active, is_allowed)
+        movable = self.texts.managed.difference(held)
+        self.topology = TopologyPlan(rendering, self.review.reference, movable, self.removed, self._active, consent)
 
     def files_to_install(self, report: HostReport) -> list[File]:
         """The files of files_for(), and with them the topology file."""
@@ -113,7 +114,8 @@ class SlurmPlan:
             if (cause := self._cause_without_controller())
         }
         holds |= {name: WAITS_FOR_LATER_BATCH if self._play.later else why for name, why in self.topology.holds.items()}
-        holds |= {name: consents.refusal(changes) for name, changes in unasked.items()}
+        for name, changes in unasked.items():
+            holds[name] = consents.refusal(changes, self._consent, self.review.of_controller(name).copy.is_ours)
         for review, (_, by_node) in self._errors.items():
             for name, findings in by_node.items():
                 if self.review.read_by(name) is review and (name in self._active or name in candidates):
@@ -125,16 +127,15 @@ class SlurmPlan:
         refused = {self._site.reference: self.topology.refusal} if self.topology.refusal else {}
         for review, (general, _) in self._errors.items():
             if general:
-                said = " ".join(_describe(finding) for finding in general[:MAX_SHOWN])
-                refused[review.copy] = f"Slurm would not work with the files that would result. {said} Then run again"
+                refused[review.copy] = would_not_work(" ".join(map(_describe, general[:MAX_SHOWN])))
             elif lost := self._lost_in(review):
                 kinds = list(dict.fromkeys(kind for kind, _ in lost))
                 said = "; ".join(text for _, text in lost[:MAX_SHOWN])
                 steps = (_HOW_TO_KEEP_LINES.get(kind, "put that value on those nodes' own lines") for kind in kinds)
                 refused[review.copy] = (
-                    f"its new files would lose what the old ones say: {said}. To keep that, "
-                    f"{', and '.join(dict.fromkeys(steps))}. "
-                    f"To lose it, run again with -e gresgen_allow={','.join(kinds)}"
+                    f"the new Slurm files would lose what the old ones say: {said}. So they are not installed. "
+                    f"To keep that, {', and '.join(dict.fromkeys(steps))}. "
+                    f"To lose it, {self._consent.how_to_allow(kinds)}"
                 )
         return refused
 
@@ -176,7 +177,10 @@ class SlurmPlan:
         if (is_unconfirmed and any(change.in_gres_conf for change in self.changes[name])) or (
             self.review.reference.changes_registration(name) and self.reads_own_files(name)
         ):
-            return "it is not in this run, so it keeps its Slurm lines until a run has both it and the controller"
+            return (
+                f"it is not in this run, and its Slurm lines would change. So {HELD_BACK}. Run the play on this node "
+                "and the Slurm controller together"
+            )
         return None
 
     def _map_gets_ahead(self, name: str) -> bool:
@@ -221,9 +225,9 @@ class SlurmPlan:
         if not failing and not self._absent_controllers:
             return None
         return (
-            f"its Slurm lines change, and {fold([*failing, *self._absent_controllers])} would not get them, so the "
-            "node would be drained or bound wrongly. It keeps its lines. Run the play on the Slurm controller too: "
-            "in the same play as this node, and without a failure there"
+            f"its Slurm lines change, and {fold([*failing, *self._absent_controllers])} would not get them. The "
+            f"node would then be drained or bound wrongly. So {HELD_BACK}. Run the play on this node and the Slurm "
+            "controller together. If the controller failed in this run, mend that first"
         )
 
     def _hosts_that_run_no_jobs(self) -> set[str]:
@@ -278,15 +282,16 @@ class SlurmPlan:
 
     def _describe_node_errors(self, name: str, findings: list[Finding], review: CopyReview) -> str:
         said = " ".join(map(_describe, findings[:MAX_SHOWN]))
-        cause = f"Slurm would not work with the files that would result, so it keeps its lines. {said}"
+        cause = f"Slurm would not work on this node with the new files, so {HELD_BACK}. {said}"
         conf = review.after.slurm_conf
         if name in review.copy.site_nodes and name in self.texts.managed:
             line = conf.node_lines[conf.line_of[name]].place
             ours = node_lines(self._fleet, {self._fleet.nodes[name].hardware: [name]}, site_sets_memory=True)[0][1]
             cause += (
-                f" Its node line at {line} is yours, and gresgen's gres.conf fits this one: {ours}. To keep your "
-                "Types, pin them in the settings' `types`"
+                f" Its node line at {line} is yours, and gresgen does not edit it. This line would fit the new "
+                f"gres.conf: {ours}. To keep your Types, pin them with the setting `types`"
             )
+            cause += "" if review.copy.is_ours else f". {ADOPT_FINDS_SETTINGS}"
         return cause
 
 

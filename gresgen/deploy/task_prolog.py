@@ -29,8 +29,9 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
     conf = reference.view(None, texts.for_copy(reference)).slurm_conf
     if lacking := conf.line_of.keys() - set(hosts_with_prolog):
         advice = (
-            f"Slurm has no TaskProlog yet, so {_UNSET}. It needs {PROLOG} on every node, and that is not known to be "
-            f"on {fold(lacking)}. Run the play on them, or put the file into their image"
+            f"Slurm has no TaskProlog yet, so {_UNSET}. The prolog {PROLOG} mends that, but Slurm may use it only once "
+            f"every node has it. It is not known to be on {fold(lacking)}. Run the play on them, or put the file into "
+            "their image"
         )
         return PrologChoice(advice=advice)
     if (
@@ -40,7 +41,8 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
     ):
         return PrologChoice(is_named=True)
     advice = (
-        f"Slurm has no TaskProlog, so {_UNSET}. Once every node has that file, add to slurm.conf: TaskProlog={PROLOG}"
+        f"Slurm has no TaskProlog, so {_UNSET}. Make sure that every node has {PROLOG}, also after a boot, because "
+        f"jobs fail where it is missing. Then add to slurm.conf: TaskProlog={PROLOG}"
     )
     return PrologChoice(advice=advice)
 

@@ -9,6 +9,8 @@ from typing import Any
 from gresgen.cluster.topology import CONF, DEFAULT_NAME, YAML, BlockTopology, TopologyFile
 from gresgen.cluster.view import ClusterView
 from gresgen.deploy.block_places import new_places, places_in
+from gresgen.deploy.consent import HELD_BACK
+from gresgen.deploy.options import Consent
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview
 from gresgen.formats.slurm import pairs_of
@@ -24,8 +26,8 @@ from gresgen.targets.slurm import topology as target
 from gresgen.util.hostlist import fold
 
 MAX_SHOWN = 5
+HOW_TO_OWN_A_FILE = "Or keep the file as your own: on every host, delete its line `# Written by gresgen`"
 _WORTH_TELLING = {"partition-partly-in-blocks", "block-spans-racks"}
-ALLOW = "run again with -e gresgen_allow=topology"
 
 
 class TopologyPlan:
@@ -41,10 +43,11 @@ class TopologyPlan:
         movable: Collection[str],
         removed: Collection[str],
         visited: Collection[str],
-        is_allowed: bool,
+        consent: Consent,
     ) -> None:
         self._rendering, self._fleet, self._review, self._copy = rendering, rendering.fleet, review, review.copy
-        self._removed, self._is_allowed, self._conf = removed, is_allowed, review.after.slurm_conf
+        self._removed, self._conf = removed, review.after.slurm_conf
+        self._is_allowed, self._how_to_allow = "topology" in consent.allowed, consent.how_to_allow(["topology"])
         self._settings, self._plugin = self._fleet.site.settings.slurm, self._conf.value("topologyplugin").lower()
         # None if the installed file stays as it is.
         self.file: File | None = None
@@ -67,7 +70,10 @@ class TopologyPlan:
             installed, findings = _lint(view.opener.read(self._path), view)
             unread = {*reading.RULES.by_id, "topology-yaml-invalid"} - {"byte-order-mark"}
             if unreadable := [finding for finding in _fatal(findings) if finding.rule.id in unread]:
-                self.refusal = f"what its topology file says cannot be read. {_describe(unreadable)} Then run again"
+                self.refusal = (
+                    "the installed topology file cannot be read, so no Slurm file is changed. "
+                    f"{_describe(unreadable)} Then run the play again"
+                )
                 return
         name = self._settings.topology_file or os.path.basename(self._path or CONF)
         target.check_release(self._fleet, name)
@@ -77,7 +83,10 @@ class TopologyPlan:
         counts = {block: sum(map(self._has_line, nodes)) for block, nodes in blocks.items()}
         if not any(counts.values()):
             if any(node in movable for rack in racks for node in rack.nodes):
-                self.notes.append(f"{name} is not written while slurm.conf lacks its nodes. Add them, and run again")
+                self.notes.append(
+                    f"{name} is not written, because slurm.conf has none of the racks' nodes yet. Add them, and run "
+                    "the play again"
+                )
             return
         if not target.allows_short_blocks(self._fleet):
             blocks = {block: nodes for block, nodes in blocks.items() if counts[block]}
@@ -130,12 +139,16 @@ class TopologyPlan:
 
     def _cause_to_refuse(self, installed: TopologyFile | None, name: str, findings: list[Finding]) -> str:
         if installed and installed.is_yaml and name == CONF:
-            return f"Slurm ignores {CONF} while {installed.source.path} exists. Remove that, or slurm.topology_file"
+            return (
+                f"Slurm ignores {CONF} while {installed.source.path} exists, so no Slurm file is changed. Take "
+                f"slurm.topology_file out of the settings, and the play adds the blocks to your {YAML}"
+            )
         if name == CONF and "tree" in self._plugin:
             return (
                 f"slurm.conf has TopologyPlugin=topology/tree, so the controller would exit on blocks in {CONF}. "
-                f"Put {rules.PLUGIN_LINE} in its place, and run again before any restart. From Slurm "
-                f"{Since.TOPOLOGY_YAML}, a {YAML} of yours can keep the tree, and the play then adds the blocks to it"
+                f"No Slurm file is changed. To give up the tree, put {rules.PLUGIN_LINE} in its place, and run the "
+                f"play again before any restart. To keep it, from Slurm {Since.TOPOLOGY_YAML}, describe the tree in a "
+                f"{YAML}. The play then adds the blocks to that file"
             )
         return _would_exit(_fatal(findings))
 
@@ -156,7 +169,10 @@ class TopologyPlan:
                 lost.append(f"{before.sizes_place or before.place}: the block sizes {_listed(had)}")
                 keep = f"To keep the sizes, set slurm.block_sizes: [{_listed(had)}]. "
         said = "; ".join(lost[:MAX_SHOWN])
-        return said and f"its new topology file would lose what the old one says: {said}. {keep}To lose it, {ALLOW}"
+        return said and (
+            f"the new topology file would lose what the old one says: {said}. So no Slurm file is changed. "
+            f"{keep}To lose it, {self._how_to_allow}"
+        )
 
     def _nodes_that_shrink_blocks(
         self, before: BlockTopology, after: BlockTopology, counts: dict[str, int]
@@ -169,7 +185,8 @@ class TopologyPlan:
         short = {block for block, count in counts.items() if 0 < count < floor}
         cause = (
             f"its new place would lower the block size from {floor} to {after.base_size} for the whole cluster, and "
-            f"jobs that ask for larger segments would be refused. So it keeps its lines. Fill the rack, or {ALLOW}"
+            f"jobs that ask for larger segments would be refused. So {HELD_BACK}. Run the play again once the rack "
+            f"is full. To lower the size, {self._how_to_allow}"
         )
         return {
             name: cause
@@ -199,7 +216,7 @@ def causes_against_removal(before: SlurmCopy, after: SlurmCopy, fleet: Fleet) ->
     for place in needing:
         yield (
             f"{place} needs {had}, and there was none before gresgen's. Take the topology out of that line. "
-            "To keep the file as your own, delete its line `# Written by gresgen`"
+            f"{HOW_TO_OWN_A_FILE}"
         )
     if has and (exits := _new_exits(had, before.view(fleet), has, after.view(fleet))):
         yield f"with the earlier files back, {_describe(exits)}"
@@ -247,5 +264,9 @@ def _describe(findings: list[Finding]) -> str:
 
 
 def _would_exit(findings: list[Finding]) -> str:
-    said = _describe(findings)
-    return said and f"Slurm would not work with the files that would result. {said} Then run again"
+    return would_not_work(_describe(findings)) if findings else ""
+
+
+def would_not_work(errors: str) -> str:
+    """The refusal of a whole set of Slurm files that has these errors."""
+    return f"Slurm would not work with the new files, so they are not installed. {errors} Then run the play again"

@@ -41,7 +41,7 @@ def _sections(settings: Settings) -> Iterator[tuple[FieldPath, NodeSettings]]:
 
 def _causes(key: str, value: str | int | None, version: str, ignored_rules: tuple[str, ...]) -> Iterator[str]:
     if key.lower() in OUR_KEYS:
-        yield "gresgen writes this from the facts; see slurm.sockets and slurm.gres"
+        yield "gresgen writes this from the facts, so take it out. slurm.sockets and slurm.gres change what it writes"
     if key.lower() == "threadspercore" and not number_of("threadspercore", str(value)):
         yield "give a number from 1, or leave the key out"
     if value is not None:

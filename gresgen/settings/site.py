@@ -93,9 +93,8 @@ class Site:
         """A message for each override that applies to none of the nodes, which is most often a mistake."""
         used = {index for name in names for index in self._overrides_of.get(name, ())}
         unused = (index for index in range(len(self.settings.overrides)) if index not in used)
-        return [
-            str(self.error(InvalidField(["overrides", i, "nodes"], "names no node that has facts"))) for i in unused
-        ]
+        cause = "names no node that has facts, so this override does nothing yet. Check the names"
+        return [str(self.error(InvalidField(["overrides", index, "nodes"], cause))) for index in unused]
 
     def _index_overrides(self) -> None:
         budget = hostlist.MAX_NAMES

@@ -112,7 +112,7 @@ def test_a_configless_node_keeps_the_prolog_that_the_controller_names(tmp_path):
     cluster = site(tmp_path, {})
     cluster.seed("head", SLURM_CONF, f"SlurmctldParameters=enable_configless\n{INCLUDING}")
     play(cluster)
-    assert_refused(cluster, "n1: its Slurm files are the controller's", "n1")
+    assert_refused(cluster, "n1: it reads the controller's Slurm files", "n1")
     shutil.copytree(cluster.file("head", "/etc/slurm"), cluster.file("n1", "/run/slurm/conf"))
     assert_refused(cluster, f"names {PROLOG}", "n1")
 
@@ -120,7 +120,7 @@ def test_a_configless_node_keeps_the_prolog_that_the_controller_names(tmp_path):
 def test_the_prolog_stays_until_the_slurmd_that_may_name_it_is_gone(tmp_path):
     cluster, before = installed(tmp_path)
     cluster.seed("n1", "/proc/7/stat", "7 (slurmd) S" + " 0" * 30)
-    assert "Restart slurmd" in remove(cluster).text and cluster.file("n1", PROLOG).exists()
+    assert "you have restarted slurmd" in remove(cluster).text and cluster.file("n1", PROLOG).exists()
     assert not remove(cluster).changed
     shutil.rmtree(cluster.file("n1", "/proc"))
     remove(cluster)

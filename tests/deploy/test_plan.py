@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gresgen.deploy import steps
 from gresgen.deploy.options import PlayHosts
 from gresgen.errors import GresgenError
 from gresgen.targets.slurm.task_prolog import PROLOG
@@ -154,7 +155,7 @@ def test_a_driver_that_renames_the_model_is_refused_even_beside_a_change_of_sett
 
 def test_a_new_type_needs_the_node_and_the_controller_in_one_run(working):
     before = text(working, GRES_CONF, "n1")
-    assert "Run the play on the Slurm controller too" in play(working, "n1", settings=A100, failed=["n1"]).text
+    assert "this node and the Slurm controller together" in play(working, "n1", settings=A100, failed=["n1"]).text
     assert text(working, GRES_CONF, "n1") == before
     assert "n2: it is not in this run" in play(working, "head,n1", settings=A100).text
     assert "NodeName=n2 Name=gpu Type=a100-sxm4-40gb " in text(working, GRES_CONF)
@@ -389,9 +390,37 @@ def test_a_controller_that_no_inventory_names_is_found_by_its_daemon(tmp_path):
     assert "Gres=gpu:a100:2" in text(cluster, NODES_CONF)
 
 
-def test_an_include_is_not_advised_where_it_would_define_a_node_twice(tmp_path):
-    cluster = site(tmp_path, {SLURM_CONF: f"{BASE}GresTypes=gpu\nNodeName=n1 {COUNTS} Gres=gpu:a100:2\n"})
-    assert "n2: Slurm lacks these nodes. Copy their lines" in play(cluster, settings=A100).text
+@pytest.mark.parametrize(
+    ("own_lines", "slurm"),
+    [(f"NodeName=n1 {COUNTS} Gres=gpu:a100:2\n", {}), (f"NodeName=head {COUNTS}\n", {"node_lines": "site"})],
+    ids=["it would define a node twice", "there is no nodes.conf"],
+)
+def test_node_lines_are_advised_where_an_include_would_stop_the_daemons(tmp_path, own_lines, slurm):
+    slurm_conf, settings = f"{BASE}GresTypes=gpu\n{own_lines}", A100 | {"slurm": slurm}
+    cluster = site(tmp_path, {SLURM_CONF: slurm_conf})
+    (advice,) = (each for each in play(cluster, settings=settings).fleet["warnings"] if "Slurm lacks" in each)
+    assert "Include" not in advice
+    for host in cluster.hosts:
+        cluster.seed(host, SLURM_CONF, slurm_conf + advice.split("`")[1] + "\n")
+    assert "Slurm lacks" not in play(cluster, settings=settings).text
+
+
+def test_the_advised_flag_keeps_the_kinds_that_were_allowed_already(tmp_path):
+    lines = f"GresTypes=gpu\nNodeName=n[1-2] {COUNTS} Weight=5 Gres=gpu:big:2\n"
+    gres = "NodeName=n[1-2] Name=gpu Type=big File=/dev/nvidia[0-1]\n"
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING, NODES_CONF: lines, GRES_CONF: gres})
+    refusal = play(cluster, replace_foreign=True, allow="types", failed=None).failures["n1"]
+    assert "gresgen.gpu.adopt" in refusal and refusal.endswith("-e gresgen_allow=types,parameters")
+    play(cluster, replace_foreign=True, allow="types,parameters")
+
+
+def test_drift_without_its_settings_is_not_advised_a_flag_that_it_ignores(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING})
+    play(cluster, settings=A100)
+    state = steps.RunState(str(tmp_path / "state"))
+    with pytest.raises(GresgenError, match="the last run had settings") as refusal:
+        steps.check_drift(state, {"report": None, "settings": None, "facts_dir": str(cluster.facts)}, PlayHosts())
+    assert "gresgen_allow" not in str(refusal.value)
 
 
 def test_another_clusters_facts_folder_is_refused(working, tmp_path):

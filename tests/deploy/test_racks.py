@@ -133,7 +133,7 @@ def test_no_block_names_a_node_without_a_line(tmp_path):
     cluster = site(tmp_path)
     cluster.seed("head", "/etc/slurm/slurm.conf", SLURM_CONF.replace("Include nodes.conf\n", "NodeName=c1\n"))
     run = play(cluster, "head", settings=settings())
-    assert not cluster.file("head", CONF).exists() and "not written while slurm.conf lacks its nodes" in run.text
+    assert not cluster.file("head", CONF).exists() and "slurm.conf has none of the racks' nodes" in run.text
 
 
 def test_a_sites_yaml_keeps_its_other_topologies(tmp_path):

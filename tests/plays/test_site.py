@@ -95,7 +95,7 @@ def test_a_configless_node_keeps_its_map_until_the_controller_gets_its_lines(con
     converged.put(renumbered(catalog.lsf_exclusive()))
     converged.hosts["lsf01"]["gresgen_slurm_dir"] = ""
     before = converged.snapshot()
-    assert "Run the play on the Slurm controller too" in converged.play("--limit", "lsf01", status=2).text
+    assert "this node and the Slurm controller together" in converged.play("--limit", "lsf01", status=2).text
     assert converged.snapshot() == before
     assert "lsf01: their GPU lines change" in converged.play("--limit", "lsf01,head").text
 

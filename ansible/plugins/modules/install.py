@@ -9,7 +9,7 @@ module: install
 short_description: Install what was rendered for a host
 description:
   - Carries out the plan that M(gresgen.gpu.render) made. If nothing differs, it does not contact the host.
-  - It fails, and changes nothing, on a node that shows a fault or has a file that gresgen did not write.
+  - It fails, and changes nothing, on a host that the plan holds back. The message gives the cause and the next step.
   - It restarts no daemon. The role C(gresgen.gpu.configure) is the usual way to call it.
 version_added: 0.1.0
 author: The gresgen maintainers (!UNKNOWN)

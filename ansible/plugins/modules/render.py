@@ -56,7 +56,7 @@ stored:
   returned: success
   type: str
 held:
-  description: The nodes that show a fault, as a host list.
+  description: The nodes that are held back, and so get nothing in this run, as a host list.
   returned: success
   type: str
 files:

@@ -41,7 +41,7 @@ argument_specs:
         type: path
         default: ""
       gresgen_node_name:
-        description: The host's name in the scheduler. By default, its inventory_hostname.
+        description: The host's name in the scheduler. By default, the name under which the scheduler lists the host.
         type: str
       gresgen_root:
         description: A prefix for every installed path, as for a node image. Under it no service or GPU is touched.

@@ -183,7 +183,7 @@ def test_a_configless_node_gets_no_map_if_the_controller_fails(configless):
     before = text(configless, "/etc/gresgen/gpu.map", "n1")
     configless.put(node("n1", (0, 1)))
     assert "the controller head did not get them" in play(configless, before_install=spoil, failed=["head", "n1"]).text
-    assert "controller too" in play(configless, "n1", failed=["n1"]).text
+    assert "controller together" in play(configless, "n1", failed=["n1"]).text
     assert text(configless, "/etc/gresgen/gpu.map", "n1") == before
     play(configless)
     assert text(configless, "/etc/gresgen/gpu.map", "n1") != before
@@ -364,7 +364,7 @@ def test_a_configless_node_without_a_record_gets_no_map_that_only_the_folder_vou
     configless.hosts["n1"]["gresgen_slurm_dir"] = ""
     play(configless, before_install=lambda: configless.seed("head", GRES_CONF, ""), failed=["head", "n1"])
     configless.file("n1", "/etc/gresgen/installed.json").unlink()
-    assert "controller too" in play(configless, "n1", failed=["n1"]).text
+    assert "controller together" in play(configless, "n1", failed=["n1"]).text
 
 
 def test_hosts_that_have_failed_are_no_later_batch():

@@ -11,6 +11,8 @@ from gresgen.common.vendors import NVIDIA
 from gresgen.normalize.names import short_type
 
 UNIQUE_FIELDS = ("minor", "nvml_index", "cuda_index")
+SHIFTS = "A missing GPU shifts the numbers of those after it"
+ADD_SMI = "add the output of nvidia-smi -q -x"
 _INSTANCE = operator.itemgetter("gpu_instance", "compute_instance")
 
 
@@ -18,7 +20,7 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
     """Join the captures into data shaped as the probe's. Also gives warnings."""
     shows_bus = any(capture.shows_bus for capture in captures)
     if not shows_bus and not any(capture.cards or capture.fields for capture in captures):
-        raise captures[0].place.error("does not tell the GPUs' PCI addresses; add the output of nvidia-smi -q -x")
+        raise captures[0].place.error(f"no capture tells the GPUs' PCI addresses, which decide their order; {ADD_SMI}")
     # Of two spellings of one model, nvidia-smi's is kept.
     captures = sorted(captures, key=lambda capture: capture.shows_bus)
     node: dict[str, SourcedValue] = {}
@@ -36,7 +38,7 @@ def join(captures: list[Capture], accept: bool) -> tuple[dict[str, Any], list[st
         undescribed, doubts = _check_count(captures, cards, attached, accept)
         warnings += doubts
     elif not cards and not shows_bus:
-        warnings.append(captures[0].place.says("lists no PCI devices, so no GPUs; add the output of nvidia-smi -q -x"))
+        warnings.append(captures[0].place.says(f"it lists no PCI devices, so the node gets no GPUs; {ADD_SMI}"))
     _check_unique(cards)
     if not undescribed and not shows_bus:
         warnings += _gap_in_minors(cards)
@@ -58,7 +60,10 @@ def _fill_gaps(observation: dict[str, Any], captures: list[Capture]) -> list[str
         if stated and stated.value and _cores(observation.setdefault("cpu", stated.value)) != _cores(stated.value):
             raise stated.place.error(f"the CPUs are not as in the other captures; {SAME_NODE}")
     warnings = [
-        capture.place.says(f"lscpu's summary does not tell {capture.cpu_doubt}; add the output of lscpu -p")
+        capture.place.says(
+            f"lscpu's summary does not tell {capture.cpu_doubt}, so jobs are not bound to the cores near their GPU; "
+            "add the output of lscpu -p"
+        )
         for capture in captures
         if capture.cpu_doubt and "cpu" not in observation
     ]
@@ -75,7 +80,8 @@ def _merge(known: dict[str, SourcedValue], more: dict[str, SourcedValue], subjec
     for field, stated in more.items():
         first = known.setdefault(field, stated)
         if _comparable(field, first.value) != _comparable(field, stated.value):
-            values = f"is {stated.value} here and {first.value}" if isinstance(first.value, str | int) else "is not as"
+            is_short = isinstance(first.value, str | int)
+            values = f"is {stated.value} here and {first.value}" if is_short else "differs from the capture"
             raise stated.place.error(f"{subject}: {field} {values} at {first.place}; {SAME_NODE}")
 
 
@@ -101,26 +107,30 @@ def _check_count(
         extra = max(driven - described or driven)
         cause = f"with GPU {extra[0]} there are {len(driven)} GPUs, and {attached.place} counts {attached.value}"
         raise cards[extra].place.error(f"{cause}; {SAME_NODE}, outside any job")
-    advice = "Take the capture again, or use --accept to go on without what it lacks"
+    advice = "Take the capture again, or give --accept to leave out what it lacks"
     if len(described) < attached.value:
-        cause = f"counts {attached.value} GPUs and describes {len(described)}: truncated, edited or taken with -i"
+        counts = f"nvidia-smi counts {attached.value} GPUs and describes {len(described)}"
+        cause = f"{counts}, so its output was truncated, edited or taken with -i"
         if accept:
-            return 0, [attached.place.says(cause)]
-        return attached.value - len(described), [attached.place.says(f"{cause}, so it will not render. {advice}")]
+            return 0, [attached.place.says(f"{cause}. The other GPUs are left out")]
+        warning = attached.place.says(f"{cause}. {SHIFTS}, so render refuses these facts. {advice}")
+        return attached.value - len(described), [warning]
     warnings = []
     for key in sorted(nvidia.keys() - described):
-        cause = f"GPU {key[0]} is on the bus and nvidia-smi lacks it: dead, hidden by a job or on another driver"
+        cause = f"GPU {key[0]} is on the bus and nvidia-smi lacks it, so it is dead, hidden or on another driver"
         if not accept:
-            raise cards[key].place.error(f"{cause}. {advice}")
-        warnings.append(cards.pop(key).place.says(cause))
+            raise cards[key].place.error(f"{cause}. {SHIFTS}. {advice}")
+        warnings.append(cards.pop(key).place.says(f"{cause}. It is left out"))
     return 0, warnings
 
 
 def _gap_in_minors(cards: dict[CardKey, CapturedGpu]) -> list[str]:
     """Warn of a gap in the minors: without lstopo, the one sign that a job hid GPUs from nvidia-smi."""
     minors = [card.fields["minor"] for card in cards.values() if "minor" in card.fields]
-    cause = "the minors have a gap: a GPU is excluded, dead, or hidden by a job; add lstopo's XML to check"
-    return [minor.place.says(cause) for minor in minors if minor.value >= len(cards)][:1]
+    cause = f"the minors have a gap, so a GPU is excluded, dead, or hidden by a job. {SHIFTS}"
+    return [minor.place.says(f"{cause}; add lstopo's XML to check") for minor in minors if minor.value >= len(cards)][
+        :1
+    ]
 
 
 def _check_unique(cards: dict[CardKey, CapturedGpu]) -> None:
@@ -130,7 +140,8 @@ def _check_unique(cards: dict[CardKey, CapturedGpu]) -> None:
             if stated := card.fields.get(field):
                 owner = owners.setdefault((card.vendor, field, stated.value), key)
                 if owner != key:
-                    raise stated.place.error(f"GPUs {owner[0]} and {key[0]} both have the {field} {stated.value}")
+                    cause = f"GPUs {owner[0]} and {key[0]} both have the {field} {stated.value}"
+                    raise stated.place.error(f"{cause}; {SAME_NODE}")
 
 
 def _gpu(key: CardKey, card: CapturedGpu, mig_names: dict[str, SourcedValue], warnings: list[str]) -> dict[str, Any]:
@@ -143,7 +154,8 @@ def _gpu(key: CardKey, card: CapturedGpu, mig_names: dict[str, SourcedValue], wa
     if names and names.value.keys() != devices.keys():
         raise names.place.error(f"the MIG devices of GPU {key[0]} are not as at {card.place}; {SAME_NODE}")
     if devices and not names:
-        warnings.append(card.place.says("its MIG profiles are unknown; add the output of nvidia-smi -L"))
+        cause = f"the MIG profiles of GPU {key[0]} are unknown, so its instances cannot be offered to jobs"
+        warnings.append(card.place.says(f"{cause}; add the output of nvidia-smi -L"))
     gpu["mig_devices"] = []
     for index, device in sorted(devices.items(), key=lambda item: _INSTANCE(item[1])):
         profile, uuid = names.value[index] if names else (None, None)

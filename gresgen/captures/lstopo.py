@@ -23,10 +23,12 @@ Bridges = tuple[Element, ...]
 def read(topology: Element) -> Capture:
     version = topology.place.match(r"(\d{1,4})(?:\.\d+)?", topology.get("version") or "1", "a format version")
     if int(version.group(1)) > NEWEST_FORMAT:
-        raise topology.place.error(f"hwloc's format {version.group()} is newer than {NEWEST_FORMAT}, which is read")
+        raise topology.place.error(
+            f"hwloc's format {version.group()} is newer than {NEWEST_FORMAT}, the last one known"
+        )
     machines = hwloc.objects(topology, "machine")
     if len(machines) != 1:
-        raise topology.place.error(f"describes {len(machines)} machines, and one is needed")
+        raise topology.place.error(f"the XML describes {len(machines)} machines; run lstopo on the one node")
     machine = machines[0]
     capture = Capture(topology.place, shows_bus=bool(hwloc.objects(machine, "pcidev")))
     _read_cpu(topology, machine, capture)
@@ -57,11 +59,11 @@ def read(topology: Element) -> Capture:
 def _warn_of_uncertain_order(capture: Capture) -> None:
     nvidia = {key[0]: card for key, card in capture.cards.items() if card.vendor == NVIDIA.name}
     if sum(card.vendor == AMD.name for card in capture.cards.values()) > 1:
-        cause = "lstopo does not tell ROCm's order, so AMD GPUs stand in PCI order; gresgen collect finds the true one"
-        capture.warnings.append(capture.place.says(cause))
+        cause = "lstopo does not tell ROCm's order, so AMD GPUs are put in PCI order, and jobs may get the wrong one"
+        capture.warnings.append(capture.place.says(f"{cause}; run gresgen collect on the node before you install"))
     if any(card.driven for card in nvidia.values()):
         capture.warnings += [
-            card.place.says(f"NVIDIA's libraries saw other GPUs and not {address}; a job may have hidden it")
+            card.place.says(f"NVIDIA's libraries saw other GPUs and not {address}; run lstopo outside any job")
             for address, card in nvidia.items()
             if not card.driven
         ]
@@ -158,7 +160,7 @@ def _read_cpu(topology: Element, machine: Element, capture: Capture) -> None:
             packages.setdefault(number, []).extend(filter(None, cores))
     online = {cpu for cores in packages.values() for core in cores for cpu in core}
     if not online:
-        capture.warnings.append(machine.place.says("lists no cores in packages, so the CPU topology is unknown"))
+        capture.warnings.append(machine.place.says("this capture has no CPU topology; lscpu -p can give it"))
         return
     # From format 2 on, a CPU that a job hides looks like one that is offline.
     existing = hwloc.cpus_of(machine, "online_cpuset" if machine.get("online_cpuset") else "complete_cpuset")

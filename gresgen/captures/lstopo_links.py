@@ -29,8 +29,8 @@ def _read_nvlinks(element: Element, machine: Element, version: str, owners: Owne
     rows = {end: row for end, row in _matrix(element).items() if end in owners}
     rates = {end: _lane_rate(owners[end][1], version) for end in rows}
     if not all(rate and not any(value % rate for value in rows[end].values()) for end, rate in rates.items()):
-        cause = "its NVLink bandwidths do not tell the number of links for this GPU and hwloc, so links are unknown"
-        capture.warnings.append(element.place.says(cause))
+        cause = "with this GPU model and this hwloc, bandwidths do not tell the number of NVLinks"
+        capture.warnings.append(element.place.says(f"{cause}, so links are unknown without nvidia-smi topo -m"))
         return
     packages = {package.get("gp_index") for package in hwloc.objects(machine, "package")}
     for end, row in rows.items():

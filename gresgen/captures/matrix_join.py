@@ -21,7 +21,8 @@ def complete(observation: Observed, matrix: TopoMatrix) -> list[str]:
         cause = "skipped the matrix, since no capture tells which GPU has which of nvidia-smi's numbers"
         return [matrix.place.says(f"{cause}; add the whole output of nvidia-smi -q")]
     if by_index.keys() != set(range(len(matrix.rows))):
-        raise matrix.place.error(f"has {len(matrix.rows)} GPUs, and the other captures {len(gpus)}; {SAME_NODE}")
+        cause = f"the matrix has {len(matrix.rows)} GPUs, and the other captures have {len(gpus)}"
+        raise matrix.place.error(f"{cause}; {SAME_NODE}")
     gpus = [by_index[index] for index in range(len(gpus))]
     if matrix.shows_nvlinks:
         _add_links(gpus, matrix.rows)
@@ -69,4 +70,4 @@ def _add_cpus(gpu: Observed, row: MatrixRow, numa_nodes: dict[int, set[int]]) ->
         return []
     # nvidia-smi shows only the caller's CPUs, and some releases cut a long list short.
     gpu["local_cpus"] = format_list(numa_nodes[homes[0]])
-    return [row.place.says(f"CPUs {listed} are only a part of NUMA node {homes[0]}, so the whole node is taken")]
+    return [row.place.says(f"CPUs {listed} are only a part of NUMA node {homes[0]}, so the GPU gets all of it")]

@@ -35,7 +35,7 @@ def read(log: Element) -> Capture:
     if count:
         capture.fields["attached"] = SourcedValue(_number(count), count.place)
     elif not gpus:
-        raise log.place.error("lists no GPU and no count of GPUs; save the whole output of nvidia-smi -q -x")
+        raise log.place.error("the output lists no GPU and no count of GPUs; save the whole output of nvidia-smi -q -x")
     for index, gpu in enumerate(gpus):
         card = capture.add_card(gpu.place.address(gpu.get("id")), NVIDIA.name, gpu.place)
         _read_gpu(gpu, card)

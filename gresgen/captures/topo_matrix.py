@@ -10,6 +10,7 @@ _HEADER = re.compile(r"[\s#>]*(?:\[4m)?(GPU\d+\s.*?)CPU\s+Affinity(.*)", re.IGNO
 _LEGEND = re.compile(r"(NIC\d{1,3}):\s*(\S{1,64})|(X|SYS|SOC|NODE|PHB|PXB|PIX|NV#)\s*=.*|(?:NIC\s+)?Legend:", re.I)
 _CELL = r"X|SYS|SOC|NODE|PHB|PXB|PIX|NV[1-9]\d{0,2}"
 _LONGEST_LINE = 4096
+_SAVE_AGAIN = "save the matrix again"
 
 
 def read(lines: list[str], source: str) -> list[Capture]:
@@ -43,9 +44,8 @@ def _read_matrix(header: re.Match[str], lines: list[str], place: CaptureLocation
         rest = words[len(columns) + 1 :]
         if len(rest) != last_columns:
             # With one of these columns empty, a NUMA node could be taken for a CPU.
-            capture.warnings.append(
-                at.says(f"the row of {label} has an empty or extra column, so its CPUs are unknown")
-            )
+            cause = f"the row of {label} has an empty or extra column, so the matrix does not tell its nearest CPUs"
+            capture.warnings.append(at.says(f"{cause}; lstopo's XML can give them"))
             rest = []
         rows.append(_row(at, [cell.upper().replace("SOC", "SYS") for cell in cells], rest))
     _check_symmetry(rows)
@@ -53,7 +53,8 @@ def _read_matrix(header: re.Match[str], lines: list[str], place: CaptureLocation
     names, marks = _legends([line for _, line in body if line.split()[0].upper() not in labels])
     nics = [names.get(each.upper()) if re.fullmatch(r"NIC\d+", each.upper()) else each for each in columns[gpu_count:]]
     if None in nics or len(set(nics)) < len(nics):
-        capture.warnings.append(place.says("the NIC Legend does not name each NIC once, so the NICs are left out"))
+        cause = "the NIC Legend does not name each NIC once, so the NICs are left out"
+        capture.warnings.append(place.says(f"{cause}; save the output down to its last line"))
         nics = []
     # nvidia-smi topo -mp leaves NVLinks out, and has no NV# in its legend.
     shows_nvlinks = "NV#" in marks or "PIX" not in marks or any(any(row.lanes) for row in rows)
@@ -76,11 +77,11 @@ def _check_symmetry(rows: list[MatrixRow]) -> None:
     lanes = [row.lanes for row in rows]
     for index, row in enumerate(rows):
         if [column for column, cell in enumerate(row.cells) if cell == "X"] != [index]:
-            raise row.place.error(f"the X of GPU{index} is not in its own column alone")
+            raise row.place.error(f"the X of GPU{index} is not in its own column alone; {_SAVE_AGAIN}")
         for other, earlier in enumerate(rows[:index]):
             if lanes[index][other] != lanes[other][index]:
                 here, there = row.cells[other], earlier.cells[index]
-                raise row.place.error(f"GPU{index} has {here} to GPU{other}, and that has {there} to it")
+                raise row.place.error(f"GPU{index} has {here} to GPU{other}, and that has {there} to it; {_SAVE_AGAIN}")
 
 
 def _legends(lines: list[str]) -> tuple[dict[str, str], set[str]]:

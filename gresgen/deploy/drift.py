@@ -52,7 +52,8 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
     as_stored = FleetPlan(
         known, Consent(allowed=frozenset(ALLOW_KINDS), replace_foreign=True), play, take_fresh_facts=False
     )
-    drift = compare(stored, live, known.site, unknown=unknown, stale_files=_stale_files(as_stored, stored))
+    stale_files, accept_with = _stale_files(as_stored, stored), "`gresgen.gpu.site -e gresgen_accept=NODE`"
+    drift = compare(stored, live, known.site, unknown=unknown, stale_files=stale_files, accept_with=accept_with)
     summary = FORMATS["text"](drift)
     if drift.findings:
         with contextlib.suppress(GresgenError):

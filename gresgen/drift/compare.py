@@ -27,6 +27,7 @@ def compare(
     unknown: Collection[str] = (),
     stale_files: Mapping[str, Sequence[str]] = MappingProxyType({}),
     file_diffs: bool = False,
+    accept_with: str = "`gresgen collect --accept`",
 ) -> DriftReport:
     """Report the drift. `unknown` nodes were not reached; `stale_files` are installed paths that differ, by node."""
     # A node with a `like` may be down, and its first facts are no news if they are those that it had borrowed.
@@ -43,7 +44,7 @@ def compare(
         paths = (tuple([file.path for file in files]) for files in (outcome.files, outcome.files_if_accepted))
         key = (outcome.kind, outcome.action, outcome.matters, *paths)
         groups.setdefault(key, (outcome, []))[1].append((name, detail))
-    findings, kinds = [_finding(*group) for group in groups.values()], list(CHANGE_KINDS)
+    findings, kinds = [_finding(*group, accept_with) for group in groups.values()], list(CHANGE_KINDS)
     findings.sort(key=lambda finding: (not finding.matters, ACTIONS.index(finding.action), kinds.index(finding.kind)))
     changed = {name for finding in findings for name in finding.nodes}
     drifted = {name for finding in findings if finding.matters for name in finding.nodes}
@@ -51,7 +52,7 @@ def compare(
     return DriftReport(1, bool(drifted), counts, tuple(findings), tuple(sorted(unreached)))
 
 
-def _finding(first: Outcome, detail_by_node: list[tuple[str, str]]) -> DriftFinding:
+def _finding(first: Outcome, detail_by_node: list[tuple[str, str]], accept_with: str) -> DriftFinding:
     info, names = CHANGE_KINDS[first.kind], tuple(name for name, _ in detail_by_node)
     nodes_by_detail = defaultdict(list)
     for name, detail in detail_by_node:
@@ -67,7 +68,7 @@ def _finding(first: Outcome, detail_by_node: list[tuple[str, str]]) -> DriftFind
         nodes=names,
         details=tuple(FindingDetail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
         effect=info.effect if first.matters else NO_EFFECT,
-        advice=(first.matters and info.advice) or usual_advice,
+        advice=((first.matters and info.advice) or usual_advice).format(accept=accept_with),
         files=first.files,
         files_if_accepted=first.files_if_accepted,
     )
@@ -102,5 +103,5 @@ def _staleness(names: list[str], stale_files: Mapping[str, Sequence[str]]) -> It
     for name in names:
         if paths := stale_files.get(name):
             files = tuple(map(FileChange, sorted(paths)))
-            detail = "they differ from what the stored facts render"
+            detail = "they differ from the files that the stored facts give"
             yield name, Outcome("stale-files", detail, "render", True, files), detail

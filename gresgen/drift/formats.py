@@ -27,9 +27,9 @@ class FindingText:
         self.details = [("" if alone else fold(each.nodes), each.text) for each in finding.details[:most_details]]
         left_out = len(finding.details) - len(self.details)
         self.omitted = f"and {counted(left_out, 'more variant')}; the JSON report has all" if left_out else ""
-        files = ", ".join(file.path for file in finding.files) or "none change"
+        files = ", ".join(file.path for file in finding.files) or "None change."
         if finding.files_if_accepted:
-            files += f"; once it is accepted, {', '.join(file.path for file in finding.files_if_accepted)}"
+            files += f" Accepting the loss would change {', '.join(file.path for file in finding.files_if_accepted)}"
         self.notes = [("Jobs", finding.effect), ("Files", printable(files)), ("Do", finding.advice)]
         if finding.action == "none":
             self.notes = [("Jobs", f"{finding.effect} No file changes.")]

@@ -140,7 +140,9 @@ class ChangeSplitter:
             if nvlink_is_disabled(old) != nvlink_is_disabled(new) and self.same_slots:
                 self._copy(self.same_slot, LINKS)
             driver = replace(old.driver or Driver(), params=(new.driver or Driver()).params)
-            action: DriftAction = "render" if self._nvlink_cut_unasked() else "none"
+            action: DriftAction = "none"
+            if self._nvlink_cut_unasked():
+                action, detail = "render", f"{detail}; without NVLink, jobs on several GPUs run slower"
             action = "reboot" if unmet.keys() & options.keys() else action
             self._take(FactsChange("module-option", detail, action), driver=driver)
         # Options come and go with the version. Any other field of the driver is left for _remainder().

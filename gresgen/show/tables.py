@@ -15,8 +15,8 @@ from gresgen.slurm_releases import SlurmRelease
 
 UNKNOWN = "-"
 MARK = "*"
-MARK_NOTE = f"{MARK} differs from the GPU's number, which is CUDA's under CUDA_DEVICE_ORDER=PCI_BUS_ID, or ROCm's."
-DISTANCE_NOTE = "PIX and PXB share a PCIe switch, PHB a host bridge, and NODE a NUMA node. SYS is further."
+MARK_NOTE = f"{MARK} This number is not the one in the GPU column, which CUDA uses under CUDA_DEVICE_ORDER=PCI_BUS_ID."
+DISTANCE_NOTE = "The GPU and NIC share a PCIe switch (PIX, PXB), a host bridge (PHB), a NUMA node (NODE) or less (SYS)."
 
 
 class Cell(Struct, frozen=True):
@@ -143,4 +143,4 @@ def _link_matrix(gpus: list[tuple[Gpu, GpuFacts]]) -> list[Table]:
         to_gpus = {str(peer): text for peer, text in enumerate(lanes)}
         rows.append({"GPU": gpu.index, **to_gpus, "Switches": gpu.switch_lanes or None, "CPU": card.cpu_lanes or None})
     known = any(gpu.links for gpu, _ in gpus)
-    return _table("Links", rows, "NVLink or XGMI links that are up; a dot is none.") if known else []
+    return _table("Links", rows, "Each number counts the links that are up. A dot means none.") if known else []

@@ -40,12 +40,14 @@ class ClassView:
         self.hostlist, self.size = fold(each.names), describe.counted(len(each.members), "node")
         self.gpus = printable(describe.models(cards.values()))
         out_of_order = self.same_minors and any(map(minor_disagrees, self.node.hardware.gpus))
-        left_out = f"{describe.counted(first.facts.undescribed_gpus, 'GPU')} that the capture counts and leaves out"
+        left_out = (
+            f"{describe.counted(first.facts.undescribed_gpus, 'GPU')} that the capture counts but does not describe"
+        )
         lines = {
             "CPUs": describe.cpus(first.facts.cpu),
             "Memory": _spread(memory),
             "Driver": _spread(drivers) if first.facts.driver else "",
-            "Minors": _spread(minors) + (" (not the GPUs' order)" if out_of_order else ""),
+            "Minors": _spread(minors) + (" (not the GPUs' numbers)" if out_of_order else ""),
             "Varies": ", ".join(f"{label} ({_spread(nodes)})" for label, nodes in states.items() if len(nodes) > 1),
             "Links": _links(first),
             "NICs": _spread(nics) if nics.keys() - {describe.NO_NICS} else "",

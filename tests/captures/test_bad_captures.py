@@ -79,11 +79,15 @@ def test_what_is_no_capture_is_refused(text, cause, tmp_path):
 
 
 @given(strategies.sampled_from([TEXT, XML, LSTOPO]), strategies.floats(0, 1))
-def test_a_capture_cut_anywhere_is_refused(tmp_path, text, share):
+def test_a_capture_cut_anywhere_is_refused_or_known_to_lack_gpus(tmp_path, text, share):
     first = text.index("Attached GPUs") if text is TEXT else len("<?xml")
     last = text.rindex("Processes") if text is TEXT else text.rindex(">")
     cut = text[: first + int(share * (last - first))]
-    assert re.match(r"capture0:\d+: .*(truncated|lists no GPU)", refusal(tmp_path, cut))
+    try:
+        # Text that ends just before a GPU looks like the output of nvidia-smi -i.
+        assert imported(tmp_path, cut).undescribed_gpus and text is TEXT
+    except GresgenError as error:
+        assert re.search(r"capture0:\d+: .*(truncated|lists no GPU)", str(error))
 
 
 @settings(max_examples=300)
@@ -121,7 +125,7 @@ def test_the_size_limit_holds(tmp_path):
 def test_a_capture_that_lacks_gpus_renders_only_with_accept(smi, tmp_path):
     text = smi(catalog.reversed_minors(), slice(1, 3))
     said = gresgen("import", "--name=n1", *saved(tmp_path, text), "-o", tmp_path / "facts").stderr
-    assert "counts 4 GPUs and describes 2: truncated" in said
+    assert "counts 4 GPUs and describes 2, so its output was truncated" in said
     assert "lack 2 of its GPUs" in gresgen("render", tmp_path / "facts", "-o", tmp_path / "out", status=2).stderr
     assert imported(tmp_path, text, accept=True).undescribed_gpus == 0
     assert [(gpu.minor, gpu.nvml_index) for gpu in imported(tmp_path, text, accept=True).gpus] == [(2, None), (1, None)]
@@ -147,10 +151,14 @@ def without_a_gpu():
         (TEXT, XML.replace("<minor_number>1", "<minor_number>5"), "minor is 5 here and 1 at capture0:"),
         (XML, LSTOPO.replace("GPU-", "GPU-0"), f"GPU {at(1)}: uuid is GPU-0"),
         (XML, LSTOPO.replace("A100", "H100"), "model is NVIDIA H100-SXM4-40GB here and NVIDIA A100-SXM4-40GB"),
-        (XML, TEXT.replace("550.127.05", "560.35.03"), "driver is not as at capture0:4"),
+        (XML, TEXT.replace("550.127.05", "560.35.03"), "driver differs from the capture at capture0:4"),
         (XML, LSTOPO.replace(at(2), at(3)), f"GPU {at(2)} is not among the devices of capture1"),
         (smi_xml(without_a_gpu()), LSTOPO, f"with GPU {at(2)} there are 2 GPUs, and capture0:5 counts 1"),
-        (LSTOPO, LSTOPO.replace('"Package" os_index="1"', '"Package" os_index="8"'), "cpu is not as at capture0:4"),
+        (
+            LSTOPO,
+            LSTOPO.replace('"Package" os_index="1"', '"Package" os_index="8"'),
+            "cpu differs from the capture at capture0:4",
+        ),
         (XML, smi_listing(small()).replace("Device  0", "Device  1"), f"the MIG devices of GPU {at(1)} are not as"),
         (XML, smi_listing(catalog.partly_mig()), "has a GPU with this UUID"),
     ],

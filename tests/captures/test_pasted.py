@@ -119,14 +119,14 @@ def test_what_the_matrix_leaves_open_stays_unknown(tmp_path):
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        ([TOPO + LSCPU], "capture0:1: does not tell the GPUs' PCI addresses; add the output of nvidia-smi -q"),
+        ([TOPO + LSCPU], "capture0:1: no capture tells the GPUs' PCI addresses"),
         ([SMI, TOPO.partition("GPU1\tNV4")[0]], "capture1:1: truncated: the matrix lacks the whole row of GPU1"),
         ([SMI, TOPO.replace("NV4", "NV2", 1)], "capture1:3: GPU1 has NV4 to GPU0, and that has NV2 to it"),
         ([SMI, TOPO.replace("NODE", "NEAR", 1)], "capture1:3: 'NEAR' is not a connection"),
         ([SMI, TOPO.replace("8-15", "8-")], "capture1:3: '8-' is not a CPU list"),
         ([SMI, TOPO.replace("8-15", "8-31"), LSCPU], "capture1:3: the CPUs 8-31 of GPU 0000:ca:00.0 do not fit"),
         ([SMI, TOPO.replace("NV4", "NV2"), lstopo_xml(MACHINE)], "capture1:2: the links of GPU 0000:17:00.0 are not"),
-        ([smi_text(Machine("n1", Cpus(), MACHINE.gpus[:1])), TOPO], "capture1:1: has 2 GPUs, and the other captures 1"),
+        ([smi_text(Machine("n1", Cpus(), MACHINE.gpus[:1])), TOPO], "capture1:1: the matrix has 2 GPUs, and the other"),
         ([lstopo_xml(MACHINE), lscpu(Cpus())], "capture1:1: the CPUs are not as in the other captures"),
     ],
 )

@@ -347,3 +347,17 @@ def test_a_node_gets_the_same_findings_in_a_fleet_as_alone(histories, data):
     together = compare(old, new, Site(data)).findings
     for name in old:
         assert told(together, name) == told(findings(old[name], new[name], data), name)
+
+
+def test_advice_names_the_way_to_accept_that_this_run_has():
+    old = facts(catalog.four_v100)
+    (usual,), (in_a_play,) = (findings(old, without_gpu(old, 1), **how) for how in ({}, {"accept_with": "-e x=NODE"}))
+    assert usual.advice.endswith("accept it with `gresgen collect --accept`.")
+    assert in_a_play.advice.endswith("accept it with -e x=NODE.")
+
+
+@pytest.mark.parametrize(("option", "speaks_of_nvlink"), [("NvLinkDisable", True), ("EnableMSI", False)])
+def test_a_module_option_speaks_of_nvlink_only_if_it_cuts_it(option, speaks_of_nvlink):
+    old, new = (with_driver(facts(catalog.switched), "550.127.05", **{option: value}) for value in "01")
+    (finding,) = findings(old, new)
+    assert ("NVLink" in finding.details[0].text + finding.effect) == speaks_of_nvlink

@@ -45,7 +45,9 @@ def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: Pro
 
 def explain_unlisted(sysroot: Sysroot, address: str, found: ProbeResult) -> None:
     if all(read_nodes(sysroot).values()):
-        found.mark_lost(address, AMD.name, "lost", "amdgpu is bound to it, but KFD does not list it")
+        found.mark_lost(
+            address, AMD.name, "lost", "amdgpu drives it, but ROCm cannot use it, since KFD does not list it"
+        )
     else:
         found.mark_hidden(address, AMD.name)
 

@@ -16,7 +16,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
     """Read the node's CPUs, memory, GPUs and NICs. Raises ValueError if the tree is not what a kernel writes."""
     sysroot = Sysroot(root)
     if not sysroot.names("/sys") and not sysroot.names("/proc"):
-        raise ValueError("has neither sys/ nor proc/")
+        raise ValueError("has neither sys/ nor proc/; name the folder that holds both")
     online = cpu.online_cpus(sysroot)
     found = probe_gpus(sysroot, online, timeout)
     hidden = cpu.hidden_cpus(sysroot, online)

@@ -83,7 +83,7 @@ def _call_driver(found: ProbeResult, source: str, timeout: float, question: Any)
     try:
         return run_with_timeout(timeout, question)
     except DriverCallFailed as error:
-        found.add_fault("driver-hung", f"{source}: {error}")
+        found.add_fault("driver-hung", f"NVIDIA's driver hung or failed ({source}: {error})")
         return {}
 
 

@@ -1,7 +1,11 @@
 """The role on a live node, then the real boot program, then real Slurm."""
 
 import copy
+import os
 import re
+import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -81,15 +85,19 @@ def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_
         assert wrong_bindings(slurm) != []
 
 
+def install_boot_check(node):
+    for folder in ("etc", "usr/local"):
+        node.run("cp", "-r", f"{node.work}/out/nodes/lsf01/{folder}/.", f"/{folder}")
+    (node.work / "bin/scontrol").write_text(f'#!/bin/sh\nexec chroot {node.chroot} scontrol "$@"\n')
+    (node.work / "bin/scontrol").chmod(0o755)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_release_is_drained_with_the_cause_and_keeps_an_admins_reason(release):
     with slurm_on(catalog.lsf_exclusive(), release) as slurm:
         node = slurm.node
         files = start_rendered(slurm)
-        for folder in ("etc", "usr/local"):
-            node.run("cp", "-r", f"{node.work}/out/nodes/lsf01/{folder}/.", f"/{folder}")
-        (node.work / "bin/scontrol").write_text(f'#!/bin/sh\nexec chroot {node.chroot} scontrol "$@"\n')
-        (node.work / "bin/scontrol").chmod(0o755)
+        install_boot_check(node)
         (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("nvidia3", "nvidia9"))
 
         def starts_with_the_reason():
@@ -103,3 +111,37 @@ def test_each_release_is_drained_with_the_cause_and_keeps_an_admins_reason(relea
         assert starts_with_the_reason() == (True, ours.format(8))
         slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", f"Reason={ours.format(8)}, ticket 12")
         assert starts_with_the_reason() == (True, f"{ours.format(8)}, ticket 12")
+
+
+def test_a_job_that_is_sent_just_before_a_late_drain_does_not_start():
+    with slurm_on(catalog.lsf_exclusive(), "24.11") as slurm:
+        node = slurm.node
+        files = start_rendered(slurm)
+
+        def slurmd_may_start():
+            return node.run(python36(), BOOT, "--before", "slurmd.service", check=False).returncode == 0
+
+        def wait_for_second_job(*states):
+            end = time.monotonic() + 120
+            while (state := slurm.run("squeue", "-h", "-tall", "-j2", "-o%T").stdout.strip()) not in states:
+                assert time.monotonic() < end, state
+                time.sleep(0.3)
+            return state
+
+        assert slurm.hold("--gres=gpu:1")
+        nsenter = slurm.daemons.pop("slurmd")
+        os.kill(int(Path(f"/proc/{nsenter.pid}/task/{nsenter.pid}/children").read_text()), signal.SIGTERM)
+        nsenter.wait()
+        install_boot_check(node)
+        (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("Cores=0-17", "Cores=18-35"))
+        real = (node.work / "bin/scontrol").read_text()
+        (node.work / "bin/scontrol").write_text("#!/bin/sh\necho Unable to contact slurm controller; exit 1\n")
+        assert not slurmd_may_start()
+
+        (node.work / "bin/scontrol").write_text(real)
+        slurm.run("sbatch", "--gres=gpu:1", "--output=/dev/null", "--wrap=touch /mnt/started")
+        wait_for_second_job("RUNNING")
+        assert slurmd_may_start()
+        assert slurm.start_slurmd() == "drained"
+        assert wait_for_second_job("PENDING", "COMPLETED") == "PENDING"
+        assert not (node.work / "started").exists()

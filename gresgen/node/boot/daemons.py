@@ -1,7 +1,7 @@
 """Decide whether a scheduler's daemon may start, and bring the node back once it is right.
 
 A daemon does not start on a wrong node. The exception is slurmd under running jobs, which Slurm would end if it stayed
-away. It starts as soon as the node is drained.
+away. It starts as soon as the node is drained. Without a drain it would take new jobs, so it waits for the controller.
 """
 
 import contextlib
@@ -19,6 +19,10 @@ from gresgen.node.shared.sysroot import Sysroot
 WAITING = "/run/gresgen/waiting"
 # Written each time that slurmd is let start.
 SLURMD_STARTED = "/run/gresgen/slurmd-started"
+# Exists from a start of slurmd that was refused until the next one that is let through.
+SLURMD_HELD_BACK = "/run/gresgen/slurmd-held-back"
+# Slurm tries for up to 11 s to reach a slurmd that is down, before it gives up the launch of a job.
+LAUNCH_RETRY_SECONDS = 15
 # Each question to a hung driver can leave a process that never ends.
 SECONDS_WHILE_DRIVER_HANGS = 600
 
@@ -34,9 +38,9 @@ def _touch(path: str) -> None:
         pass
 
 
-def _stop_waiting(unit: str) -> None:
+def _remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(f"{WAITING}/{unit}")
+        os.unlink(path)
 
 
 def _check(timeout: float) -> check.Outcome:
@@ -58,15 +62,28 @@ def may_start(unit: str, timeout: float) -> bool:
     if outcome.problems:
         _say([outcome.explain_problems()])
         _touch(f"{WAITING}/{unit}")
-        if unit != SLURMD_UNIT or not _drain_under_jobs(outcome):
+        if unit != SLURMD_UNIT or not _prepare_slurmd_for_running_jobs(outcome):
             _say([f"{unit} does not start, so no new job runs here. {RECHECK_UNIT} starts it once that is safe."])
             return False
-        _say(f"made a placeholder for {path}" for path in devices.make_placeholders(outcome.device_files))
         _say([f"{unit} starts, so that the running jobs can finish"])
     else:
-        _stop_waiting(unit)
+        _remove(f"{WAITING}/{unit}")
     if unit == SLURMD_UNIT:
+        _remove(SLURMD_HELD_BACK)
         _touch(SLURMD_STARTED)
+    return True
+
+
+def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
+    """Returns whether slurmd may start on this wrong node."""
+    if not _drain_under_jobs(outcome):
+        _touch(SLURMD_HELD_BACK)
+        return False
+    if os.path.exists(SLURMD_HELD_BACK):
+        # The drain came late, so the controller may have sent a job just before it.
+        _say([f"slurmd waits {LAUNCH_RETRY_SECONDS} s, so that no job that was sent before the drain starts here"])
+        time.sleep(LAUNCH_RETRY_SECONDS)
+    _say(f"made a placeholder for {path}" for path in devices.make_placeholders(outcome.device_files))
     return True
 
 
@@ -121,7 +138,7 @@ def _start_waiting_units() -> bool:
     """Returns whether there were any. One that the admin has stopped stays so."""
     waiting = Sysroot().names(WAITING)
     for unit in waiting:
-        _stop_waiting(unit)
+        _remove(f"{WAITING}/{unit}")
         if systemd.state(unit) in ("failed", "active"):
             _say([f"the node is right again, so {unit} starts afresh"])
             systemd.restart_soon(unit)

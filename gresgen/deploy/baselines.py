@@ -9,6 +9,7 @@ from gresgen.deploy import record
 from gresgen.deploy.record import InstallRecord, NodeEntry
 from gresgen.errors import GresgenError
 from gresgen.facts import store
+from gresgen.facts.fleet_decoder import FleetDecoder
 from gresgen.facts.schema import Facts
 from gresgen.settings.site import Site
 from gresgen.util.files import MIB, read_text
@@ -25,10 +26,10 @@ class FactsFolder:
         # The cause, for each node whose file cannot be read.
         self.damaged: dict[str, str] = {}
         self.retired = store.retired_nodes(path)
+        decoder, prefix = FleetDecoder(), os.path.join(path, "")
         for name in filter(store.is_facts_name, sorted(os.listdir(path)) if os.path.isdir(path) else []):
-            file = os.path.join(path, name)
             try:
-                facts = store.check_filename(store.read_file(file), file)
+                facts = store.read_fleet_file(prefix + name, decoder)
                 self.facts[facts.node] = facts
             except GresgenError as error:
                 self.damaged[name[: -len(".json")]] = str(error)

@@ -13,7 +13,8 @@ PciAddress = Annotated[
     str, text_like(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]", "a PCI address such as 0000:c1:00.0")
 ]
 CpuList = Annotated[str, text_like(r"[0-9,-]*", "a CPU list such as 0-15,64-79", 1 << 16)]
-Uuid = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9/-]*", "a UUID")]
+UUID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9/-]*"
+Uuid = Annotated[str, text_like(UUID_PATTERN, "a UUID")]
 Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
 FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
 PciPath = Annotated[str, Meta(max_length=1024, description="The root bus and each bridge above a device, joined by /.")]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from gresgen.common import atomic
 from gresgen.errors import GresgenError
 from gresgen.facts import codec
+from gresgen.facts.fleet_decoder import FleetDecoder
 from gresgen.facts.schema import Facts, empty_facts
 from gresgen.util.files import MIB, StrPath, read_text
 
@@ -31,6 +32,11 @@ def read_file(path: StrPath) -> Facts:
     return codec.decode(read_text(path, MAX_FACTS_BYTES), os.fspath(path))
 
 
+def read_fleet_file(path: str, decoder: FleetDecoder) -> Facts:
+    """Read one file of a facts directory."""
+    return check_filename(decoder.decode(read_text(path, MAX_FACTS_BYTES), path), path)
+
+
 def read_node(folder: StrPath, node: str) -> Facts | None:
     path = facts_path(folder, node)
     return check_filename(read_file(path), path) if os.path.exists(path) else None
@@ -43,7 +49,8 @@ def read_all(source: StrPath, progress: Progress = iter) -> dict[str, Facts]:
         return {facts.node: facts}
     prefix = os.path.join(source, "")
     paths = [prefix + name for name in sorted(os.listdir(source)) if is_facts_name(name)]
-    fleet = (check_filename(read_file(path), path) for path in progress(paths))
+    decoder = FleetDecoder()
+    fleet = (read_fleet_file(path, decoder) for path in progress(paths))
     return {facts.node: facts for facts in fleet}
 
 

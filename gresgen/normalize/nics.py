@@ -23,6 +23,8 @@ _NearnessTable = dict[Nic, dict[str, _Nearness]]
 
 def pair(hardware: Hardware, network: Network) -> NicPairs:
     """Pair a node's GPUs with its NICs. The partitions of one card have the same NICs."""
+    if not network.nics:
+        return NicPairs(((),) * len(hardware.gpus), (None,) * len(hardware.gpus), {})
     cards = list({gpu.pci: gpu for gpu in hardware.gpus}.values())
     paths = {each.pci: each.pci_path for each in network.gpu_paths}
     sockets = {core.numa_node: core.package for core in hardware.topology.cores} if hardware.topology else {}

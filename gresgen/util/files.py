@@ -6,15 +6,27 @@ from gresgen.errors import GresgenError, printable
 
 StrPath = str | os.PathLike[str]
 MIB = 1 << 20
+BLOCK_BYTES = 1 << 16
 TEMPLATES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "templates")
+
+
+def read_start(path: StrPath, size: int) -> bytes:
+    """Read up to `size` bytes of a file. For a fleet's many small files, open() would take twice as long."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        blocks = []
+        while size and (block := os.read(descriptor, min(size, BLOCK_BYTES))):
+            blocks.append(block)
+            size -= len(block)
+        return b"".join(blocks)
+    finally:
+        os.close(descriptor)
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
     """Read a file, and refuse one of more than `limit` bytes."""
     try:
-        with open(path, "rb") as file:
-            # Asking for the limit outright would allocate that much for every small file.
-            content = file.read(min(os.fstat(file.fileno()).st_size or limit, limit) + 1)
+        content = read_start(path, limit + 1)
     except OSError as error:
         raise GresgenError(printable(f"{path}: {error.strerror}")) from error
     if len(content) > limit:

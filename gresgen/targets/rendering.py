@@ -141,6 +141,9 @@ def _template_filler(site_templates: str | None) -> Callable[[str, dict[str, Any
         auto_reload=bool(site_templates),
     )
 
+    # jinja2 would chain these to each template's own, which makes up half of the cost of filling in a short one.
+    environment.make_globals = lambda d: environment.globals  # type: ignore[method-assign]
+
     def fill(template: str, values: dict[str, Any]) -> str:
         try:
             return environment.get_template(f"{template}.j2").render(values)

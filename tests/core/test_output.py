@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from gresgen.output import UNFINISHED
 from tests.support import REPOSITORY, gresgen
 
 
@@ -66,3 +67,29 @@ def test_a_site_can_override_a_template(render, tmp_path):
     assert "GresTypes" not in (tmp_path / "out/slurm/nodes.conf").read_text()
     template.write_text("{{ header }}\n{% for %}\n")
     assert "slurm/nodes.conf.j2:2" in render("-c", "s.yml", status=2).stderr
+
+
+def test_a_change_to_one_nodes_files_is_found_among_equal_nodes(render, tmp_path):
+    render()
+    nodes = sorted((tmp_path / "out/nodes").iterdir())
+    program, unit = "usr/local/sbin/gresgen-boot", "etc/systemd/system/gresgen-boot.service"
+    text = (nodes[1] / program).read_text()
+    (nodes[1] / program).unlink()
+    (nodes[1] / program).write_text(text[:-2] + "#\n")
+    (nodes[2] / unit).write_text((nodes[2] / unit).read_text() + "\n")
+    (nodes[3] / "etc/gresgen/gpu.map").unlink()
+    shutil.copy(nodes[0] / unit, nodes[0] / "etc/systemd/system/gresgen-mps.service")
+    assert set(render("--check", status=1).stdout.splitlines()) == {
+        f"stale: out/nodes/{nodes[1].name}/{program}",
+        f"stale: out/nodes/{nodes[2].name}/{unit}",
+        f"missing: out/nodes/{nodes[3].name}/etc/gresgen/gpu.map",
+        f"left over: out/nodes/{nodes[0].name}/etc/systemd/system/gresgen-mps.service",
+    }
+
+
+def test_what_a_killed_run_staged_for_a_node_that_is_up_to_date_goes(render, tmp_path):
+    render()
+    (tmp_path / "out" / UNFINISHED).touch()
+    (tmp_path / "out/nodes/lsf01/etc/gresgen/.gpu.map.1234.gresgen-staged").touch()
+    render()
+    assert not list((tmp_path / "out").rglob("*staged"))

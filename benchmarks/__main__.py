@@ -1,18 +1,30 @@
 """`make bench`, or `make bench BENCH="plays --seed 7"`. Each figure is a ratio taken in this one run."""
 
 import argparse
+import compileall
 import random
 import tempfile
 from pathlib import Path
 
+import gresgen
 from benchmarks import offline, plays
 
-GROUPS = {"plays": plays.plays, "commands": offline.commands, "scale": offline.scale, "start-up": offline.start_up}
+GROUPS = {
+    "plays": plays.plays,
+    "many-hosts": plays.many_hosts,
+    "one-node": plays.one_node,
+    "commands": offline.commands,
+    "all-differ": offline.all_differ,
+    "scale": offline.scale,
+    "start-up": offline.start_up,
+}
 
 parser = argparse.ArgumentParser("benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
 parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="by default a new one, so new fleets")
 options = parser.parse_args()
+# As pip does for an installed package. PYTHONDONTWRITEBYTECODE would otherwise have each run compile the source.
+compileall.compile_dir(Path(gresgen.__file__).parent, quiet=1)
 print(f"seed {options.seed}")
 for name in options.groups or GROUPS:
     with tempfile.TemporaryDirectory(prefix="gresgen-bench-") as scratch:

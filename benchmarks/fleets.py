@@ -10,6 +10,8 @@ from gresgen.facts import codec
 from tests.sim import catalog
 from tests.support import facts_of
 
+SLURM_CONF = "ClusterName=bench\nSlurmctldHost=gpu000\nSelectType=select/cons_tres\n"
+
 
 def kinds(seed):
     machines = [make() for make in (*catalog.FIELD_MACHINES, catalog.switched, catalog.amd_four)]
@@ -31,4 +33,14 @@ def write_fleet(folder, kinds, count, seed, *, every_node_differs=False, driver=
         if driver and facts.driver:
             facts = replace(facts, driver=replace(facts.driver, version=driver))
         Path(folder, f"{facts.node}.json").write_bytes(codec.encode(facts))
+    return folder
+
+
+def write_site(folder, rendered):
+    """A hand-written site: the rendered lines without gresgen's header, and the node lines in slurm.conf."""
+    texts = (Path(rendered, name).read_text().splitlines(keepends=True) for name in ("gres.conf", "nodes.conf"))
+    gres, nodes = ("".join(line for line in lines if not line.startswith("#")) for lines in texts)
+    Path(folder).mkdir()
+    Path(folder, "gres.conf").write_text(gres)
+    Path(folder, "slurm.conf").write_text(f"{SLURM_CONF}{nodes}PartitionName=all Nodes=ALL\n")
     return folder

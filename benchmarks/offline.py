@@ -4,23 +4,16 @@ import shutil
 import sys
 
 from benchmarks import fleets
-from benchmarks.timing import in_turns, once, report
+from benchmarks.timing import in_turns, once, parse, report, report_memory
 from tests.bind.nodes import PROGRAM, install
 from tests.sim import catalog
 from tests.support import GRESGEN
 
-# It keeps nothing, so it is as fast as the standard parser gets.
-PARSE = """
-import json, os, sys
-for folder in sys.argv[1:]:
-    for name in os.listdir(folder):
-        with open(os.path.join(folder, name), "rb") as file:
-            json.loads(file.read())
-"""
-COMMANDS = ("render", "lint --facts", "diff", "show")
+COMMANDS = ("render --only slurm", "lint --facts", "diff", "show", "adopt")
 
 
-def _measure(scratch, kinds, count, seed, rounds, **options):
+def _runs(scratch, kinds, count, seed, **options):
+    """For each command, a function that times it. Lint and adopt read what render wrote."""
     old = fleets.write_fleet(scratch / "old", kinds, count, seed, **options)
     new = fleets.write_fleet(scratch / "new", kinds, count, seed, driver="580.65.06", **options)
 
@@ -28,41 +21,51 @@ def _measure(scratch, kinds, count, seed, rounds, **options):
         shutil.rmtree(scratch / "out", ignore_errors=True)
         return once([GRESGEN, "render", old, "-o", scratch / "out", "--only", "slurm"])
 
-    runs = {
-        "parse": lambda: once([sys.executable, "-c", PARSE, old]),
-        "parse both": lambda: once([sys.executable, "-c", PARSE, old, new]),
-        "render": render,
+    render()
+    site = fleets.write_site(scratch / "site", scratch / "out/slurm")
+    return {
+        "parse": lambda: parse(old),
+        "parse both": lambda: parse(old, new),
+        "render --only slurm": render,
         "lint --facts": lambda: once([GRESGEN, "lint", scratch / "out/slurm", "--facts", old]),
         "diff": lambda: once([GRESGEN, "diff", old, new]),
         "show": lambda: once([GRESGEN, "show", old]),
+        "adopt": lambda: once([GRESGEN, "adopt", site, "--facts", old]),
     }
-    return in_turns(rounds, **runs)
 
 
-def _against_parsing(title, taken, target):
-    for command in COMMANDS:
-        report(f"{command}, {title}", taken[command], taken["parse both" if command == "diff" else "parse"], target)
+def _against_parsing(title, taken):
+    for command in (command for command in COMMANDS if command in taken):
+        report(f"{command}, {title}", taken[command], taken["parse both" if command == "diff" else "parse"], 4)
+
+
+def _render_all(scratch):
+    return once([GRESGEN, "render", scratch / "old", "-o", scratch / "every-file"])
 
 
 def commands(scratch, seed):
-    kinds = fleets.kinds(seed)
-    taken = _measure(scratch / "racks", kinds, 10_000, seed, 5)
-    _against_parsing("10,000 nodes", taken, 4)
-    every_file = [GRESGEN, "render", scratch / "racks/old", "-o", scratch / "every-file"]
-    first = once(every_file)
-    report("render with per-node files, first write", first, taken["parse"])
-    report("  the same, against cp -r of its output", first, once(["cp", "-a", every_file[-1], scratch / "copy"]))
-    report("render with per-node files, nothing to change", once(every_file), taken["parse"])
-    _against_parsing(
-        "every node differs", _measure(scratch / "odd", kinds, 10_000, seed, 3, every_node_differs=True), None
-    )
+    runs = _runs(scratch, fleets.kinds(seed), 10_000, seed)
+    _against_parsing("10,000 nodes", in_turns(5, **runs))
+    first, copy = _render_all(scratch), once(["cp", "-a", scratch / "every-file", scratch / "copy"])
+    report("render, all files, first write, against cp -a", first, copy)
+    taken = in_turns(5, parse=runs["parse"], render=lambda: _render_all(scratch))
+    report("render, all files, nothing to change", taken["render"], taken["parse"], 4)
+
+
+def all_differ(scratch, seed):
+    runs = _runs(scratch, fleets.kinds(seed), 10_000, seed, every_node_differs=True)
+    del runs["adopt"]
+    _against_parsing("every node differs", in_turns(3, **runs))
 
 
 def scale(scratch, seed):
     kinds = fleets.kinds(seed)
-    small, large = (_measure(scratch / str(count), kinds, count, seed, 3) for count in (10_000, 100_000))
+    small = in_turns(3, **_runs(scratch / "small", kinds, 10_000, seed))
+    large = in_turns(1, **_runs(scratch / "large", kinds, 100_000, seed))
     for command in COMMANDS:
         report(f"{command}, 100,000 nodes against 10,000", large[command], small[command], 12)
+        report_memory(f"{command}, 100,000 nodes", large[command], 750)
+    report_memory("render, all files, 100,000 nodes", _render_all(scratch / "large"), 750)
 
 
 def start_up(scratch, seed):

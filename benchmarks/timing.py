@@ -3,8 +3,19 @@
 import os
 import statistics
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
+
+# It keeps nothing, so it is as fast as the standard parser gets.
+PARSE = """
+import json, os, sys
+for folder in sys.argv[1:]:
+    for name in os.listdir(folder):
+        if not name.startswith("."):
+            with open(os.path.join(folder, name), "rb") as file:
+                json.loads(file.read())
+"""
 
 
 @dataclass
@@ -24,6 +35,10 @@ def once(command, **options):
     return Measure(time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
+def parse(*folders):
+    return once([sys.executable, "-c", PARSE, *folders])
+
+
 def in_turns(rounds, **runs):
     """The median of each run, a function that gives a Measure."""
     taken = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
@@ -38,3 +53,8 @@ def report(work, measure, baseline, target=None, scale=1):
     verdict = "" if target is None else f"  target {target}: {'met' if ratio <= target else 'MISSED'}"
     sizes = f"{measure.seconds:.2f} s against {baseline.seconds:.3f} s, {measure.megabytes:.0f} MB"
     print(f"{work:<52} {ratio:6.2f}  ({sizes}){verdict}", flush=True)
+
+
+def report_memory(work, measure, target):
+    verdict = "met" if measure.megabytes <= target else "MISSED"
+    print(f"{work:<52} {measure.megabytes:6.0f} MB  target {target}: {verdict}", flush=True)

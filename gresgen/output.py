@@ -84,8 +84,8 @@ class _NodeFolders:
         try:
             folder = os.open(self._prefix + node, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                has_all = all([self._has(folder, file) for file in files])
-                return has_all and not any([os.access(path[1:], os.F_OK, dir_fd=folder) for path in unwanted])
+                has_all = all(self._has(folder, file) for file in files)
+                return has_all and not any(os.access(path[1:], os.F_OK, dir_fd=folder) for path in unwanted)
             finally:
                 os.close(folder)
         except OSError:

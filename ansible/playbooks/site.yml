@@ -4,5 +4,9 @@
   gather_facts: false
   strategy: linear
   become: "{{ not gresgen_root | default('') }}"
-  roles:
-    - gresgen.gpu.configure
+  tasks:
+    # Each task checks its own options. Ansible's check of the role's variables would add a task for every host.
+    - name: Configure
+      ansible.builtin.import_role:
+        name: gresgen.gpu.configure
+        rolespec_validate: false

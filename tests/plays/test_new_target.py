@@ -47,8 +47,8 @@ def test_a_new_scheduler_is_rendered_and_installed(tmp_path):
 def test_the_roles_named_folders_have_the_defaults_of_the_table():
     role = REPOSITORY / "ansible/roles/configure"
     options = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
-    pattern = r"(\w+): \"{{ gresgen_folders\.(\w+) \| default\('(.*)'\)"
-    found = re.findall(pattern, (role / "defaults/main.yml").read_text())
-    assert len(found) == 4
-    for variable, scheduler, folder in found:
-        assert folder == options[variable]["default"] == SCHEDULERS[scheduler].default_folder
+    defaults = yaml.safe_load((role / "defaults/main.yml").read_text())
+    variables = {"slurm": "slurm_dir", "torque": "torque_home", "lsf": "lsf_conf_dir", "openpbs": "openpbs_home"}
+    for scheduler, name in variables.items():
+        variable = f"gresgen_{name}"
+        assert defaults[variable] == options[variable]["default"] == SCHEDULERS[scheduler].default_folder

@@ -7,32 +7,8 @@ from gresgen.common import atomic
 from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.common.file_modes import installed_mode
 from gresgen.common.ownership import backup_name
+from gresgen.node.agent.file_reading import InstallError, read_file, resolve
 from gresgen.node.agent.file_transaction import FileChangeError, FileTransaction
-
-MAX_BYTES = 256 << 20
-
-
-class InstallError(Exception):
-    pass
-
-
-def resolve(root: str, path: str) -> str:
-    """Follows links, so that a file kept on a shared file system stays there."""
-    resolved = os.path.realpath(root + path)
-    if root and not resolved.startswith(os.path.join(os.path.realpath(root), "")):
-        raise InstallError(f"{root}{path} leads out of {root}, to {resolved}")
-    return resolved
-
-
-def read_file(path: str) -> Optional[bytes]:
-    """A file's content; None if there is no such file."""
-    try:
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise InstallError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-            return file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
 
 
 def apply(

@@ -6,7 +6,8 @@ import os
 import sys
 from typing import Any, Dict, List
 
-from gresgen.node.agent import file_install, survey
+from gresgen.node.agent import survey
+from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -30,7 +31,7 @@ def main(request_json: str) -> None:
             "remove": remove,
         }
         reply = steps[request["do"]](request)
-    except (file_install.InstallError, DriverCallFailed, OSError, ValueError) as error:
+    except (InstallError, DriverCallFailed, OSError, ValueError) as error:
         reply = {"error": str(error)}
     sys.stdout.write(f"\n{REPLY_MARK}{json.dumps(reply)}\n")
     sys.stdout.flush()
@@ -61,7 +62,7 @@ def read(request: Dict[str, Any]) -> List[str]:
 
 
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.agent import undo_notes
+    from gresgen.node.agent import file_install, undo_notes
 
     reply: Dict[str, Any] = {"actions": []}
     notes = undo_notes.edits_for_notes(request["root"], request["edits"], request["gpus"])
@@ -72,10 +73,10 @@ def install(request: Dict[str, Any]) -> Dict[str, Any]:
 
     try:
         changed = file_install.apply(request["root"], notes + request["edits"], request["check"], prepare)
-    except file_install.InstallError:
+    except InstallError:
         if reply["actions"]:
             # The old files are back, so the links and modes must follow them again.
-            with contextlib.suppress(file_install.InstallError, OSError, ValueError):
+            with contextlib.suppress(InstallError, OSError, ValueError):
                 _prepare_gpus(request, {})
         raise
     _reload_units(request)
@@ -118,7 +119,7 @@ def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
     _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
     outcome = check.run(request["look"]["timeout"], force_modes=request["force_modes"], staged=staged)
     if outcome.problems:
-        raise file_install.InstallError(f"nothing was installed: {'; '.join(outcome.problems)}")
+        raise InstallError(f"nothing was installed: {'; '.join(outcome.problems)}")
     return outcome.changes
 
 
@@ -127,7 +128,7 @@ def _run(command: List[str], failure: str) -> None:
 
     quiet = subprocess.DEVNULL
     if subprocess.call(command, stdin=quiet, stdout=quiet, stderr=quiet, env={"PATH": SYSTEMD_PATH}):
-        raise file_install.InstallError(failure)
+        raise InstallError(failure)
 
 
 def set_modes(request: Dict[str, Any]) -> Dict[str, Any]:

@@ -10,7 +10,7 @@ from gresgen.common.content import to_bytes
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import file_install, survey, undo_notes
-from gresgen.node.agent.file_install import InstallError
+from gresgen.node.agent.file_reading import InstallError, resolve
 from gresgen.node.agent.undo_notes import HOST_NOTES, edit_for, read_text
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
@@ -70,7 +70,7 @@ def _undo_file(root: str, path: str, unmarked_shapes: List[str]) -> List[Dict[st
 
 def _latest_backup(root: str, path: str) -> Optional[str]:
     """The backup of the last file that ours replaced."""
-    for original in (file_install.backed_up_as(root, path), file_install.resolve(root, path)):
+    for original in (file_install.backed_up_as(root, path), resolve(root, path)):
         folder, name = os.path.split(original)
         pattern = re.compile(re.escape(name) + r"\.before-gresgen(?:\.([0-9]+))?")
         found = [match for match in map(pattern.fullmatch, os.listdir(folder)) if match]

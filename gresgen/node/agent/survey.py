@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, List, Optional
 from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod
-from gresgen.node.agent.file_install import read_file
+from gresgen.node.agent.file_reading import read_file
 from gresgen.node.boot import devices
 from gresgen.node.shared.sysroot import Sysroot
 

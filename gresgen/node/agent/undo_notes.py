@@ -10,7 +10,7 @@ from typing import Any, Dict, List, Optional
 
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.content import digest, to_text
-from gresgen.node.agent.file_install import InstallError, read_file, resolve
+from gresgen.node.agent.file_reading import InstallError, read_file, resolve
 
 HOST_NOTES = "/etc/gresgen/undo.json"
 MODE_KINDS = {"compute_mode": "compute_modes", "persistence_mode": "persistence_modes"}

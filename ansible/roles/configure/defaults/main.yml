@@ -15,12 +15,12 @@ gresgen_sysroot: /  # noqa: var-naming[no-role-prefix]
 gresgen_timeout: 60  # noqa: var-naming[no-role-prefix]
 gresgen_rebuild_initramfs: true  # noqa: var-naming[no-role-prefix]
 
-gresgen_folders: {}  # noqa: var-naming[no-role-prefix]
-# Some folders have a variable of their own, which wins. A new scheduler needs none.
-gresgen_slurm_dir: "{{ gresgen_folders.slurm | default('/etc/slurm') }}"  # noqa: var-naming[no-role-prefix]
+gresgen_slurm_dir: /etc/slurm  # noqa: var-naming[no-role-prefix]
 gresgen_slurm_nodes_conf: >-  # noqa: var-naming[no-role-prefix]
-  {{ gresgen_folders.slurm_nodes | default(gresgen_slurm_dir and gresgen_slurm_dir ~ '/nodes.conf') }}
-gresgen_torque_home: "{{ gresgen_folders.torque | default('/var/spool/torque') }}"  # noqa: var-naming[no-role-prefix]
-gresgen_lsf_conf_dir: "{{ gresgen_folders.lsf | default('/usr/share/lsf/conf') }}"  # noqa: var-naming[no-role-prefix]
+  {% set folder = gresgen_folders.slurm | default(gresgen_slurm_dir) %}{{ folder and folder ~ '/nodes.conf' }}
+gresgen_torque_home: /var/spool/torque  # noqa: var-naming[no-role-prefix]
+gresgen_lsf_conf_dir: /usr/share/lsf/conf  # noqa: var-naming[no-role-prefix]
 gresgen_lsf_cluster: ""  # noqa: var-naming[no-role-prefix]
-gresgen_openpbs_home: "{{ gresgen_folders.openpbs | default('/var/spool/pbs') }}"  # noqa: var-naming[no-role-prefix]
+gresgen_openpbs_home: /var/spool/pbs  # noqa: var-naming[no-role-prefix]
+# It wins over the variables above, and serves a new scheduler, which needs none of its own.
+gresgen_folders: {}  # noqa: var-naming[no-role-prefix]

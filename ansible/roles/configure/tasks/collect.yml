@@ -5,13 +5,8 @@
     sysroot: "{{ gresgen_sysroot }}"
     timeout: "{{ gresgen_timeout }}"
     settings: "{{ gresgen_settings }}"
-    places: "{{ gresgen_folders | combine(gresgen_named_places) }}"
-  vars:  # noqa: var-naming[no-role-prefix]
-    gresgen_named_places:
-      root: "{{ gresgen_root }}"
-      slurm: "{{ gresgen_slurm_dir }}"
-      slurm_nodes: "{{ gresgen_slurm_nodes_conf }}"
-      torque: "{{ gresgen_torque_home }}"
-      lsf: "{{ gresgen_lsf_conf_dir }}"
-      lsf_cluster: "{{ gresgen_lsf_cluster }}"
-      openpbs: "{{ gresgen_openpbs_home }}"
+    # One expression, because Ansible compiles each of them anew for every host.
+    places: >-
+      {{ dict(root=gresgen_root, slurm=gresgen_slurm_dir, slurm_nodes=gresgen_slurm_nodes_conf, torque=gresgen_torque_home,
+              lsf=gresgen_lsf_conf_dir, lsf_cluster=gresgen_lsf_cluster, openpbs=gresgen_openpbs_home)
+         | combine(gresgen_folders) }}

@@ -66,6 +66,7 @@ bench: $(VENV)
 $(VENV): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/python -m compileall -q gresgen tests
 	command -v cc >/dev/null || $(BIN)/pip install -q ziglang
 	touch $@
 

@@ -123,7 +123,7 @@ def shared_facts(facts: Facts, named: Collection[str]) -> Facts:
 
 def _shared_gpu(gpu: GpuFacts, named: Collection[str]) -> GpuFacts:
     uuid = ANY_UUID if gpu.uuid and gpu.uuid.lower() not in named else gpu.uuid
-    devices = tuple([replace(device, uuid=None) for device in gpu.mig_devices])
+    devices = gpu.mig_devices and tuple([replace(device, uuid=None) for device in gpu.mig_devices])
     return replace(
         gpu, uuid=uuid, compute_mode=None, persistence_mode=None, mig_devices=devices, fabric=shared_by_rack(gpu.fabric)
     )

@@ -13,6 +13,8 @@ from gresgen.node.agent.main import REPLY_MARK
 # Runs a Python program on the host, and gives its standard output and standard error.
 Transport = Callable[[bytes], tuple[str, str]]
 Reply = TypeVar("Reply")
+# The agent ends within a second or so, and collecting its garbage would take a tenth of its time.
+_PREAMBLE = "import gc; gc.disable()\n"
 
 
 def prepare_agent() -> None:
@@ -22,7 +24,7 @@ def prepare_agent() -> None:
 
 def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_type: type[Reply]) -> Reply:
     """Have the agent do one of its steps. Raises GresgenError if that fails."""
-    output, errors = transport(program("agent", json.dumps({"do": step, **request})).encode())
+    output, errors = transport((_PREAMBLE + program("agent", json.dumps({"do": step, **request}))).encode())
     _, marked, rest = output.rpartition(REPLY_MARK)
     try:
         reply = json.loads(rest.partition("\n")[0] if marked else "")

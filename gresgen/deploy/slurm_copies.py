@@ -31,6 +31,7 @@ class SlurmCopy:
         self.gres_path = f"{folder}/gres.conf"
         self.has_slurm_conf = f"{folder}/slurm.conf" in texts
         self.hosts: list[HostReport] = []
+        self._views_without_facts: dict[frozenset[tuple[str, str]], ClusterView] = {}
 
     def is_foreign(self, path: str | None) -> bool:
         """Whether there is such a file, and gresgen did not write it."""
@@ -54,7 +55,17 @@ class SlurmCopy:
         self, fleet: Fleet | None, replaced: Mapping[str, str] | None = None, only: Collection[str] | None = None
     ) -> ClusterView:
         """What Slurm makes of these files, with the `replaced` ones in their place."""
-        texts = {**self.texts, **(replaced or {})}
+        changed = {path: text for path, text in (replaced or {}).items() if self.texts.get(path) != text}
+        if fleet or only is not None:
+            return self._read(fleet, changed, only)
+        # A plan asks for these several times.
+        key = frozenset(changed.items())
+        if key not in self._views_without_facts:
+            self._views_without_facts[key] = self._read(None, changed, None)
+        return self._views_without_facts[key]
+
+    def _read(self, fleet: Fleet | None, changed: dict[str, str], only: Collection[str] | None) -> ClusterView:
+        texts = self.texts | changed
         texts |= {path: texts[target] for path, target in self._links.items() if target in texts}
         opener = MemoryOpener(texts, is_complete=True)
         paths = (self.gres_path, f"{self.folder}/slurm.conf", f"{self.folder}/cgroup.conf", self.nodes_path)
@@ -66,7 +77,7 @@ class SlurmCopy:
             SlurmFiles(gres, main, cgroup, nodes), fleet, opener=opener, assume_confined=False, only=only
         )
 
-    @functools.cached_property
+    @property
     def installed(self) -> ClusterView:
         """The files as they are, without facts."""
         return self.view(None)

@@ -1,5 +1,6 @@
 """Slurm's host lists, such as gpu[01-04,09]: sorting and folding, beside the expansion that nodes need too."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -42,9 +43,10 @@ def fold(names: Iterable[str]) -> str:
 
 def _fold_numbers(numbers: set[str]) -> str:
     by_width: defaultdict[int, list[int]] = defaultdict(list)
-    padded = {len(number) for number in numbers if len(number) > 1 and number[0] == "0"}
-    for number in numbers:
-        by_width[len(number) if len(number) in padded else 1].append(int(number))
+    for width, same_width in itertools.groupby(sorted(numbers, key=len), len):
+        texts = list(same_width)
+        is_padded = min(texts).startswith("0")
+        by_width[width if is_padded else 1] += map(int, texts)
     parts = []
     for width, values in sorted(by_width.items()):
         for first, last in runs(sorted(values)):

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import shlex
 from collections.abc import Mapping
@@ -48,6 +49,8 @@ class GresgenAction(ActionBase):
                 "Install it where ansible-core is, from a clone of gresgen or its wheel: `pip install PATH`, or "
                 "`pipx inject ansible-core PATH`."
             )
+        # This process ends with the task, so looking for cycles among a fleet's objects would only cost time.
+        gc.disable()
         self.variables = task_vars or {}
         self.state = STEPS.RunState(constants.DEFAULT_LOCAL_TMP)
         # Ansible passes its own subclasses of dict, list and str.

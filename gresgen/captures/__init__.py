@@ -31,10 +31,11 @@ def parse(source: str) -> list[Capture]:
         captures += read(lines, source)
     if root := markup.parse(lines, source):
         captures.append(lstopo.read(root) if root.tag == "topology" else smi.read(root))
+    garbled = other_output.garbled_sections(lines, source, captures)
     if not captures:
-        raise _nothing_to_read(lines, source)
+        raise GresgenError(garbled[0]) if garbled else _nothing_to_read(lines, source)
     read_at, has_mig_names = [each.place.line for each in captures], any(each.mig_names for each in captures)
-    captures[0].warnings += other_output.skipped_sections(lines, source, read_at, has_mig_names)
+    captures[0].warnings += garbled + other_output.skipped_sections(lines, source, read_at, has_mig_names)
     return captures
 
 

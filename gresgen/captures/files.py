@@ -12,19 +12,21 @@ MAX_CAPTURE_BYTES = 16 * MIB
 MAX_UNPACKED_BYTES = 64 * MIB
 MAX_LINES = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
-# A terminal log has these around what was highlighted.
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# A terminal log has these around what was highlighted. Editors and pagers spell the escape character in their own ways.
+_COLOUR = re.compile(r"(?:\x1b|\^\[|ESC|\ufffd)\[[0-9;]*[mK]")
+_MAIL_QUOTE = re.compile(r"^(?:> ?){1,20}")
+_CODE_FENCE = "```"
 
 
 def read_lines(source: str) -> list[str]:
     content = read_bytes(source, MAX_CAPTURE_BYTES)
     text = _unpacked(content, source) if content.startswith(_GZIP_MAGIC) else decoded(content, source)
     # Mail and web pages keep columns in line with such spaces.
-    text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ").replace(_CODE_FENCE, "")
     lines = re.split(r"\r\n?|\n", text, maxsplit=MAX_LINES)
     if lines[MAX_LINES:] not in ([], [""]):
         raise GresgenError(printable(f"{source}: longer than the limit of {MAX_LINES:,} lines"))
-    return lines
+    return [_MAIL_QUOTE.sub("", line) for line in lines]
 
 
 def _unpacked(content: bytes, source: str) -> str:

@@ -6,11 +6,11 @@ from collections import defaultdict
 from gresgen.captures.capture import Capture, CaptureLocation, SourcedValue
 from gresgen.common.cpu_topology import describe_topology
 
-_SUMMARY = re.compile(r"\s*Architecture\s*:\s*\w+\s*", re.IGNORECASE)
+_SUMMARY = re.compile(r"[#\s]*Architecture\s*:\s*\w+\s*", re.IGNORECASE)
 _KEY = re.compile(
-    r"\s*(CPU\(s\)|Off-line CPU\(s\) list|Thread\(s\) per core|Socket\(s\)|NUMA node\d{1,4} CPU\(s\))\s*:(.*)", re.I
+    r"[#\s]*(CPU\(s\)|Off-line CPU\(s\) list|Thread\(s\) per core|Socket\(s\)|NUMA node\d{1,4} CPU\(s\))\s*:(.*)", re.I
 )
-_TABLE = re.compile(r"[#\s]*(CPU[,\s][\w,:\s]{0,200})", re.IGNORECASE)
+_TABLE = re.compile(r"[#\s]*((?:CPU|Core|Socket|Node)[,\s][\w,:\s]{0,200})", re.IGNORECASE)
 # More than a summary has, with its flags wrapped and a line for each NUMA node.
 _LONGEST_SUMMARY = 1200
 
@@ -32,7 +32,16 @@ def read(lines: list[str], source: str) -> list[Capture]:
 
 
 def _cells(line: str) -> list[str]:
+    line = line.lstrip("# \t")
     return [cell.strip() for cell in line.split(",")] if "," in line else line.split()
+
+
+def _check_table_ends(lines: list[str], columns: list[str], place: CaptureLocation) -> None:
+    """Refuse a table that goes on after the line at `place`, which is no row. It would look like a smaller machine."""
+    line = lines[place.line - 1]
+    following = next(filter(None, map(_cells, lines[place.line : place.line + 3])), [])
+    if len(following) == len(columns) and following[columns.index("cpu")].isdecimal() and not _TABLE.fullmatch(line):
+        raise place.error(f"{line.strip()[:60]!r} interrupts the table of lscpu, so CPUs may be missing; save it again")
 
 
 def _read_table(lines: list[str], columns: list[str], place: CaptureLocation) -> Capture:
@@ -42,6 +51,7 @@ def _read_table(lines: list[str], columns: list[str], place: CaptureLocation) ->
     for index in range(place.line, len(lines)):
         at, row = CaptureLocation(place.source, index + 1), dict(zip(columns, _cells(lines[index]), strict=False))
         if row and not row.get("cpu", "").isdecimal():
+            _check_table_ends(lines, columns, at)
             break
         # An offline CPU has no core.
         if not row or row.get("core") in ("", "-") or row.get("online", "").lower() in ("no", "n"):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from gresgen.captures.capture import CaptureLocation
+from gresgen.captures.capture import Capture, CaptureLocation
 
 SMI, MATRIX, LSTOPO = "nvidia-smi -q", "nvidia-smi topo -m", "lstopo --whole-system --of xml"
 # What it is, how one of its lines starts, and the command that gives what it lacks.
@@ -36,6 +36,10 @@ _KNOWN = [
 ]
 _ANY_KNOWN = re.compile("|".join(f"({pattern})" for _, pattern, _ in _KNOWN), re.IGNORECASE)
 _PROMPT = re.compile(r"(?:# )?(?:\S*\$|\[?[\w.-]+@[^$#]*[$#]) +([\w./][^>]*)$")
+# What shows output that import reads, whatever a paste has put around it or between its columns.
+_GAP = r"(?:\W|\\t){0,20}"
+_MATRIX_SIGN = re.compile(rf"GPU0{_GAP}X{_GAP}(?:NV\d|SYS|SOC|NODE|PHB|PXB|PIX|\d)")
+_LSCPU_SIGN = re.compile(rf"Thread\(s\) per core|CPU{_GAP}Core{_GAP}Socket{_GAP}Node|CPU{_GAP}NODE{_GAP}SOCKET")
 _BUG_REPORT = "start of nvidia bug report"
 _LONGEST_LINE = 200
 MOST_COMMANDS = 8
@@ -55,6 +59,23 @@ def find_known(lines: list[str], source: str) -> list[KnownOutput]:
             name, _, instead = _KNOWN[(match.lastindex or 1) - 1]
             found.append(KnownOutput(CaptureLocation(source, number), name, instead))
     return found
+
+
+def garbled_sections(lines: list[str], source: str, captures: list[Capture]) -> list[str]:
+    """Name a matrix or lscpu's output that the file has, and that none of its captures was read from."""
+    signs = {}
+    if not any(each.matrix for each in captures):
+        signs[MATRIX] = _MATRIX_SIGN
+    if not any(each.cpu_table or each.cpu_summary for each in captures):
+        signs["lscpu"] = _LSCPU_SIGN
+    return [
+        CaptureLocation(source, number).says(
+            f"cannot read this output of {name}, since its lines were cut, wrapped, or given a prefix such as a host "
+            "name; save it straight to a file on the node"
+        )
+        for name, sign in signs.items()
+        if (number := next((at for at, line in enumerate(lines, 1) if sign.search(line)), None))
+    ]
 
 
 def skipped_sections(lines: list[str], source: str, read_at: Collection[int], has_mig_names: bool) -> list[str]:

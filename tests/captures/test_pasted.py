@@ -75,6 +75,52 @@ def test_the_matrix_and_lscpu_give_cores_links_and_nics(tmp_path):
     assert imported(tmp_path, ALL.replace(" ", "\N{NO-BREAK SPACE}")) == facts
 
 
+def prefixed(prefix, text):
+    return "".join(prefix + line for line in text.splitlines(keepends=True))
+
+
+TABLES = [lscpu_table(MACHINE.cpus, option) for option in ("-p", "-e")]
+PASTES = {
+    "quoted in a mail": lambda text: prefixed("> > ", text),
+    "commented out": lambda text: prefixed("# ", text),
+    "in a chat": lambda text: f"```{text.strip()}```\n",
+    "from an editor": lambda text: text.replace("\x1b", "^["),
+    "from a pager": lambda text: text.replace("\x1b", "ESC"),
+    "run twice": lambda text: text * 2,
+}
+
+
+@pytest.mark.parametrize("paste", PASTES.values(), ids=PASTES)
+@pytest.mark.parametrize("text", [TOPO, LSCPU, *TABLES], ids=["matrix", "summary", "-p", "-e"])
+def test_pasted_output_gives_the_same_facts(text, paste, tmp_path):
+    assert imported(tmp_path, SMI + paste(text)) == imported(tmp_path, SMI, text) != imported(tmp_path, SMI)
+    assert warnings_of(tmp_path, SMI + paste(text)) == ""
+
+
+def test_a_whole_file_may_be_quoted_in_a_mail(tmp_path):
+    assert imported(tmp_path, prefixed("> ", ALL)) == imported(tmp_path, ALL)
+
+
+@pytest.mark.parametrize("garble", [lambda text: prefixed("gpu01: ", text), repr], ids=["pdsh", "one string"])
+@pytest.mark.parametrize(("text", "name"), [(TOPO, "nvidia-smi topo -m"), (LSCPU, "lscpu")], ids=["matrix", "summary"])
+def test_output_that_cannot_be_read_is_never_passed_over(text, name, garble, tmp_path):
+    said = f"cannot read this output of {name}, since"
+    assert said in refusal(tmp_path, SMI, garble(text))
+    assert said in warnings_of(tmp_path, SMI + garble(text))
+
+
+@pytest.mark.parametrize("table", TABLES, ids=["-p", "-e"])
+def test_a_table_with_rows_left_out_is_refused(table, tmp_path):
+    lines = table.split("\n")
+    shortened = "\n".join([*lines[:4], "...", *lines[-3:]])
+    assert refusal(tmp_path, SMI, shortened).startswith("capture1:5: '...' interrupts the table of lscpu")
+
+
+def test_the_columns_of_lscpu_may_stand_in_any_order(tmp_path):
+    table = "# Socket,Core,CPU\n0,0,0\n1,1,1\n0,0,2\n1,1,3\n"
+    assert cores_of(imported(tmp_path, SMI, table)) == [[[0, 2]], [[1, 3]]]
+
+
 def test_lstopo_wins_where_it_tells_more(tmp_path):
     alone, joined = (imported(tmp_path, SMI, lstopo_xml(MACHINE), *more) for more in ([], [TOPO, LSCPU]))
     assert (joined.cpu, joined.gpus) == (alone.cpu, alone.gpus)

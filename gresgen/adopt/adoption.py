@@ -63,15 +63,14 @@ class Adoption:
                     "node if it is faulty, and collect its facts again"
                 )
         views = [copy.view(self._fleet, copy.nodes) for copy in copies]
-        for copy, view in zip(copies, views, strict=True):
-            check_is_whole(copy, view)
+        self._odd_lines = [text for pair in zip(copies, views, strict=True) for text in check_is_whole(*pair)]
         self._view = views[0]
         classes = classes_in(views, self._fleet)
         if not classes and not existing:
             raise GresgenError(
                 f"{os.path.join(self._files.folder, 'slurm.conf')}: no node has GPUs both in its Gres= and in its "
                 "facts, so there is nothing to adopt. Check that the GPU nodes were collected, and under the names "
-                "that their node lines have"
+                "that their node lines have" + "".join(f"\n{text}" for text in self._odd_lines)
             )
         self._decisions = [self._decide(each) for each in classes if "slurm" in each.hardware.settings.targets]
         to_adopt = {name for copy in copies for name in copy.nodes}
@@ -98,7 +97,8 @@ class Adoption:
             line for line in self._view.slurm_conf.node_lines if any(r.name == "gpu" for r in line.spec.requests)
         )
         uncollected = [name for line in gpu_lines for name in line.names if name not in self._fleet.nodes]
-        return report.advice(self._decisions, self._not_gpu_nodes, uncollected, self.gres_patch, self.move_patch)
+        advice = report.advice(self._decisions, self._not_gpu_nodes, uncollected, self.gres_patch, self.move_patch)
+        return "\n\n".join(filter(None, [*self._odd_lines, advice]))
 
     def plan(self) -> str:
         """What changes for Slurm's users, once slurm.conf has the edits."""

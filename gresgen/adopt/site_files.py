@@ -9,12 +9,14 @@ from gresgen.common.content import digest
 from gresgen.common.ownership import is_ours
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.sources import MAX_BYTES, Source
-from gresgen.lint.findings import Findings
+from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.rules import cluster, reading
 from gresgen.normalize.model import Fleet
 from gresgen.util.files import read_bytes
 
 MAX_SHOWN = 10
+# The rules under which Slurm starts, and a part of the files is unknown here.
+_UNREAD = ("include-elsewhere", "line-ends")
 
 
 class SiteFiles(NamedTuple):
@@ -54,23 +56,28 @@ def files_in_folder(folder: str, nodes: Collection[str]) -> SiteFiles:
     )
 
 
-def check_is_whole(files: SiteFiles, view: ClusterView) -> None:
-    """Raise GresgenError if a part of the files could not be read, or Slurm would not start with them."""
-    findings = Findings()
+def check_is_whole(files: SiteFiles, view: ClusterView) -> list[str]:
+    """Raise GresgenError if a part of the files could not be read, or Slurm would not start with them.
+
+    Return a warning for each line that Slurm reads otherwise than it looks.
+    """
+    findings, where = Findings(), f"{files.hosts}: " if files.hosts else ""
+    reading.check_line_ends(view.sources, findings)
     for problem in view.problems:
         findings.add(reading.RULES.by_id[problem.id], problem.place, problem.message)
     cluster.RULES.run(view, findings, view.newest_release)
-    causes = [
-        f"{finding.path}:{finding.lines[0]}: {finding.message}. {finding.rule.fix} [{finding.rule.id}]"
-        for finding in findings.listed()
-        if finding.rule.effect == "fatal" or finding.rule.id == "include-elsewhere"
-    ]
+    causes = [_worded(each) for each in findings.listed() if each.rule.effect == "fatal" or each.rule.id in _UNREAD]
     if not causes and not view.slurm_conf.is_main_config:
         causes = [f"{os.path.join(files.folder, 'slurm.conf')}:1: it has no SlurmctldHost, so it is not the whole file"]
     if not causes and view.slurm_conf.value("maxnodecount") and view.gres_conf.common:
         place = view.gres_conf.lines[view.gres_conf.common[0]].place
         causes = [f"{place}: dynamic nodes read this line, and a fleet's gres.conf would lose it. Give it a NodeName="]
     if causes:
-        where = f"{files.hosts}: " if files.hosts else ""
         said = [printable(where + cause) for cause in causes[:MAX_SHOWN]]
         raise GresgenError("\n".join(["Slurm's files cannot be adopted as they are, so nothing was written:", *said]))
+    odd = [each for each in findings.listed() if each.rule.id == "odd-character"]
+    return [printable(f"warning: {where}{_worded(each)}") for each in odd[:MAX_SHOWN]]
+
+
+def _worded(finding: Finding) -> str:
+    return f"{finding.path}:{finding.lines[0]}: {finding.message}. {finding.rule.fix} [{finding.rule.id}]"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gresgen.formats.lists import Expander
 from gresgen.formats.openers import Opener
 from gresgen.formats.problems import Problems, clip
-from gresgen.formats.slurm import Statement, StatementReader, read_pairs
+from gresgen.formats.slurm import Statement, StatementReader, describe_stray_text, read_pairs, split_pairs
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.slurm_releases import OLDEST_READ
 from gresgen.util.hostlist import HostlistError
@@ -67,6 +67,8 @@ class TopologyFile:
                 topology.blocks.append(Block(place, value, self._expand(pairs.get("nodes", ""), place)))
             elif key.lower() == "blocksizes":
                 topology.sizes, topology.sizes_place = tuple(map(_size, filter(None, value.split(",")))), place
+                if stray := split_pairs(rest)[1]:
+                    self._problems.add("syntax", place, describe_stray_text(stray))
             elif key.lower() != "blocklevels" or reader.version != "23.11":
                 self.other_lines.append(statement)
         self.sources = reader.sources

@@ -11,6 +11,8 @@ from gresgen.formats.sources import Source, SourceLocation
 from gresgen.settings.document import parse_yaml
 from gresgen.util.validation import FieldPath
 
+PLUGINS = ("block", "tree", "flat", "ring", "torus3d")
+
 
 class _Block(Struct):
     block: str | int
@@ -36,10 +38,19 @@ def read_entries(source: Source, problems: Problems) -> tuple[list[dict[str, Any
         problems.add("topology-yaml-invalid", SourceLocation(source, int(line.rstrip(":") or 1)), cause)
         return [], {}
     for index, entry in enumerate(data if isinstance(data, list) else [None]):
-        try:
-            msgspec.convert(entry, _Entry)
-        except msgspec.ValidationError as error:
-            cause = str(error) if entry else "this is not a list of topologies"
+        if cause := _flaw(entry):
             problems.add("topology-yaml-invalid", SourceLocation(source, lines.get((index,), 1)), cause)
             return [], {}
     return data, lines
+
+
+def _flaw(entry: Any) -> str:
+    """Say what is wrong with one topology, or nothing."""
+    try:
+        msgspec.convert(entry, _Entry)
+    except msgspec.ValidationError as error:
+        return str(error) if entry else "this is not a list of topologies"
+    plugins = [name for name in PLUGINS if entry.get(name) not in (None, False)]
+    if len(plugins) != 1:
+        return f"a topology needs one of {', '.join(PLUGINS)}, and this has {' and '.join(plugins) or 'none'}"
+    return ""

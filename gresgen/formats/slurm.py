@@ -18,6 +18,7 @@ MAX_PAIRS = 256
 
 # A problem's id and message, without a place, so that equal lines can share it.
 Flaw = tuple[str, str]
+_ASCII_FIRST_KEYS = ("nodename", "grestypes", "blockname", "blocksizes")
 _HARMLESS_FLAWS = {"key-repeated", "odd-character"}
 
 
@@ -47,7 +48,7 @@ class StatementReader:
         for number, line in logical_lines(source.numbered_lines()):
             place = SourceLocation(source, number)
             if pair := PAIR.match(line):
-                if not line.isascii() and not pair[0].isascii() and pair[1].lower() in ("nodename", "grestypes"):
+                if not line.isascii() and not pair[0].isascii() and pair[1].lower() in _ASCII_FIRST_KEYS:
                     self.problems.add("odd-character", place, f"the line starts with {clip(pair[0].strip())!a}")
                 yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
             elif (include := INCLUDE.match(line)) and not include[2]:

@@ -42,9 +42,7 @@ def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Sourc
     for family, files in groups:
         read += FAMILIES[family]([(kind, Source.read(path)) for kind, path in files], context)
     rules = reading.RULES.by_id
-    for source in read:
-        if "\n" not in source.text and "\r" in source.text.strip():
-            context.findings.add(rules["line-ends"], SourceLocation(source, 1), "its lines end with CR alone")
+    reading.check_line_ends(read, context.findings)
     read += also_read
     for source in read:
         for line, rule_id in source.silencers:

@@ -49,12 +49,22 @@ def parse_yaml(text: str, path: StrPath) -> tuple[Any, dict[FieldPath, int]]:
         lines = _lines(root, path)
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabbed = "\t" in "".join(text.split("\n")[line - 1 : line])
-        cause = "YAML allows no tab here; indent with spaces" if tabbed else f"not YAML: {error.problem}"
+        line, cause = _syntax_error(text, error)
         raise GresgenError(f"{path}:{line}: {cause}") from error
     except (yaml.YAMLError, ValueError, KeyError) as error:
         raise GresgenError(f"{path}: not YAML: {str(error).splitlines()[0]}") from error
+
+
+def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> tuple[int, str]:
+    """Give the line and the cause. The parser's own words do not help with characters that nobody can see."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    read = text.split("\n")[:line]
+    if "\t" in read[-1]:
+        return line, "YAML allows no tab here; indent with spaces"
+    for number, each in enumerate(read, 1):
+        if "\N{NO-BREAK SPACE}" in each.partition("#")[0]:
+            return number, "this line has a no-break space, which is no space in YAML; type the line again"
+    return line, f"not YAML: {error.problem}, at {read[-1].strip()[:60]!r}"
 
 
 def _check_depth(text: str, path: StrPath) -> None:

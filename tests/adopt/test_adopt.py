@@ -187,6 +187,8 @@ def test_moved_lines_keep_every_parameter(tmp_path):
         ({"more": "Include /srv/racks.conf\n"}, "slurm.conf:5: there is no file /srv/racks.conf"),
         ({"more": "MaxNodeCount=9\n"}, "gres.conf:1: dynamic nodes read this line"),
         ({"line": f"other {CPUS}"}, "nothing to adopt"),
+        ({"line": f"n1 {CPUS}".replace(" ", "\xa0"), "gres": "nic:1"}, "slurm.conf:5: the line starts with"),
+        ({"gres_conf": f"# GPUs\r{FOUR.strip()}"}, "gres.conf:1: its lines end with CR alone"),
     ],
 )
 def test_bad_or_partial_files_are_refused(tmp_path, site, message):
@@ -194,6 +196,11 @@ def test_bad_or_partial_files_are_refused(tmp_path, site, message):
     facts = write_facts(tmp_path / "facts", [node()])
     assert message in gresgen("adopt", tmp_path, "--facts", facts, "-o", tmp_path / "gresgen.yml", status=2).stderr
     assert not (tmp_path / "gresgen.yml").exists()
+
+
+def test_a_line_that_slurm_reads_otherwise_than_it_looks_is_named(tmp_path):
+    write_site(tmp_path, gres_conf=f"{FOUR}NodeName=n1\xa0Name=nic\xa0Count=2\n")
+    assert r"gres.conf:2: the line starts with 'NodeName=n1\xa0Name" in adopt(tmp_path).advice()
 
 
 def test_the_command_never_overwrites_settings(tmp_path):

@@ -45,6 +45,8 @@ def refusal(folder, *arguments):
         ("overrides:\n- nvlink: disabled\n", "s.yml:2: overrides[0]: 'nodes' is a required property"),
         ("nvlink: enabled\nnvlink: disabled\n", "s.yml:2: the key 'nvlink' is already set on line 1"),
         ("slurm:\n\tsockets: numa\n", "s.yml:2: YAML allows no tab here"),
+        ("slurm:\n  sockets:\xa0numa\n  cores: false\n", "s.yml:2: this line has a no-break space"),
+        ("```yaml\nslurm:\n```\n", "at '```yaml'"),
         ("- slurm\n", "s.yml:1: expected object"),
         pytest.param("[" * 100, "nested deeper than the limit of 20", id="deep"),
         pytest.param("[" * 100_000, "nest", id="very-deep"),

@@ -69,6 +69,7 @@ HAND_WRITTEN = {
     "right": f"{TWO}BlockSizes=2,4\n",
     "a node without a line": TWO.replace("n[3-4]", "n3,gone"),
     "sizes": f"{TWO}BlockSizes=2,6\n",
+    "a space in the sizes": f"{TWO}BlockSizes=2, 4\n",
     "a name twice": TWO.replace("=b", "=a"),
     "switches": "SwitchName=s Nodes=n[1-4]\n",
     "no block": "",

@@ -91,7 +91,11 @@ def test_settings_that_cannot_work(slurm, said):
             "- topology: t\n  block:\n    blocks:\n    - block: a\n      nodes: r1t[01-02],r2t01\n",
             {("block-spans-racks", 4)},
         ),
-        ("yaml", "- topology: t\n- block: 3\n", {("topology-yaml-invalid", 2)}),
+        ("conf", "BlockName=a\xa0Nodes=r1t[01-02]\n", {("odd-character", 1)}),
+        ("conf", "BlockName=a Nodes=r1t[01-02]\nBlockSizes=2, 4\n", {("syntax", 2)}),
+        ("yaml", "- {topology: t, flat: true}\n- block: 3\n", {("topology-yaml-invalid", 2)}),
+        ("yaml", "- topology: t\n  Block: {}\n", {("topology-yaml-invalid", 1)}),
+        ("yaml", "- topology: t\n  block: {}\n  flat: true\n", {("topology-yaml-invalid", 1)}),
         ("yaml", "- topology: t\n\tflat: true\n", {("topology-yaml-invalid", 2)}),
     ],
 )

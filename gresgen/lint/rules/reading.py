@@ -1,6 +1,9 @@
 """What goes wrong while a file is read. The readers report these."""
 
-from gresgen.lint.findings import RuleSet
+from collections.abc import Iterable
+
+from gresgen.formats.sources import Source, SourceLocation
+from gresgen.lint.findings import Findings, RuleSet
 
 RULES: RuleSet[None] = RuleSet(
     "Reading Slurm's files", fatal_reason="Every daemon that reads the file exits, whichever node the line is for."
@@ -105,3 +108,9 @@ RULES.declare(
 RULES.declare(
     "ignore-unknown", "none", reason="The comment silences nothing.", fix="Use the id that the finding shows."
 )
+
+
+def check_line_ends(sources: Iterable[Source], findings: Findings) -> None:
+    for source in sources:
+        if "\n" not in source.text and "\r" in source.text.strip():
+            findings.add(RULES.by_id["line-ends"], SourceLocation(source, 1), "its lines end with CR alone")

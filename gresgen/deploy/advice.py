@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gresgen.deploy import borrowed_nodes
 from gresgen.deploy.fleet_plan import FleetPlan
+from gresgen.deploy.slurm_plan import SlurmPlan
 from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
@@ -107,8 +108,31 @@ def notes(plan: FleetPlan) -> Iterator[str]:
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
     if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
         yield advice
+    if plan.slurm.texts.managed and names_prolog_later(plan):
+        yield (
+            f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
+            "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
+        )
+    yield from _on_new_and_removed_nodes(plan.slurm)
     yield from plan.slurm.topology.notes
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
+
+
+def _on_new_and_removed_nodes(plan: SlurmPlan) -> Iterator[str]:
+    review = plan.review.reference
+    before, after = review.offers_before.keys(), review.offers_after.keys()
+    if not review.copy.has_slurm_conf:
+        return
+    if removed := before - after:
+        yield (
+            f"{fold(removed)}: they leave Slurm at the next restart, which ends each job that has one of them, also on "
+            "its other nodes. Drain them and wait until they are idle before the restart"
+        )
+    if before and before != after:
+        yield (
+            "Slurm's list of nodes changes, and daemons with different lists cannot pass on each other's messages. So "
+            "restart slurmctld and every slurmd together, and not one by one as it suits you"
+        )
 
 
 def _how_to_add_nodes(plan: FleetPlan, managed: set[str], undefined: set[str]) -> str:

@@ -60,7 +60,7 @@ class FleetPlan:
             pass
 
     def hosts_with_prolog(self, assume_installed: bool) -> set[str]:
-        """The nodes that have our task prolog, and will still have it after a boot."""
+        """The nodes whose jobs are sure to find our task prolog, also after a boot."""
         found = {name for name, entry in self.known.baselines.entries.items() if entry.role.has_prolog}
         # Their slurmd cannot start before they have our files.
         found |= borrowed_nodes.needing_our_files(self.rendering.fleet)
@@ -72,7 +72,7 @@ class FleetPlan:
                     PROLOG in survey.files and survey.files[PROLOG].ours and survey.files[PROLOG].mode & 0o555 == 0o555
                 )
                 found.discard(name)
-                if (gets_it or has_it) and not survey.root_is_in_memory:
+                if (gets_it or has_it) and not (survey.root_is_in_memory or survey.spank_plugins):
                     found.add(name)
         return found
 

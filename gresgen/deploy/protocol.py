@@ -44,6 +44,8 @@ class Survey(Struct, frozen=True):
     prologs_that_set_order: list[str]
     # Whether /etc/environment or a script in /etc/profile.d mentions it.
     login_sets_order: bool
+    # Such a plugin may move a task into a container before the TaskProlog runs.
+    spank_plugins: list[str]
     has_slurm_client: bool
     has_slurmd: bool
     runs_slurmd: bool

@@ -43,6 +43,7 @@ class HostRole(Struct, frozen=True, omit_defaults=True):
     has_own_files: bool = False
     # A login host or a controller that has GPUs and runs no jobs.
     is_not_a_node: bool = False
+    # Whether its jobs are sure to find our task prolog.
     has_prolog: bool = False
 
 

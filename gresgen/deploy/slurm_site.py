@@ -21,6 +21,7 @@ class SlurmSite:
         own = {report.host: copies.in_own_folder(inspection) for report, inspection in inspected}
         sent = {report.host: copies.from_controller(inspection) for report, inspection in inspected}
         self._own, self._sent = own, sent
+        self.spank_plugins = sorted({name for _, inspection in inspected for name in inspection.before.spank_plugins})
         self.has_slurm_conf = any(copy and copy.has_slurm_conf for copy in (*own.values(), *sent.values()))
         listed = (
             names for copy in dict.fromkeys((*own.values(), *sent.values())) if copy for names in _controllers_in(copy)

@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from gresgen.deploy.slurm_site import SlurmSite
 from gresgen.deploy.slurm_texts import SlurmTexts
+from gresgen.errors import printable
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
+MAX_SHOWN = 5
 _UNSET = "jobs that do not inherit CUDA_DEVICE_ORDER=PCI_BUS_ID from a login shell may count GPUs in another order"
 
 
@@ -26,6 +28,8 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
         for line in copy.installed.slurm_conf.lines_with("taskprolog"):
             if copy.is_foreign(line.place.source.path):
                 return PrologChoice(advice=_advice_on_sites_prolog(site, line.value, str(line.place)))
+    if site.spank_plugins:
+        return PrologChoice(advice=_advice_on_plugins(site.spank_plugins))
     conf = reference.view(None, texts.for_copy(reference)).slurm_conf
     if lacking := conf.line_of.keys() - set(hosts_with_prolog):
         advice = (
@@ -45,6 +49,15 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
         f"jobs fail where it is missing. Then add to slurm.conf: TaskProlog={PROLOG}"
     )
     return PrologChoice(advice=advice)
+
+
+def _advice_on_plugins(plugins: list[str]) -> str:
+    return printable(
+        f"Slurm has no TaskProlog, so {_UNSET}. The play adds none, because Slurm loads the SPANK plugin "
+        f"{', '.join(plugins[:MAX_SHOWN])}. A plugin that starts containers, such as pyxis, looks for the prolog "
+        f"inside the container, and the job fails. If yours starts none, and every node has {PROLOG}, add to "
+        f"slurm.conf: TaskProlog={PROLOG}"
+    )
 
 
 def _advice_on_sites_prolog(site: SlurmSite, path: str, place: str) -> str | None:

@@ -8,6 +8,7 @@ import pytest
 from gresgen.deploy import steps
 from gresgen.deploy.options import PlayHosts
 from gresgen.errors import GresgenError
+from gresgen.facts import store
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster
@@ -18,6 +19,7 @@ GRES_CONF, NODES_CONF, SLURM_CONF = (f"/etc/slurm/{name}.conf" for name in ("gre
 BASE = "ClusterName=c\nSlurmctldHost=head\nSelectType=select/cons_tres\n"
 INCLUDING = f"{BASE}Include nodes.conf\nPartitionName=all Nodes=ALL\n"
 COUNTS = "CPUs=16 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2"
+PYXIS = "required /usr/lib/slurm/spank_pyxis.so\n"
 A100 = {"types": {"*A100*": "a100"}}
 
 
@@ -76,6 +78,40 @@ def test_a_sites_prolog_is_not_displaced(tmp_path):
     assert "slurm.conf:1: your TaskProlog stays" in play(cluster).text and "TaskProlog" not in text(cluster, NODES_CONF)
     cluster.seed("head", "/etc/slurm/mine", "echo export CUDA_DEVICE_ORDER=PCI_BUS_ID\n")
     assert "TaskProlog" not in play(cluster).text
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        (
+            "",
+            {
+                "/etc/slurm/plugstack.conf": "include plugstack.conf.d/*.conf",
+                "/etc/slurm/plugstack.conf.d/a.conf": PYXIS,
+            },
+        ),
+        ("PlugStackConfig=/opt/stack\n", {"/opt/stack": f"include /opt/stack\r\n{PYXIS}"}),
+    ],
+)
+def test_the_prolog_is_not_named_where_a_plugin_may_start_containers(tmp_path, line, files):
+    cluster = site(tmp_path, {SLURM_CONF: line + INCLUDING})
+    for path, content in files.items():
+        cluster.seed("n1", path, content)
+    assert "SPANK plugin spank_pyxis.so." in play(cluster).text
+    play(cluster, "head")
+    assert not any("TaskProlog" in text(cluster, NODES_CONF, host) for host in cluster.hosts)
+
+
+def test_a_plugin_that_is_commented_out_does_not_count(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING, "/etc/slurm/plugstack.conf": f"#{PYXIS}"})
+    assert "run the play on each node that you add" in play(cluster).text and "TaskProlog" in text(cluster, NODES_CONF)
+
+
+def test_a_node_that_leaves_must_be_drained_and_all_daemons_restarted(working):
+    store.retire(working.facts, "n2")
+    del working.hosts["n2"]
+    said = play(working).text
+    assert "n2: they leave Slurm" in said and "restart slurmctld and every slurmd together" in said
 
 
 def test_a_large_slurm_conf_crosses_the_wire_once(tmp_path):

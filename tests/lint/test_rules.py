@@ -66,7 +66,7 @@ def test_the_files_that_the_cases_start_from_are_clean(version, tmp_path):
     assert found(tmp_path, BASE, version, pair) == set()
 
 
-def test_the_page_of_rules_is_that_of_the_rules():
+def test_the_documented_rules_are_the_rules():
     page = RULES_HEAD
     for rule_set in rule_sets():
         page += f"\n## {rule_set.title}\n\n| Rule | Severity | Slurm | Why | Fix |\n|---|---|---|---|---|\n"

@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
-from gresgen.node.agent import kmod
+from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.boot import devices
 from gresgen.node.shared.sysroot import Sysroot
@@ -66,14 +66,17 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
         files.look_at(path, needs_text=True)
     slurm_texts: Dict[str, Optional[str]] = {}
-    for folder in (watch["slurm_folder"], CONFIGLESS_CACHE):
+    slurm_folders = (watch["slurm_folder"], CONFIGLESS_CACHE)
+    for folder in slurm_folders:
         slurm_texts.update(_read_slurm_files(root, lambda path: files.look_at(path, True), folder, watch["nodes_conf"]))
+    slurm_text = "\n".join(filter(None, slurm_texts.values()))
     return {
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
         "slurm_paths": {path: os.path.realpath(root + path) for path in slurm_texts},
-        "prologs_that_set_order": _prologs_that_set_order(root, "\n".join(filter(None, slurm_texts.values()))),
+        "prologs_that_set_order": _prologs_that_set_order(root, slurm_text),
+        "spank_plugins": spank.plugins(root, slurm_folders, slurm_text),
         "login_sets_order": _login_sets_order(Sysroot(root or "/")),
         "has_slurm_client": _has_program(root, "sinfo"),
         "has_slurmd": _has_program(root, "slurmd"),

@@ -28,10 +28,12 @@ class FleetDecoder:
         pieces = _UUID.split(text[start.end() :])
         name, uuids, shared_text = start[2], pieces[1::2], (start[1], *pieces[::2])
         if earlier := self._decoded.get(shared_text):
-            gpus = [replace(gpu, uuid=uuid) for gpu, uuid in zip(earlier.gpus, uuids, strict=True)]
+            own = iter(uuids)
+            gpus = [replace(gpu, uuid=next(own)) if gpu.uuid else gpu for gpu in earlier.gpus]
             return replace(earlier, node=name, gpus=tuple(gpus))
         facts = codec.decode(text, source)
         # With MIG instances, say, the values that were found are not just those of the node and its GPUs.
-        if (facts.node, [gpu.uuid for gpu in facts.gpus]) == (name, uuids) and len(self._decoded) < MAX_REMEMBERED:
+        is_plain = [gpu.uuid for gpu in facts.gpus if gpu.uuid] == uuids and text.count('"node"') == 1
+        if is_plain and len(self._decoded) < MAX_REMEMBERED:
             self._decoded[shared_text] = facts
         return facts

@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
-from gresgen.output import UNFINISHED
+from gresgen import api
+from gresgen.common.content import to_text
+from gresgen.output.comparing import UNFINISHED
+from gresgen.targets.rendering import File
 from tests.support import REPOSITORY, gresgen
 
 
@@ -91,5 +94,39 @@ def test_what_a_killed_run_staged_for_a_node_that_is_up_to_date_goes(render, tmp
     render()
     (tmp_path / "out" / UNFINISHED).touch()
     (tmp_path / "out/nodes/lsf01/etc/gresgen/.gpu.map.1234.gresgen-staged").touch()
+    (tmp_path / "out/nodes/volta01/etc/gresgen/gpu.map").unlink()
+    render("--only", "map")
     render()
     assert not list((tmp_path / "out").rglob("*staged"))
+
+
+def test_a_program_that_cannot_be_run_is_written_again(render, tmp_path):
+    render()
+    prolog = tmp_path / "out/nodes/lsf01/usr/local/libexec/gresgen-task-prolog"
+    prolog.chmod(0o644)
+    assert "1 files written" in render().stderr and prolog.stat().st_mode & 0o777 == 0o755
+
+
+def test_only_a_target_of_the_nodes_removes_its_own_leftovers(render, tmp_path):
+    (tmp_path / "s.yml").write_text("profiling: everyone\n")
+    render("-c", "s.yml")
+    assert "left over: out/nodes/lsf01/etc/modprobe.d/" in render("--only", "modprobe", "--check", status=1).stdout
+    render("--only", "modprobe")
+    render("--check")
+
+
+def test_a_folder_that_is_a_link_stays_when_its_last_file_goes(render, tmp_path):
+    (tmp_path / "s.yml").write_text("targets: [slurm, openpbs]\n")
+    for folder in ("elsewhere", "out"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "out/openpbs").symlink_to(tmp_path / "elsewhere")
+    render("-c", "s.yml")
+    render()
+    assert (tmp_path / "out/openpbs").is_symlink() and not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_a_sites_line_that_is_not_utf_8_keeps_its_bytes(tmp_path):
+    rendering, line = api.render(api.load_facts(REPOSITORY / "examples/facts"), only="slurm"), b'Reason="d\xe9faut"\n'
+    rendering.files = [File("slurm/nodes.conf", to_text(line))]
+    api.write(rendering, tmp_path)
+    assert (tmp_path / "slurm/nodes.conf").read_bytes() == line and api.write(rendering, tmp_path) == []

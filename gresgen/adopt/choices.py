@@ -47,13 +47,14 @@ def settings_of(choices: Choices) -> dict[str, Any]:
 
 def candidates(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Choices]:
     """Settings that may keep these nodes as they are, the best first."""
-    common = _types(cards) | _left_out(nodes, cards) | _sockets(nodes) | _shares(nodes, cards) | _other_gres(nodes)
-    for listing in _ways_to_list(nodes, cards):
+    common = _types(cards) | _left_out(nodes, cards) | _sockets(nodes)
+    for listing, shares in itertools.product(_ways_to_list(nodes, cards), _ways_to_share(nodes, cards)):
+        choices = common | shares | _other_gres(nodes) | listing
         if reason := _reason_against_cores(nodes):
-            yield common | listing | {CORES: Choice(False, reason)}
+            yield choices | {CORES: Choice(False, reason)}
         else:
-            yield common | listing
-            yield common | listing | {CORES: Choice(False, "Cores= would refuse jobs that run today.")}
+            yield choices
+            yield choices | {CORES: Choice(False, "Cores= would refuse jobs that run today.")}
 
 
 def node_parameters(nodes: NodeClass) -> Choices:
@@ -182,7 +183,13 @@ def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
     return {} if written == usual else {("slurm", "flags"): Choice(written, why)}
 
 
-def _shares(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
+def _ways_to_share(nodes: NodeClass, cards: list[OfferedCard]) -> list[Choices]:
+    """A total if the site has one, and then each card's count. In a new order, a total's remainder may change Type."""
+    as_written, by_card = (_shares(nodes, cards, keeps_total) for keeps_total in (True, False))
+    return [as_written] if as_written == by_card else [as_written, by_card]
+
+
+def _shares(nodes: NodeClass, cards: list[OfferedCard], keeps_total: bool) -> Choices:
     node = nodes.node
     choices: Choices = {}
     for name, key in (("shard", "shards"), ("mps", "mps")):
@@ -193,7 +200,7 @@ def _shares(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
         sharing: dict[str, Any]
         if len(set(counts)) == 1 and counts[0]:
             sharing = {"per_gpu": counts[0]}
-        elif [record.files for record in node.matched[name].records] == [()] or not any(counts):
+        elif (keeps_total and [record.files for record in node.matched[name].records] == [()]) or not any(counts):
             sharing = {"total": node.configured_count(name)}
         else:
             patterns = _by_pattern([(card.gpu, count) for card, count in pairs])

@@ -1,9 +1,11 @@
 """Render one node under some settings, and compare what Slurm makes of that with what it has today."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gresgen.adopt.node_class import NodeClass, errors_of
+from gresgen.cluster import merge
 from gresgen.cluster.changes import OfferChange, node_changes
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.offer import NodeOffer, class_offer
@@ -59,7 +61,7 @@ def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> T
     _, after, _ = next(ClusterView(files, fleet, assume_confined=False, only=[name]).node_classes())
     errors = errors_of(after)
     return Trial(
-        changes=node_changes(_offer(nodes.node), _offer(after)),
+        changes=(*node_changes(_offer(nodes.node), _offer(after)), *_moved_shares(nodes.node, after)),
         failure=f"{errors[0].message}. {errors[0].rule.reason}".removesuffix(".") if errors else "",
         new_gres=new_gres,
         warnings=layout.warnings,
@@ -78,6 +80,25 @@ def _gres_to_fit(nodes: NodeClass, layout: Layout) -> str | None:
     ours = [entry for entry in layout.gres if entry.startswith("gpu:")]
     others = [entry for entry in nodes.parameters["gres"].split(",") if entry.partition(":")[0] != "gpu"]
     return None if ours == theirs else ",".join(ours + others)
+
+
+def _moved_shares(before: SlurmNodeView, after: SlurmNodeView) -> Iterator[OfferChange]:
+    """Shares that go to GPUs of another Type. Jobs can ask for them by that Type, even if Gres= gives them none."""
+    if any(len(node.gpus) != node.configured_count("gpu") for node in (before, after)):
+        return
+    for name, requests in before.requests.items():
+        if before.is_shared(name) and name in after.matched and not any(request.type for request in requests):
+            had, has = _shares_by_type(before, name), _shares_by_type(after, name)
+            for type_name in had - has:
+                yield OfferChange("gres", f"{name}:{type_name}:{had[type_name]} becomes {has[type_name]}", True)
+
+
+def _shares_by_type(node: SlurmNodeView, name: str) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    for gpu, amount in zip(node.gpus, merge.shares(node.matched[name].records, node.gpus), strict=True):
+        if gpu.type:
+            amounts[gpu.type] += amount
+    return amounts
 
 
 def _text_of(statements: Iterable[Statement]) -> str:

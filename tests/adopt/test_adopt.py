@@ -116,6 +116,17 @@ def test_types_follow_the_models_that_they_name_whatever_the_minors_are(tmp_path
     assert derived(adopt(tmp_path, node(models)))["types"] == {A100: "a100", V100: second}
 
 
+@pytest.mark.parametrize(
+    ("total", "shards"),
+    [(8, {"per_gpu": 2}), (9, {"per_gpu": {"0000:10:00.0": 2, "0000:20:00.0": 3, V100: 2}})],
+)
+def test_each_type_keeps_its_shares_when_the_types_change_places(tmp_path, total, shards):
+    lines = "Name=gpu Type=v100 File=/dev/nvidia[0-1]\nName=gpu Type=a100 File=/dev/nvidia3\n"
+    write_site(tmp_path, f"gpu:v100:2,gpu:a100:2,shard:{total}", f"{lines}Name=gpu Type=a100 File=/dev/nvidia2\n")
+    adoption = adopt(tmp_path, node((A100, A100, V100, V100)))
+    assert derived(adoption)["slurm"]["shards"] == shards and kinds(adoption) == {"binding"}
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_the_patch_splits_a_line_and_keeps_each_nodes_address(tmp_path, end):
     line = f"n[1-3] NodeAddr=10.0.0.[7-9] \\\n  {CPUS} Weight=5"

@@ -1,7 +1,7 @@
 """Judge what Slurm would make of the files that a removal leaves, before any host is touched."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ class RemovalReview:
         self._after: dict[object, SlurmCopy] = {}
         # For each cause to refuse, the nodes that it is about.
         self.refusals: defaultdict[str, set[str]] = defaultdict(set)
+        # The same for the causes that only drain nodes, which the admin may accept.
+        self._drains: defaultdict[str, set[str]] = defaultdict(set)
         # What changes for each node's users, and the nodes whose jobs the earlier files bind wrongly.
         self.changes: dict[str, list[OfferChange]] = {}
         self.misbound: set[str] = set()
@@ -112,7 +114,8 @@ class RemovalReview:
                 self.misbound.update(nodes)
             elif working := nodes - stopped:
                 rule = finding.rule
-                self.refusals[
+                causes = self._drains if rule.effect == "drained" else self.refusals
+                causes[
                     f"with the earlier files back, {finding.path}:{finding.lines[0]}: {finding.message}. {rule.reason} "
                     f"Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit [{rule.id}]"
                 ].update(working)
@@ -124,7 +127,7 @@ class RemovalReview:
         return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in errors]
 
     def _compare_offers(self, change: CopyChange, names: list[str]) -> None:
-        before, after = (offers_of(copy.view(self._fleet, None, names)) for copy in change)
+        before, after = (_offers_of_open_cards(copy.view(self._fleet, None, names)) for copy in change)
         # Without a controller in the run, the node's own files stand for its files.
         was, will_be = self._controllers_offers or (before, after)
         on_controllers = (was, will_be) if self._a_controller_stays else (will_be,)
@@ -141,6 +144,11 @@ class RemovalReview:
 
     def refuse_unless_allowed(self, consent: Consent) -> None:
         """Refuse what takes something from users. That the earlier gres.conf is back is what a removal is for."""
+        for cause, names in self._drains.items():
+            if "nodes" not in consent.allowed:
+                self.refusals[f"{cause}. To accept a drained node, {consent.how_to_allow(['nodes'])}"] |= names
+        for name in sorted(set().union(*self._drains.values())):
+            self.changes.setdefault(name, []).append(OfferChange("nodes", "the earlier files drain it", False))
         for name, changes in self.changes.items():
             unasked = [c for c in changes if c.needs_consent and not c.in_gres_conf and c.kind not in consent.allowed]
             if unasked:
@@ -152,6 +160,23 @@ class RemovalReview:
 
     def describe_refusals(self) -> list[str]:
         return [f"{fold(names)}: {cause}" if names else cause for cause, names in self.refusals.items()]
+
+
+def _offers_of_open_cards(view: ClusterView) -> dict[str, NodeOffer]:
+    """What each node offers, where a withheld card takes no other card's place in Gres=.
+
+    Adopt's edit of Gres= is taken back before a removal. Gres= then no longer counts the withheld cards, whose lines
+    are still there. The cards that they crowd out were open to jobs all along, so the removal does not open them.
+    """
+    offers = offers_of(view)
+    for names, node, _ in view.node_classes():
+        if withheld := Counter(gpu.type or "" for gpu in node.gpus if gpu.cores == 0):
+            surplus = (line.entry for line in node.matched["gpu"].surplus)
+            crowded_out = Counter(entry.type or "" for entry in surplus if entry.cores != "") & withheld
+            shared = offers[names[0]].shared
+            shared = shared._replace(gpus=tuple((Counter(dict(shared.gpus)) + crowded_out).items()))
+            offers |= {name: offers[name]._replace(shared=shared) for name in names}
+    return offers
 
 
 def _agree(own: NodeOffer | None, controllers: NodeOffer | None) -> bool:

@@ -1,12 +1,12 @@
 """The steps of an admin who adopts a site, in this process."""
 
-import contextlib
 import re
 import subprocess
 import tempfile
 
 from gresgen.deploy import steps
 from tests.deploy import runs
+from tests.working_cluster.site import CONTROLLER
 
 
 def adopt(site, limit=None, *, check=False, move_node_lines=False):
@@ -30,10 +30,9 @@ def patches_in(text):
 
 
 def apply_patch(site, patch, *more_options):
-    """Run the real `patch` on every host that has the files."""
+    """Run the real `patch` on every copy of the site's files. A configless node has none, though it has the folder."""
     options, folder, diff = patch
-    for host in site.machines:
-        with contextlib.suppress(FileNotFoundError):
-            command = ["patch", *options.split(), *more_options]
-            done = subprocess.run(command, cwd=site.file(host, folder), input=diff.encode(), capture_output=True)
-            assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr
+    for host in [CONTROLLER] if site.configless else site.machines:
+        command = ["patch", *options.split(), *more_options]
+        done = subprocess.run(command, cwd=site.file(host, folder), input=diff.encode(), capture_output=True)
+        assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr

@@ -65,11 +65,10 @@ def _check_removal(site, intent, patches, at_first):
         steps.apply_patch(site, patch, "--reverse")
     settings = str(site.folder / "gresgen.yml")
     if intent.drained:
-        with pytest.raises(GresgenError, match=r"with the earlier files back, .* drains the node"):
+        with pytest.raises(GresgenError, match=r"with the earlier files back, .* drains the node.*gresgen_allow=nodes"):
             runs.remove(site, settings=settings)
-    else:
-        runs.remove(site, settings=settings)
-        assert site.everything_installed() == at_first
+    runs.remove(site, settings=settings, allow="nodes" if intent.drained else "")
+    assert site.everything_installed() == at_first
 
 
 def _check_audit(site, intent, seen):
@@ -92,8 +91,8 @@ def _check_node(node, intent, before, after, summary):
     assert len({gpu.pci for _, gpu in after.given}) == len(before.given), said
     assert before.given or "select/linear" in summary, said
     assert before.accounts_gpus == after.accounts_gpus, said
-    # Gres= counts a withheld card too.
-    ignored = ("gpu",) if intent.left_out.get(node) else ()
+    # Gres= counts a withheld card too, and Slurm shows that it has no shares.
+    ignored = ("gpu", "shard:withheld:0", "mps:withheld:0") if intent.left_out.get(node) else ()
     assert _without_binding(before.shown, ignored) == _without_binding(after.shown, ignored), said
     assert before.requests[0] in before.ran and before.ran <= after.ran, said
 

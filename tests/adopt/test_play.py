@@ -5,6 +5,7 @@ import yaml
 
 from gresgen.errors import GresgenError
 from tests.adopt import steps
+from tests.deploy import runs
 from tests.working_cluster.site import CPUS, GRES_CONF, NODE_LINES, Site, gpu_node
 
 GRES = "/etc/slurm/gres.conf"
@@ -60,6 +61,22 @@ def test_site_holds_a_node_until_its_patch_is_applied(site):
     steps.apply_patch(site, *steps.patches_in(result["summary"]))
     steps.install(site)
     assert 'NodeName=gpu02 Name=gpu File=/dev/nvidia3 Cores=""' in site.file("gpu02", GRES).read_text()
+
+
+@pytest.mark.parametrize(("gres", "left_out"), [("gpu:3", 0), ("gpu:a100:3", 0), ("gpu:a100:3", 1)])
+def test_remove_puts_back_files_that_left_a_card_out(tmp_path, gres, left_out):
+    lines = "".join(f"Name=gpu Type=a100 File=/dev/nvidia{minor}\n" for minor in range(4) if minor != left_out)
+    site = Site(tmp_path, gpu_node("gpu01"))
+    site.write_slurm_files(f"GresTypes=gpu\nNodeName=gpu01 {CPUS} Gres={gres}\n", lines)
+    at_first = site.everything_installed()
+    (patch,) = steps.patches_in(steps.adopt(site)["summary"])
+    steps.apply_patch(site, patch)
+    steps.install(site)
+    with pytest.raises(GresgenError, match=f"{NODES}:2: Gres= has gpu.*Change slurm.conf"):
+        runs.remove(site)
+    steps.apply_patch(site, patch, "--reverse")
+    assert "opens a card" not in runs.remove(site).fleet["plan"]
+    assert site.everything_installed() == at_first
 
 
 def test_a_second_rack_follows_the_first(site):

@@ -88,7 +88,23 @@ def test_it_names_each_line_that_needs_our_files(tmp_path):
 def test_it_refuses_earlier_files_that_would_now_drain_a_node(tmp_path):
     cluster, _ = installed(tmp_path)
     cluster.seed("n1", f"{GRES_CONF}.before-gresgen", lines("0 Type=a100"))
-    assert_refused(cluster, "n1: with the earlier files back.*count-too-low")
+    assert_refused(cluster, "n1: with the earlier files back.*count-too-low.*gresgen_allow=nodes")
+    assert "the earlier files drain it" in remove(cluster, allow="nodes").fleet["plan"]
+    assert cluster.file("n1", GRES_CONF).read_text() == lines("0 Type=a100")
+
+
+def test_earlier_files_that_would_stop_a_daemon_cannot_be_allowed(tmp_path):
+    cluster, _ = installed(tmp_path)
+    cluster.seed("n1", f"{GRES_CONF}.before-gresgen", lines("0 Type=a100", "0 Type=a100"))
+    with pytest.raises(GresgenError, match=r"\[file-repeated\]\.$"):
+        remove(cluster, allow="nodes")
+
+
+def test_it_refuses_to_open_a_card_that_only_our_files_withhold(tmp_path):
+    files = {SLURM_CONF: BASE + node_lines(), GRES_CONF: lines("[0-1]")}
+    settings = {"withhold": [node("n1").gpus[0].pci], "slurm": {"typed": False}}
+    cluster, _ = installed(tmp_path, files, settings, allow="gpus")
+    assert_refused(cluster, "gpu:1 becomes 2, which opens a card.*gresgen_allow=gpus")
 
 
 def test_what_only_the_earlier_gres_conf_includes_is_judged(tmp_path):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gresgen.cluster import values
 from gresgen.cluster.view import ClusterView
+from gresgen.common.order_scripts import sets_pci_order
 from gresgen.common.vendors import NVIDIA
 from gresgen.errors import GresgenError
 
@@ -34,14 +35,13 @@ def needs_variable(hardware: "Hardware") -> bool:
 
 
 def prolog_sets_order(view: ClusterView, prolog: str) -> bool | None:
-    """Whether this TaskProlog sets the variable; None if it cannot be read."""
+    """Whether this TaskProlog sets the variable to PCI order; None if it cannot be read."""
     if prolog == PROLOG:
         return True
     path = view.opener.locate(prolog, os.path.dirname(view.slurm_sources[0].path), set())
     if path is None:
         return None
     try:
-        lines = view.opener.read(path).text.split("\n")
+        return sets_pci_order(view.opener.read(path).text)
     except GresgenError:
         return None
-    return any("CUDA_DEVICE_ORDER" in line and not line.lstrip().startswith("#") for line in lines)

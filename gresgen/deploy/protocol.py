@@ -40,9 +40,9 @@ class Survey(Struct, frozen=True):
     merge_paths: dict[str, list[str]]
     # Each path that Slurm may read, existing or not, with where its links lead.
     slurm_paths: dict[str, str]
-    # The site's TaskProlog scripts that mention CUDA_DEVICE_ORDER.
+    # The site's TaskProlog scripts that set CUDA_DEVICE_ORDER to PCI order.
     prologs_that_set_order: list[str]
-    # Whether /etc/environment or a script in /etc/profile.d mentions it.
+    # Whether /etc/environment or a script in /etc/profile.d does that.
     login_sets_order: bool
     # Such a plugin may move a task into a container before the TaskProlog runs.
     spank_plugins: list[str]

@@ -229,7 +229,7 @@ def cuda_order_unset(cluster: ClusterView) -> Hits:
     if not (prolog := slurm.value("taskprolog")):
         yield slurm.settings["grestypes"].place, "no TaskProlog sets CUDA_DEVICE_ORDER"
     elif cuda_order.prolog_sets_order(cluster, prolog) is False:
-        yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER"
+        yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER=PCI_BUS_ID"
 
 
 @RULES.misbound(

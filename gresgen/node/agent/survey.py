@@ -7,6 +7,7 @@ import time
 from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common.content import digest, to_text
+from gresgen.common.order_scripts import sets_pci_order
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
@@ -25,7 +26,6 @@ CLOCK_BOOTTIME = 7
 # These only find the files to send. The controller reads them with Slurm's full syntax.
 _INCLUDE = re.compile(r"(?im)^include[ \t]+([^\s#]+)")
 _CLUSTER_NAME = re.compile(r'(?im)^[ \t]*ClusterName[ \t]*=[ \t]*"?([\w.-]+)')
-_SETS_ORDER = re.compile(r"(?m)^[^#\n]*CUDA_DEVICE_ORDER.*PCI_BUS_ID")
 _TASK_PROLOG = re.compile(r'(?im)^[ \t]*TaskProlog[ \t]*=[ \t]*"?(/[^\s"#]+)')
 
 
@@ -134,12 +134,14 @@ def _read_slurm_files(
 
 def _prologs_that_set_order(root: str, slurm_text: str) -> List[str]:
     paths = [path for path in _TASK_PROLOG.findall(slurm_text) if os.path.isfile(root + path)]
-    return [path for path in paths if b"CUDA_DEVICE_ORDER" in (read_file(root + path) or b"")]
+    return [path for path in paths if sets_pci_order(to_text(read_file(root + path) or b""))]
 
 
 def _login_sets_order(files: Sysroot) -> bool:
-    paths = ["/etc/environment", *(f"/etc/profile.d/{name}" for name in files.names("/etc/profile.d"))]
-    return any(_SETS_ORDER.search(files.text(path) or "") for path in paths)
+    # /etc/profile runs only what *.sh matches.
+    scripts = [name for name in files.names("/etc/profile.d") if name.endswith(".sh") and not name.startswith(".")]
+    paths = ["/etc/environment", *(f"/etc/profile.d/{name}" for name in scripts)]
+    return any(sets_pci_order(files.text(path) or "") for path in paths)
 
 
 def _has_program(root: str, name: str) -> bool:

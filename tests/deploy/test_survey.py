@@ -1,0 +1,41 @@
+"""What the agent reports of a host's scripts and daemons."""
+
+import pytest
+
+from gresgen.common.order_scripts import sets_pci_order
+from gresgen.deploy.install_paths import InstallPaths
+from gresgen.node.agent.survey import survey
+
+SETS_ORDER = "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"
+
+
+def surveyed(root, files):
+    for path, text in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    paths = InstallPaths.from_option({"root": str(root), "slurm": "/etc/slurm"})
+    return survey(paths.paths_to_inspect({"slurm"}), str(root))
+
+
+@pytest.mark.parametrize(
+    ("script", "counts"),
+    [
+        (f"#!/bin/sh\necho {SETS_ORDER}", True),
+        ('export CUDA_DEVICE_ORDER="${CUDA_DEVICE_ORDER:-PCI_BUS_ID}" # as Slurm counts\r\n', True),
+        (f"[ $# = 0 ] && echo {SETS_ORDER}", True),
+        (f"  # echo {SETS_ORDER}", False),
+        (f"true # {SETS_ORDER}", False),
+        ("export CUDA_DEVICE_ORDER=FASTEST_FIRST # not PCI_BUS_ID\n", False),
+        ("unset CUDA_DEVICE_ORDER\necho PCI_BUS_ID\n", False),
+    ],
+)
+def test_only_a_line_that_sets_pci_order_counts(tmp_path, script, counts):
+    files = {"etc/slurm/slurm.conf": "TaskProlog=/prolog\n", "prolog": script, "etc/profile.d/cuda.sh": script}
+    found = surveyed(tmp_path, files)
+    assert sets_pci_order(script) == found["login_sets_order"] == counts
+    assert found["prologs_that_set_order"] == (["/prolog"] if counts else [])
+
+
+@pytest.mark.parametrize("name", ["cuda.sh.disabled", ".cuda.sh", "cuda.csh"])
+def test_a_script_that_no_login_shell_runs_does_not_count(tmp_path, name):
+    assert not surveyed(tmp_path, {f"etc/profile.d/{name}": SETS_ORDER})["login_sets_order"]

@@ -39,3 +39,9 @@ def test_only_a_line_that_sets_pci_order_counts(tmp_path, script, counts):
 @pytest.mark.parametrize("name", ["cuda.sh.disabled", ".cuda.sh", "cuda.csh"])
 def test_a_script_that_no_login_shell_runs_does_not_count(tmp_path, name):
     assert not surveyed(tmp_path, {f"etc/profile.d/{name}": SETS_ORDER})["login_sets_order"]
+
+
+@pytest.mark.parametrize("folder", ["run", "run/slurm", "run/slurm-llnl", "run/slurmctld"])
+def test_a_pid_file_shows_the_controller(tmp_path, folder):
+    found = surveyed(tmp_path, {f"{folder}/slurmctld.pid": "1\n"})
+    assert (found["runs_slurmctld"], found["runs_slurmd"]) == (True, False)

@@ -12,6 +12,7 @@ from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.boot import devices
+from gresgen.node.probe.slurm import pid_files
 from gresgen.node.shared.sysroot import Sysroot
 
 # A larger text is sent only on request, so that a fleet's equal copies cross the wire once.
@@ -152,7 +153,7 @@ def _has_program(root: str, name: str) -> bool:
 
 
 def _has_pid_file(root: str, daemon: str) -> bool:
-    return any(os.path.exists(f"{root}/run/{folder}/{daemon}.pid") for folder in (".", "slurm", daemon))
+    return any(os.path.exists(root + path) for path in pid_files(daemon))
 
 
 def _root_is_in_memory() -> bool:

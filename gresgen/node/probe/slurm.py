@@ -10,7 +10,6 @@ from gresgen.node.shared.sysroot import Sysroot
 DAEMONS = ("slurmctld", "slurmd")
 # In Debian, those names are links to slurmctld-wlm and slurmd-wlm.
 PROGRAM_NAMES = (*DAEMONS, *(f"{daemon}-wlm" for daemon in DAEMONS))
-PID_FOLDERS = ("/run", "/run/slurm", "/run/slurm-llnl")
 # In systemd's order of precedence.
 UNIT_FOLDERS = (
     "/etc/systemd/system",
@@ -39,10 +38,14 @@ def read_version(sysroot: Sysroot) -> Optional[str]:
     return None
 
 
+def pid_files(daemon: str) -> List[str]:
+    """Where the usual packages and units put a daemon's pid file."""
+    return [f"{folder}/{daemon}.pid" for folder in ("/run", "/run/slurm", "/run/slurm-llnl", f"/run/{daemon}")]
+
+
 def _running_programs(sysroot: Sysroot) -> Iterator[str]:
     """The programs of the daemons that a pid file names, and then of those that root runs."""
-    for daemon, folder in itertools.product(DAEMONS, PID_FOLDERS):
-        pid_file = f"{folder}/{daemon}.pid"
+    for pid_file in (path for daemon in DAEMONS for path in pid_files(daemon)):
         pid = sysroot.text(pid_file) or ""
         if pid.isdecimal():
             yield from _programs_of(sysroot, pid, pid_file)

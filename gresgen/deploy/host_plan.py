@@ -21,6 +21,11 @@ from gresgen.targets.table import NODE_PATHS, SCHEDULERS
 _NOT_FOR_DAEMONS = {*NODE_PATHS, task_prolog.PROLOG, record.PATH}
 
 
+def needs_restart(changed_paths: Iterable[str]) -> bool:
+    """Whether a scheduler's daemon reads one of these files."""
+    return not _NOT_FOR_DAEMONS.issuperset(changed_paths)
+
+
 class HostPlanner:
     def __init__(self, rendering: Rendering, state: RunState, replace_foreign: bool, gone: Iterable[str]) -> None:
         """`gone` are the names that no node has any more: those of retired nodes, and former names."""
@@ -52,7 +57,7 @@ class HostPlanner:
             if node.hardware.gpus and node.hardware.settings.boot_unit:
                 plan.force_modes = boot_conf.PATH in paths
                 plan.run_boot = not paths.isdisjoint(NODE_PATHS) or _gpus_need_preparing(node, survey.links)
-        if paths - _NOT_FOR_DAEMONS:
+        if needs_restart(paths):
             plan.needs.append("restart")
         if module_options.needs_reboot(node, survey.files.get(modprobe.PATH), modprobe.PATH in paths):
             plan.needs.append("reboot")

@@ -9,6 +9,7 @@ import msgspec
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.deploy import record
 from gresgen.deploy.advice import ADVICE
+from gresgen.deploy.host_plan import needs_restart
 from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
 from gresgen.deploy.install import as_diff
 from gresgen.deploy.known_fleet import KnownFleet
@@ -123,7 +124,8 @@ def _keep_what_slurmd_uses(known: KnownFleet, report: HostReport, survey: Remova
 def _advice(survey: RemovalSurvey) -> list[str]:
     paths = {edit.path for edit in survey.edits}
     advice = []
-    if any(not path.startswith(("/etc/gresgen/", "/etc/profile.d/", "/usr/local/", boot.UNITS)) for path in paths):
+    backups = {edit.restores for edit in survey.edits}
+    if needs_restart(paths - backups - {survey.notes_path}):
         advice.append(ADVICE["restart"])
     if modprobe.PATH in paths:
         advice.append("reboot them once they are idle. Until then, the driver keeps the options that gresgen set")

@@ -30,7 +30,7 @@ def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> 
     answered = [report for report in reports if report.observation and report.inspection]
     if not answered:
         raise GresgenError("no host answered, so nothing was judged. Mend the hosts' errors above, and run again")
-    known = KnownFleet(state, answered, options["settings"], facts_dir=os.devnull)
+    known = KnownFleet(state, answered, options["settings"], facts_dir=None)
     if not known.slurm.has_slurm_conf:
         raise GresgenError("no host has a slurm.conf, so nothing was judged. Set gresgen_slurm_dir to its folder")
     audit = Audit()

@@ -20,11 +20,17 @@ MAX_RECORD_BYTES = 256 * MIB
 class FactsFolder:
     """All that a facts folder holds. One damaged file does not keep the others from being read."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str | None) -> None:
+        """None stands for no folder, which holds nothing."""
+        self.path = path or ""
         self.facts: dict[str, Facts] = {}
         # The cause, for each node whose file cannot be read.
         self.damaged: dict[str, str] = {}
+        self.retired: set[str] = set()
+        if path is not None:
+            self._read(path)
+
+    def _read(self, path: str) -> None:
         self.retired = store.retired_nodes(path)
         decoder, prefix = FleetDecoder(), os.path.join(path, "")
         for name in filter(store.is_facts_name, sorted(os.listdir(path)) if os.path.isdir(path) else []):

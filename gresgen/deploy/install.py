@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from gresgen.common import bind_conf, boot_conf
+from gresgen.deploy import record
 from gresgen.deploy.collect import keep_texts
 from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
 from gresgen.deploy.protocol import InstallReply
@@ -12,6 +14,10 @@ from gresgen.deploy.remote import Transport, call_agent
 from gresgen.deploy.run_state import HostPlan, HostReport, Inspection, RunState
 from gresgen.errors import GresgenError
 from gresgen.facts import baseline, store
+from gresgen.node.agent.undo_notes import HOST_NOTES, MERGE_NOTES_ENDING
+
+# Our programs and notes, whose text tells an admin nothing. In an output folder, nodes/NAME stands before each path.
+_SHOWN_IN_ONE_LINE = (boot_conf.PROGRAM, bind_conf.PROGRAM, record.PATH, HOST_NOTES, MERGE_NOTES_ENDING)
 
 
 def install_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
@@ -94,7 +100,7 @@ def _install(
 def as_diff(path: str, before: str | None, after: str | None) -> dict[str, str]:
     """One file's change in the form that Ansible's --diff prints. Files that only gresgen reads get one line."""
     sides = {"before": before or "", "after": after or ""}
-    if path.endswith(("/gresgen-boot", "/gresgen-bind", "/installed.json", "/undo.json", ".gresgen-undo")):
+    if path.endswith(_SHOWN_IN_ONE_LINE):
         return {"prepared": f"{path} is {'written' if after else 'removed'}\n"}
     readable = {side: text.encode("utf-8", "replace").decode() for side, text in sides.items()}
     return {"before_header": path, "after_header": path, **readable}

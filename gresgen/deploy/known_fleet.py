@@ -22,10 +22,15 @@ from gresgen.util import hostlist
 
 
 class KnownFleet:
-    """`reports` are those of the hosts that answered. `dest` is the output folder, if there is one."""
+    """`reports` are those of the hosts that answered. Without `facts_dir` or `dest`, that folder is not read."""
 
     def __init__(
-        self, state: RunState, reports: list[HostReport], settings: object, facts_dir: str, dest: str | None = None
+        self,
+        state: RunState,
+        reports: list[HostReport],
+        settings: object,
+        facts_dir: str | None,
+        dest: str | None = None,
     ) -> None:
         _check_one_set_of_settings(reports, settings)
         self.state, self.site, self.dest = state, site_from(settings), dest

@@ -13,12 +13,13 @@ from gresgen.common.content import digest, to_text
 from gresgen.node.agent.file_reading import InstallError, read_file, resolve
 
 HOST_NOTES = "/etc/gresgen/undo.json"
+MERGE_NOTES_ENDING = ".gresgen-undo"
 MODE_KINDS = {"compute_mode": "compute_modes", "persistence_mode": "persistence_modes"}
 
 
 def merge_notes_path(root: str, path: str) -> str:
     folder, name = os.path.split(without_root(root, resolve(root, path)))
-    return os.path.join(folder, f".{name}.gresgen-undo")
+    return os.path.join(folder, f".{name}{MERGE_NOTES_ENDING}")
 
 
 def without_root(root: str, real_path: str) -> str:

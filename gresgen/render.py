@@ -38,11 +38,10 @@ def check_output(rendering: Rendering) -> None:
     """Raise GresgenError if lint finds an error in the output. Settings that clash become its warnings."""
     errors = {}
     for finding in lint_rendered(rendering.fleet, [(file.path, file.text) for file in rendering.files]):
-        text = f"{finding.explained} [{finding.rule.id}]"
         if finding.rule.severity == "error":
-            errors[f"{finding.path}:{finding.lines[0]}: {text}"] = finding.nodes
+            errors[finding.describe()] = finding.nodes
         else:
-            rendering.warn([], text)
+            rendering.warn([], f"{finding.explained} [{finding.rule.id}]")
     if errors and all(errors.values()):
         raise OutputError(expand(next(iter(errors.values()))), list(errors))
     if errors:

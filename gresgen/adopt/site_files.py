@@ -9,7 +9,7 @@ from gresgen.common.content import digest
 from gresgen.common.ownership import is_ours
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.sources import MAX_BYTES, Source
-from gresgen.lint.findings import Finding, Findings
+from gresgen.lint.findings import Findings
 from gresgen.lint.rules import cluster, reading
 from gresgen.normalize.model import Fleet
 from gresgen.util.files import read_bytes
@@ -66,7 +66,7 @@ def check_is_whole(files: SiteFiles, view: ClusterView) -> list[str]:
     for problem in view.problems:
         findings.add(reading.RULES.by_id[problem.id], problem.place, problem.message)
     cluster.RULES.run(view, findings, view.newest_release)
-    causes = [_worded(each) for each in findings.listed() if each.rule.effect == "fatal" or each.rule.id in _UNREAD]
+    causes = [each.describe() for each in findings.listed() if each.rule.effect == "fatal" or each.rule.id in _UNREAD]
     if not causes and not view.slurm_conf.is_main_config:
         causes = [f"{os.path.join(files.folder, 'slurm.conf')}:1: it has no SlurmctldHost, so it is not the whole file"]
     if not causes and view.slurm_conf.value("maxnodecount") and view.gres_conf.common:
@@ -76,8 +76,4 @@ def check_is_whole(files: SiteFiles, view: ClusterView) -> list[str]:
         said = [printable(where + cause) for cause in causes[:MAX_SHOWN]]
         raise GresgenError("\n".join(["Slurm's files cannot be adopted as they are, so nothing was written:", *said]))
     odd = [each for each in findings.listed() if each.rule.id == "odd-character"]
-    return [printable(f"warning: {where}{_worded(each)}") for each in odd[:MAX_SHOWN]]
-
-
-def _worded(finding: Finding) -> str:
-    return f"{finding.path}:{finding.lines[0]}: {finding.message}. {finding.rule.fix} [{finding.rule.id}]"
+    return [printable(f"warning: {where}{each.describe()}") for each in odd[:MAX_SHOWN]]

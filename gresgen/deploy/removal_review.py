@@ -12,9 +12,10 @@ from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
 from gresgen.deploy.protocol import RemovalSurvey
+from gresgen.deploy.refusal_text import HOW_TO_OWN_A_FILE
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
-from gresgen.deploy.topology_plan import HOW_TO_OWN_A_FILE, causes_against_removal
+from gresgen.deploy.topology_plan import causes_against_removal
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -113,12 +114,9 @@ class RemovalReview:
             if finding.rule.effect == "misbound":
                 self.misbound.update(nodes)
             elif working := nodes - stopped:
-                rule = finding.rule
-                causes = self._drains if rule.effect == "drained" else self.refusals
-                causes[
-                    f"with the earlier files back, {finding.path}:{finding.lines[0]}: {finding.message}. {rule.reason} "
-                    f"Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit [{rule.id}]"
-                ].update(working)
+                causes = self._drains if finding.rule.effect == "drained" else self.refusals
+                fix = "Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit"
+                causes[f"with the earlier files back, {finding.describe(with_nodes=False, fix=fix)}"].update(working)
 
     def _errors(self, view: ClusterView) -> list[tuple[Finding, set[str]]]:
         findings = Findings(self._fleet.site.settings.lint.ignore)

@@ -10,12 +10,13 @@ from gresgen.deploy import consent as consents
 from gresgen.deploy.consent import ADOPT_FINDS_SETTINGS, HELD_BACK
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
+from gresgen.deploy.refusal_text import MAX_SHOWN, describe_errors, would_not_work
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview, SlurmReview
 from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.deploy.task_prolog import choose_prolog
-from gresgen.deploy.topology_plan import TopologyPlan, would_not_work
+from gresgen.deploy.topology_plan import TopologyPlan
 from gresgen.lint.findings import Finding
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
@@ -32,7 +33,6 @@ _HOW_TO_KEEP_LINES = {
     "nodes": "give the dynamic nodes a gres.conf of their own, or put NodeName= with their names on that line",
     **dict.fromkeys(("partitions", "other-lines"), "move that line to slurm.conf"),
 }
-MAX_SHOWN = 5
 
 
 class SlurmPlan:
@@ -127,7 +127,7 @@ class SlurmPlan:
         refused = {self._site.reference: self.topology.refusal} if self.topology.refusal else {}
         for review, (general, _) in self._errors.items():
             if general:
-                refused[review.copy] = would_not_work(" ".join(map(_describe, general[:MAX_SHOWN])))
+                refused[review.copy] = would_not_work(general)
             elif lost := self._lost_in(review):
                 kinds = list(dict.fromkeys(kind for kind, _ in lost))
                 said = "; ".join(text for _, text in lost[:MAX_SHOWN])
@@ -281,7 +281,7 @@ class SlurmPlan:
         return SlurmReview(self._site, fleet, texts, self._own_copy, fleet.nodes).changes()
 
     def _describe_node_errors(self, name: str, findings: list[Finding], review: CopyReview) -> str:
-        said = " ".join(map(_describe, findings[:MAX_SHOWN]))
+        said = describe_errors(findings, with_nodes=False)
         cause = f"Slurm would not work on this node with the new files, so {HELD_BACK}. {said}"
         conf = review.after.slurm_conf
         if name in review.copy.site_nodes and name in self.texts.managed:
@@ -293,8 +293,3 @@ class SlurmPlan:
             )
             cause += "" if review.copy.is_ours else f". {ADOPT_FINDS_SETTINGS}"
         return cause
-
-
-def _describe(finding: Finding) -> str:
-    rule = finding.rule
-    return f"{finding.path}:{finding.lines[0]}: {finding.message}. {rule.reason} {rule.fix} [{rule.id}]"

@@ -11,6 +11,7 @@ from gresgen.cluster.view import ClusterView
 from gresgen.deploy.block_places import new_places, places_in
 from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.options import Consent
+from gresgen.deploy.refusal_text import HOW_TO_OWN_A_FILE, MAX_SHOWN, describe_errors, would_not_work
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview
 from gresgen.formats.slurm import pairs_of
@@ -25,8 +26,6 @@ from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm import topology as target
 from gresgen.util.hostlist import fold
 
-MAX_SHOWN = 5
-HOW_TO_OWN_A_FILE = "Or keep the file as your own: on every host, delete its line `# Written by gresgen`"
 _WORTH_TELLING = {"partition-partly-in-blocks", "block-spans-racks"}
 
 
@@ -62,7 +61,9 @@ class TopologyPlan:
             self._plan(movable, visited)
         if self._path and not (self.file or self.refusal or review.is_unchanged):
             # The installed file may no longer fit the node lines, as when a block loses a node.
-            self.refusal = _would_exit(_new_exits(self._path, self._copy.view(self._fleet), self._path, review.after))
+            self.refusal = would_not_work(
+                _new_exits(self._path, self._copy.view(self._fleet), self._path, review.after)
+            )
 
     def _plan(self, movable: Collection[str], visited: Collection[str]) -> None:
         view, installed = self._review.after, None
@@ -72,7 +73,7 @@ class TopologyPlan:
             if unreadable := [finding for finding in _fatal(findings) if finding.rule.id in unread]:
                 self.refusal = (
                     "the installed topology file cannot be read, so no Slurm file is changed. "
-                    f"{_describe(unreadable)} Then run the play again"
+                    f"{describe_errors(unreadable)} Then run the play again"
                 )
                 return
         name = self._settings.topology_file or os.path.basename(self._path or CONF)
@@ -150,7 +151,7 @@ class TopologyPlan:
                 f"play again before any restart. To keep it, from Slurm {Since.TOPOLOGY_YAML}, describe the tree in a "
                 f"{YAML}. The play then adds the blocks to that file"
             )
-        return _would_exit(_fatal(findings))
+        return would_not_work(_fatal(findings))
 
     def _unnamed_losses(self, installed: TopologyFile | None, before: BlockTopology, after: BlockTopology) -> str:
         """Why the site's own file must stay, if ours would lose what it says."""
@@ -219,7 +220,7 @@ def causes_against_removal(before: SlurmCopy, after: SlurmCopy, fleet: Fleet) ->
             f"{HOW_TO_OWN_A_FILE}"
         )
     if has and (exits := _new_exits(had, before.view(fleet), has, after.view(fleet))):
-        yield f"with the earlier files back, {_describe(exits)}"
+        yield f"with the earlier files back, {describe_errors(exits)}"
 
 
 def _path_in(copy: SlurmCopy) -> str | None:
@@ -257,16 +258,3 @@ def _listed(sizes: tuple[int, ...]) -> str:
 
 def _fatal(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.rule.effect == "fatal"]
-
-
-def _describe(findings: list[Finding]) -> str:
-    return " ".join(f"{each.path}:{each.lines[0]}: {each.explained} [{each.rule.id}]" for each in findings[:MAX_SHOWN])
-
-
-def _would_exit(findings: list[Finding]) -> str:
-    return would_not_work(_describe(findings)) if findings else ""
-
-
-def would_not_work(errors: str) -> str:
-    """The refusal of a whole set of Slurm files that has these errors."""
-    return f"Slurm would not work with the new files, so they are not installed. {errors} Then run the play again"

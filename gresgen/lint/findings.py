@@ -54,6 +54,11 @@ class Finding(NamedTuple):
     def explained(self) -> str:
         return f"{self.summary}. {self.rule.reason} {self.rule.fix}"
 
+    def describe(self, *, with_nodes: bool = True, fix: str = "") -> str:
+        """The whole finding on one line, for a message. A `fix` takes the place of the rule's own."""
+        rule, said = self.rule, self.summary if with_nodes else self.message
+        return f"{self.path}:{self.lines[0]}: {said}. {rule.reason} {fix or rule.fix} [{rule.id}]"
+
 
 class Findings:
     """Collects findings. The same message for the same file stands once, with all of its lines and nodes."""

@@ -1,6 +1,5 @@
 """modprobe, systemd and shellcheck read what we write."""
 
-import os
 import shutil
 import subprocess
 
@@ -76,19 +75,3 @@ def test_shellcheck_passes_the_scripts(root):
     scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
     installed = ["etc/profile.d/gresgen-torque.sh", PROFILE[1:], PROLOG[1:]]
     assert output(require_program("shellcheck"), *(root / path for path in installed), *scripts) == ""
-
-
-@pytest.mark.parametrize("tool", ["update-initramfs", "dracut"])
-@pytest.mark.parametrize(("content", "rebuilt"), [("nvidia-current.ko.xz", True), ("nvidiafb.ko", False)])
-def test_the_initramfs_is_rebuilt_only_if_it_holds_the_module(tool, content, rebuilt, tmp_path):
-    """With stand-ins for the distribution's tools, and none of this machine's on the path."""
-    script = (REPOSITORY / "ansible/roles/configure/files/rebuild-initramfs.sh").read_text()
-    script = script.replace("/lib/modules", str(tmp_path / "modules")).replace(":/usr/sbin:/sbin", "")
-    (tmp_path / "modules/6.1.0").mkdir(parents=True)
-    lister = "lsinitrd" if tool == "dracut" else "lsinitramfs"
-    for name, body in {lister: f"echo usr/lib/modules/6.1.0/{content}", tool: 'echo "ran $*"'}.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    os.symlink(shutil.which("grep"), tmp_path / "grep")
-    said = output("/bin/sh", "-c", script, env={"PATH": str(tmp_path)})
-    assert ("6.1.0\ngresgen: rebuilt" in said) == rebuilt

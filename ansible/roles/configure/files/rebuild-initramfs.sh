@@ -36,6 +36,16 @@ lists() {
     printf '%s\n' "$listing" | grep -Eq "$1"
 }
 
+# Our file names each module that it is for, and kmod takes - and _ for the same.
+# Once the file is removed, only an image that still has a copy of it is out of date.
+depends_on_options() {
+    if [ -f "$options" ]; then
+        lists "$(sed -n 's/[-_]/[-_]/g; s|^options  *\([^ ]*\) .*|/\1\\.ko|p' "$options")"
+    else
+        lists "modprobe.d/${options##*/}"
+    fi
+}
+
 has update-initramfs || has dracut || exit 0
 for modules in /lib/modules/*; do
     kernel=${modules##*/}
@@ -48,7 +58,7 @@ for modules in /lib/modules/*; do
         [ -z "$image" ] || fail "$image cannot be listed"
         continue
     fi
-    lists '/nvidia(-current|-current-open|-tesla[-0-9]*)?\.ko' || continue
+    depends_on_options || continue
     rebuild_image
     listing=$(list_image) || fail "the new initramfs of $kernel cannot be listed"
     if [ -f "$options" ]; then

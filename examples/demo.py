@@ -3,36 +3,15 @@
 The playbooks are the real ones. The machines are simulated, and their files lie under a scratch folder.
 """
 
-import re
 import shutil
 import textwrap
 
+from examples.hand_written_cluster import FILES, GRES_CONF, machines
+from tests.manual.transcript import with_status, without_ansibles_progress
 from tests.plays.harness import Cluster
-from tests.sim.catalog import at, no_gpus
-from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import REPOSITORY
 
 SCRATCH = REPOSITORY / "build/demo"
-SLURM_CONF = """\
-ClusterName=demo
-SlurmctldHost=head
-SelectType=select/cons_tres
-GresTypes=gpu
-NodeName=gpu[01-02] Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=250000 Gres=gpu:a100:2
-PartitionName=gpu Nodes=ALL Default=YES
-"""
-GRES_CONF = """\
-NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia0 Cores=0-3
-NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia1 Cores=4-7
-NodeName=gpu02 Name=gpu Type=a100 File=/dev/nvidia0 Cores=4-7
-NodeName=gpu02 Name=gpu Type=a100 File=/dev/nvidia1 Cores=0-3
-"""
-# Ansible's own headings, and its line for each host and task.
-PROGRESS = re.compile(r"PLAY|TASK|RUNNING HANDLER|NO MORE HOSTS|(ok|changed|skipping|fatal): \[|\S+ +: ok=")
-
-
-def machine(name, minors):
-    return Machine(name, Cpus(), [Gpu(at(bus), minors[socket], socket) for socket, bus in enumerate((0x03, 0xC1))])
 
 
 def show(title, text):
@@ -40,18 +19,15 @@ def show(title, text):
 
 
 def run(playbook, status=0):
-    output = cluster.play(playbook=f"gresgen.gpu.{playbook}", status=status).raw
-    # From the start of the play, up to where Ansible quotes a failing task.
-    said = output[output.index("PLAY [") :].partition("[ERROR]")[0]
-    lines = [line for line in said.splitlines() if line and not PROGRESS.match(line)]
-    show(f"$ ansible-playbook -i inventory gresgen.gpu.{playbook}", "\n".join([*lines, f"(exit status {status})"]))
+    output = without_ansibles_progress(cluster.play(playbook=f"gresgen.gpu.{playbook}", status=status).raw)
+    show(f"$ ansible-playbook -i inventory gresgen.gpu.{playbook}", with_status(output, status))
 
 
 shutil.rmtree(SCRATCH, ignore_errors=True)
-cluster = Cluster(SCRATCH, no_gpus(), machine("gpu01", (0, 1)), machine("gpu02", (1, 0)))
+cluster = Cluster(SCRATCH, *machines())
 for host in cluster.hosts:
-    cluster.seed(host, "/etc/slurm/slurm.conf", SLURM_CONF)
-    cluster.seed(host, "/etc/slurm/gres.conf", GRES_CONF)
+    for name, text in FILES.items():
+        cluster.seed(host, f"/etc/slurm/{name}", text)
 
 show("This gres.conf gives each device file its own cores. On gpu02, /dev/nvidia0 is the second card.", GRES_CONF)
 run("audit", status=2)

@@ -150,7 +150,7 @@ class FleetPlan:
 
     def _refuse_copies(self, plan: SlurmPlan) -> bool:
         causes: dict[str, str] = {}
-        for copy, cause in plan.copies_to_refuse().items():
+        for copy, cause in plan.refused_copies.items():
             if not copy.hosts and self.known.dest:
                 raise GresgenError(f"{self.known.dest}: {cause}")
             # No host's files can be right beside a controller that keeps its old ones.

@@ -7,7 +7,7 @@ from typing import Any
 from gresgen import output
 from gresgen.common import atomic
 from gresgen.common.content import to_text
-from gresgen.deploy import advice, new_record, record
+from gresgen.deploy import advice, new_record, output_folder, record
 from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.install import as_diff
 from gresgen.deploy.known_fleet import KnownFleet
@@ -20,8 +20,6 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
 from gresgen.output import OutputChange
-from gresgen.targets import slurm
-from gresgen.targets.rendering import File
 from gresgen.util.hostlist import fold
 
 
@@ -49,7 +47,7 @@ def store_render_and_plan(
             new_record.check_settings_are_given(known, consent)
         plan = FleetPlan(known, consent, play, only=options["only"], assume_installed=check)
         installed = new_record.record_for_hosts(plan, plan.hosts_with_prolog(assume_installed=check))
-        changes = _output_changes(plan, consent)
+        changes = output_folder.changes(plan, consent)
         stored = _facts_to_store(plan)
         if not check:
             _store(plan, stored, changes, installed)
@@ -99,34 +97,6 @@ def _is_news(known: KnownFleet, facts: Facts) -> bool:
     baselines = known.baselines
     shared = record.shared_facts(facts, baselines.named_uuids)
     return facts.node not in baselines.from_record or baselines.entries[facts.node].facts != shared
-
-
-def _output_changes(plan: FleetPlan, consent: Consent) -> list[OutputChange]:
-    known, rendering = plan.known, plan.rendering
-    if not known.dest:
-        return []
-    if plan.slurm:
-        # Whoever installs from this folder may not have installed the task prolog.
-        texts = {
-            slurm.GRES_CONF: plan.slurm.texts.gres_conf(known.slurm.reference),
-            slurm.NODES_CONF: plan.slurm.texts.nodes_conf(None),
-        }
-        rendering.files = [
-            File(f.path, texts[f.place], f.place, f.nodes) if f.place in texts else f
-            for f in rendering.files
-            if f.place not in slurm.TOPOLOGY_PLACES
-        ]
-        rendering.files += filter(None, [plan.slurm.topology.file])
-    changes = output.compare(rendering, known.dest)
-    if known.reports:
-        # A record lacks what a node's own files need, and a node that nothing knows is not thereby gone.
-        complete = (rendering.fleet.nodes.keys() - known.baselines.from_record) | (plan.fresh.keys() - plan.held.keys())
-        settled = complete | known.baselines.retired | set(known.former_names.values())
-        settled |= plan.slurm.removed - known.baselines.from_record if plan.slurm else set()
-        changes = [c for c in changes if not c.path.startswith("nodes/") or c.path.split("/")[1] in settled]
-    if not consent.replace_foreign:
-        output.check_replaceable(changes, known.dest, "-e gresgen_replace_foreign=true")
-    return changes
 
 
 def _store(plan: FleetPlan, stored: list[Facts], changes: list[OutputChange], installed: InstallRecord) -> None:

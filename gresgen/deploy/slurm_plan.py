@@ -122,7 +122,8 @@ class SlurmPlan:
                     holds[name] = self._describe_node_errors(name, findings, review)
         return holds
 
-    def copies_to_refuse(self) -> dict[SlurmCopy, str]:
+    @functools.cached_property
+    def refused_copies(self) -> dict[SlurmCopy, str]:
         """The copies that must not be replaced at all, each with the cause and the next step."""
         refused = {self._site.reference: self.topology.refusal} if self.topology.refusal else {}
         for review, (general, _) in self._errors.items():

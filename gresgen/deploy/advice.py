@@ -1,9 +1,14 @@
-"""What a run leaves for the admin to do."""
+"""What a run tells the admin, and leaves for the admin to do."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
-from gresgen.deploy import borrowed_nodes
+from gresgen.deploy import borrowed_nodes, new_record
 from gresgen.deploy.fleet_plan import FleetPlan
+from gresgen.deploy.options import PlayHosts
+from gresgen.deploy.plan_text import by_cause, describe_plan
+from gresgen.deploy.record import InstallRecord
+from gresgen.deploy.run_state import HostPlan
 from gresgen.deploy.slurm_plan import SlurmPlan
 from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
 from gresgen.targets import slurm
@@ -31,13 +36,66 @@ MAX_LINES_SHOWN = 5
 _NEED_DRAIN = {"types", "gpus", "gres", "cpus", "binding"}
 
 
-def warnings_for(nodes_by_need: Mapping[str, set[str]], has_later_batch: bool) -> list[str]:
+def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan], play: PlayHosts) -> dict[str, Any]:
+    """The plan in words, the nodes for each piece of advice, and the warnings.
+
+    `plans` are those of this step. Each gets its node's advice too, for the result of its install.
+    """
+    known, drain = plan.known, _nodes_to_drain(plan)
+    _add_needs(plan, plans, drain)
+    told_earlier = {name for name, report in known.reports.items() if report.planned and name not in plans}
+    needs = {need: {name for name, each in plans.items() if need in each.needs} for need in ADVICE}
+    needs["drain"] = drain - told_earlier
+    if plan.host_plans and _brings_news(plan, installed):
+        left_behind = {name for name, each in plan.host_plans.items() if name not in plans and "restart" in each.needs}
+        needs["stale"] = (_stale_hosts(plan) | left_behind) - play.later
+    # A host with a plan fails with its cause.
+    failed = {name for name, report in known.reports.items() if report.failure}
+    untold = {
+        name: cause
+        for name, cause in plan.held.items()
+        if name not in plans and name not in play.later and name not in failed
+    }
+    return {
+        "plan": describe_plan(plan, leave_out=told_earlier | play.later),
+        **{need: fold(nodes) for need, nodes in needs.items()},
+        "warnings": [
+            *dict.fromkeys(known.warnings),
+            *plan.rendering.warnings(),
+            *by_cause(untold),
+            *(_notes(plan) if plan.host_plans and not play.later else []),
+            *_warnings_for(needs, has_later_batch=bool(play.later)),
+        ],
+    }
+
+
+def _add_needs(plan: FleetPlan, plans: Mapping[str, HostPlan], drain: set[str]) -> None:
+    """Note in the hosts' plans the drains and restarts that follow from Slurm's files as a whole."""
+    known = plan.known
+    names_prolog = bool(plans) and _names_prolog_later(plan)
+    for name, each in plans.items():
+        if name in drain:
+            each.needs.append("drain")
+        gets_prolog_line = names_prolog and known.reports[name].host in known.slurm.own_copy
+        if name in plan.host_plans and (name in drain or gets_prolog_line):
+            each.needs.append("restart")
+
+
+def _brings_news(plan: FleetPlan, installed: InstallRecord) -> bool:
+    """Whether the run has other settings or facts than those that made the installed files."""
+    before = plan.known.baselines.entries
+    return new_record.settings_changed(plan.known) or any(
+        name not in before or entry.facts != before[name].facts for name, entry in installed.nodes.items()
+    )
+
+
+def _warnings_for(nodes_by_need: Mapping[str, set[str]], has_later_batch: bool) -> list[str]:
     """One warning for each piece of advice that some nodes need."""
     texts = ADVICE | {"stale": _STALE_SO_FAR} if has_later_batch else ADVICE
     return [f"{fold(nodes)}: {texts[need]}" for need, nodes in nodes_by_need.items() if nodes]
 
 
-def nodes_to_drain(plan: FleetPlan) -> set[str]:
+def _nodes_to_drain(plan: FleetPlan) -> set[str]:
     if plan.slurm is None:
         return set()
     review = plan.slurm.review
@@ -52,7 +110,7 @@ def nodes_to_drain(plan: FleetPlan) -> set[str]:
     }
 
 
-def stale_hosts(plan: FleetPlan) -> set[str]:
+def _stale_hosts(plan: FleetPlan) -> set[str]:
     """The nodes outside the run that have a copy of a file which changes."""
     known = plan.known
     changed = plan.host_planner.changed_files.values()
@@ -62,19 +120,19 @@ def stale_hosts(plan: FleetPlan) -> set[str]:
     return sharing - known.reports.keys()
 
 
-def final_prolog(plan: FleetPlan) -> PrologChoice:
+def _final_prolog(plan: FleetPlan) -> PrologChoice:
     """What will hold for the task prolog once every install has worked."""
     if plan.slurm is None:
         return PrologChoice()
     return choose_prolog(plan.known.slurm, plan.slurm.texts, plan.hosts_with_prolog(assume_installed=True))
 
 
-def names_prolog_later(plan: FleetPlan) -> bool:
+def _names_prolog_later(plan: FleetPlan) -> bool:
     installed = plan.known.slurm.reference.installed.slurm_conf.value("taskprolog")
-    return installed != PROLOG and final_prolog(plan).is_named
+    return installed != PROLOG and _final_prolog(plan).is_named
 
 
-def notes(plan: FleetPlan) -> Iterator[str]:
+def _notes(plan: FleetPlan) -> Iterator[str]:
     """What the admin should know about the cluster as a whole."""
     baselines = plan.known.baselines
     if behind := baselines.behind() - plan.known.reports.keys():
@@ -106,9 +164,9 @@ def notes(plan: FleetPlan) -> Iterator[str]:
     if undefined and reference.has_slurm_conf and not reference.includes_nodes_conf:
         step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
-    if plan.slurm.texts.managed and (advice := final_prolog(plan).advice):
+    if plan.slurm.texts.managed and (advice := _final_prolog(plan).advice):
         yield advice
-    if plan.slurm.texts.managed and names_prolog_later(plan):
+    if plan.slurm.texts.managed and _names_prolog_later(plan):
         yield (
             f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
             "on each node that you add or reinstall before it takes jobs, also on one without GPUs"

@@ -12,7 +12,6 @@ from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.install import as_diff
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
-from gresgen.deploy.plan_text import by_cause, describe_plan
 from gresgen.deploy.record import InstallRecord
 from gresgen.deploy.run_state import HostPlan, HostReport, RunState
 from gresgen.deploy.slurm_plan import WAITS_FOR_LATER_BATCH
@@ -141,11 +140,9 @@ def _hand_out_plans(
         for name, each in plans.items()
         if each.has_work and (name not in own_task or known.reports[name].host in waited_for)
     ]
-    already_told = {name for name, report in known.reports.items() if report.planned}
-    result = {
-        "catch_up": sorted(catch_up, key=lambda host: host not in waited_for),
-        **_tell(plan, installed, plans, play, already_told, finish),
-    }
+    result: dict[str, Any] = {"catch_up": sorted(catch_up, key=lambda host: host not in waited_for)}
+    if not finish:
+        result |= advice.tell(plan, installed, plans, play)
     for name, report in known.reports.items():
         if name in plans:
             state.put(report.host, plans[name])
@@ -184,56 +181,3 @@ def _host_plans(
                 name, error=None if cause == WAITS_FOR_LATER_BATCH else printable(f"{name}: {cause}")
             )
     return plans
-
-
-def _tell(
-    plan: FleetPlan,
-    installed: InstallRecord,
-    plans: dict[str, HostPlan],
-    play: PlayHosts,
-    already_told: set[str],
-    finish: bool,
-) -> dict[str, Any]:
-    """The plan in words, the nodes for each piece of advice, and the warnings."""
-    known = plan.known
-    if finish:
-        return {}
-    drain = advice.nodes_to_drain(plan)
-    names_prolog = bool(plans) and advice.names_prolog_later(plan)
-    for name, each in plans.items():
-        if name in drain:
-            each.needs.append("drain")
-        if name in plan.host_plans and (
-            name in drain or (names_prolog and known.reports[name].host in known.slurm.own_copy)
-        ):
-            each.needs.append("restart")
-    needs = {need: {name for name, each in plans.items() if need in each.needs} for need in advice.ADVICE}
-    needs["drain"] = drain - (already_told - plans.keys())
-    brings_news = new_record.settings_changed(known) or any(
-        (entry.facts != known.baselines.entries[name].facts if name in known.baselines.entries else True)
-        for name, entry in installed.nodes.items()
-    )
-    if plan.host_plans and brings_news:
-        needs["stale"] = (advice.stale_hosts(plan) | _earlier_hosts_left_behind(plan, plans)) - play.later
-    # A host with a plan fails with its cause.
-    failed = {name for name, report in known.reports.items() if report.failure}
-    untold = {
-        name: cause
-        for name, cause in plan.held.items()
-        if name not in plans and name not in play.later and name not in failed
-    }
-    return {
-        "plan": describe_plan(plan, leave_out=already_told - plans.keys() | play.later),
-        **{need: fold(nodes) for need, nodes in needs.items()},
-        "warnings": [
-            *dict.fromkeys(known.warnings),
-            *plan.rendering.warnings(),
-            *by_cause(untold),
-            *(advice.notes(plan) if plan.host_plans and not play.later else []),
-            *advice.warnings_for(needs, has_later_batch=bool(play.later)),
-        ],
-    }
-
-
-def _earlier_hosts_left_behind(plan: FleetPlan, plans: dict[str, HostPlan]) -> set[str]:
-    return {name for name, each in plan.host_plans.items() if name not in plans and "restart" in each.needs}

@@ -3,7 +3,6 @@
 from gresgen.deploy.record import InstallRecord
 from gresgen.errors import GresgenError
 from gresgen.normalize.model import Fleet
-from gresgen.settings.site import Site
 from gresgen.targets.slurm.layout import lay_out_fleet
 
 
@@ -24,7 +23,7 @@ def installed_models(record: InstallRecord) -> dict[str, str]:
 
 def _models_in(record: InstallRecord, settings_key: str) -> dict[str, str]:
     try:
-        return Site(record.settings.get(settings_key, {}) | {"templates": None}).model_of
+        return record.site(settings_key).model_of
     except GresgenError:
         # Another release wrote them. Their nodes then keep their lines, and changes to them need consent.
         return {}

@@ -14,7 +14,6 @@ from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
-from gresgen.settings.site import Site
 
 Changes = Mapping[str, list[OfferChange]]
 
@@ -68,8 +67,9 @@ def unasked_changes(
     by_settings.pop(record.settings_key(fleet.site.data), None)
     # The settings asked for a change if the earlier settings would not have made it.
     for names in by_settings.values():
+        installed = installed_from(names[0]).record
         try:
-            earlier = Site(installed_from(names[0]).record.settings_of(names[0]) | {"templates": None})
+            earlier = installed.site(installed.made_with.get(names[0], ""))
             anyway = changes_under(
                 normalize([fleet.nodes[name].facts for name in names], earlier, fleet.slurm_releases, is_partial=True)
             )

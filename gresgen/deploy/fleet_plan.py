@@ -18,7 +18,6 @@ from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import releases_of
 from gresgen.render import check_output, render_unchecked
-from gresgen.settings.site import Site
 from gresgen.targets import slurm
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.task_prolog import PROLOG
@@ -119,7 +118,7 @@ class FleetPlan:
     def _render(self) -> Rendering:
         known = self.known
         facts = known.baselines.facts | {name: facts for name, facts in self.fresh.items() if name not in self.held}
-        gone = self.unrenderable.union(former for name, former in known.former_names.items() if name not in self.held)
+        gone = self.unrenderable | known.names_given_up(self.held)
         rendering = render_unchecked(
             [facts[name] for name in facts.keys() - gone], known.site, self._only, self._releases, not_borrowing=gone
         )
@@ -161,8 +160,7 @@ class FleetPlan:
 
     def _plan_hosts(self) -> dict[str, str]:
         """Plan each host that is not held back. Return the cause for each that cannot get all of its files."""
-        renamed = (former for name, former in self.known.former_names.items() if name not in self.held)
-        gone = self.known.baselines.retired.union(renamed)
+        gone = self.known.baselines.retired | self.known.names_given_up(self.held)
         self.host_planner = HostPlanner(self.rendering, self.known.state, self._consent.replace_foreign, gone)
         self.host_plans, causes = {}, {}
         for name, report in self.known.reports.items():
@@ -182,7 +180,7 @@ class FleetPlan:
         record = known.reference_record
         recorded = [replace(entry.facts, node=name) for name, entry in record.nodes.items() if entry.facts]
         try:
-            settings = Site(record.settings[record.last_settings] | {"templates": None}) if recorded else known.site
+            settings = record.site(record.last_settings) if recorded else known.site
             site.reference = copy_from_rendering(
                 render_unchecked(
                     recorded or known.baselines.facts.values(),

@@ -106,8 +106,8 @@ def _store(plan: FleetPlan, stored: list[Facts], changes: list[OutputChange], in
             plan.host_plans[facts.node].facts_to_store = facts
         else:
             store.write(folder, facts)
-    for name, former in known.former_names.items():
-        if name not in plan.held and former in known.baselines.folder.facts:
+    for former in known.names_given_up(plan.held):
+        if former in known.baselines.folder.facts:
             store.retire(folder, former)
     output.apply(changes, known.dest or "")
     if known.reports.keys() - plan.held.keys():

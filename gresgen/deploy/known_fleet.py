@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -62,6 +63,10 @@ class KnownFleet:
         """The record beside the Slurm files that speak for the cluster."""
         hosts = self.slurm.reference.hosts or self.slurm.controllers or self.reports.values()
         return next((each for report in hosts if (each := self.host_records[report.host]).nodes), self.output_record)
+
+    def names_given_up(self, held: Collection[str]) -> set[str]:
+        """The former names that this run drops. A node that is held back keeps the lines under its former name."""
+        return {former for name, former in self.former_names.items() if name not in held}
 
     def baseline_of(self, name: str) -> Facts | None:
         """The facts that a node's fresh ones must not fall below."""

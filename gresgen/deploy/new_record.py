@@ -35,7 +35,7 @@ def settings_changed(known: KnownFleet) -> bool:
 def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRecord:
     known = plan.known
     entries = dict(known.baselines.entries)
-    gone = known.baselines.retired.union(former for name, former in known.former_names.items() if name not in plan.held)
+    gone = known.baselines.retired | known.names_given_up(plan.held)
     with_own_facts = {name: node for name, node in plan.rendering.fleet.nodes.items() if not node.hardware.is_borrowed}
     for name in gone - with_own_facts.keys():
         entries[name] = _next_entry(entries.get(name), None, HostRole())
@@ -58,9 +58,9 @@ def record_for_hosts(plan: FleetPlan, hosts_with_prolog: set[str]) -> InstallRec
 def record_for_folder(plan: FleetPlan, for_hosts: InstallRecord, awaiting_install: set[str]) -> InstallRecord:
     """The hosts' record, but with the folder's old entry for each node whose facts there stay behind or missing."""
     baselines = plan.known.baselines
-    not_stored = (baselines.from_record | baselines.behind()) - (
-        plan.fresh.keys() - plan.held.keys()
-    ) | awaiting_install
+    missing_or_old = baselines.from_record | baselines.behind()
+    collected = plan.fresh.keys() - plan.held.keys()
+    not_stored = (missing_or_old - collected) | awaiting_install
     entries = {name: entry for name, entry in for_hosts.nodes.items() if name not in not_stored}
     entries |= {name: entry for name, entry in baselines.folder_record.nodes.items() if name in not_stored}
     return replace(for_hosts, nodes=entries)

@@ -70,6 +70,10 @@ class InstallRecord(Struct):
     def settings_of(self, node: str) -> dict[str, Any]:
         return self.settings.get(self.made_with.get(node, ""), {})
 
+    def site(self, key: str) -> Site:
+        """The settings under this key, less their folder of templates, which may be gone. Raises GresgenError."""
+        return Site(self.settings.get(key, {}) | {"templates": None})
+
 
 class _StoredGroup(Struct, omit_defaults=True):
     nodes: str

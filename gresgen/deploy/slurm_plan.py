@@ -239,23 +239,19 @@ class SlurmPlan:
 
     def _removed_nodes(self) -> set[str]:
         """The nodes whose lines go: retired ones, and those that we wrote for and that the settings now leave out."""
-        known = self._known
-        laid_out = {name for hardware in lay_out_fleet(self._fleet) for name in self._fleet.classes[hardware]}
-        made_with = known.reference_record.made_with
-        written = (
-            made_with.keys()
-            if known.reference_record.nodes
-            else self._fleet.nodes
-            if self._site.reference.is_ours
-            else ()
-        )
-        renamed = {former for name, former in known.former_names.items() if name in self._active}
-        return (
-            (known.baselines.retired - self._fleet.nodes.keys())
-            | renamed
-            | self._installed_models.keys() - self._fleet.nodes.keys() - known.site.model_of.keys() - set(self._held)
-            | (self._fleet.nodes.keys() & written) - laid_out
-        )
+        known, nodes = self._known, self._fleet.nodes.keys()
+        retired = known.baselines.retired - nodes
+        renamed = known.names_given_up(self._held)
+        no_longer_borrowing = set(self._installed_models).difference(nodes, known.site.model_of, self._held)
+        left_out_by_settings = self._nodes_with_our_lines() - _laid_out_nodes(self._fleet)
+        return retired | renamed | no_longer_borrowing | left_out_by_settings
+
+    def _nodes_with_our_lines(self) -> set[str]:
+        """The fleet's nodes whose installed lines gresgen wrote. Without a record, the files' mark speaks for all."""
+        record, nodes = self._known.reference_record, self._fleet.nodes.keys()
+        if record.nodes:
+            return nodes & record.made_with.keys()
+        return set(nodes) if self._site.reference.is_ours else set()
 
     def _leaves_its_model(self, name: str) -> bool:
         """Whether the node's lines were borrowed, and now come from its own facts or from another `like`."""
@@ -276,8 +272,7 @@ class SlurmPlan:
 
     def _changes_under(self, fleet: Fleet) -> consents.Changes:
         """What would change for these nodes under other settings."""
-        laid_out = {name for hardware in lay_out_fleet(fleet) for name in fleet.classes[hardware]}
-        removed = (self.removed & fleet.nodes.keys()) - laid_out
+        removed = (self.removed & fleet.nodes.keys()) - _laid_out_nodes(fleet)
         texts = SlurmTexts(Rendering(fleet, TARGETS, "slurm"), self._site.reference, (), removed)
         return SlurmReview(self._site, fleet, texts, self._own_copy, fleet.nodes).changes()
 
@@ -294,3 +289,8 @@ class SlurmPlan:
             )
             cause += "" if review.copy.is_ours else f". {ADOPT_FINDS_SETTINGS}"
         return cause
+
+
+def _laid_out_nodes(fleet: Fleet) -> set[str]:
+    """The nodes that get Slurm lines under the fleet's settings."""
+    return {name for hardware in lay_out_fleet(fleet) for name in fleet.classes[hardware]}

@@ -64,6 +64,15 @@ class SlurmRelease(NamedTuple):
     def controller_has(self, since: str) -> bool:
         return self.controller >= since
 
+    def counts_efficiency_cores(self, allow_ecores: bool) -> bool:
+        """Whether slurmd counts Intel's efficiency cores, with or without SlurmdParameters=allow_ecores."""
+        return allow_ecores or not self.slurmd_has(Since.ECORES_LEFT_OUT)
+
+    @property
+    def pins_by_node_line_threads(self) -> bool:
+        """Whether task/affinity is known to go by the node line's ThreadsPerCore. See Since.PINS_BY_REAL_THREADS."""
+        return self.slurmd <= "22.05"
+
 
 class FleetReleases(NamedTuple):
     """Says which release each node runs. The newest version in the fleet is taken for the controller's."""

@@ -68,7 +68,9 @@ class ActualHardware:
         numbers = [core for core in range(cores.bit_length()) if cores >> core & 1]
         by_line = [core * configured.threads // real.threads for core in numbers]
         readings = [numbers, by_line]
-        if self._counts_only_cpus(configured) or (self._has_affinity_plugin and self._release.slurmd <= "22.05"):
+        if self._counts_only_cpus(configured) or (
+            self._has_affinity_plugin and self._release.pins_by_node_line_threads
+        ):
             readings = [by_line]
         elif self._has_affinity_plugin and self._release.slurmd_has(Since.PINS_BY_REAL_THREADS):
             readings = [numbers]
@@ -112,7 +114,7 @@ class ActualHardware:
         has = self._release.slurmd_has
         asked = (kind for kind, (word, since) in SOCKET_PARAMETERS.items() if word in parameters and has(since))
         sockets = cast(SocketKind, next(asked, "package" if is_main_config else self.settings.slurm.sockets))
-        ecores = "allow_ecores" in parameters or not has(Since.ECORES_LEFT_OUT)
+        ecores = self._release.counts_efficiency_cores("allow_ecores" in parameters)
         if not ecores and not is_main_config:
             without = len(slurm_cores(hardware.topology, sockets, False).cores)
             ecores = self.settings.slurm.allow_ecores or bool(configured and configured.cores > without)

@@ -9,7 +9,7 @@ from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu
 from gresgen.normalize.model import Hardware, SocketKind
-from gresgen.slurm_releases import Since, SlurmRelease
+from gresgen.slurm_releases import SlurmRelease
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -25,7 +25,7 @@ def slurm_cores(topology: Topology, sockets: SocketKind = "package", ecores: boo
 def counted_cores(hardware: Hardware, release: SlurmRelease) -> SlurmCores | None:
     """The node's cores as that release counts them under the node's settings; None if its topology is unknown."""
     slurm = hardware.settings.slurm
-    ecores = slurm.allow_ecores or not release.slurmd_has(Since.ECORES_LEFT_OUT)
+    ecores = release.counts_efficiency_cores(slurm.allow_ecores)
     return slurm_cores(hardware.topology, slurm.sockets, ecores) if hardware.topology else None
 
 

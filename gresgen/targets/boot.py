@@ -95,9 +95,9 @@ def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> l
     slurm = hardware.settings.slurm
     counts = {
         "sockets": slurm.sockets,
-        "efficiency_cores": "counted" if slurm.allow_ecores or not release.slurmd_has(Since.ECORES_LEFT_OUT) else "no",
+        "efficiency_cores": "counted" if release.counts_efficiency_cores(slurm.allow_ecores) else "no",
         "names_gpus_by": "index" if release.slurmd_has(Since.GPUS_NAMED_BY_INDEX) else "file",
-        "pins_by_threads_of": "node_line" if release.slurmd <= "22.05" else "hardware",
+        "pins_by_threads_of": "node_line" if release.pins_by_node_line_threads else "hardware",
     }
     # Links= binds nothing, and grows with the square of the GPUs.
     lines = (" ".join(word for word in line.split() if not word.startswith("Links=")) for line in layout.gres_lines)

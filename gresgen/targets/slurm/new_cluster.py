@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Hardware, SocketKind
-from gresgen.slurm_releases import SOCKET_PARAMETERS, Since
+from gresgen.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.devices import WITHHELD
 from gresgen.targets.slurm.layout import lay_out_fleet
@@ -18,7 +18,7 @@ def add_examples(rendering: Rendering) -> None:
     fleet, layouts = rendering.fleet, lay_out_fleet(rendering.fleet)
     # Every daemon reads these lines, so the oldest decides.
     release = fleet.slurm_releases.of_node(fleet.slurm_releases.oldest or fleet.site.settings.slurm.version)
-    parameters, suits_all = _slurmd_parameters(layouts, release.slurmd_has(Since.ECORES_LEFT_OUT))
+    parameters, suits_all = _slurmd_parameters(layouts, release)
     slurm_conf = rendering.text(
         SLURM_CONF,
         slurmd_parameters=parameters,
@@ -33,24 +33,23 @@ def add_examples(rendering: Rendering) -> None:
     rendering.files_to_copy += [File(SLURM_CONF, slurm_conf), File(CGROUP_CONF, cgroup_conf)]
 
 
-def _slurmd_parameters(classes: Collection[Hardware], leaves_out_ecores: bool) -> tuple[list[str], bool]:
+def _slurmd_parameters(classes: Collection[Hardware], release: SlurmRelease) -> tuple[list[str], bool]:
     """The SlurmdParameters that some node needs, and whether every node's lines stay right under them."""
-    asked = {_counting(hardware, leaves_out_ecores) for hardware in classes}
+    asked = {_counting(hardware, release) for hardware in classes}
     kinds: tuple[SocketKind, ...] = ("l3", "numa")
     sockets: SocketKind = next((kind for kind in kinds if any(kind == each for each, _ in asked)), "package")
     ecores = any(each for _, each in asked)
     parameters = [SOCKET_PARAMETERS[sockets][0]] if sockets in SOCKET_PARAMETERS else []
-    if ecores and leaves_out_ecores:
+    if ecores and not release.counts_efficiency_cores(allow_ecores=False):
         parameters.append("allow_ecores")
     suits_all = len(asked) < 2 or all(
-        _shape(hardware, sockets, ecores) == _shape(hardware, *_counting(hardware, leaves_out_ecores))
-        for hardware in classes
+        _shape(hardware, sockets, ecores) == _shape(hardware, *_counting(hardware, release)) for hardware in classes
     )
     return parameters, suits_all
 
 
-def _counting(hardware: Hardware, leaves_out_ecores: bool) -> tuple[SocketKind, bool]:
-    return hardware.settings.slurm.sockets, hardware.settings.slurm.allow_ecores or not leaves_out_ecores
+def _counting(hardware: Hardware, release: SlurmRelease) -> tuple[SocketKind, bool]:
+    return hardware.settings.slurm.sockets, release.counts_efficiency_cores(hardware.settings.slurm.allow_ecores)
 
 
 def _shape(hardware: Hardware, sockets: SocketKind, ecores: bool) -> tuple[int, int] | None:

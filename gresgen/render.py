@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.lint.rendered import lint_rendered
-from gresgen.normalize.borrowed import NoModelError, borrow, without_identity
+from gresgen.normalize.borrowed import LenderWithoutFactsError, borrow, without_identity
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.settings.site import Site
@@ -70,7 +70,7 @@ def render_unchecked(
     own, site = list(fleet_facts), check_target_names(site or Site())
     try:
         borrowed = [] if is_partial else borrow(own, site, not_borrowing)
-    except NoModelError as error:
+    except LenderWithoutFactsError as error:
         raise NodeRenderError(error.nodes, error.cause) from error
     fleet = normalize(own, site, releases, is_partial, borrowed)
     _refuse_faulty_facts(fleet)

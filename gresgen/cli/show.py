@@ -26,7 +26,9 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
         view = views.fleet_view(api.load_facts(facts_dir, shared.progress).values(), site)
     else:
         view = views.node_view(
-            _read_node(facts_dir, node, site.model_of.get(node or "")), site, lambda: api.load_facts(facts_dir).values()
+            _read_node(facts_dir, node, site.lender_of.get(node or "")),
+            site,
+            lambda: api.load_facts(facts_dir).values(),
         )
     if html_file:
         from gresgen.show import pages
@@ -36,9 +38,9 @@ def command(facts_dir: str, node: str | None, settings: str | None, html_file: s
     shared.print_coloured(terminal.fleet_text(view) if isinstance(view, views.FleetView) else terminal.node_text(view))
 
 
-def _read_node(source: str, node: str | None, model: str | None) -> Facts:
+def _read_node(source: str, node: str | None, lender: str | None) -> Facts:
     facts = store.read_node(source, node) if node is not None and os.path.isdir(source) else store.read_file(source)
     if facts is None or node not in (None, facts.node):
-        hint = f"; the settings make it like {model}, so show that node" if model not in (None, node) else ""
+        hint = f"; the settings make it like {lender}, so show that node" if lender not in (None, node) else ""
         raise GresgenError(f"{source}: has no facts of {node}{hint}")
     return facts

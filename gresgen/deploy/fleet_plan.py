@@ -186,7 +186,7 @@ class FleetPlan:
                     recorded or known.baselines.facts.values(),
                     settings,
                     "slurm",
-                    not_borrowing=settings.model_of.keys() - record.made_with.keys(),
+                    not_borrowing=settings.lender_of.keys() - record.made_with.keys(),
                 )
             )
         except GresgenError:

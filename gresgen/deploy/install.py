@@ -63,7 +63,7 @@ def _install(
     check: bool,
     diff: bool,
 ) -> dict[str, Any]:
-    texts = {edit.path: edit.text and state.text(edit.text) for edit in plan.edits}
+    texts = {edit.path: edit.new_digest and state.text(edit.new_digest) for edit in plan.edits}
     request = {
         "root": inspection.paths.prefix,
         "edits": [msgspec.structs.asdict(edit) | {"text": texts[edit.path]} for edit in plan.edits],

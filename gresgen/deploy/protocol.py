@@ -57,10 +57,10 @@ class Survey(Struct, frozen=True):
 
 
 class Edit(Struct, frozen=True):
-    """A change to one file. `text` is the digest of the new text, or None to remove the file."""
+    """A change to one file. `new_digest` finds the new text in RunState, and is None to remove the file."""
 
     path: str
-    text: str | None
+    new_digest: str | None
     # The digest of the file that it was planned against.
     expected: str | None
     mode: int | None = None
@@ -85,7 +85,7 @@ class InstallReply(Struct, frozen=True):
 
 
 class UndoEdit(Struct, frozen=True):
-    """A change that takes one of our files away. `text` is the new text itself, or None to remove the file."""
+    """A change that takes one of our files away. `text` is the new text, or None to remove the file."""
 
     path: str
     text: str | None

@@ -52,7 +52,7 @@ class SlurmPlan:
         self._consent, self._play, self._held, self._fleet = consent, play, held, rendering.fleet
         self._active = {name: report for name, report in known.reports.items() if name not in held}
         self._borrowed = self._fleet.borrowed_nodes()
-        self._installed_models = borrowed_nodes.installed_models(known.reference_record)
+        self._installed_lenders = borrowed_nodes.installed_lenders(known.reference_record)
         self.not_nodes = self._hosts_that_run_no_jobs()
         self._left_out = self.not_nodes.union(kept)
         self.removed = self._removed_nodes().difference(kept)
@@ -102,7 +102,7 @@ class SlurmPlan:
         to_judge = {
             name: changes
             for name, changes in candidates.items()
-            if not (self._was_installed(name) or self._leaves_its_model(name))
+            if not (self._was_installed(name) or self._leaves_its_lender(name))
         }
         unasked = consents.unasked_changes(
             to_judge, self._fleet, self._consent, self._installed_from, self._changes_under
@@ -242,7 +242,7 @@ class SlurmPlan:
         known, nodes = self._known, self._fleet.nodes.keys()
         retired = known.baselines.retired - nodes
         renamed = known.names_given_up(self._held)
-        no_longer_borrowing = set(self._installed_models).difference(nodes, known.site.model_of, self._held)
+        no_longer_borrowing = set(self._installed_lenders).difference(nodes, known.site.lender_of, self._held)
         left_out_by_settings = self._nodes_with_our_lines() - _laid_out_nodes(self._fleet)
         return retired | renamed | no_longer_borrowing | left_out_by_settings
 
@@ -253,10 +253,10 @@ class SlurmPlan:
             return nodes & record.made_with.keys()
         return set(nodes) if self._site.reference.is_ours else set()
 
-    def _leaves_its_model(self, name: str) -> bool:
+    def _leaves_its_lender(self, name: str) -> bool:
         """Whether the node's lines were borrowed, and now come from its own facts or from another `like`."""
-        model_now = self._known.site.model_of[name] if name in self._borrowed else None
-        return name in self._installed_models and self._installed_models[name] != model_now
+        lender_now = self._known.site.lender_of[name] if name in self._borrowed else None
+        return name in self._installed_lenders and self._installed_lenders[name] != lender_now
 
     def _was_installed(self, name: str) -> bool:
         """Whether an earlier step of this run has made the node's change, and so has judged it."""

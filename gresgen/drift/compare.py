@@ -13,7 +13,7 @@ from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
 from gresgen.facts.fabric import without_fabric
 from gresgen.facts.schema import Facts
-from gresgen.normalize.borrowed import has_models_hardware
+from gresgen.normalize.borrowed import has_lenders_hardware
 from gresgen.normalize.fleet import in_order, releases_of
 from gresgen.settings.site import Site
 from gresgen.util.hostlist import fold
@@ -31,10 +31,10 @@ def compare(
 ) -> DriftReport:
     """Report the drift. `unknown` nodes were not reached; `stale_files` are installed paths that differ, by node."""
     # A node with a `like` may be down, and its first facts are no news if they are those that it had borrowed.
-    models = {name: model for name, model in site.model_of.items() if model != name}
-    unreached = {*unknown, *(models.keys() & old.keys()) - new.keys()}
-    arrived = (name for name in (models.keys() & new.keys()) - old.keys() if models[name] in old)
-    old = {**old, **{name: new[name] for name in arrived if has_models_hardware(new[name], old[models[name]])}}
+    lenders = {name: lender for name, lender in site.lender_of.items() if lender != name}
+    unreached = {*unknown, *(lenders.keys() & old.keys()) - new.keys()}
+    arrived = (name for name in (lenders.keys() & new.keys()) - old.keys() if lenders[name] in old)
+    old = {**old, **{name: new[name] for name in arrived if has_lenders_hardware(new[name], old[lenders[name]])}}
     names = sorted({*old, *new, *stale_files} - unreached)
     kept = [old[name] for name in unreached if name in old]
     differ = NodeDiffer(site, releases_of(old.values(), site), releases_of([*new.values(), *kept], site), file_diffs)

@@ -1,4 +1,4 @@
-"""Facts for the nodes that have none, borrowed from the node that `like` names."""
+"""Facts for the nodes that have none, borrowed from their lender, which is the node that `like` names."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ from gresgen.util.hostlist import fold
 from gresgen.util.validation import InvalidField
 
 
-class NoModelError(GresgenError):
+class LenderWithoutFactsError(GresgenError):
     """The node that these nodes are `like` has no facts of its own."""
 
     def __init__(self, nodes: list[str], cause: str) -> None:
@@ -22,18 +22,18 @@ class NoModelError(GresgenError):
 
 def borrow(own: Iterable[Facts], site: Site, left_out: Collection[str] = ()) -> list[Facts]:
     """Facts for each node that has a `like`, has none of its own, and is not `left_out`."""
-    if not site.model_of:
+    if not site.lender_of:
         return []
     facts_of = {facts.node: facts for facts in own}
     borrowers: defaultdict[str, list[str]] = defaultdict(list)
-    for name, model in site.model_of.items():
+    for name, lender in site.lender_of.items():
         if name not in facts_of and name not in left_out:
-            borrowers[model].append(name)
+            borrowers[lender].append(name)
     borrowed = []
-    for model, names in borrowers.items():
-        if model not in facts_of:
-            raise NoModelError(names, _why_no_facts(site, names[0], model))
-        lent = without_identity(facts_of[model])
+    for lender, names in borrowers.items():
+        if lender not in facts_of:
+            raise LenderWithoutFactsError(names, _why_no_facts(site, names[0], lender))
+        lent = without_identity(facts_of[lender])
         borrowed += [replace(lent, node=name) for name in names]
     return borrowed
 
@@ -43,10 +43,10 @@ def without_identity(facts: Facts) -> Facts:
     return replace(facts, gpus=tuple(map(_any_such_gpu, facts.gpus)))
 
 
-def has_models_hardware(facts: Facts, model: Facts) -> bool:
-    """Whether a node's own facts say what it had borrowed from this model."""
-    own = replace(facts, node=model.node, driver=model.driver, network=model.network)
-    return without_identity(own) == without_identity(model)
+def has_lenders_hardware(facts: Facts, lender: Facts) -> bool:
+    """Whether a node's own facts say what it had borrowed from this lender."""
+    own = replace(facts, node=lender.node, driver=lender.driver, network=lender.network)
+    return without_identity(own) == without_identity(lender)
 
 
 def _any_such_gpu(gpu: GpuFacts) -> GpuFacts:
@@ -56,13 +56,13 @@ def _any_such_gpu(gpu: GpuFacts) -> GpuFacts:
     )
 
 
-def _why_no_facts(site: Site, name: str, model: str) -> str:
-    further = site.model_of.get(model)
-    if further in (None, model):
-        cause = f"{model} has no facts that can be used. Collect them, or name another node"
-    elif site.model_of.get(further) == model:
-        cause = f"{model} and {further} are like each other, and {model} has no facts. Name a node that has facts"
+def _why_no_facts(site: Site, name: str, lender: str) -> str:
+    further = site.lender_of.get(lender)
+    if further in (None, lender):
+        cause = f"{lender} has no facts that can be used. Collect them, or name another node"
+    elif site.lender_of.get(further) == lender:
+        cause = f"{lender} and {further} are like each other, and {lender} has no facts. Name a node that has facts"
     else:
-        cause = f"{model} has no facts, and is itself like {further}. Name the node that has the facts"
+        cause = f"{lender} has no facts, and is itself like {further}. Name the node that has the facts"
     index = max(index for index in site.overrides_of(name) if site.settings.overrides[index].like)
     return str(site.error(InvalidField(["overrides", index, "like"], cause)))

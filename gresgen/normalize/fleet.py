@@ -52,7 +52,7 @@ def normalize(
         choices = _apply_settings(cards, settings)
         instances = [frozenset(map(_MIG, card.mig_devices)) if card.mig_devices else None for card in cards]
         is_borrowed = facts.node in borrowers
-        may_share_image = settings.slurm.node_local or site.model_of.get(facts.node, facts.node) != facts.node
+        may_share_image = settings.slurm.node_local or site.lender_of.get(facts.node, facts.node) != facts.node
         key = (id(settings), is_borrowed, may_share_image, _NODE(facts), *map(_GPU, cards), *choices, *instances)
         hardware = known.get(key)
         if hardware is None:

@@ -26,8 +26,8 @@ class Site:
     def __init__(self, data: Any = None, source: str = "settings", lines: dict[FieldPath, int] | None = None) -> None:
         self.source, self.lines, self.is_file = source, lines or {}, lines is not None
         self._overrides_of: defaultdict[str, list[int]] = defaultdict(list)
-        # For each node that an override gives a `like`, the node that it names.
-        self.model_of: dict[str, str] = {}
+        # For each node that an override gives a `like`, its lender: the node that `like` names.
+        self.lender_of: dict[str, str] = {}
         self._resolved: dict[tuple[int, ...], NodeSettings] = {}
         try:
             self.data = _prepared((), {} if data is None else data)
@@ -108,7 +108,7 @@ class Site:
             for name in names:
                 self._overrides_of[name].append(index)
             if override.like:
-                self.model_of |= dict.fromkeys(_node_names(index, names), override.like)
+                self.lender_of |= dict.fromkeys(_node_names(index, names), override.like)
 
 
 def _node_names(index: int, names: list[str]) -> list[str]:

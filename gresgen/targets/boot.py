@@ -60,7 +60,8 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     settings, nvidia = hardware.settings, hardware.nvidia_gpus
     has_hook = nvidia and "torque" in settings.targets and not settings.torque.cgroups
     hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
-    relies_on = dict(layout.relies_on if layout else {})
+    # In boot.conf, `relies_on links` means the stable paths' symlinks. The lines that start with `links` count NVLinks.
+    relies_on = {"links": layout.uses_stable_paths, "mig": layout.relies_on_mig} if layout else {}
     relies_on["minor"] = bool(has_hook)
     # Slurm's order is judged from gres.conf. The other schedulers' files name no device, so the map stands for them.
     relies_on["order"] = any(target != "slurm" for target in settings.targets) and len(nvidia) < len(hardware.gpus)

@@ -34,8 +34,10 @@ class Layout(Struct, frozen=True):
     # What the site's own files must say for these lines to be right.
     requirements: tuple[str, ...]
     warnings: tuple[str, ...]
-    # For each kind of fact, in the words of boot.conf, whether the boot program must find it unchanged.
-    relies_on: dict[str, bool]
+    # Whether the lines name the symlinks that the boot program makes.
+    uses_stable_paths: bool
+    # Whether the lines are right only while the MIG instances stay as they are.
+    relies_on_mig: bool
 
 
 @functools.lru_cache(maxsize=1)
@@ -97,7 +99,8 @@ class _LayoutBuilder:
             gres_types=tuple(entry.partition(":")[0] for entry in gres),
             requirements=tuple(self.requirements),
             warnings=tuple(self.warnings),
-            relies_on={"links": self.stable, "mig": not self.autodetect},
+            uses_stable_paths=self.stable,
+            relies_on_mig=not self.autodetect,
         )
 
     def _needs(self, since: str, feature: str) -> None:

@@ -129,18 +129,18 @@ def test_nothing_of_a_sites_file_is_lost_unnamed(tmp_path, more, theirs, said):
     assert said in run.text and cluster.file("head", CONF).read_text() == theirs
 
 
-def test_the_output_folder_keeps_the_slurm_files_that_the_controller_keeps(working, tmp_path):
-    out = tmp_path / "out"
-    play(working, "head", settings=settings(), dest=str(out))
-    before = {path: path.read_text() for path in (out / "slurm").iterdir()}
-    play(working, "head", settings={"slurm": {"version": "24.11"}}, dest=str(out))
-    assert (out / "slurm/topology.conf").read_text() == working.file("head", CONF).read_text()
-    play(working, "head", settings=settings(), dest=str(out))
-    working.seed("head", CONF, working.file("head", CONF).read_text() + "BlockName=a Nodes=r1t[01-\n")
-    add_facts(working, {1: 3, 2: 3, 3: 3})
-    run = play(working, "head", settings=settings(), dest=str(out), failed=["head"])
+def test_the_output_folder_keeps_the_slurm_files_that_the_controller_keeps(tmp_path):
+    cluster, out = site(tmp_path), tmp_path / "out"
+    play(cluster, "head", settings=settings(), dest=str(out))
+    before = {path.name: path.read_text() for path in (out / "slurm").iterdir()}
+    cluster.seed("head", CONF, before["topology.conf"] + "BlockName=a Nodes=r1t[01-\n")
+    add_facts(cluster, {1: 3, 2: 3, 3: 3})
+    run = play(cluster, "head", settings=settings(), dest=str(out), failed=["head"])
     assert "no Slurm file is changed" in run.text
-    assert {path: path.read_text() for path in (out / "slurm").iterdir()} == before
+    assert {path.name: path.read_text() for path in (out / "slurm").iterdir()} == before
+    cluster.seed("head", CONF, before["topology.conf"])
+    play(cluster, "head", settings={"slurm": {"version": "24.11"}}, dest=str(out))
+    assert (out / "slurm/topology.conf").read_text() == cluster.file("head", CONF).read_text()
 
 
 def test_no_block_names_a_node_without_a_line(tmp_path):

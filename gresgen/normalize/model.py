@@ -1,4 +1,7 @@
-"""The typed, immutable model that targets, lint, drift and show read. Nothing after it sorts devices again."""
+"""The typed, immutable model that targets, lint, drift and show read.
+
+Its GPUs stand in the order of common.vendors.order_key. targets/slurm/devices.py regroups them only where Slurm does.
+"""
 
 from typing import Literal
 

@@ -41,7 +41,7 @@ def test_own_facts_win_though_they_have_less_and_retiring_them_borrows_again(clu
     assert "c1" not in store.read_all(cluster.facts) and text(cluster, GRES_CONF) == borrowed
 
 
-def test_a_model_without_facts_holds_back_its_nodes_alone_and_dropping_like_removes_them(cluster):
+def test_a_lender_without_facts_holds_back_its_nodes_alone_and_dropping_like_removes_them(cluster):
     run = play(cluster, settings={"types": {"*": "big"}, "overrides": [{"nodes": "c[1-2]", "like": "n9"}]})
     assert run.fleet["held"] == "c[1-2]" and "n9 has no facts" in run.text
     assert "NodeName=c[1-2] Name=gpu Type=a100" in text(cluster, GRES_CONF) and "Type=big" in text(cluster, GRES_CONF)

@@ -13,7 +13,7 @@ description:
   - The settings go to the path in O(settings), or to C(gresgen.yml). Settings that exist are never overwritten. What
     they lack is printed.
   - Run it with C(run_once). The playbook C(gresgen.gpu.adopt) is the usual way to call it.
-version_added: 0.1.0
+version_added: 0.2.0
 author: The gresgen maintainers (!UNKNOWN)
 extends_documentation_fragment: [gresgen.gpu.common, gresgen.gpu.common.fleet]
 options:

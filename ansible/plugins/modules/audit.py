@@ -11,7 +11,7 @@ description:
   - Judges each host that M(gresgen.gpu.facts) visited in this run, by its hardware and the Slurm files that it reads.
     It needs no stored facts and no settings. It prints one summary, and changes nothing but the report.
   - Run it with C(run_once). The playbook C(gresgen.gpu.audit) is the usual way to call it.
-version_added: 0.1.0
+version_added: 0.2.0
 author: The gresgen maintainers (!UNKNOWN)
 extends_documentation_fragment: [gresgen.gpu.common]
 options:

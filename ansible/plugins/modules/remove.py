@@ -11,7 +11,7 @@ description:
   - Takes gresgen's files, units, links and modes from the hosts that M(gresgen.gpu.facts) visited in this run, and puts
     back what they replaced. It refuses while Slurm's files depend on one of them.
   - The playbook C(gresgen.gpu.remove) is the usual way to call its three steps.
-version_added: 0.1.0
+version_added: 0.2.0
 author: The gresgen maintainers (!UNKNOWN)
 extends_documentation_fragment: [gresgen.gpu.common]
 options:

@@ -16,18 +16,18 @@ from ansible.utils.display import Display
 from ansible import constants
 from ansible.plugins.action import ActionBase
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 TIMEOUT_ARGUMENT = {"type": "float", "default": 60}
 
 # Imported here, in Ansible's main process, so that no host's worker pays for it.
 try:
     from gresgen import api
 
-    STEPS = api.play_steps()
+    LIBRARY_PROBLEM = "" if api.__version__ == VERSION else f"version {api.__version__} is installed"
+    if not LIBRARY_PROBLEM:
+        STEPS = api.play_steps()
 except ImportError as import_error:
     LIBRARY_PROBLEM = f"it cannot be imported ({import_error})"
-else:
-    LIBRARY_PROBLEM = "" if api.__version__ == VERSION else f"version {api.__version__} is installed"
 
 # RHEL 8 may have only platform-python.
 ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'

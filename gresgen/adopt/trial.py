@@ -83,7 +83,7 @@ def _gres_to_fit(nodes: NodeClass, layout: Layout) -> str | None:
 
 
 def _moved_shares(before: SlurmNodeView, after: SlurmNodeView) -> Iterator[OfferChange]:
-    """Shares that go to GPUs of another Type. Jobs can ask for them by that Type, even if Gres= gives them none."""
+    """Shares that go to GPUs of another Type. Gres= is the same, and each model would take another number of jobs."""
     if any(len(node.gpus) != node.configured_count("gpu") for node in (before, after)):
         return
     for name, requests in before.requests.items():

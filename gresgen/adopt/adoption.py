@@ -14,6 +14,7 @@ from gresgen.adopt.patch import NodeLineEditor, Patch
 from gresgen.adopt.settings_text import HEADING, Override, fold_choices, settings_text
 from gresgen.adopt.site_files import SiteFiles, check_is_whole
 from gresgen.adopt.trial import try_settings
+from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.common.content import digest, to_bytes
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
@@ -69,8 +70,8 @@ class Adoption:
         if not classes and not existing:
             raise GresgenError(
                 f"{os.path.join(self._files.folder, 'slurm.conf')}: no node has GPUs both in its Gres= and in its "
-                "facts, so there is nothing to adopt. Check that the GPU nodes were collected, and under the names "
-                "that their node lines have" + "".join(f"\n{text}" for text in self._odd_lines)
+                f"facts, so there is nothing to adopt. {self._why_no_gpus()}"
+                + "".join(f"\n{text}" for text in self._odd_lines)
             )
         self._decisions = [self._decide(each) for each in classes if "slurm" in each.hardware.settings.targets]
         to_adopt = {name for copy in copies for name in copy.nodes}
@@ -93,16 +94,21 @@ class Adoption:
 
     def advice(self) -> str:
         """What could not be kept, by node, and the edits that slurm.conf needs."""
-        gpu_lines = (
-            line for line in self._view.slurm_conf.node_lines if any(r.name == "gpu" for r in line.spec.requests)
-        )
-        uncollected = [name for line in gpu_lines for name in line.names if name not in self._fleet.nodes]
+        uncollected = [name for line in self._gpu_node_lines() for name in line.names if name not in self._fleet.nodes]
         advice = report.advice(self._decisions, self._not_gpu_nodes, uncollected, self.gres_patch, self.move_patch)
         return "\n\n".join(filter(None, [*self._odd_lines, advice]))
 
     def plan(self) -> str:
         """What changes for Slurm's users, once slurm.conf has the edits."""
         return report.plan(self._decisions)
+
+    def _gpu_node_lines(self) -> list[NodeLine]:
+        return [line for line in self._view.slurm_conf.node_lines if any(r.name == "gpu" for r in line.spec.requests)]
+
+    def _why_no_gpus(self) -> str:
+        if (lines := self._gpu_node_lines()) and "gpu" not in (self._view.slurm_conf.gres_types() or ()):
+            return f"Slurm ignores the GPUs at {lines[0].place}, because GresTypes= lacks gpu. Add it there"
+        return "Check that the GPU nodes were collected, and under the names that their node lines have"
 
     def _decide(self, nodes: NodeClass) -> Decision:
         if self._existing and (trial := try_settings(nodes, self._existing)).keeps_all and not trial.loses_cores:

@@ -3,8 +3,12 @@
 A site keeps its gres.conf, its node lines and how it selects resources. Its daemons, logs and addresses are the rig's.
 CI runs one site; GRESGEN_ALL_SITES=1 runs them all.
 
-These sites are not run: qfw-qpu and nec-sx-aurora have no GPUs, scc-harrier has no GresTypes and so offers none,
-rocm-docs-sample needs ROCm's library, and ceems-mig-fixture is another program's test input without a slurm.conf.
+These sites do not go through the whole story:
+- qfw-qpu has no GPUs. nec-sx-aurora's "gpu" are NEC's vector engines, which gresgen does not read.
+- scc-harrier has no GresTypes, so Slurm offers none of its GPUs.
+- rocm-docs-sample has AutoDetect=rsmi. The rig has no ROCm library, so its Slurm would detect nothing.
+- ceems-mig-fixture is another program's test input, without a slurm.conf. It lists MIG instances by hand, which
+  is right only for confined jobs, and the rig confines none.
 """
 
 import os
@@ -103,7 +107,8 @@ def test_only_the_binding_changes(name, tmp_path):
     ("name", "message"),
     [
         ("bai-chiang", r"head,node\[10,20\]: /etc/slurm/slurm.conf:\d+: ealMemory is not a key"),
-        ("qfw-qpu", "nothing to adopt"),
+        ("qfw-qpu", "nothing to adopt. Check that"),
+        ("scc-harrier", r"nothing to adopt. Slurm ignores the GPUs at /etc/slurm/slurm.conf:\d+, because GresTypes="),
     ],
 )
 def test_a_site_that_cannot_be_adopted_is_told_why(name, message, tmp_path):

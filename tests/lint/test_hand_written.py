@@ -30,6 +30,11 @@ VERDICTS = {
         "shares-wrong-type",
         "shares-wrong-type",
     ),
+    "a type without shares": (
+        node_with("gpu:a:1,gpu:b:1,shard:a:8", f"{TWO_SHARED}Name=shard Type=a File=/dev/nvidia0 Count=8", "gpu,shard"),
+        "",
+        "shares-wrong-type",
+    ),
     "typed shares of untyped GPUs": (node_with("gpu:2,shard:b:8", RANGE, "gpu,shard"), "", ""),
     "restricted, no cores": (edit(*RESTRICTED, base=node_with("gpu:2", RANGE)), None, "restricted-cores-unmet"),
     "restricted, one socket": (edit(*RESTRICTED, "4-7", "0-3"), None, "restricted-cores-unmet"),

@@ -217,3 +217,21 @@ def test_output_with_an_error_is_refused(tmp_path):
     )
     with pytest.raises(GresgenError, match=r"nothing was written:\nslurm/gres.conf:\d+: "):
         rendered([facts(catalog.reversed_minors)], {"templates": str(tmp_path)})
+
+
+def two_models():
+    return Machine("n1", Cpus(), [Gpu(at(n + 1), n, model=["NVIDIA A10", "NVIDIA A40"][n // 2]) for n in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("version", "per_gpu", "withhold", "gres"),
+    [
+        ("24.11", 2, [at(1)], "gpu:a10:2,gpu:a40:1,shard:a10:2,shard:a40:2"),
+        ("24.11", 2, [at(3)], "gpu:a10:3,shard:a10:4"),
+        ("24.11", {"*A10": 2}, [], "gpu:a10:2,gpu:a40:1,shard:4"),
+        ("22.05", {"*A10": 2}, [], "gpu:a10:2,gpu:a40:1,shard:a10:4"),
+    ],
+)
+def test_typed_shares_leave_no_type_without_some(version, per_gpu, withhold, gres):
+    settings = {"withhold": withhold, "slurm": {"version": version, "shards": {"per_gpu": per_gpu, "typed": True}}}
+    assert f" Gres={gres}\n" in rendered([facts(two_models)], settings, "slurm")["slurm/nodes.conf"]

@@ -179,6 +179,14 @@ def shares_wrong_type(node: SlurmNodeView) -> Hits:
                 if type_name and given[type_name] < amount:
                     label = _label(name, type_name)
                     yield node.place, f"Gres= has {label}:{amount}, and {given[type_name]} fall to GPUs of that type"
+            yield from _types_without_shares(node, name)
+
+
+def _types_without_shares(node: SlurmNodeView, name: str) -> Hits:
+    named = {request.type for request in node.requests[name] if request.amount}
+    if named and None not in named and node.release.controller_has(Since.SHARES_FOR_EVERY_TYPE):
+        for type_name in dict.fromkeys(gpu.type for gpu in node.gpus if gpu.type not in named):
+            yield node.place, f"{name} has types in Gres=, and there is no {_label(name, type_name)}"
 
 
 @RULES.warning(

@@ -54,7 +54,8 @@ def devices_of(gpus: list[Gpu], release: SlurmRelease) -> list[Device]:
                 raise LayoutError(f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold")
             devices.append(Device(gpu, instance, WITHHELD if gpu.withheld else name))
     if is_interleaved(devices):
-        _give_withheld_neighbours_type(devices)
+        # A withheld GPU between two of a type would cost the node its types.
+        give_withheld_neighbours_type(devices)
     return devices
 
 
@@ -82,8 +83,8 @@ def check_detectable(devices: list[Device]) -> None:
                 )
 
 
-def _give_withheld_neighbours_type(devices: list[Device]) -> None:
-    """Give each withheld GPU its neighbour's type, or one between two of a type would cost the node its types."""
+def give_withheld_neighbours_type(devices: list[Device]) -> None:
+    """Give each withheld GPU its neighbour's type, for the nodes where a type of its own would do harm."""
     lent = next((device.type for device in devices if not device.gpu.withheld), WITHHELD)
     for device in devices:
         if device.gpu.withheld:

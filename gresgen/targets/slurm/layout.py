@@ -186,6 +186,9 @@ class _LayoutBuilder:
             )
 
     def _choose_types(self) -> None:
+        if any(sharing and sharing.typed for sharing in (self.slurm.shards, self.slurm.mps)):
+            # Typed shares need some for each Type, and a withheld GPU has none.
+            slurm_devices.give_withheld_neighbours_type(self.devices)
         if not self.slurm.typed:
             for device in self.devices:
                 device.type = None
@@ -282,6 +285,13 @@ class _LayoutBuilder:
         counts = other_gres.shares_of(sharing, offered)
         is_spread = counts == other_gres.spread(sum(counts), len(self.devices))
         is_typed = sharing.typed and all(device.type for device in offered)
+        unshared = {d.type for d in self.devices} - {d.type for d, n in zip(offered, counts, strict=True) if n}
+        if is_typed and unshared and affinity.controller_may_have(self.release, Since.SHARES_FOR_EVERY_TYPE):
+            self.warnings.append(
+                f"one of its GPU Types has no {name}, and Slurm would then drain the node, so its {name} have no Type. "
+                "To keep their Types, give each model some"
+            )
+            is_typed = False
         shared = [(d, d.type if is_typed else None, n) for d, n in zip(offered, counts, strict=True) if n]
         totals: Counter[str | None] = Counter()
         for _, type_name, count in shared:

@@ -113,35 +113,64 @@ def test_each_release_is_drained_with_the_cause_and_keeps_an_admins_reason(relea
         assert starts_with_the_reason() == (True, f"{ours.format(8)}, ticket 12")
 
 
+def stop_slurmd(slurm):
+    nsenter = slurm.daemons.pop("slurmd")
+    os.kill(int(Path(f"/proc/{nsenter.pid}/task/{nsenter.pid}/children").read_text()), signal.SIGTERM)
+    nsenter.wait()
+
+
+def slurmd_may_start(node):
+    return node.run(python36(), BOOT, "--before", "slurmd.service", check=False).returncode == 0
+
+
+def wait_for_output(slurm, pattern, *command):
+    end = time.monotonic() + 120
+    while not re.search(pattern, shown := slurm.run(*command).stdout.strip()):
+        assert time.monotonic() < end, shown
+        time.sleep(0.3)
+    return shown
+
+
+@pytest.mark.parametrize("drained_by", ["gresgen", "an admin"])
+def test_a_reason_that_slurm_wrote_over_is_put_back_only_if_it_was_ours(drained_by):
+    machine = catalog.lsf_exclusive()
+    with slurm_on(machine, "24.11") as slurm:
+        start_rendered(slurm, {"slurm": {"autodetect": True}})
+        install_boot_check(slurm.node)
+        assert slurm.hold("--gres=gpu:1")
+        stop_slurmd(slurm)
+        if drained_by == "an admin":
+            slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", "Reason=new fans")
+        machine.gpus.pop()
+        slurm.node.reboot_as(machine)
+        assert slurmd_may_start(slurm.node)
+        assert slurm.start_slurmd() == "drained"
+        reason = ("sinfo", "-R", "--noheader", "--format=%E")
+        wait_for_output(slurm, "gres/gpu count", *reason)
+        assert slurmd_may_start(slurm.node)
+        assert slurm.run(*reason).stdout.startswith("gresgen: GPU 3" if drained_by == "gresgen" else "gres/gpu count")
+
+
 def test_a_job_that_is_sent_just_before_a_late_drain_does_not_start():
     with slurm_on(catalog.lsf_exclusive(), "24.11") as slurm:
         node = slurm.node
         files = start_rendered(slurm)
 
-        def slurmd_may_start():
-            return node.run(python36(), BOOT, "--before", "slurmd.service", check=False).returncode == 0
-
         def wait_for_second_job(*states):
-            end = time.monotonic() + 120
-            while (state := slurm.run("squeue", "-h", "-tall", "-j2", "-o%T").stdout.strip()) not in states:
-                assert time.monotonic() < end, state
-                time.sleep(0.3)
-            return state
+            return wait_for_output(slurm, "|".join(states), "squeue", "-h", "-tall", "-j2", "-o%T")
 
         assert slurm.hold("--gres=gpu:1")
-        nsenter = slurm.daemons.pop("slurmd")
-        os.kill(int(Path(f"/proc/{nsenter.pid}/task/{nsenter.pid}/children").read_text()), signal.SIGTERM)
-        nsenter.wait()
+        stop_slurmd(slurm)
         install_boot_check(node)
         (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("Cores=0-17", "Cores=18-35"))
         real = (node.work / "bin/scontrol").read_text()
         (node.work / "bin/scontrol").write_text("#!/bin/sh\necho Unable to contact slurm controller; exit 1\n")
-        assert not slurmd_may_start()
+        assert not slurmd_may_start(node)
 
         (node.work / "bin/scontrol").write_text(real)
         slurm.run("sbatch", "--gres=gpu:1", "--output=/dev/null", "--wrap=touch /mnt/started")
         wait_for_second_job("RUNNING")
-        assert slurmd_may_start()
+        assert slurmd_may_start(node)
         assert slurm.start_slurmd() == "drained"
         assert wait_for_second_job("PENDING", "COMPLETED") == "PENDING"
         assert not (node.work / "started").exists()

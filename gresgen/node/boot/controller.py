@@ -5,6 +5,7 @@ import re
 import subprocess
 from typing import List, Optional
 
+from gresgen.node.boot import marks
 from gresgen.node.boot.slurm_files import SlurmFiles
 from gresgen.node.boot.slurmd import Slurmd
 
@@ -16,6 +17,8 @@ SCONTROL_SECONDS = 60
 
 _ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|complete|timed out)"
 _OUR_REASON = re.compile(rf"gresgen: .* \(resumes by itself\)(?: : (?:{_ADDED_BY_SLURM}))*")
+# Where SlurmUser is root, Slurm takes our reason for its own, and replaces it if slurmd's registration is invalid.
+_INVALID_REGISTRATION = re.compile(r"gres/\w+ |Low ")
 _NO_CONTACT = re.compile(
     r"(?i)unable to contact|timed out|connection |zero bytes|standby mode|configuration source|authent"
 )
@@ -44,7 +47,10 @@ class NodeAtController:
         self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
         self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
         self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
-        self.is_drained_by_us = bool(_OUR_REASON.fullmatch(self._reason))
+        was_replaced = _INVALID_REGISTRATION.match(self._reason) and os.path.exists(marks.DRAINED_BY_US)
+        self.is_drained_by_us = bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
+        if not self.is_drained_by_us:
+            marks.remove(marks.DRAINED_BY_US)
 
     def drain(self, problems: List[str]) -> bool:
         """Drain the node, unless its reason is someone else's. Returns whether it is now drained, by anyone."""
@@ -55,10 +61,12 @@ class NodeAtController:
             return is_drained
         if not is_drained or not self._reason.startswith(reason):
             self._scontrol("update", f"NodeName={self._name}", "State=DRAIN", f"Reason={reason}")
+        marks.touch(marks.DRAINED_BY_US)
         return True
 
     def resume(self) -> None:
         self._scontrol("update", f"NodeName={self._name}", "State=RESUME")
+        marks.remove(marks.DRAINED_BY_US)
 
     def _scontrol(self, *arguments: str) -> str:
         if not self._program:

@@ -4,23 +4,17 @@ A daemon does not start on a wrong node. The exception is slurmd under running j
 away. It starts as soon as the node is drained. Without a drain it would take new jobs, so it waits for the controller.
 """
 
-import contextlib
 import os
 import time
 from typing import Iterable, List
 
 from gresgen.common import boot_conf
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
-from gresgen.node.boot import check, devices, slurmd, systemd
+from gresgen.node.boot import check, devices, marks, slurmd, systemd
 from gresgen.node.boot.controller import ControllerUnreachable, NodeAtController, ScontrolFailed
+from gresgen.node.boot.marks import SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
 from gresgen.node.shared.sysroot import Sysroot
 
-# A file for each unit that must start afresh once the node is right. /run is empty at each boot.
-WAITING = "/run/gresgen/waiting"
-# Written each time that slurmd is let start.
-SLURMD_STARTED = "/run/gresgen/slurmd-started"
-# Exists from a start of slurmd that was refused until the next one that is let through.
-SLURMD_HELD_BACK = "/run/gresgen/slurmd-held-back"
 # Slurm tries for up to 11 s to reach a slurmd that is down, before it gives up the launch of a job.
 LAUNCH_RETRY_SECONDS = 15
 # Each question to a hung driver can leave a process that never ends.
@@ -30,17 +24,6 @@ SECONDS_WHILE_DRIVER_HANGS = 600
 def _say(lines: Iterable[str]) -> None:
     for line in lines:
         print(line, flush=True)
-
-
-def _touch(path: str) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "w"):
-        pass
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
 
 
 def _check(timeout: float) -> check.Outcome:
@@ -61,29 +44,32 @@ def may_start(unit: str, timeout: float) -> bool:
     _say([*outcome.changes, *outcome.notes])
     if outcome.problems:
         _say([outcome.explain_problems()])
-        _touch(f"{WAITING}/{unit}")
+        marks.touch(f"{WAITING}/{unit}")
         if unit != SLURMD_UNIT or not _prepare_slurmd_for_running_jobs(outcome):
             _say([f"{unit} does not start, so no new job runs here. {RECHECK_UNIT} starts it once that is safe."])
             return False
         _say([f"{unit} starts, so that the running jobs can finish"])
     else:
-        _remove(f"{WAITING}/{unit}")
+        marks.remove(f"{WAITING}/{unit}")
     if unit == SLURMD_UNIT:
-        _remove(SLURMD_HELD_BACK)
-        _touch(SLURMD_STARTED)
+        marks.remove(SLURMD_HELD_BACK)
+        marks.touch(SLURMD_STARTED)
     return True
 
 
 def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
     """Returns whether slurmd may start on this wrong node."""
     if not _drain_under_jobs(outcome):
-        _touch(SLURMD_HELD_BACK)
+        marks.touch(SLURMD_HELD_BACK)
         return False
     if os.path.exists(SLURMD_HELD_BACK):
         # The drain came late, so the controller may have sent a job just before it.
         _say([f"slurmd waits {LAUNCH_RETRY_SECONDS} s, so that no job that was sent before the drain starts here"])
         time.sleep(LAUNCH_RETRY_SECONDS)
     _say(f"made a placeholder for {path}" for path in devices.make_placeholders(outcome.device_files))
+    lines = outcome.slurm_files.gpu_lines if outcome.slurm_files else None
+    if lines and lines.detector and any(gpu is None for _, gpu in outcome.pairs):
+        _say(["AutoDetect finds fewer GPUs than the controller has, so a running job may fail to start a new step"])
     return True
 
 
@@ -128,7 +114,7 @@ def _keep_drained(outcome: check.Outcome) -> None:
     state = systemd.state(SLURMD_UNIT)
     if state == "active" and outcome.slurm_files:
         # It has read what is wrong, and reads its files again at each `scontrol reconfigure`.
-        _touch(f"{WAITING}/{SLURMD_UNIT}")
+        marks.touch(f"{WAITING}/{SLURMD_UNIT}")
         devices.make_placeholders(outcome.device_files)
     if os.path.exists(f"{WAITING}/{SLURMD_UNIT}") and _drain_under_jobs(outcome) and state == "failed":
         systemd.restart_soon(SLURMD_UNIT)
@@ -138,7 +124,7 @@ def _start_waiting_units() -> bool:
     """Returns whether there were any. One that the admin has stopped stays so."""
     waiting = Sysroot().names(WAITING)
     for unit in waiting:
-        _remove(f"{WAITING}/{unit}")
+        marks.remove(f"{WAITING}/{unit}")
         if systemd.state(unit) in ("failed", "active"):
             _say([f"the node is right again, so {unit} starts afresh"])
             systemd.restart_soon(unit)

@@ -1,0 +1,24 @@
+"""Empty files by which one run of the boot program tells the next what it did. /run is empty at each boot."""
+
+import contextlib
+import os
+
+# A folder, with a file for each unit that must start afresh once the node is right.
+WAITING = "/run/gresgen/waiting"
+# Written each time that slurmd is let start.
+SLURMD_STARTED = "/run/gresgen/slurmd-started"
+# Exists from a start of slurmd that was refused until the next one that is let through.
+SLURMD_HELD_BACK = "/run/gresgen/slurmd-held-back"
+# Exists if the node's drain was ours when the controller was last asked.
+DRAINED_BY_US = "/run/gresgen/drained-by-us"
+
+
+def touch(path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w"):
+        pass
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

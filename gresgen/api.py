@@ -56,14 +56,24 @@ def render(facts: Mapping[str, Facts], settings: Site | None = None, only: str |
     return render(facts.values(), settings, only)
 
 
-def write(rendering: Rendering, out: StrPath, check: bool = False, replace_foreign: bool = False) -> list[OutputChange]:
-    """Bring the folder `out` in step with a rendering, and return what differed. With `check`, write nothing."""
+def write(
+    rendering: Rendering,
+    out: StrPath,
+    check: bool = False,
+    replace_foreign: bool = False,
+    *,
+    replace_with: str = "replace_foreign=True",
+) -> list[OutputChange]:
+    """Bring the folder `out` in step with a rendering, and return what differed. With `check`, write nothing.
+
+    `replace_with` is what a refusal calls `replace_foreign`, for a caller whose users know it by another name.
+    """
     from gresgen import output
 
     changes = output.compare(rendering, out)
     if not check:
         if not replace_foreign:
-            output.check_replaceable(changes, out, "--replace-foreign")
+            output.check_replaceable(changes, out, replace_with)
         output.apply(changes, out)
     return changes
 
@@ -80,8 +90,8 @@ def lint(
     from gresgen.lint import run
     from gresgen.lint.context import Context
 
-    run.check_rule_ids(ignore, "--ignore")
-    run.check_slurm_version(slurm_version)
+    run.check_rule_ids(ignore, "ignore")
+    run.check_slurm_version(slurm_version, "slurm_version")
     fleet, sources = None, []
     if facts is not None:
         from gresgen.normalize.borrowed import borrow

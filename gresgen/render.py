@@ -106,12 +106,11 @@ def _refuse_faulty_facts(fleet: Fleet) -> None:
     for node in (node for node in fleet.nodes.values() if not node.hardware.is_borrowed):
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
-            raise NodeRenderError(
-                [node.name], f"{cause}; collect again with -o, and with --accept if the change is meant"
-            )
+            step = "Repair the node and collect them again. If the loss is meant, accept it when you collect"
+            raise NodeRenderError([node.name], f"{cause}, and files made from them could bind jobs wrongly. {step}")
         if node.facts.undescribed_gpus:
             cause = f"its facts lack {node.facts.undescribed_gpus} of its GPUs, which would shift the others' numbers"
-            raise NodeRenderError([node.name], f"{cause}; import a whole capture, or import with --accept")
+            raise NodeRenderError([node.name], f"{cause}. Import a whole capture, or collect on the node")
 
 
 def _run_targets(fleet: Fleet, only: str | None) -> Rendering:
@@ -119,7 +118,7 @@ def _run_targets(fleet: Fleet, only: str | None) -> Rendering:
     input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:
-        raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them")
+        raise GresgenError(f"{fleet.site.source}: targets: {only} is not among them. Add it to get its files")
     for name, target in TARGETS.items():
         if only in (None, name) and (name in enabled or not target.is_scheduler):
             target.render(rendering)

@@ -23,6 +23,7 @@ NOTE_NAMES = {
     "upgrade": "later Slurm",
     "copies": "differing copies",
     "version": "Slurm's version",
+    "next-step": "what to do",
 }
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gresgen.cluster import values
 from gresgen.cluster.merge import GresRecord
+from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.problems import clip
 from gresgen.lint.rules.hardware import Comparison, cores_far, topology_misbinds
 from gresgen.normalize.model import Gpu
@@ -62,43 +63,54 @@ def as_jobs_meet_it(comparison: Comparison, jobs: list[Job]) -> Comparison:
 
 
 def harm_to_jobs(comparison: Comparison, jobs: list[Job]) -> Iterator[tuple[Job, str]]:
-    """Yield each job that suffers, with a sentence that says how and why."""
+    """Yield each job that suffers, with the sentences that say how and why."""
     offered = {job.given.index for job in jobs}
     users = Counter(job.runs_on.index for job in jobs if job.runs_on)
     for job in jobs:
-        subject, gpu = _describe_job(job), job.runs_on
+        reserved, gpu = _what_slurm_reserves(job), job.runs_on
         if gpu is None:
-            yield job, f"{subject} finds no GPU, because {_cause(comparison, job)}."
+            runtime = VENDORS[job.given.vendor].runtime
+            told = _what_job_is_told(comparison, job)
+            yield job, f"{reserved} {told} But {runtime} has no GPU of that number, so the job finds none."
             continue
         harms = [*_far_cores(comparison, job, gpu), *_other_model(comparison, job, gpu)]
         if gpu.index not in offered:
             harms.insert(0, "is not meant for jobs" + (", and several jobs land on it" if users[gpu.index] > 1 else ""))
         if harms and gpu is job.given:
-            yield job, f"{subject} runs on {gpu.pci}, which {' and '.join(harms)}."
+            yield job, f"{reserved} But that card {' and '.join(harms)}."
         elif harms:
-            moved = f"runs on {gpu.pci} in place of {job.given.pci}, because {_cause(comparison, job)}"
-            yield job, f"{subject} {moved}. That GPU {' and '.join(harms)}."
+            cause = _why_another_card(comparison, job, gpu)
+            yield job, f"{reserved} {cause} So the job runs on {_name(gpu)}, which {' and '.join(harms)}."
 
 
-def _describe_job(job: Job) -> str:
+def _name(gpu: Gpu) -> str:
+    return gpu.kernel_path or gpu.pci
+
+
+def _what_slurm_reserves(job: Job) -> str:
     cores = f" and the cores {clip(values.format_mask(job.record.cores))}" if job.record.cores else ""
-    return f"A job that is given {job.record.files[0]}{cores}"
+    return f"Slurm reserves {job.record.files[0]}{cores} for a job."
 
 
-def _cause(comparison: Comparison, job: Job) -> str:
-    if not comparison.is_unconfined:
-        return "Slurm does not list that GPU, so it stays open to every job and comes first there"
+def _what_job_is_told(comparison: Comparison, job: Job) -> str:
     if comparison.node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX):
-        told = "its place in Slurm's list"
-    else:
-        told = "the digits of the file's name"
-    return f"Slurm calls it GPU {job.number}, by {told}, while to the job it is GPU {job.given.ordinal}"
+        return f"That card is number {job.number} in Slurm's list, so the job is told to use GPU {job.number}."
+    return f"This Slurm goes by the digits of the file's name, so the job is told to use GPU {job.number}."
+
+
+def _why_another_card(comparison: Comparison, job: Job, gpu: Gpu) -> str:
+    if not comparison.is_unconfined:
+        return f"But Slurm does not list {_name(gpu)}, so that card stays open to every job, and comes first there."
+    order = "by PCI address" if gpu.vendor == NVIDIA.name else "in its own order"
+    counted = f"But {VENDORS[gpu.vendor].runtime} counts {order}, and its GPU {job.number} is {_name(gpu)}."
+    return f"{_what_job_is_told(comparison, job)} {counted}"
 
 
 def _far_cores(comparison: Comparison, job: Job, gpu: Gpu) -> Iterator[str]:
     alone = as_jobs_meet_it(comparison, [job])
     if (near := comparison.hardware.near(gpu)) and any(cores_far(alone)):
-        yield f"sits beside the cores {clip(values.format_mask(near[0]))}"
+        near_cores, own_cores = (clip(values.format_mask(cores or 0)) for cores in (near[0], job.record.cores))
+        yield f"is near the cores {near_cores}, not {own_cores}"
     elif any(topology_misbinds(alone)):
         yield "is on another socket than some of those cores, since the node line counts cores wrongly"
 

@@ -12,7 +12,7 @@ from gresgen.util.hostlist import fold
 
 # Worst first.
 Verdict = Literal["broken", "misbound", "unknown", "harmless", "right", "no-gpus"]
-NoteKind = Literal["files", "cuda-order", "upgrade", "copies", "version"]
+NoteKind = Literal["files", "cuda-order", "upgrade", "copies", "version", "next-step"]
 FAILING: tuple[Verdict, ...] = ("broken", "misbound")
 _VERDICTS = (
     "broken: a daemon exits, or the node is drained. misbound: jobs get the wrong GPU or the wrong cores. "

@@ -35,9 +35,13 @@ def command(
         return
     if not paths and not settings:
         raise click.UsageError("Give a file or a folder to lint, or settings with -c.")
+    rule_ids = ",".join(ignore).replace(",", " ").split()
+    # Checked here too, so that an error names the option as it was typed.
+    run.check_rule_ids(rule_ids, "--ignore")
+    run.check_slurm_version(slurm_version, "--slurm-version")
     site = None if settings is None else api.load_settings(settings)
     fleet = None if facts is None else api.load_facts(facts, shared.progress)
-    result = api.lint(paths, fleet, site, slurm_version, ",".join(ignore).replace(",", " ").split())
+    result = api.lint(paths, fleet, site, slurm_version, rule_ids)
     _write(result, form)
     sys.exit(1 if result.errors else 0)
 

@@ -23,7 +23,7 @@ def command(
     rendering = api.render(api.load_facts(facts_dir, shared.progress), site, only)
     for warning in rendering.warnings():
         shared.say(f"warning: {warning}")
-    changes = api.write(rendering, out, check, replace_foreign)
+    changes = api.write(rendering, out, check, replace_foreign, replace_with="--replace-foreign")
     if check:
         for change in changes:
             state = "missing" if change.before is None else "stale" if change.after else "left over"

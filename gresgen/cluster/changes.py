@@ -50,6 +50,22 @@ def node_changes(before: NodeOffer | None, after: NodeOffer | None) -> tuple[Off
     return tuple(changes)
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def needs_drain(before: NodeOffer | None, after: NodeOffer | None) -> bool:
+    """Whether a restart on the new lines could give a GPU that is in use to a second job, or end a running job.
+
+    A job holds its GPUs and cores by number. New Cores= or Links= leave the meaning of those numbers as it is.
+    """
+    if before is None or after is None:
+        return False
+    old, new = before.shared, after.shared
+    return (
+        any(change.kind in ("types", "gpus", "gres", "cpus") for change in node_changes(before, after))
+        or (old.gpus, _files(old)) != (new.gpus, _files(new))
+        or bool(old.registration and new.registration and old.registration != new.registration)
+    )
+
+
 def lost_lines(before: SlurmConf, after: SlurmConf) -> list[Statement]:
     """The lines of slurm.conf and its includes that are gone, other than node lines and GresTypes."""
     kept = {_meaning(statement) for statement in after.other_lines}
@@ -66,19 +82,25 @@ def _gpus(gpus: Iterable[tuple[str, int]]) -> str:
 
 def _gpu_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
     before, after = dict(old.gpus), dict(new.gpus)
-    if gained := [name or "none" for name in after if name not in before]:
+    if gained := [name for name in after if name not in before]:
         lost = [name for name in before if after.get(name, 0) < before[name]]
         for position, name in enumerate(lost):
-            successors = gained[position] if len(gained) == len(lost) else ", ".join(gained)
+            successors = [gained[position]] if len(gained) == len(lost) else gained
             # A request without a Type runs on typed GPUs too.
-            yield OfferChange("types", f"the Type {name or 'none'} becomes {successors}", bool(name))
+            yield OfferChange("types", _describe_renaming(name, ", ".join(filter(None, successors))), bool(name))
         before, after = {"": sum(before.values())}, {"": sum(after.values())}
     for name, count in before.items():
-        text = f"{_gpus([(name, count)])} becomes {after.get(name, 0)}"
+        text = f"{_gpus([(name, count)])} becomes {_gpus([(name, after.get(name, 0))])}"
         if after.get(name, 0) < count:
             yield OfferChange("gpus", text, True, "less")
         elif after.get(name, 0) > count:
             yield OfferChange("gpus", f"{text}, which opens a card that jobs could not ask for", True, "more")
+
+
+def _describe_renaming(before: str, after: str) -> str:
+    if not before:
+        return f"the GPUs get the Type {after}"
+    return f"the Type {before} becomes {after}" if after else f"the GPUs lose the Type {before}"
 
 
 def _other_gres_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
@@ -88,7 +110,8 @@ def _other_gres_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChang
         # Shares go with their GPUs.
         follows_gpus = name.partition(":")[0] in ("shard", "mps") and old.gpus != new.gpus and bool(now or not new.gpus)
         if was != now:
-            yield OfferChange("gres", f"{name}:{was} becomes {now}", now < was, "less" if follows_gpus else None)
+            text = f"{name}:{was} becomes {name}:{now}"
+            yield OfferChange("gres", text, now < was, "less" if follows_gpus else None)
     for detail in sorted(old.gres_details - new.gres_details):
         # The flags of GPUs go with the last GPU.
         if new.gpus or not detail.startswith("gpu "):
@@ -145,13 +168,24 @@ def _binding_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
     if old.binding is None or new.binding is None:
         texts = [f"the GPUs are {'listed' if new.binding is not None else 'left to AutoDetect'} from now on"]
     else:
-        sides = [[describe(side) for side in (old.binding, new.binding)] for describe in (_order, _cores)]
-        texts = [f"{before} becomes {after}" for before, after in sides if before != after] or ["Links= changes"]
+        texts = list(_differences(old.binding, new.binding)) or ["only Links= changes"]
     yield from (OfferChange("binding", text, False, in_gres_conf=True) for text in texts)
 
 
-def _order(gpus: tuple[BoundGpu, ...]) -> str:
-    return f"the order {clip(' '.join(gpu.file.rpartition('/')[2] for gpu in gpus), 200) or 'of no GPUs'}"
+def _differences(old: tuple[BoundGpu, ...], new: tuple[BoundGpu, ...]) -> Iterator[str]:
+    paths = [[gpu.file for gpu in side] for side in (old, new)]
+    if paths[0] != paths[1]:
+        names = [[path.rpartition("/")[2] for path in side] for side in paths]
+        before, after = (
+            clip(" ".join(side), 200) or "of no GPUs" for side in (paths if names[0] == names[1] else names)
+        )
+        yield f"the order {before} becomes the order {after}"
+    if [gpu.cores for gpu in old] != [gpu.cores for gpu in new] and any(gpu.cores is not None for gpu in (*old, *new)):
+        yield f"{_cores(old)} becomes {_cores(new)}"
+
+
+def _files(offer: ClassOffer) -> list[str] | None:
+    return None if offer.binding is None else [gpu.file for gpu in offer.binding]
 
 
 def _cores(gpus: tuple[BoundGpu, ...]) -> str:

@@ -1,15 +1,18 @@
 """What a run tells the admin, and leaves for the admin to do."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gresgen.deploy import borrowed_nodes, new_record
 from gresgen.deploy.fleet_plan import FleetPlan
+from gresgen.deploy.install_paths import folder_variable
 from gresgen.deploy.options import PlayHosts
 from gresgen.deploy.plan_text import by_cause, describe_plan
 from gresgen.deploy.record import InstallRecord
 from gresgen.deploy.run_state import HostPlan
 from gresgen.deploy.slurm_plan import SlurmPlan
+from gresgen.deploy.slurm_review import CopyReview
 from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
@@ -19,8 +22,8 @@ from gresgen.util.hostlist import fold
 
 ADVICE = {
     "drain": (
-        "their GPU lines change, so after a restart Slurm could give a GPU that is in use to a second job. Drain them "
-        "and wait until they are idle before the restart"
+        "their GPU lines change, so after a restart Slurm could give a GPU that is in use to a second job, or end "
+        "a running job. Drain them and wait until they are idle before the restart"
     ),
     "restart": (
         "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "
@@ -32,8 +35,11 @@ ADVICE = {
 # For a play with `serial`, before its last batch.
 _STALE_SO_FAR = "their scheduler files are now stale. Run the play on them, unless its last batch updates them"
 MAX_LINES_SHOWN = 5
-# After one of these, Slurm could hand a GPU that is in use to a second job, or end running ones.
-_NEED_DRAIN = {"types", "gpus", "gres", "cpus", "binding"}
+# The folder that advice proposes for the output of `gresgen render`.
+_OUTPUT_FOLDER = "out"
+ONLY_A_CHECK = (
+    "this run is only a check, so nothing was installed or stored. It says what a run without --check would do"
+)
 
 
 def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan], play: PlayHosts) -> dict[str, Any]:
@@ -41,7 +47,7 @@ def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan
 
     `plans` are those of this step. Each gets its node's advice too, for the result of its install.
     """
-    known, drain = plan.known, _nodes_to_drain(plan)
+    known, drain = plan.known, _nodes_where(plan, CopyReview.needs_drain)
     _add_needs(plan, plans, drain)
     told_earlier = {name for name, report in known.reports.items() if report.planned and name not in plans}
     needs = {need: {name for name, each in plans.items() if need in each.needs} for need in ADVICE}
@@ -64,7 +70,9 @@ def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan
             *plan.rendering.warnings(),
             *by_cause(untold),
             *(_notes(plan) if plan.host_plans and not play.later else []),
-            *_warnings_for(needs, has_later_batch=bool(play.later)),
+            *_warnings_for(
+                needs | {"restart": needs["restart"] - _yet_to_start(plan)}, has_later_batch=bool(play.later)
+            ),
         ],
     }
 
@@ -73,11 +81,12 @@ def _add_needs(plan: FleetPlan, plans: Mapping[str, HostPlan], drain: set[str]) 
     """Note in the hosts' plans the drains and restarts that follow from Slurm's files as a whole."""
     known = plan.known
     names_prolog = bool(plans) and _names_prolog_later(plan)
+    new_lines = drain | _nodes_where(plan, CopyReview.changes_binding)
     for name, each in plans.items():
         if name in drain:
             each.needs.append("drain")
         gets_prolog_line = names_prolog and known.reports[name].host in known.slurm.own_copy
-        if name in plan.host_plans and (name in drain or gets_prolog_line):
+        if name in plan.host_plans and (name in new_lines or gets_prolog_line):
             each.needs.append("restart")
 
 
@@ -95,19 +104,22 @@ def _warnings_for(nodes_by_need: Mapping[str, set[str]], has_later_batch: bool) 
     return [f"{fold(nodes)}: {texts[need]}" for need, nodes in nodes_by_need.items() if nodes]
 
 
-def _nodes_to_drain(plan: FleetPlan) -> set[str]:
+def _nodes_where(plan: FleetPlan, holds: Callable[[CopyReview, str], bool]) -> set[str]:
+    """The nodes with gresgen's Slurm lines for which this holds, in the controller's files or in their own."""
     if plan.slurm is None:
         return set()
     review = plan.slurm.review
     return {
-        name
-        for name in plan.slurm.texts.managed
-        if any(
-            change.kind in _NEED_DRAIN
-            for each in (review.reference, review.read_by(name))
-            for change in each.changes(name)
-        )
+        name for name in plan.slurm.texts.managed if holds(review.reference, name) or holds(review.read_by(name), name)
     }
+
+
+def _yet_to_start(plan: FleetPlan) -> set[str]:
+    """The hosts of a new Slurm cluster. They have had none of its files, so they have no daemon to restart."""
+    site = plan.known.slurm
+    if site.has_slurm_conf or site.reference.texts:
+        return set()
+    return {name for name in plan.host_plans if set(plan.known.site.for_node(name).targets) == {"slurm"}}
 
 
 def _stale_hosts(plan: FleetPlan) -> set[str]:
@@ -147,10 +159,14 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
                 f"one out, run `gresgen retire {baselines.folder.path} {report.host}`, and then the play"
             )
     planner = plan.host_planner
-    if paths := [path for place, path in planner.merge_paths_tried.items() if place not in planner.merge_paths_found]:
+    missing = {
+        place: path for place, path in planner.merge_paths_tried.items() if place not in planner.merge_paths_found
+    }
+    if missing:
+        variables = " or ".join(dict.fromkeys(folder_variable(place.target) for place in missing))
         yield (
-            f"no host of this run has {', '.join(paths)}, so the scheduler does not get gresgen's lines for that. Run "
-            "the play on the scheduler's server too. If the files are in another folder, give it in gresgen_folders"
+            f"no host of this run has {', '.join(missing.values())}, so the scheduler does not get gresgen's lines for "
+            f"that. Run the play on the scheduler's server too. If the files are in another folder, set {variables}"
         )
     if plan.slurm is None:
         return
@@ -210,9 +226,8 @@ def _how_to_add_nodes(plan: FleetPlan, managed: set[str], undefined: set[str]) -
 def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
     """Say where to get the files that this run cannot install."""
     known = plan.known
-    out = known.dest or "OUT"
-    command = f"gresgen render {known.baselines.folder.path} -o OUT"
-    how = "" if known.dest else f". To write the folder OUT, run this with your settings: {command}"
+    out = known.dest or _OUTPUT_FOLDER
+    how = "" if known.dest else f". To write the folder {out}, {_how_to_render(plan)}"
     if nodes := borrowed_nodes.needing_our_files(plan.rendering.fleet) & changed_nodes:
         yield (
             f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "
@@ -221,6 +236,14 @@ def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
     gets_slurm_files = any(file.place in slurm.PLACES for file in plan.host_planner.changed_files.values())
     if gets_slurm_files and not known.slurm.has_slurm_conf:
         yield (
-            "no host of this run has a slurm.conf. For a new cluster, the lines that GPUs need are in "
-            f"{out}/{new_cluster.SLURM_CONF} and {out}/{new_cluster.CGROUP_CONF}{how}"
+            "no host of this run has a slurm.conf, so no job uses these files yet. If yours is in another folder, set "
+            "gresgen_slurm_dir. For a new cluster, copy the lines that GPUs need from "
+            f"{out}/{new_cluster.SLURM_CONF} and {out}/{new_cluster.CGROUP_CONF}, and then start Slurm{how}"
         )
+
+
+def _how_to_render(plan: FleetPlan) -> str:
+    site, command = plan.known.site, ["gresgen", "render", plan.known.baselines.folder.path, "-o", _OUTPUT_FOLDER]
+    if site.is_file:
+        return f"run: {shlex.join([*command, '-c', site.source])}"
+    return f"{'put your settings into gresgen.yml and ' if site.data else ''}run: {shlex.join(command)}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from gresgen.audit.files import audit_files
 from gresgen.audit.formats import FORMATS
-from gresgen.audit.report import Audit, Judgement
+from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.common import atomic
 from gresgen.deploy.known_fleet import KnownFleet
@@ -22,6 +22,15 @@ from gresgen.util.hostlist import fold
 
 NOT_A_NODE = Judgement("no-gpus", "It is not one of Slurm's nodes.")
 MAX_VERSIONS_SHOWN = 5
+_ADOPT_AND_INSTALL = (
+    "Mend the lines above by hand, or let gresgen do it. The playbook gresgen.gpu.adopt writes settings that keep your "
+    "Types and node lines. Then gresgen.gpu.site installs the mended files."
+)
+_MEND_FIRST = "Mend the lines above before a Slurm daemon restarts. Then run the audit again."
+_INSTALL_AGAIN = (
+    "Run the playbook gresgen.gpu.site, which fits gresgen's files to the hardware again. If a line above is in a file "
+    "of your own, mend it by hand."
+)
 
 
 def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:
@@ -66,6 +75,9 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         for name in nodes:
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
                 audit.judgements[name] = Judgement("unknown", "It runs slurmd, and no line of Slurm's files names it.")
+            if (verdict := audit.judgements[name].verdict) in FAILING:
+                on_sites_files = _MEND_FIRST if verdict == "broken" else _ADOPT_AND_INSTALL
+                audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
 
 
 def _sound_facts(report: HostReport) -> Facts:

@@ -57,6 +57,8 @@ def store_render_and_plan(
         "files": [change.path for change in changes],
         **_hand_out_plans(plan, installed, play, options["finish"], options["only"] is not None),
     }
+    if check and (result["changed"] or any(each.has_work for each in plan.host_plans.values())):
+        result["warnings"].append(advice.ONLY_A_CHECK)
     if diff:
         result["diff"] = [as_diff(c.path, to_text(c.before or b""), c.after.text if c.after else "") for c in changes]
     return result

@@ -14,6 +14,18 @@ from gresgen.targets.rendering import InstallLocation
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
 
+_FOLDER_VARIABLES = {
+    "slurm": "gresgen_slurm_dir",
+    "torque": "gresgen_torque_home",
+    "lsf": "gresgen_lsf_conf_dir",
+    "openpbs": "gresgen_openpbs_home",
+}
+
+
+def folder_variable(scheduler: str) -> str:
+    """The role's variable for a scheduler's folder."""
+    return _FOLDER_VARIABLES.get(scheduler, f"gresgen_folders.{scheduler}")
+
 
 class InstallPaths(Struct, frozen=True):
     """An empty folder means that the host gets none of its files. `root` is a prefix for every path."""

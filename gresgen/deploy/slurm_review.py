@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from gresgen.cluster.changes import OfferChange, lost_lines, node_changes
+from gresgen.cluster.changes import OfferChange, lost_lines, needs_drain, node_changes
 from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.deploy.slurm_copies import SlurmCopy
@@ -33,6 +33,12 @@ class CopyReview:
 
     def changes(self, name: str) -> tuple[OfferChange, ...]:
         return node_changes(self.offers_before.get(name), self.offers_after.get(name))
+
+    def needs_drain(self, name: str) -> bool:
+        return needs_drain(self.offers_before.get(name), self.offers_after.get(name))
+
+    def changes_binding(self, name: str) -> bool:
+        return any(change.kind == "binding" for change in self.changes(name))
 
     def changes_registration(self, name: str) -> bool:
         """Whether the node and the controller must both get the new files, or the node is drained."""

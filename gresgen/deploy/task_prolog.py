@@ -38,15 +38,18 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
             "their image"
         )
         return PrologChoice(advice=advice)
-    if (
-        reference.includes_nodes_conf
-        and conf.lists_all_nodes()
-        and not any(line.spec.cloud for line in conf.node_lines)
-    ):
+    if not conf.lists_all_nodes() or any(line.spec.cloud for line in conf.node_lines):
+        advice = (
+            f"Slurm has no TaskProlog, so {_UNSET}. The script {PROLOG} mends that, but jobs fail where it is missing. "
+            f"Make sure that nodes which join later or boot from an image have it too. Then add to slurm.conf: "
+            f"TaskProlog={PROLOG}"
+        )
+        return PrologChoice(advice=advice)
+    if reference.includes_nodes_conf:
         return PrologChoice(is_named=True)
     advice = (
-        f"Slurm has no TaskProlog, so {_UNSET}. Make sure that every node has {PROLOG}, also after a boot, because "
-        f"jobs fail where it is missing. Then add to slurm.conf: TaskProlog={PROLOG}"
+        f"Slurm has no TaskProlog, so {_UNSET}. After this play, every node has the script that mends that. Unless a "
+        f"host fails, add to slurm.conf: TaskProlog={PROLOG}"
     )
     return PrologChoice(advice=advice)
 

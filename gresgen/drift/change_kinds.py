@@ -11,14 +11,15 @@ NO_EFFECT = "No effect."
 ACTION_NAMES: dict[DriftAction, str] = {"drain": "drain and restart", "render": "render again", "none": "no action"}
 # In advice, {accept} stands for the way to accept a loss, which differs between the command and a play.
 _OR_ACCEPT = "If the loss is meant to stay, accept it with {accept}."
-_DRAIN_STEPS = (
-    "Drain the node and wait until it is idle. Then install new files, restart the scheduler's daemons, and resume it."
-)
+_INSTALL = "run gresgen.gpu.site to install new files"
+_INSTALL_AND_RESUME = f"{_INSTALL}, restart the scheduler's daemons, and resume the node."
+_DRAIN_STEPS = f"Drain the node and wait until it is idle. Then {_INSTALL_AND_RESUME}"
+_RESTART_STEPS = f"First {_INSTALL}. Then restart the scheduler's daemons. No drain is needed."
 ADVICE: dict[DriftAction, str] = {
     "repair": f"Drain the node and repair it. {_OR_ACCEPT}",
-    "reboot": "Install new files. Then drain the node and reboot it, so that the driver loads with your options.",
+    "reboot": f"First {_INSTALL}. Then drain the node and reboot it, so that the driver loads with your options.",
     "drain": _DRAIN_STEPS,
-    "render": "Render again and install the files. No drain is needed.",
+    "render": f"No drain is needed. Just {_INSTALL}.",
     "none": "Nothing.",
 }
 
@@ -90,7 +91,10 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "repair",
         advice="Change the node or the settings as the message says.",
     ),
-    "minors": KindInfo("Minors renumbered", "A job can be confined to one GPU and be told to use another."),
+    "minors": KindInfo(
+        "Minors renumbered",
+        "The device files now lead to other cards. Where the scheduler goes by them, jobs get the wrong GPU.",
+    ),
     "order": KindInfo("GPU order changed", "A job's GPU number now names another card.", "drain"),
     "gpu-added": KindInfo(
         "GPU added", "The scheduler does not offer this GPU, and it can shift the other GPUs' numbers.", "drain"
@@ -102,8 +106,7 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "MIG layout changed",
         "The scheduler drains the node, or gives jobs instances that are gone.",
         "drain",
-        advice="Drain the node. If a reboot undid your layout, make it again. Then install new files, restart the "
-        "scheduler's daemons, and resume the node.",
+        advice=f"Drain the node. If a reboot undid your layout, make it again. Then {_INSTALL_AND_RESUME}",
     ),
     "mig-profile": KindInfo(
         "MIG profile renamed", "The profile is part of the Type, so jobs that ask for the old name get no GPU.", "drain"
@@ -123,14 +126,20 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "Memory added",
         "The scheduler does not offer the new memory to jobs.",
         with_scheduler_files="render",
-        advice="Render again, install the files and restart the scheduler's daemons. No drain is needed.",
+        advice=_RESTART_STEPS,
     ),
-    "locality": KindInfo("Locality changed", "Jobs are bound to cores far from their GPU.", "render"),
+    "locality": KindInfo(
+        "Locality changed",
+        "Jobs are bound to cores far from their GPU.",
+        "render",
+        with_scheduler_files="render",
+        advice=_RESTART_STEPS,
+    ),
     "model": KindInfo(
         "Model renamed",
         "The Type changes with the name, so jobs that ask for the old Type get no GPU.",
-        advice="To keep the old Type, name it under `types` in the settings. Otherwise drain the node, install new "
-        "files, restart the scheduler's daemons, and resume it.",
+        advice="To keep the old Type, name it under `types` in the settings. Otherwise drain the node, "
+        f"{_INSTALL_AND_RESUME}",
     ),
     "memory": KindInfo("GPU memory size changed", "The counts that follow from the memory size are wrong now."),
     "module-option": KindInfo(
@@ -140,7 +149,7 @@ CHANGE_KINDS: dict[str, KindInfo] = {
         "Compute mode changed",
         "Processes are refused a GPU that they could share, or share one that they had alone.",
         with_scheduler_files="render",
-        advice="Run the site playbook. It sets the compute_mode of your settings. If they have none, it stores the "
+        advice="Run gresgen.gpu.site. It sets the compute_mode of your settings. If they have none, it stores the "
         "new mode.",
     ),
     "links": KindInfo("GPU links changed", "The scheduler picks sets of GPUs by the old links.", "none", "render"),
@@ -154,32 +163,32 @@ CHANGE_KINDS: dict[str, KindInfo] = {
     "tray-moved": KindInfo(
         "Tray moved",
         "The scheduler can give one job nodes that share no NVLink.",
-        advice="Run the site playbook, or correct your own topology file. Then restart the controller.",
+        advice="Run gresgen.gpu.site, or correct your own topology file. Then restart the controller.",
     ),
     "fabric-recovered": KindInfo("NVLink fabric recovered", NO_EFFECT),
     "node-gone": KindInfo(
         "Node gone",
         "The scheduler still lists the node.",
         with_scheduler_files="render",
-        advice="If the node left for good, run `gresgen retire`. Then install new files and restart the controller.",
+        advice=f"If the node left for good, run `gresgen retire`. Then {_INSTALL}, and restart the controller.",
     ),
     "node-added": KindInfo(
         "Node added",
         "The scheduler does not know the node's GPUs, so no job gets them.",
         with_scheduler_files="render",
-        advice="Render again, install the files and restart the controller. No drain is needed.",
+        advice=f"First {_INSTALL}. Then restart the controller. No drain is needed.",
     ),
     "stale-files": KindInfo(
         "Installed files are stale",
         "Jobs run under files that do not follow from today's facts and settings.",
         "render",
-        advice="Run the site playbook, which says whether a drain is needed.",
+        advice="Run gresgen.gpu.site, which says whether a drain is needed.",
     ),
     "slurm": KindInfo("Slurm changed", "This release needs other lines, and can drain a node that has the old ones."),
     "persistence-mode": KindInfo(
         "Persistence mode changed",
         "With the mode off, jobs start slower and idle GPUs forget their compute mode.",
-        advice="Run the site playbook, which sets the persistence_mode of the settings.",
+        advice="Run gresgen.gpu.site, which sets the persistence_mode of the settings.",
     ),
     "unavailable": KindInfo("Unusable cards changed", "The files that list these cards are out of date."),
     "details": KindInfo("Other facts changed", "The files were made from the old values."),

@@ -19,6 +19,22 @@ from gresgen.util.files import StrPath
 FaultKind = Literal["gpu-lost", "link-lost", "mig-lost", "cpu-lost", "memory-lost", "driver-fault", "facts-incomplete"]
 # Each GPU as it was stored, and as it is now.
 GpuPairs = list[tuple[GpuFacts, GpuFacts]]
+_EFFECTS: dict[FaultKind, str] = {
+    "gpu-lost": "A job that is given a lost GPU fails",
+    "link-lost": "Jobs on several GPUs run slower",
+    "mig-lost": "No job can use a GPU in that state",
+    "cpu-lost": "The scheduler can drain the node, or bind jobs far from their GPU",
+    "memory-lost": "The scheduler can drain the node, or let jobs run out of memory",
+    "driver-fault": "Jobs may fail to start on its GPUs",
+    "facts-incomplete": "It is not known whether its jobs are bound rightly",
+}
+_NO_NVML = "NVML answered before, and now its library is not found"
+_NO_CPU_TOPOLOGY = "its CPU topology is no longer known"
+# Here the hardware has lost nothing, so accepting would only store poorer facts.
+_REMEDIES = {
+    _NO_NVML: "Install the driver's library libnvidia-ml.so.1 on the node, and collect its facts again",
+    _NO_CPU_TOPOLOGY: "Collect its facts on the node itself, outside any container",
+}
 
 
 class BaselineDecision(Struct, frozen=True):
@@ -33,13 +49,16 @@ class BaselineDecision(Struct, frozen=True):
     nic_losses: tuple[str, ...] = ()
 
     def nic_warning(self, accept_with: str) -> str:
-        advice = f"If that is meant, pair the GPUs anew with {accept_with}"
-        return printable(f"{'; '.join(self.nic_losses)}. The GPUs keep their NICs. {advice}")
+        effect = "The GPUs keep their NICs, so jobs that use such a NIC fail or run slower"
+        advice = f"Repair it. If the loss is meant, pair the GPUs anew with {accept_with}"
+        return printable(f"{'; '.join(self.nic_losses)}. {effect}. {advice}")
 
     def report(self, node: str, accept_with: str) -> str:
         kept = "its stored facts stay as they were" if self.facts else "no facts were stored"
         advice = f"Repair it, or accept the change with {accept_with}" if self.acceptable else "Mend that and run again"
-        return printable(f"{node}: {'; '.join(self.faults.values()).rstrip('.')}. So {kept}. {advice}.")
+        advice = _REMEDIES.get(self.faults.get("facts-incomplete", ""), advice)
+        effects = ". ".join(_EFFECTS[kind] for kind in self.faults)
+        return printable(f"{node}: {'; '.join(self.faults.values()).rstrip('.')}. So {kept}. {effects}. {advice}.")
 
 
 def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> BaselineDecision:
@@ -136,8 +155,8 @@ def _lost_gpus(stored: Facts, fresh: Facts, unmatched: list[GpuFacts]) -> str:
 
 def _lost_facts(stored: Facts, fresh: Facts, pairs: GpuPairs) -> str:
     if any(new.nvml_index is None and old.nvml_index is not None for old, new in pairs):
-        return "NVML answered before, and now its library is not found"
-    return "its CPU topology is no longer known" if stored.cpu and not fresh.cpu else ""
+        return _NO_NVML
+    return _NO_CPU_TOPOLOGY if stored.cpu and not fresh.cpu else ""
 
 
 def _lost_links(fresh: Facts, pairs: GpuPairs) -> str:

@@ -112,8 +112,8 @@ def check_rule_ids(ids: Iterable[str], source: str) -> None:
             raise GresgenError(printable(f"{source}: there is no rule {clip(rule_id)}; {hint}"))
 
 
-def check_slurm_version(version: str | None) -> None:
+def check_slurm_version(version: str | None, source: str) -> None:
     if version is not None and not re.fullmatch(VERSION_PATTERN, version):
-        raise GresgenError(f"--slurm-version: {version!r} is not a Slurm version such as 24.11")
+        raise GresgenError(f"{source}: {version!r} is not a Slurm version such as 24.11")
     if version and version < OLDEST_READ:
-        raise GresgenError(f"--slurm-version: the oldest Slurm that lint knows is {OLDEST_READ}")
+        raise GresgenError(f"{source}: the oldest Slurm that lint knows is {OLDEST_READ}")

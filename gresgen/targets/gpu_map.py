@@ -62,8 +62,10 @@ def _warn_of_unmatched_patterns(rendering: Rendering, nodes: list[Node]) -> None
     for own, names in names_by_nics.items():
         for gpus, patterns in by_gpu.items():
             if gpus not in used:
-                rendering.warn(names, f"nics: {gpus} matches no GPU")
+                rendering.warn(names, f"nics: {gpus} matches no GPU, so it gives no job a NIC. Correct that key")
                 continue
             for pattern in patterns:
                 if not any(nics.matches(pattern, nic) for nic in own):
-                    rendering.warn(names, f"nics: {pattern} matches no NIC")
+                    rendering.warn(
+                        names, f"nics: {pattern} matches no NIC, so no job gets one by it. Correct that name"
+                    )

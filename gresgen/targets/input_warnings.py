@@ -19,7 +19,7 @@ def _warn_guessed_order(rendering: Rendering) -> None:
         for vendor in {gpu.vendor for gpu in hardware.gpus} - {NVIDIA.name}:
             if guessed := [name for name in names if not rendering.fleet.nodes[name].order_is_known(vendor)]:
                 cause = f"its facts lack {VENDORS[vendor].runtime}'s order, so PCI order stands in"
-                rendering.warn(guessed, f"{cause}; collect on the node")
+                rendering.warn(guessed, f"{cause}. If the two differ, jobs get the wrong GPU. Collect on the node")
 
 
 def _warn_duplicate_nodes(rendering: Rendering) -> None:
@@ -28,7 +28,11 @@ def _warn_duplicate_nodes(rendering: Rendering) -> None:
     for name, node in nodes.items():
         twin = nodes.get(name.partition(".")[0], node)
         if twin is not node and node.gpu_facts and twin.gpu_facts[:1] == node.gpu_facts[:1]:
-            rendering.warn([twin.name, name], "these look like one machine under two names; retire one of them")
+            rendering.warn(
+                [twin.name, name],
+                "these look like one machine under two names, so the scheduler's files count its GPUs twice. Take the "
+                "name that the scheduler does not use out of the facts, with `gresgen retire`",
+            )
 
 
 def _warn_unmatched_withhold(rendering: Rendering) -> None:
@@ -41,4 +45,8 @@ def _warn_unmatched_withhold(rendering: Rendering) -> None:
             if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in node.gpu_facts):
                 unmatched.remove(pattern)
     for pattern in sorted(unmatched):
-        rendering.warn([], f"{rendering.fleet.site.source}: withhold: {pattern} matches no GPU of its nodes")
+        rendering.warn(
+            [],
+            f"{rendering.fleet.site.source}: withhold: {pattern} matches no GPU of its nodes, so it keeps no card from "
+            "jobs. Correct it, or take it out if that card is gone",
+        )

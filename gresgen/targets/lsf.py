@@ -61,7 +61,7 @@ def merge_sections(theirs: str, ours: str) -> str:
         return append(theirs, ["", *content_lines(ours)]) if our_rows else theirs
     start, title = words.index(begin.words), begin.fields[1]
     if ["end", title.lower()] not in words[start:]:
-        raise MergeError(f"its {title} section has no End line")
+        raise MergeError(f"its {title} section has no End line. Add `End {title}` after its last row")
     stop = words.index(["end", title.lower()], start)
     body = rows[start + 1 : stop]
     if any(row.text for row in body):
@@ -78,7 +78,8 @@ def _merge_rows(body: list[LsfRow], title: str, header: LsfRow, our_rows: list[L
     """Put our rows into the body of a section that has a header."""
     columns = next(row.words for row in body if row.text)
     if header.words[0] not in columns:
-        raise MergeError(f"its {title} section does not start with a header line that has {header.fields[0]}")
+        cause = f"its {title} section does not start with a header line that has {header.fields[0]}"
+        raise MergeError(f"{cause}. Add the line that names its columns")
     position = columns.index(header.words[0])
     pending = {row.fields[0]: _in_columns(row, header.words, columns).replace("\n", end) for row in our_rows}
     merged = []
@@ -160,10 +161,11 @@ def render(rendering: Rendering) -> None:
     lsf = rendering.fleet.site.settings.lsf
     for hardware, names in classes.items():
         if len(hardware.gpus) > LARGEST_HOST_MAX_GPU:
-            raise NodeRenderError(names, f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host")
+            cause = f"LSF takes at most {LARGEST_HOST_MAX_GPU} GPUs a host, so jobs could not get all of its own"
+            raise NodeRenderError(names, f"{cause}. Take lsf out of its `targets`")
         if hardware.settings.lsf != lsf:
             cause = "the lsf settings hold for the whole cluster, so an override cannot change them"
-            raise NodeRenderError(names, cause)
+            raise NodeRenderError(names, f"{cause}. Move them to the top of the settings")
         if not lsf.gpu_req and any(gpu.wanted_mode == "exclusive_process" for gpu in hardware.gpus):
             rendering.warn(
                 names,

@@ -58,7 +58,7 @@ def render(rendering: Rendering) -> None:
         for key, value in hardware.settings.driver_options.items():
             if value is not None and not same_value(str(value), options[key]):
                 cause = f"driver_options sets {key}={value}, and another setting makes it {options[key]}"
-                raise NodeRenderError(names, cause)
+                raise NodeRenderError(names, f"{cause}. The driver takes only one value, so keep one of the two")
         if options.get("NVreg_NvLinkDisable") == "1" and any(gpu.switch_lanes for gpu in hardware.gpus):
             rendering.warn(
                 names,
@@ -67,7 +67,9 @@ def render(rendering: Rendering) -> None:
             )
         if _limits_links(options) and options[BANDWIDTH] != BY_LINK_COUNT:
             rendering.warn(
-                names, f"the driver ignores the link count beside {BANDWIDTH}={options[BANDWIDTH]}; set only one"
+                names,
+                f"the driver ignores the link count beside {BANDWIDTH}={options[BANDWIDTH]}, so jobs do not get that "
+                "number of links. Set only one of the two",
             )
         _check_drivers(rendering, names, options)
         text = rendering.text("modprobe/nvidia.conf", modules=module_names(hardware.settings), options=options)
@@ -83,9 +85,10 @@ def _check_drivers(rendering: Rendering, names: list[str], options: dict[str, st
         unlisted = {name: driver for name, driver in drivers.items() if loaded_name(key) not in driver.params}
         if key not in KEYS:
             if doubtful := [name for name, driver in unlisted.items() if driver.params]:
-                rendering.warn(doubtful, f"its driver does not list {key}; check the spelling")
+                effect = "so jobs may run without that option. Check its spelling in driver_options"
+                rendering.warn(doubtful, f"its driver does not list {key}, {effect}")
             continue
         since = KEYS[key].since or "0"
         if old := [name for name, driver in unlisted.items() if driver.version and is_older(driver.version, since)]:
-            advice = "set it in an override for the other nodes"
-            raise NodeRenderError(old, f"{key} needs driver {since} or later; {advice}")
+            advice = "Upgrade the driver, or set the option in an override for the other nodes only"
+            raise NodeRenderError(old, f"{key} needs driver {since} or later, and its driver would ignore it. {advice}")

@@ -12,7 +12,7 @@ def merge_sched_config(theirs: str, ours: str) -> str:
     merged = merge_keys(theirs, ours, _RESOURCES, _with_resource)
     if merged.count("resources") > theirs.count("resources"):
         # A list of ngpus alone would stop the scheduler from counting CPUs and memory.
-        raise MergeError('it has no line like resources: "ncpus, mem" to add ngpus to')
+        raise MergeError('it has no line like resources: "ncpus, mem" to add ngpus to. Add such a line')
     return merged
 
 

@@ -40,7 +40,7 @@ def merge_nodes(theirs: str, ours: str) -> str:
         owners = [name if name in wanted else _same_host(name, our_names) for name in names]
         if any(owners) and line.has_boards:
             cause = f"{listed} is split into NUMA boards, which gresgen does not count GPUs for"
-            raise MergeError(f"line {number}: {cause}")
+            raise MergeError(f"line {number}: {cause}. Give the node `targets: []`, and keep its line by hand")
         present.update(owners)
         rests = [_with_ours(rest, wanted[owner]) if owner else rest for owner in owners]
         trail = text[len(text.rstrip()) :]
@@ -83,7 +83,8 @@ def render(rendering: Rendering) -> None:
     classes = {hardware: names for hardware, names in served if hardware.nvidia_gpus or hardware.had_gpus}
     nodes = [node for node in rendering.fleet.nodes.values() if node.hardware in classes]
     if misnamed := [node.name for node in nodes if not node.name[0].isalpha()]:
-        raise NodeRenderError(misnamed, "Torque's server exits on a node name that does not start with a letter")
+        cause = "Torque's server exits on a node name that does not start with a letter, and then no job starts"
+        raise NodeRenderError(misnamed, f"{cause}. Give the node another name")
     _add_fleet_files(rendering, classes, nodes)
     for hardware, names in classes.items():
         _check_numbering(rendering, hardware, names)
@@ -118,7 +119,11 @@ def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str])
                 f"the driver or keep the driver from binding it, and reboot{other_release}",
             )
         if torque.cgroups is None:
-            rendering.warn(names, "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all")
+            rendering.warn(
+                names,
+                "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all jobs. Set "
+                "torque.cgroups to say which build you have",
+            )
     numbers = ((gpu.minor if by_minor else gpu.nvml_index, gpu.ordinal) for gpu in gpus)
     if not torque.cgroups and any(number not in (None, ordinal) for number, ordinal in numbers):
         rendering.warn(
@@ -167,7 +172,8 @@ def _hook(rendering: Rendering, node: Node) -> str:
     rows = []
     for gpu, card in zip(node.hardware.nvidia_gpus, node.gpu_facts, strict=False):
         if torque.visible_devices == "uuid" and not card.uuid:
-            raise NodeRenderError([node.name], f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}")
+            cause = f"torque.visible_devices: uuid needs the UUID of GPU {gpu.pci}, which its facts lack"
+            raise NodeRenderError([node.name], f"{cause}. Collect on the node, or take that setting out")
         # Where NVML was not asked, it is taken to count in PCI order, as it does on every known machine.
         nvml_index = gpu.ordinal if gpu.nvml_index is None else gpu.nvml_index
         value = card.uuid if torque.visible_devices == "uuid" else gpu.ordinal

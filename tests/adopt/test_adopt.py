@@ -148,7 +148,7 @@ def test_alternating_types_are_kept_only_where_jobs_are_confined(tmp_path):
     confined = adopt(write_site(tmp_path, "gpu:a100:2,gpu:v100:2", lines, **CONFINED), facts)
     assert derived(confined)["slurm"]["interleaved_types"] == "constrained" and not confined.held
     unconfined = adopt(write_site(tmp_path, "gpu:a100:2,gpu:v100:2", lines), facts)
-    assert "the Type a100 becomes none" in unconfined.not_kept["n1"]
+    assert "the GPUs lose the Type a100" in unconfined.not_kept["n1"]
     assert unconfined.held == {"n1"} and unconfined.gres_patch is None
 
 

@@ -1,11 +1,13 @@
 """The audit's verdicts, notes and reports."""
 
 import json
+import re
 
 import jsonschema
 import pytest
 
 from gresgen.audit.report import AuditReport
+from gresgen.common.ownership import MARK
 from gresgen.errors import GresgenError
 from gresgen.util.validation import schema_of
 from tests.audit.sites import (
@@ -23,7 +25,6 @@ from tests.audit.sites import (
     tree,
 )
 from tests.deploy.runs import audit
-from tests.sim.catalog import at
 from tests.support import REPOSITORY, assert_expected
 
 SCHEMA = REPOSITORY / "schemas/audit.schema.json"
@@ -47,11 +48,11 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
     [
         (RIGHT, {}, "right", "Jobs are bound rightly."),
         (RIGHT, {"confined": True}, "right", "Each job runs on the GPU that it is given."),
-        (BY_FILE, {}, "misbound", f"/dev/nvidia0 and the cores 4-7 runs on {at(1)} in place of {at(2)}, because"),
+        (BY_FILE, {}, "misbound", "the job runs on /dev/nvidia1, which is near the cores 0-3, not 4-7"),
         (BY_FILE, {"confined": True}, "harmless", "SLURM_JOB_GPUS"),
         (BY_FILE, {"confined": True, "version": "20.11"}, "misbound", "--gpu-bind"),
         (BY_CUDA, {}, "harmless", "ConstrainDevices=yes would bind them wrongly"),
-        (BY_CUDA, {"confined": True}, "misbound", f"runs on {at(2)}, which sits beside the cores 4-7"),
+        (BY_CUDA, {"confined": True}, "misbound", "But that card is near the cores 4-7, not 0-3"),
         (RIGHT, {"version": "20.11"}, "misbound", "the digits of the file's name"),
         (lines("[0-1]"), {}, "harmless", "each job has a GPU to itself"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED, "misbound", "though the job asked for the Type v100"),
@@ -60,7 +61,7 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
         (lines("0"), {"gres": "gpu:1", "confined": True}, "misbound", "stays open to every job"),
         (lines("1"), {"gres": "gpu:1", "confined": True}, "harmless", "does not list every GPU"),
         ("AutoDetect=nvml\n", {}, "right", "bound rightly"),
-        ("AutoDetect=nvidia\n", {}, "misbound", f"runs on {at(1)} in place of {at(2)}"),
+        ("AutoDetect=nvidia\n", {}, "misbound", "counts by PCI address, and its GPU 0 is /dev/nvidia1"),
         ("AutoDetect=nvidia\n", {"confined": True}, "harmless", "confined"),
         (lines("0"), {}, "broken", "drains the node"),
         ("Name=gpu Fiel=/dev/nvidia0\n", {}, "broken", "gres.conf:1"),
@@ -72,6 +73,16 @@ def test_the_verdict_follows_what_happens_to_jobs(tmp_path, gres_conf, options, 
     report = judged(tmp_path, gres_conf, **options)
     assert (report["nodes"], report["passed"]) == ({"n1": verdict}, verdict not in ("broken", "misbound"))
     assert words in report["summary"]
+
+
+@pytest.mark.parametrize(
+    ("gres_conf", "named"),
+    [(RIGHT, ""), (BY_FILE, "adopt site"), (f"# {MARK}\n{BY_FILE}", "site"), ("Name=gpu Fiel=/dev/nvidia0\n", "")],
+)
+def test_it_names_the_playbooks_that_mend_a_wrong_binding(tmp_path, gres_conf, named):
+    report = judged(tmp_path, gres_conf)
+    assert re.findall(r"gresgen\.gpu\.(\w+)", report["summary"]) == named.split()
+    assert ("[what to do] n1" in report["summary"]) == (not report["passed"])
 
 
 def test_it_names_the_release_that_would_break_a_node(tmp_path):

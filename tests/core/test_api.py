@@ -7,7 +7,7 @@ import yaml
 
 from gresgen import api
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, gresgen
 
 COLLECTION = REPOSITORY / "ansible"
 
@@ -51,3 +51,16 @@ def test_the_collection_has_the_librarys_default_timeout(path, pattern):
 def test_the_plugins_import_only_the_api():
     texts = [path.read_text() for path in COLLECTION.glob("plugins/*/*.py")]
     assert re.findall(r"(?m)^ *((?:from|import) gresgen\b.*)", "".join(texts)) == ["from gresgen import api"]
+
+
+def test_errors_name_a_functions_arguments_and_a_commands_options(tmp_path):
+    (tmp_path / "slurm").mkdir()
+    (tmp_path / "slurm/gres.conf").write_text("# mine\n")
+    facts = REPOSITORY / "examples/facts"
+    with pytest.raises(api.GresgenError, match=r"use replace_foreign=True$"):
+        api.write(api.render(api.load_facts(facts), only="slurm"), tmp_path)
+    assert "use --replace-foreign" in gresgen("render", facts, "-o", tmp_path, "--only=slurm", status=2).stderr
+    for name, value, option in (("ignore", ["x"], "--ignore"), ("slurm_version", "x", "--slurm-version")):
+        with pytest.raises(api.GresgenError, match=f"^{name}: "):
+            api.lint([tmp_path], **{name: value})
+        assert f"{option}: " in gresgen("lint", tmp_path, option, "x", status=2).stderr

@@ -38,7 +38,7 @@ def unbind_all(machine):
         (on_gpu(mig=[]), "is in MIG mode and has no instances", True),
         (lambda machine: vars(machine).update(cpus=Cpus(threads=1)), "it has 8 CPUs on 8 cores and had", True),
         (lambda machine: vars(machine).update(memory_mib=241_500), "240,640 MiB of memory and had 257,024", True),
-        (nvml("missing"), "library is not found", True),
+        (nvml("missing"), "Install the driver's library libnvidia-ml.so.1", True),
         (nvml("hang"), "no answer within 2 s", False),
         (nvml("mismatch"), "NVML does not start", False),
         (on_gpu(state="hidden"), "a job or container hides", False),

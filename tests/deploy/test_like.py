@@ -51,5 +51,5 @@ def test_a_lender_without_facts_holds_back_its_nodes_alone_and_dropping_like_rem
 
 def test_hosts_without_a_slurm_conf_are_told_once_where_to_get_its_lines(tmp_path):
     cluster = site(tmp_path, {})
-    assert "OUT/slurm/slurm.conf.example" in play(cluster).text
+    assert "out/slurm/slurm.conf.example" in play(cluster).text
     assert "example" not in play(cluster).text and not [path for path in installed(cluster) if "example" in path]

@@ -124,7 +124,7 @@ CHANGES = [
     _change("gpu-moved", unlinked, on_gpu(0, pci=catalog.at(0xC0), numa=1), "gpu-moved", "drain"),
     _change("gpus-swapped", linked, swap_cards, "gpu-moved", "render"),
     _change("model-renamed", linked, on_all(model="Tesla PG503-216"), "model", "drain"),
-    _change("locality", linked, on_gpu(1, numa=1), "locality", "drain"),
+    _change("locality", linked, on_gpu(1, numa=1), "locality", "render"),
     _change("smt-off", linked, setting(cpus=Cpus(threads=1)), "cpu-lost", "repair"),
     Change("smt-on", edited(linked, setting(cpus=Cpus(threads=1))), linked, "cpus", "drain", True),
     _change("memory-lost", linked, setting(memory_mib=241_500), "memory-lost", "repair"),

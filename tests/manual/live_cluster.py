@@ -129,9 +129,7 @@ class LiveCluster:
 
     def _stop_and_read_files(self, daemon, host):
         if daemon in self.slurm.daemons:
-            self.slurm.run("sh", "-c", f"kill $(cat /run/{daemon}.pid)")
-            self.slurm.daemons.pop(daemon).wait(timeout=120)
-            (self.slurm.node.work / f"{daemon}.log").unlink()
+            self.slurm.stop(daemon)
         copy = shutil.copytree(self.slurm_folder(host), self.daemon_files[daemon], dirs_exist_ok=True)
         replaced = tuple(line.partition("=")[0] + "=" for line in RIG_LINES)
         kept = [line for line in (copy / "slurm.conf").read_text().splitlines() if not line.startswith(replaced)]

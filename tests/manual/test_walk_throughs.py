@@ -14,7 +14,7 @@ PAGES = REPOSITORY / "docs/walk-throughs"
 PLAY = "ansible-playbook -i inventory gresgen.gpu."
 # The README quotes the walk-through of adopt. For each command: which of its runs, and a pattern for the lines shown.
 QUOTED_IN_THE_README = {
-    f"{PLAY}audit": (0, r"\[bound wrongly\].*\n(?:  \w.*\n)+"),
+    f"{PLAY}audit": (0, r"\[bound wrongly\].*\n(?:  [^- ].*\n)+"),
     f"{PLAY}adopt": (0, r"\A.*\n"),
     f"{PLAY}site": (0, r"  gpu02\n(?:    .*\n)+"),
     "gresgen verify --nodes gpu02": (-1, r"\A(?:.*\n){4}"),

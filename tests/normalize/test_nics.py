@@ -122,7 +122,8 @@ def test_the_setting_corrects_the_choice(probed):
     assert pairs(found, nics={at(0x20): ["storage0"]}) == ["mlx5_3", "storage0", "mlx5_1", "mlx5_0"]
     assert pairs(found, nics=[]) == [""] * 4
     warnings = render([found], Site({"nics": {at(0x20): ["mlx5_9"], at(0x99): ["mlx5_0"]}})).warnings()
-    assert {"n1: nics: mlx5_9 matches no NIC", f"n1: nics: {at(0x99)} matches no GPU"} <= set(warnings)
+    causes = {warning.partition(", so ")[0] for warning in warnings}
+    assert {"n1: nics: mlx5_9 matches no NIC", f"n1: nics: {at(0x99)} matches no GPU"} <= causes
 
 
 @pytest.mark.parametrize("seed", range(40))

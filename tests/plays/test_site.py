@@ -57,7 +57,7 @@ def test_check_mode_shows_the_diff_and_writes_nothing(cluster):
     outcome = cluster.play("--check", "--diff")
     assert outcome.changed == HOSTS
     assert "+NodeName=reversed01 Name=gpu Type=a100-sxm4-40gb File=/dev/nvidia3" in outcome.raw
-    assert cluster.snapshot() == {}
+    assert cluster.snapshot() == {} and "nothing was installed" in outcome.text
 
 
 def test_nodes_outside_the_limit_or_unreachable_keep_their_lines(converged):

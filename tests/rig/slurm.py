@@ -68,7 +68,7 @@ class Job:
 
 
 class Slurm:
-    """Give it a SimulatedNode made with RIG_DIR / release. It can start once."""
+    """Give it a SimulatedNode made with RIG_DIR / release."""
 
     def __init__(self, node):
         self.node = node
@@ -116,7 +116,7 @@ class Slurm:
         return "".join(path.read_text(errors="replace") for path in logs if path.exists())
 
     def start(self):
-        """'idle', 'drained' with the controller's reason in self.reason, or 'fatal' if a daemon exits."""
+        """'idle', 'busy', 'drained' with the controller's reason in self.reason, or 'fatal' if a daemon exits."""
         return self.start_slurmd() if self.start_slurmctld() else "fatal"
 
     def start_slurmctld(self):
@@ -124,6 +124,12 @@ class Slurm:
 
     def start_slurmd(self, *options):
         return self._start(["slurmd", *options], self._state)
+
+    def stop(self, daemon):
+        """End one daemon, so that it can start again. Jobs keep running."""
+        self.run("sh", "-c", f"kill $(cat /run/{daemon}.pid)")
+        self.daemons.pop(daemon).wait(timeout=120)
+        (self.node.work / f"{daemon}.log").unlink()
 
     def _start(self, command, ready, timeout=45):
         daemon, end = command[0], time.monotonic() + timeout
@@ -148,6 +154,8 @@ class Slurm:
         self.reason = reason[1] if reason else ""
         if state and re.search(r"DRAIN|INVALID|\bDOWN", state[1]):
             return "drained"
+        if state and state[1] == "MIXED" and "SlurmdStartTime=None" not in shown:
+            return "busy"
         is_idle = state and state[1] in ("IDLE", "IDLE+CLOUD", "IDLE+DYNAMIC_NORM")
         return "idle" if is_idle and "SlurmdStartTime=None" not in shown else None
 

@@ -43,7 +43,7 @@ actions:
   type: list
   elements: str
 drain_required:
-  description: The node's GPU lines changed, so it must be idle before slurmd restarts.
+  description: The order, Types or counts in the node's Slurm lines changed, so it must be idle before slurmd restarts.
   returned: success
   type: bool
 restart_required:

@@ -192,7 +192,8 @@ def _types_without_shares(node: SlurmNodeView, name: str) -> Hits:
 @RULES.warning(
     reason="Slurm groups lines by the order of types in Gres=, and puts Name= lines before NodeName= lines. "
     "If the lines are in PCI order, jobs get the wrong GPU.",
-    fix="List types in Gres= in the order of the lines, and use one style of line. --facts tells which order is right.",
+    fix="List types in Gres= in the order of the lines, and use one style of line. Given the nodes' facts, lint "
+    "tells which order is right.",
 )
 def order_changed(node: SlurmNodeView) -> Hits:
     if node.hardware or node.autodetect_unknown or node.detected is not None or node.confined:

@@ -35,9 +35,10 @@ _CONSTRAINED = "ConstrainDevices=yes with TaskPlugin=task/cgroup"
 
 
 @RULES.misbound(
-    reason="Slurm hands a job the GPU's index, and CUDA counts by PCI address, so the job is told of another GPU "
-    "than the one whose cores, type and links it got.",
-    fix="Write static lines in PCI order, and the types in Gres= in that order. Leave out types that alternate.",
+    reason="Slurm gives a job a number from its own order, and CUDA reads that number in the hardware's. So the job "
+    "can run on another GPU than the one that Slurm reserved.",
+    fix="Give each GPU its own line, in the hardware's order, and list the Types in Gres= in that order too. If two "
+    "Types would alternate, leave the Types out.",
 )
 def gpu_order(comparison: Comparison) -> Hits:
     for vendor in comparison.hardware.vendors:
@@ -95,7 +96,7 @@ def gpu_unlisted(comparison: Comparison) -> Hits:
 
 @RULES.warning(
     reason="Those GPUs are open to every job.",
-    fix=f"With {_CONSTRAINED}, list both vendors' GPUs (slurm.constrain_devices: true).",
+    fix=f"Set {_CONSTRAINED}. Then list both vendors' GPUs (slurm.constrain_devices: true).",
 )
 def vendor_unlisted(comparison: Comparison) -> Hits:
     if comparison.is_complete and comparison.pairs:
@@ -131,7 +132,7 @@ def mig_as_whole_gpu(comparison: Comparison) -> Hits:
 
 @RULES.misbound(
     reason="Jobs run on cores far from their GPU, and nothing fails.",
-    fix="Write the GPU's own socket, in Slurm's core numbers and not Linux CPU numbers.",
+    fix="Put the cores of the GPU's own socket into Cores=. Use Slurm's core numbers, not Linux CPU numbers.",
 )
 def cores_far(comparison: Comparison) -> Hits:
     topology, real = comparison.node.topology, comparison.hardware.topology
@@ -202,7 +203,7 @@ def topology_differs(comparison: Comparison) -> Hits:
 
 @RULES.warning(
     reason="Slurm picks badly linked GPUs for jobs that take several.",
-    fix="Write the number of lanes to each GPU, in Slurm's order.",
+    fix="In Links=, write the number of links to each GPU, in Slurm's order.",
 )
 def links_wrong(comparison: Comparison) -> Hits:
     columns = [gpu.index for _, gpu in comparison.pairs]
@@ -232,7 +233,7 @@ def types_crossed(comparison: Comparison) -> Hits:
 @RULES.misbound(
     since="21.08",
     reason="Jobs do not get their vendor's variable, so unconfined ones all use the first GPU.",
-    fix="Write the flag of the GPUs' vendor.",
+    fix="Add the flag of the GPUs' vendor to Flags=, or leave Flags= out.",
 )
 def flags_wrong_vendor(comparison: Comparison) -> Hits:
     node = comparison.node

@@ -51,7 +51,10 @@ def devices_of(gpus: list[Gpu], release: SlurmRelease) -> list[Device]:
                 raise LayoutError(f"the facts lack the model or a MIG profile of GPU {gpu.pci}; collect on the node")
             name = detected_mig_type(gpu.model, instance.profile, instance.memory_mib, profile_from_size)
             if not TYPE_NAME.fullmatch(name):
-                raise LayoutError(f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold")
+                raise LayoutError(
+                    f"Slurm would name a MIG instance {name!r}, which a Gres= list cannot hold. Turn MIG mode off on "
+                    f"GPU {gpu.pci}, or give the node `targets: []`"
+                )
             devices.append(Device(gpu, instance, WITHHELD if gpu.withheld else name))
     if is_interleaved(devices):
         # A withheld GPU between two of a type would cost the node its types.

@@ -21,6 +21,14 @@ CONSTRAINED = "ConstrainDevices=yes in cgroup.conf, with TaskPlugin=task/cgroup"
 # An empty core set ties a GPU to no socket, so it keeps its index and its cgroup rule and no request gets it.
 NO_CORES = '""'
 
+# For each setting that leaves the GPUs to AutoDetect, the step that gives static lines instead.
+_STATIC_LINES = {
+    "slurm.mig: autodetect": "set slurm.mig: static",
+    "slurm.cross_check": "set slurm.cross_check: false",
+    "slurm.autodetect": "set slurm.autodetect: false",
+    "slurm.interleaved_types: autodetect": "take slurm.interleaved_types out",
+}
+
 
 class Layout(Struct, frozen=True):
     """What Slurm's files say of a class of nodes. Lines lack their NodeName=, so that equal nodes fold."""
@@ -105,7 +113,10 @@ class _LayoutBuilder:
 
     def _needs(self, since: str, feature: str) -> None:
         if not self.release.slurmd_has(since):
-            raise LayoutError(f"{feature} needs Slurm {since} or later, and this is {self.release.slurmd}")
+            raise LayoutError(
+                f"{feature} needs Slurm {since} or later, and this is {self.release.slurmd}. Upgrade Slurm, or do "
+                "without that on this node. If that version is wrong, set slurm.version"
+            )
 
     def _count_cores(self) -> SlurmCores | None:
         if self.slurm.sockets in SOCKET_PARAMETERS:
@@ -117,7 +128,8 @@ class _LayoutBuilder:
         counted = counted_cores(self.hardware, self.release)
         if counted is None:
             self.warnings.append(
-                "its facts have no CPU topology, so there is no Cores=, and no CPU count in nodes.conf"
+                "its facts have no CPU topology, so there is no Cores=, and no CPU count in nodes.conf. Jobs can run "
+                "far from their GPU. Collect on the node"
             )
         elif counted.cpus < counted.online_cpus:
             uneven = "cores have different numbers of threads" if counted.even else "sockets differ in size"
@@ -160,9 +172,13 @@ class _LayoutBuilder:
                 )
 
     def _check_autodetect(self, setting: str) -> None:
+        static = _STATIC_LINES[setting]
         # Slurm matches lines to what it detects by kernel path.
         if self.slurm.device_paths == "stable":
-            self.warnings.append(f"{setting} uses kernel paths, whatever slurm.device_paths says")
+            self.warnings.append(
+                f"{setting} uses kernel paths, whatever slurm.device_paths says. Jobs are bound rightly all the same. "
+                f"For stable paths, {static}"
+            )
         if self.cross_check and any(device.gpu.minor is None for device in self.devices):
             raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
         self._needs(Since.GPUS_NAMED_BY_INDEX, setting)
@@ -170,19 +186,22 @@ class _LayoutBuilder:
             raise LayoutError(f"{setting} would find only NVIDIA's GPUs, and it has others too; set slurm.mig: static")
         self.requirements.append("a Slurm that was built with NVML")
         if any(device.gpu.withheld for device in self.devices):
-            raise LayoutError(f"`withhold` needs static lines, and {setting} leaves the GPUs to Slurm")
+            raise LayoutError(
+                f"`withhold` needs static lines, and {setting} leaves the GPUs to Slurm, so jobs would get the "
+                f"withheld card. To keep them off it, {static}"
+            )
         slurm_devices.check_detectable(self.devices)
         _, inexact = affinity.cores_for(self.counted, self.local_cpus, self.release)
         if affinity.TRIMMED in inexact:
             raise LayoutError(
                 f"{setting} would drain the node or bind wrongly, because its sockets have different numbers of "
-                "cores. Bring offline CPUs online, or choose static lines"
+                f"cores. Bring offline CPUs online, or {static}"
             )
         if inexact and affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
             raise LayoutError(
                 f"{setting} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
-                "not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, set "
-                "slurm.version if yours is older, or choose static lines"
+                f"not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, or "
+                f"{static}. If your Slurm is older, set slurm.version"
             )
 
     def _choose_types(self) -> None:
@@ -193,7 +212,10 @@ class _LayoutBuilder:
             for device in self.devices:
                 device.type = None
         elif not all(device.type for device in self.devices):
-            self._drop_types("a GPU's model is unknown, so its GPUs have no Type=. Collect with NVML, or pin `types`")
+            self._drop_types(
+                "a GPU's model is unknown, so its GPUs have no Type=, and jobs cannot ask for one. Collect with NVML, "
+                "or pin `types`"
+            )
         elif not self.autodetect and slurm_devices.is_interleaved(self.devices):
             if self.has_mig or self.slurm.interleaved_types == "constrained":
                 self.devices = slurm_devices.grouped_by_type(self.devices)
@@ -229,10 +251,16 @@ class _LayoutBuilder:
         if stable and named_by_digits and gpus[0].index != gpus[0].ordinal:
             vendor, first = gpus[0].vendor.upper(), self.hardware.gpus[0].vendor.upper()
             raise LayoutError(
-                f"Slurm {self.release.slurmd} cannot number {vendor} GPUs that follow withheld {first} ones"
+                f"Slurm {self.release.slurmd} cannot number {vendor} GPUs that follow withheld {first} ones, so jobs "
+                f"would get the wrong card. Upgrade Slurm to {Since.GPUS_NAMED_BY_INDEX} or later, or unbind the "
+                "withheld cards from their driver"
             )
         if stable and not self.hardware.settings.boot_unit:
-            raise LayoutError("stable device paths are made by the boot unit, and boot_unit is false")
+            step = f"They are needed because {cause}. Set" if cause else "Set slurm.device_paths: auto, or"
+            raise LayoutError(
+                "stable device paths are made by the boot unit, and boot_unit is false, so slurmd would not start. "
+                f"{step} boot_unit: true"
+            )
         if stable:
             self.notes.append("gresgen-boot.service makes these links at each boot, whatever the minors are.")
         elif out_of_order:

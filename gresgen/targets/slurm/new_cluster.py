@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from gresgen.common.ownership import MARK
 from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Hardware, SocketKind
 from gresgen.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
@@ -12,6 +13,8 @@ from gresgen.targets.slurm.task_prolog import PROLOG
 
 # Under these names, neither Slurm nor lint takes them for the whole files.
 SLURM_CONF, CGROUP_CONF = "slurm/slurm.conf.example", "slurm/cgroup.conf.example"
+# A copy that kept the mark would count as gresgen's file.
+HEADER = f"# {MARK}, for you to copy from. Leave this first line out of your own file."
 
 
 def add_examples(rendering: Rendering) -> None:
@@ -21,6 +24,7 @@ def add_examples(rendering: Rendering) -> None:
     parameters, suits_all = _slurmd_parameters(layouts, release)
     slurm_conf = rendering.text(
         SLURM_CONF,
+        header=HEADER,
         slurmd_parameters=parameters,
         parameters_suit_all=suits_all,
         task_prolog=PROLOG,
@@ -29,7 +33,7 @@ def add_examples(rendering: Rendering) -> None:
         offers_dynamic_nodes=release.slurmd_has(Since.DYNAMIC_NODES)
         and any(hardware.settings.slurm.node_local for hardware in layouts),
     )
-    cgroup_conf = rendering.text(CGROUP_CONF, has_cgroup_v2=release.slurmd_has(Since.CGROUP_V2))
+    cgroup_conf = rendering.text(CGROUP_CONF, header=HEADER, has_cgroup_v2=release.slurmd_has(Since.CGROUP_V2))
     rendering.files_to_copy += [File(SLURM_CONF, slurm_conf), File(CGROUP_CONF, cgroup_conf)]
 
 

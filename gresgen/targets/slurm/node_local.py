@@ -33,7 +33,11 @@ def add_files(rendering: Rendering, anonymous: Rendering) -> None:
             _choices(hardware) != _choices(node.hardware)
             or layouts[hardware].gres != anonymous_layouts[node.hardware].gres
         ):
-            rendering.warn(names, "the settings pick one of its GPUs by UUID, so it gets no node-local files")
+            rendering.warn(
+                names,
+                "the settings pick one of its GPUs by UUID, so it gets no node-local files. To get them, name that "
+                "GPU by its PCI address",
+            )
             continue
         class_name = _class_name(anonymous, node.name)
         names_of[class_name] += names

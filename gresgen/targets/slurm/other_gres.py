@@ -59,5 +59,8 @@ def _shares(sharing: Sharing, device: Device) -> int:
     if sharing.memory_mib is None:
         return sharing.per_gpu or 1
     if device.memory_mib is None:
-        raise LayoutError(f"shares by memory need the memory of GPU {device.gpu.pci}, which its facts lack")
+        raise LayoutError(
+            f"shares by memory need the memory of GPU {device.gpu.pci}, which its facts lack. Collect on the node, or "
+            "set per_gpu in place of memory_mib"
+        )
     return max(1, device.memory_mib // sharing.memory_mib)

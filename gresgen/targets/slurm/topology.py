@@ -28,7 +28,11 @@ def render(rendering: Rendering, nodes: Collection[str]) -> None:
     check_release(fleet, name)
     blocks = {rack.name: rack.nodes for rack in racks_of(fleet.nodes[node].facts for node in nodes)}
     if not blocks:
-        rendering.warn([], "slurm.topology is set, and no node's facts show an NVLink domain, so no block is written")
+        rendering.warn(
+            [],
+            "slurm.topology is set, and no node's facts show an NVLink domain, so no block is written. Jobs are placed "
+            "as before. Collect again once the racks' NVLink fabric is up, or take that setting out",
+        )
         return
     counts = {block: len(members) for block, members in blocks.items()}
     rendering.files.append(topology_file(rendering, name, blocks, block_sizes(fleet, counts.values())))
@@ -37,14 +41,15 @@ def render(rendering: Rendering, nodes: Collection[str]) -> None:
         rendering.warn(
             [],
             f"{fold(short)}: fewer than {usual} nodes. Slurm before {Since.SHORT_BLOCKS} exits on a short block, so "
-            "the block size is that of the smallest. Jobs that are larger may then span two racks",
+            "the block size is that of the smallest. Jobs that are larger may then span two racks. Fill those "
+            "racks, or upgrade Slurm",
         )
 
 
 def check_release(fleet: Fleet, name: str) -> None:
     oldest, since = _oldest(fleet), Since.TOPOLOGY_YAML if name == YAML else Since.BLOCK_SIZES
     if oldest and oldest < since:
-        cause = f"blocks in {name} need Slurm {since}, and the fleet has {oldest}"
+        cause = f"blocks in {name} need Slurm {since}, and the fleet has {oldest}. Upgrade Slurm, or take this out"
         raise fleet.site.error(InvalidField(["slurm", "topology"], cause))
 
 

@@ -22,5 +22,5 @@ gresgen_torque_home: /var/spool/torque  # noqa: var-naming[no-role-prefix]
 gresgen_lsf_conf_dir: /usr/share/lsf/conf  # noqa: var-naming[no-role-prefix]
 gresgen_lsf_cluster: ""  # noqa: var-naming[no-role-prefix]
 gresgen_openpbs_home: /var/spool/pbs  # noqa: var-naming[no-role-prefix]
-# It wins over the variables above, and serves a new scheduler, which needs none of its own.
+# For a scheduler that has no variable above. An entry for one that has wins over that variable.
 gresgen_folders: {}  # noqa: var-naming[no-role-prefix]

@@ -60,7 +60,7 @@ argument_specs:
         type: bool
         default: true
       gresgen_folders:
-        description: The folder of any scheduler's files, by the scheduler's name. If empty, the host gets none of them.
+        description: The folder of a scheduler that has no variable of its own, by the scheduler's name.
         type: dict
         default: {}
       gresgen_slurm_dir:

@@ -37,12 +37,13 @@ class Node:
     def tasks(self, count, env=None, **options):
         return [self.task(rank, count, env, **options) for rank in range(count)]
 
-    def srun(self, pins, env):
+    def srun(self, pins, env, lists=None):
+        """`lists` has each task's own CUDA_VISIBLE_DEVICES."""
         masks = ",".join(f"0x{sum(1 << cpu for cpu in pin):08X}" for pin in pins)
         env = {"SLURM_JOB_ID": "1", "SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": masks, **env}
         found = []
         for rank, self.pinned in enumerate(pins):
-            found.append(self.task(rank, len(pins), env, SLURM))
+            found.append(self.task(rank, len(pins), env | ({CUDA: lists[rank]} if lists else {}), SLURM))
         return found
 
 
@@ -97,7 +98,7 @@ def test_the_innermost_launcher_counts_and_slurm_counts_this_nodes_tasks():
     assert find_task(slurm).count == 3
     assert find_task({**slurm, "OMPI_COMM_WORLD_LOCAL_RANK": "5"}).rank == 5
     with pytest.raises(CannotTell, match="SLURM_LOCALID is '-1'"):
-        find_task({"SLURM_LOCALID": "-1"})
+        find_task({**slurm, "SLURM_LOCALID": "-1"})
 
 
 def test_no_cpu_is_outside_the_jobs_set(node):
@@ -143,6 +144,49 @@ def test_a_task_that_cannot_see_the_other_tasks_gpus_stays_on_its_near_cores(nod
     assert cpus(tasks) == [[3], [7]]
 
 
+@pytest.mark.parametrize(
+    ("env", "lists"),
+    [
+        ({"SLURM_TRES_BIND": "gres/gpu:single:1", "SLURM_GPUS_ON_NODE": "4"}, "0123"),
+        ({"SLURMD_TRES_BIND": "gpu:single:2", "SLURM_GPUS_ON_NODE": "2"}, "1133"),
+        ({"SLURMD_TRES_BIND": "gpu:single:2", "SLURM_GPUS_ON_NODE": "4"}, "00112233"),
+        ({"SLURMD_TRES_BIND": "gpu:single:1"}, "0123"),
+        ({"SLURM_GPUS_ON_NODE": "4"}, "0123"),
+    ],
+    ids=["a task for each GPU", "part of the GPUs", "two tasks for each GPU", "Slurm 20.11", "a user's own wrapper"],
+)
+def test_near_masks_stay_where_each_task_sees_one_gpu(node, env, lists):
+    size = 8 // len(lists)
+    pins = [set(range(first, first + size)) for first in range(0, 8, size)]
+    tasks = node(small()).srun(pins, {**env, "SLURM_CPUS_ON_NODE": "8", "SLURM_CPUS_PER_TASK": str(size)}, lists)
+    assert [(task.cpus, task.numa_node) for task in tasks] == [(pin, min(pin) // 4) for pin in pins]
+
+
+def test_a_far_mask_is_replaced_where_each_task_sees_one_gpu(node):
+    rails, env = node(small()), {"SLURMD_TRES_BIND": "gpu:map_gpu:3,2,1,0", "SLURM_CPUS_ON_NODE": "8"}
+    pins = [{0, 1}, {2, 3}, {4, 5}, {6, 7}]
+    assert cpus(rails.srun(pins, {**env, "SLURM_GPUS_ON_NODE": "4"}, "3210")) == [[6, 7], [4, 5], [2, 3], [0, 1]]
+    assert cpus(rails.srun(pins[::2], {**env, "SLURM_GPUS_ON_NODE": "2"}, "30")) == [[4, 5, 6, 7], [0, 1, 2, 3]]
+
+
+def test_tasks_take_turns_at_the_closest_gpus_and_at_a_users_own_list(node):
+    rails, env = node(small()), {"SLURM_GPUS_ON_NODE": "4", "SLURM_CPUS_ON_NODE": "8"}
+    pins = [{0, 1}, {4, 5}, {2, 3}, {6, 7}]
+    tasks = rails.srun(pins, {**env, "SLURMD_TRES_BIND": "gres/gpu:closest"}, ["0,1", "2,3"] * 2)
+    assert (values(tasks, CUDA), [task.cpus for task in tasks]) == (list("0213"), pins)
+    tasks = rails.srun(pins[:2], {**env, "SLURMD_TRES_BIND": "gres/gpu:none", CUDA: "3,0"})
+    assert (values(tasks, CUDA), cpus(tasks)) == (["3", "0"], [[4, 5, 6, 7], [0, 1, 2, 3]])
+
+
+def test_a_batch_script_is_no_task_of_a_step(node):
+    root = Sysroot(node(small()).root)
+    env = {"SLURM_JOB_ID": "1", "SLURM_LOCALID": "0", "SLURM_STEP_ID": "-5", "SLURM_CPUS_ON_NODE": "8", CUDA: "0,1,2,3"}
+    script = choose(root, env, all_gpus=True)
+    assert (len(script.cards), script.cpus, script.variables[UCX].count("mlx5")) == (4, set(range(8)), 4)
+    with pytest.raises(CannotTell, match="no launcher"):
+        choose(root, env)
+
+
 def test_what_the_user_set_is_kept(node):
     rails = node(small())
     task = rails.task(0, 2, {CUDA: "3,0", UCX: "all", "SLURM_CPU_BIND_TYPE": "map_cpu:"}, SLURM)
@@ -155,8 +199,11 @@ def test_what_the_user_set_is_kept(node):
 @pytest.mark.parametrize(
     ("kind", "variables"), [("slingshot", {"FI_CXI_DEVICE_NAME": "cxi1"}), ("efa", {"FI_EFA_IFACE": "rdmap1"})]
 )
-def test_each_kind_of_nic_has_its_variable(node, kind, variables):
-    assert node(small(kind)).task(0, 1, {CUDA: "2"}).variables == {CUDA: "2", **variables}
+def test_libfabric_is_given_a_nic_unless_nccl_may_need_them_all(node, kind, variables):
+    rails = node(small(kind))
+    assert rails.task(0, 1, {CUDA: "2"}).variables == {CUDA: "2", **variables}
+    assert rails.task(0, 1, {CUDA: "2"}, keep_nics=True).variables == {CUDA: "2"}
+    assert rails.task(0, 2, {CUDA: "2,3"}, all_gpus=True).variables == {}
 
 
 def test_mig_instances_and_a_withheld_card(node):

@@ -75,6 +75,7 @@ def test_where_it_cannot_tell_the_first_task_says_so_and_all_run_unbound(root):
 
 def test_print_and_bad_usage(root):
     assert " task=1 gpu=0000:61:00.0 cpus=kept numa=kept " in bind(root, "--print", "--keep-cpus").stdout
+    assert ["UCX_NET" in bind(root, "--print", *words).stdout for words in ([], ["--keep-nics"])] == [True, False]
     assert bind(root, "--print", env=PATH).returncode == 1
     assert [bind(root, *words).returncode for words in ([], ["--all", "true"], ["--help"])] == [2, 2, 0]
 

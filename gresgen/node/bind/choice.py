@@ -1,13 +1,13 @@
 """Choose a task's GPU, cores, memory and NICs. Each task works out every task's share, so they need not talk."""
 
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Set
 
 from gresgen.common.core_shares import share_cores
-from gresgen.node.bind import job_cpus
+from gresgen.node.bind import job_cpus, step_gpus
 from gresgen.node.bind.cards import Card, read_cards
 from gresgen.node.bind.job_gpus import JobGpus
 from gresgen.node.bind.launcher import SLURM_RANK, CannotTell, Task, find_task, number
-from gresgen.node.bind.nics import nic_variables
+from gresgen.node.bind.nics import LIBFABRIC_VARIABLES, nic_variables
 from gresgen.node.shared.sysroot import Sysroot
 
 
@@ -21,48 +21,54 @@ class Choice:
         self.warning = ""
 
 
-def choose(sysroot: Sysroot, env: Dict[str, str], all_gpus: bool = False, keep_cpus: bool = False) -> Choice:
+def choose(
+    sysroot: Sysroot, env: Dict[str, str], all_gpus: bool = False, keep_cpus: bool = False, keep_nics: bool = False
+) -> Choice:
     task, cards = find_task(env), read_cards(sysroot)
     gpus = JobGpus(sysroot, cards, env)
     visible = [device.card for device in gpus.devices]
     if task.rank_variable is None and len(visible) > 1 and not all_gpus:
-        raise CannotTell("no launcher gave this task a rank on its node", "Start it with srun or mpirun.")
+        advice = "Start it with srun or mpirun, or add --all-gpus."
+        raise CannotTell("no launcher gave this task a rank on its node", advice)
     variables = dict(gpus.order_variables)
     # The cores are shared out among `takers`, a card for each share. This task has the shares at `own`.
-    if _slurm_dealt_gpus(env, task, len(visible)):
-        takers, own = _shares_of_dealt_gpus(env, task, cards, visible)
+    takers: Optional[List[Card]]
+    if step_gpus.are_dealt_evenly(env, task, visible):
+        own_cards, takers = visible, step_gpus.cards_of_step(env, task, cards, visible)
+        own = [takers.index(card) for card in visible] if takers else []
     elif all_gpus and task.count == 1:
-        takers, own = visible, list(range(len(visible)))
+        own_cards, takers, own = visible, visible, list(range(len(visible)))
     else:
-        count = task.count or (task.rank // len(visible) + 1) * len(visible)
-        takers, own = [visible[rank % len(visible)] for rank in range(count)], [task.rank]
+        if step_gpus.may_differ_by_task(env, task, visible):
+            turn, takers, own = step_gpus.rank_among_near_tasks(env, task, visible), None, []
+        else:
+            count = task.count or (task.rank // len(visible) + 1) * len(visible)
+            turn, takers, own = task.rank, [visible[rank % len(visible)] for rank in range(count)], [task.rank]
+        device = gpus.devices[turn % len(visible)]
+        own_cards = [device.card]
         if not all_gpus:
-            variables.update(gpus.showing_only(gpus.devices[task.rank % len(visible)]))
-    choice = Choice(task, [takers[position] for position in own], variables)
-    variables.update(pair for pair in nic_variables(sysroot, choice.cards).items() if pair[0] not in env)
+            variables.update(gpus.showing_only(device))
+    choice = Choice(task, own_cards, variables)
+    if not keep_nics:
+        kept = {*env, *(LIBFABRIC_VARIABLES if all_gpus else ())}
+        variables.update(pair for pair in nic_variables(sysroot, own_cards).items() if pair[0] not in kept)
     if not keep_cpus and not job_cpus.user_chose_cpus(env, task):
-        _choose_cpus(sysroot, env, choice, takers, own)
+        if takers:
+            _choose_cpus(sysroot, env, choice, takers, own)
+        else:
+            _choose_cpus_alone(sysroot, env, choice)
+        choice.numa_node = _numa_node(choice)
     return choice
 
 
-def _slurm_dealt_gpus(env: Dict[str, str], task: Task, visible: int) -> bool:
-    """Whether --gpus-per-task has given each task GPUs of its own, and hidden the others."""
-    asked = "SLURM_GPUS_PER_TASK" in env or "gpu" in env.get("SLURM_TRES_PER_TASK", "")
-    dealt = number(env, "SLURM_GPUS_ON_NODE") == visible * (task.count or 0)
-    return task.rank_variable == SLURM_RANK and asked and dealt
-
-
-def _shares_of_dealt_gpus(
-    env: Dict[str, str], task: Task, cards: List[Card], visible: List[Card]
-) -> Tuple[List[Card], List[int]]:
-    """Give each of the step's GPUs a share, where they are known. Else the task takes all of its near cores."""
-    count = len(visible) * (task.count or 1)
-    offered = [card for card in cards if not card.is_withheld]
-    indexes = env.get("SLURM_STEP_GPUS", "").split(",")
-    step = offered if len(offered) == count else [card for at, card in enumerate(cards) if str(at) in indexes]
-    if len(step) == count and all(card in step and not card.instances for card in visible):
-        return step, [step.index(card) for card in visible]
-    return visible, list(range(len(visible)))
+def _choose_cpus_alone(sysroot: Sysroot, env: Dict[str, str], choice: Choice) -> None:
+    """The other tasks' cards are unknown. Slurm's masks keep tasks apart, so a near one stays."""
+    masks, near = job_cpus.slurm_masks(env), {cpu for card in choice.cards for cpu in card.cpus}
+    mask = masks[choice.task.rank % len(masks)] if masks else None
+    if mask and (mask <= near or not near):
+        choice.cpus = mask
+    else:
+        _choose_cpus(sysroot, env, choice, choice.cards, list(range(len(choice.cards))))
 
 
 def _choose_cpus(sysroot: Sysroot, env: Dict[str, str], choice: Choice, takers: List[Card], own: List[int]) -> None:
@@ -81,7 +87,10 @@ def _choose_cpus(sysroot: Sysroot, env: Dict[str, str], choice: Choice, takers: 
         lambda cpu: job_cpus.socket_of(sysroot, cpu),
     )
     choice.cpus = {cpu for position in own for cpu in shares[position]}
-    # A task with cores on several NUMA nodes is best served by the kernel's default, the memory beside each core.
+
+
+def _numa_node(choice: Choice) -> Optional[int]:
+    """A task with cores on several NUMA nodes is best served by the kernel's default, the memory beside each core."""
     nodes = {card.numa_node for card in choice.cards}
-    if len(nodes) == 1 and min(nodes) >= 0 and choice.cpus <= choice.cards[0].cpus:
-        choice.numa_node = min(nodes)
+    is_near = choice.cpus is not None and choice.cpus <= choice.cards[0].cpus
+    return min(nodes) if is_near and len(nodes) == 1 and min(nodes) >= 0 else None

@@ -21,7 +21,7 @@ _USER_PIN_VARIABLES = (
 def user_chose_cpus(env: Dict[str, str], task: Task) -> bool:
     if task.rank_variable != SLURM_RANK:
         return any(name in env for name in _USER_PIN_VARIABLES)
-    masks = _slurm_masks(env)
+    masks = slurm_masks(env)
     if masks:
         # Something such as taskset ran between Slurm and this program.
         return os.sched_getaffinity(0) != masks[task.rank % len(masks)]
@@ -30,7 +30,7 @@ def user_chose_cpus(env: Dict[str, str], task: Task) -> bool:
 
 def job_cpus(sysroot: Sysroot, env: Dict[str, str], task: Task) -> Optional[Set[int]]:
     """None where the job has only part of the node, and nothing tells which part."""
-    online, masks = set(sysroot.cpus(f"{CPUS}/online")), _slurm_masks(env)
+    online, masks = set(sysroot.cpus(f"{CPUS}/online")), slurm_masks(env)
     if task.rank_variable is None or (task.rank_variable == SLURM_RANK and not masks):
         cpus = os.sched_getaffinity(0)
     elif task.rank_variable == SLURM_RANK:
@@ -63,7 +63,7 @@ def socket_of(sysroot: Sysroot, cpu: int) -> Set[int]:
     return set(sysroot.cpus(f"{folder}/core_siblings_list", f"{folder}/core_siblings"))
 
 
-def _slurm_masks(env: Dict[str, str]) -> List[Set[int]]:
+def slurm_masks(env: Dict[str, str]) -> List[Set[int]]:
     """The CPUs that Slurm chose for each task of this node."""
     if not env.get("SLURM_CPU_BIND_TYPE", "").endswith("mask_cpu:"):
         return []

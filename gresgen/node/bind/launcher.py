@@ -1,8 +1,8 @@
 """Which of the node's tasks this one is, from the variables that its launcher set."""
 
-from typing import Dict, Optional
+from typing import Dict, List, Optional, Tuple
 
-SLURM_RANK = "SLURM_LOCALID"
+SLURM_RANK, _SLURM_COUNT = "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"
 # The variables with a task's rank on its node, and the number of tasks there. A launcher inherits the variables of
 # the one that started it, so the innermost stands first.
 RANK_VARIABLES = (
@@ -13,7 +13,7 @@ RANK_VARIABLES = (
     ("PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"),  # PALS, under PBS
     ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
     ("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE"),  # jsrun, under LSF
-    (SLURM_RANK, "SLURM_STEP_TASKS_PER_NODE"),
+    (SLURM_RANK, _SLURM_COUNT),
 )
 # Each counts the tasks of the whole job, from this number.
 _JOB_RANK_VARIABLES = (("PMIX_RANK", 0), ("PMI_RANK", 0), ("PBS_VNODENUM", 0), ("LSF_PM_TASKID", 1))
@@ -35,8 +35,13 @@ class Task:
         self.rank, self.count, self.rank_variable = rank, count, rank_variable
 
 
+def _rank_variables(env: Dict[str, str]) -> List[Tuple[str, str]]:
+    """Slurm gives a batch script the rank 0 too, but it counts the tasks only in a step."""
+    return [pair for pair in RANK_VARIABLES if pair[0] != SLURM_RANK or _SLURM_COUNT in env]
+
+
 def find_task(env: Dict[str, str]) -> Task:
-    for rank_variable, count_variable in RANK_VARIABLES:
+    for rank_variable, count_variable in _rank_variables(env):
         rank = number(env, rank_variable)
         if rank is not None:
             count = _slurm_task_count(env) if rank_variable == SLURM_RANK else number(env, count_variable)
@@ -49,7 +54,7 @@ def find_task(env: Dict[str, str]) -> Task:
 
 def is_first_task(env: Dict[str, str]) -> bool:
     """Whether this task prints the messages that every task of the node would print."""
-    firsts = [(variable, 0) for variable, _ in RANK_VARIABLES] + list(_JOB_RANK_VARIABLES)
+    firsts = [(variable, 0) for variable, _ in _rank_variables(env)] + list(_JOB_RANK_VARIABLES)
     return next((int(env[name]) == first for name, first in firsts if env.get(name, "").isdecimal()), True)
 
 
@@ -63,7 +68,7 @@ def number(env: Dict[str, str], name: str) -> Optional[int]:
 def _slurm_task_count(env: Dict[str, str]) -> Optional[int]:
     """Read this node's item of a list such as 4(x2),3."""
     nodes_before = number(env, "SLURM_NODEID") or 0
-    for item in filter(None, env.get("SLURM_STEP_TASKS_PER_NODE", "").split(",")):
+    for item in filter(None, env[_SLURM_COUNT].split(",")):
         count, _, repeats = item.rstrip(")").partition("(x")
         nodes_before -= int(repeats or 1)
         if nodes_before < 0:

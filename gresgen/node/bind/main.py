@@ -3,8 +3,9 @@
 Give this task one of its job's GPUs, with the cores, memory and NICs near it, and run COMMAND.
 For example: srun -n8 --gres=gpu:8 gresgen-bind ./app
 
-  --all-gpus     Leave all of the job's GPUs visible, as torchrun needs.
+  --all-gpus     Leave all of the job's GPUs visible, as torchrun needs. Slingshot and EFA NICs stay visible too.
   --keep-cpus    Leave the task's CPUs and memory as they are.
+  --keep-nics    Name no NIC, as NCCL needs on Slingshot and EFA.
   --print        Show the choice. With no COMMAND, do nothing else.
   --sysroot=DIR  Read /etc, /sys, /proc and /dev under DIR.
 """
@@ -19,7 +20,7 @@ from gresgen.node.bind.choice import Choice, choose
 from gresgen.node.bind.launcher import CannotTell, is_first_task
 from gresgen.node.shared.sysroot import Sysroot
 
-_FLAGS = ("--all-gpus", "--keep-cpus", "--print", "--help", "-h")
+_FLAGS = ("--all-gpus", "--keep-cpus", "--keep-nics", "--print", "--help", "-h")
 
 
 def main() -> None:
@@ -29,7 +30,7 @@ def main() -> None:
     env = process.given_environment()
     try:
         sysroot = Sysroot(options.get("--sysroot", "/"))
-        choice = choose(sysroot, env, "--all-gpus" in options, "--keep-cpus" in options)
+        choice = choose(sysroot, env, "--all-gpus" in options, "--keep-cpus" in options, "--keep-nics" in options)
         if choice.cpus:
             os.sched_setaffinity(0, choice.cpus)
     except (CannotTell, OSError, ValueError) as error:

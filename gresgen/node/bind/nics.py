@@ -6,6 +6,9 @@ from gresgen.common.nics import EFA, PORT_ACTIVE, kind_by_pci_id
 from gresgen.node.bind.cards import PCI_DEVICES, Card
 from gresgen.node.shared.sysroot import Sysroot
 
+# These hide the other NICs from libfabric, and so from NCCL, which needs the same NICs in every task.
+LIBFABRIC_VARIABLES = _CXI_VARIABLE, _EFA_VARIABLE = ("FI_CXI_DEVICE_NAME", "FI_EFA_IFACE")
+
 
 def nic_variables(sysroot: Sysroot, cards: List[Card]) -> Dict[str, str]:
     """Name the cards' NICs that are up, by the names that they have now."""
@@ -20,11 +23,11 @@ def nic_variables(sysroot: Sysroot, cards: List[Card]) -> Dict[str, str]:
 def _variable_and_name(sysroot: Sysroot, device: str) -> Optional[Tuple[str, str]]:
     for name in sysroot.names(f"{device}/cxi"):
         states = {sysroot.text(f"{device}/net/{each}/operstate") for each in sysroot.names(f"{device}/net")}
-        return None if states == {"down"} else ("FI_CXI_DEVICE_NAME", name)
+        return None if states == {"down"} else (_CXI_VARIABLE, name)
     kind = kind_by_pci_id(sysroot.number(f"{device}/vendor") or 0, sysroot.number(f"{device}/device") or 0)
     for name in sysroot.names(f"{device}/infiniband"):
         ports = f"{device}/infiniband/{name}/ports"
         for port in sysroot.numbered(ports, ""):
             if (sysroot.text(f"{ports}/{port}/state") or "").startswith(f"{PORT_ACTIVE}:"):
-                return ("FI_EFA_IFACE", name) if kind == EFA else ("UCX_NET_DEVICES", f"{name}:{port}")
+                return (_EFA_VARIABLE, name) if kind == EFA else ("UCX_NET_DEVICES", f"{name}:{port}")
     return None

@@ -34,8 +34,10 @@ class NodeJudge:
         self._offered = [binding for binding in self.bindings if not binding.is_withheld]
         by_files = found.view.confined if found.view else None
         self._is_confined = found.config.confines_devices if by_files is None else by_files
-        whole = [(each.index, each.type, each.card) for each in self._offered if each.card and not each.card.instance]
-        causes = wrong_types([(name, card.gpu.model) for _, name, card in whole])
+        # A Type is judged on the card that Slurm meant. Where that is unknown, the job's card stands in for it.
+        typed = [(each.index, each.type, each.meant or each.got) for each in self._offered]
+        whole = [(index, name, card.gpu.model) for index, name, card in typed if card and not card.instance]
+        causes = wrong_types([(name, model) for _, name, model in whole])
         self._wrong_types = {whole[position][0]: cause for position, cause in causes.items()}
 
     def report(self, binding: Binding) -> GpuReport:
@@ -88,7 +90,15 @@ class NodeJudge:
             return not_checked("the card's model is unknown")
         if card.instance:
             return _instance_type(binding.type, card.instance.profile)
-        return wrong(self._wrong_types[binding.index]) if binding.index in self._wrong_types else right()
+        meant_model = binding.meant.gpu.model if binding.meant else None
+        if meant_model in (None, card.gpu.model):
+            return wrong(self._wrong_types[binding.index]) if binding.index in self._wrong_types else right()
+        # The job got another model. That is right only if the Type covers it too.
+        own = [each for each in self._offered if each.type == binding.type and each.index not in self._wrong_types]
+        if any(each.meant and each.meant.gpu.model == card.gpu.model for each in own):
+            return right()
+        asked = f"a job that asked for Type={clip(binding.type)} got the {clip(card.gpu.model)}"
+        return wrong(f"{asked}, and Slurm meant the {clip(meant_model or '')}")
 
     def _alone(self, binding: Binding) -> Check:
         held = [each for each in self._offered if each.job]

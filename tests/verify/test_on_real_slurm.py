@@ -100,6 +100,20 @@ def test_a_hung_driver_hangs_nothing_and_no_job_is_left():
         wait_until(lambda: not queued(slurm))
 
 
+def test_the_type_is_wrong_for_the_jobs_that_got_another_model():
+    models = ("Tesla V100-SXM2-16GB", "Tesla V100-SXM2-16GB", "NVIDIA A100-SXM4-40GB")
+    machine = Machine("n1", Cpus(), [Gpu(at(1 + minor), minor, 0, model) for minor, model in enumerate(models)])
+    files = {
+        "gres.conf": "Name=gpu Type=old File=/dev/nvidia[0-1]\nName=gpu Type=fast File=/dev/nvidia2\n",
+        "nodes.conf": "GresTypes=gpu\nNodeName=n1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 "
+        "Gres=gpu:old:2,gpu:fast:1\n",
+    }
+    with cluster(machine, files=files) as slurm:
+        rows = [(gpu["type"], gpu["model"], gpu["checks"]["type"]["outcome"]) for gpu in verify(slurm)[1]["gpus"]]
+    # CUDA counts the fastest first.
+    assert rows == [("old", models[2], "wrong"), ("old", models[0], "right"), ("fast", models[1], "wrong")]
+
+
 def wait_until(condition):
     end = time.monotonic() + 50
     while not condition():

@@ -9,6 +9,8 @@ from gresgen.targets.slurm.layout import Layout, lay_out_fleet
 
 UNITS = "/etc/systemd/system"
 MPS_UNIT = "gresgen-mps.service"
+# Their packages let them take any time to start, and the drop-in must not shorten that.
+UNITS_WITHOUT_START_LIMIT = ("pbs.service",)
 
 
 def drop_in_path(unit: str) -> str:
@@ -29,7 +31,10 @@ def render(rendering: Rendering) -> None:
     boot_program = rendering.text("boot/gresgen-boot", source=program("boot").rstrip())
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=PROGRAM)
     recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=PROGRAM)
-    drop_in = rendering.text("boot/daemon.conf", program=PROGRAM)
+    drop_ins = {
+        daemon: rendering.text("boot/daemon.conf", program=PROGRAM, has_limit=daemon not in UNITS_WITHOUT_START_LIMIT)
+        for daemon in daemons
+    }
     for hardware, names in rendering.fleet.classes.items():
         settings = hardware.settings
         units = [BOOT_UNIT]
@@ -38,7 +43,11 @@ def render(rendering: Rendering) -> None:
             units.append(MPS_UNIT)
         if not hardware.gpus or not settings.boot_unit:
             if any(gpu.wanted_mode for gpu in hardware.gpus):
-                rendering.warn(names, "compute modes are set by the boot unit, and boot_unit is false")
+                rendering.warn(
+                    names,
+                    "boot_unit is false, so compute_mode has no effect and no withheld card is set to prohibited. "
+                    "Set boot_unit: true for these nodes",
+                )
             continue
         schedulers = [rendering.targets[name] for name in dict.fromkeys(settings.targets)]
         lines = [*_relies_on_lines(hardware, layouts.get(hardware)), *_mode_lines(hardware), *_link_lines(hardware)]
@@ -52,7 +61,7 @@ def render(rendering: Rendering) -> None:
         rendering.add_to_nodes(names, f"{UNITS}/{RECHECK_UNIT}", recheck_unit)
         rendering.add_to_nodes(names, drop_in_path("multi-user.target"), rendering.text("boot/wants.conf", units=units))
         for scheduler in schedulers:
-            rendering.add_to_nodes(names, drop_in_path(scheduler.daemon_unit), drop_in)
+            rendering.add_to_nodes(names, drop_in_path(scheduler.daemon_unit), drop_ins[scheduler.daemon_unit])
 
 
 def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
@@ -108,10 +117,16 @@ def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> l
 def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], daemons: list[str]) -> None:
     settings = hardware.settings
     if "lsf" in settings.targets or ("slurm" in settings.targets and settings.slurm.mps):
-        raise NodeRenderError(names, "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job")
+        raise NodeRenderError(
+            names,
+            "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job. "
+            "Set mps_daemon: false for these nodes",
+        )
     if not settings.boot_unit:
         raise NodeRenderError(
-            names, "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts"
+            names,
+            "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts. "
+            "Set boot_unit: true or mps_daemon: false for these nodes",
         )
     served = [gpu for gpu in hardware.nvidia_gpus if not gpu.withheld and not gpu.mig_mode]
     torque_gives_numbers = "torque" in settings.targets and settings.torque.visible_devices == "index"
@@ -125,6 +140,8 @@ def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], da
     for name in names:
         uuids = [rendering.fleet.nodes[name].gpu_facts[gpu.index].uuid for gpu in served]
         if not uuids or not all(uuids):
-            raise NodeRenderError([name], "mps_daemon needs whole GPUs, and their UUIDs in the facts")
+            raise NodeRenderError(
+                [name], "mps_daemon needs whole GPUs, and their UUIDs in the facts. Set mps_daemon: false for this node"
+            )
         text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids, program=PROGRAM)
         rendering.add_to_nodes([name], f"{UNITS}/{MPS_UNIT}", text)

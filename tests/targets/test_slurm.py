@@ -91,7 +91,7 @@ def test_auto_takes_stable_paths_only_where_kernel_paths_cannot_be_right(machine
         (catalog.four_v100, {"slurm": {"cross_check": True}, "types": {"*": "big"}}, "part of the detected name"),
         (catalog.partly_mig, {"slurm": {"mig": "static"}}, "ConstrainDevices=yes"),
         (catalog.four_v100, {"slurm": {"shards": {"per_gpu": 2}, "mps": {"per_gpu": 2}}}, "only one of"),
-        (catalog.four_v100, {"mps_daemon": True, "targets": ["lsf"]}, "would compete"),
+        (catalog.four_v100, {"mps_daemon": True, "targets": ["lsf"]}, "would compete.*Set mps_daemon: false"),
         (catalog.four_v100, {"mps_daemon": True, "withhold": [catalog.four_v100().gpus[0].pci]}, "counts only its own"),
         (short_first_socket, {"slurm": {"cross_check": True, "version": "22.05"}}, "would drain the node or bind"),
         (catalog.torque_eight, {"nvlink_bandwidth": "half"}, "needs driver 535"),
@@ -115,6 +115,7 @@ def test_what_cannot_be_right_is_refused(machine, settings, message):
         (catalog.amd_four, {"withhold": ["0000:63:00.0"]}, "can still use the withheld one"),
         (one_thread_offline, {}, "Slurm counts 8 of its 15 CPUs"),
         (catalog.four_v100, {"withhold": ["0000:99:00.0"]}, "matches no GPU"),
+        (catalog.four_v100, {"compute_mode": "prohibited", "boot_unit": False}, "compute_mode has no effect"),
     ],
 )
 def test_warnings_name_the_choices(machine, settings, message):
@@ -131,6 +132,12 @@ def test_lint_too_gives_a_node_that_has_no_slurm_yet_the_fleets(version, profile
     head = replace(facts(catalog.no_gpus), slurm_version=version)
     node = facts_of(Machine("n1", Cpus(), [Gpu(at(1), 0, 0, "NVIDIA H100 80GB HBM3", mig=[("7g.80gb", 0)])]))
     assert f"hbm3_{profile}:1" in rendered([replace(node, slurm_version=None), head])["slurm/nodes.conf"]
+
+
+def test_a_daemon_that_may_take_any_time_to_start_gets_no_limit():
+    files = rendered([facts(catalog.four_v100)], {"targets": ["slurm", "openpbs"]})
+    drop_ins = [files[f"nodes/volta01/etc/systemd/system/{name}.service.d/gresgen.conf"] for name in ("slurmd", "pbs")]
+    assert [("ExecStartPre=" in text, "TimeoutStartSec=" in text) for text in drop_ins] == [(True, True), (True, False)]
 
 
 def test_the_mps_daemon_can_leave_out_the_last_gpu():

@@ -14,6 +14,7 @@ from gresgen.adopt.patch import NodeLineEditor, Patch
 from gresgen.adopt.settings_text import HEADING, Override, fold_choices, settings_text
 from gresgen.adopt.site_files import SiteFiles, check_is_whole
 from gresgen.adopt.trial import try_settings
+from gresgen.cluster import cuda_order
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.common.content import digest, to_bytes
 from gresgen.errors import GresgenError
@@ -92,15 +93,27 @@ class Adoption:
             for name in each.nodes.names
         }
 
-    def advice(self) -> str:
-        """What could not be kept, by node, and the edits that slurm.conf needs."""
+    def advice(self, on_prolog: str | None = None) -> str:
+        """What could not be kept, by node, and the edits that slurm.conf needs.
+
+        A play knows better than the files which nodes need a TaskProlog, and says that in `on_prolog`.
+        """
         uncollected = [name for line in self._gpu_node_lines() for name in line.names if name not in self._fleet.nodes]
         advice = report.advice(self._decisions, self._not_gpu_nodes, uncollected, self.gres_patch, self.move_patch)
-        return "\n\n".join(filter(None, [*self._odd_lines, advice]))
+        return "\n\n".join(
+            filter(None, [*self._odd_lines, self._on_prolog() if on_prolog is None else on_prolog, advice])
+        )
 
     def plan(self) -> str:
         """What changes for Slurm's users, once slurm.conf has the edits."""
         return report.plan(self._decisions)
+
+    def _on_prolog(self) -> str:
+        kept = (name for each in self._decisions if each.outcome == "kept" for name in each.nodes.names)
+        if not (names := cuda_order.nodes_without_prolog(self._view, kept)):
+            return ""
+        steps = cuda_order.how_to_name_prolog(self._view.slurm_conf.value("taskprolog"))
+        return f"{fold(names)}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {steps}."
 
     def _gpu_node_lines(self) -> list[NodeLine]:
         return [line for line in self._view.slurm_conf.node_lines if any(r.name == "gpu" for r in line.spec.requests)]

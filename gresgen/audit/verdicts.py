@@ -14,6 +14,12 @@ from gresgen.present.describe import counted
 
 # Lint takes these for errors wherever they hold. Whether jobs suffer depends on the GPU that each one runs on.
 _DEPENDS_ON_JOBS = ("gpu-order", "gpu-named-by-minor", "gpu-unlisted", "cores-far", "topology-misbinds")
+_DEPENDS_ON_ORDER = (*_DEPENDS_ON_JOBS, "types-crossed", "links-wrong")
+_ORDER_UNKNOWN = (
+    "It has GPUs of several models, and nothing gives all jobs CUDA_DEVICE_ORDER. CUDA then counts the fastest model "
+    "first. So whether a job gets the right card depends on which model is faster, and the files do not tell that. "
+    "Run `gresgen verify`, which settles it with real jobs."
+)
 _CONFINED = (
     "Slurm counts the GPUs in another order than the hardware, and that is harmless: each job is confined to its own "
     "GPUs, and their cores and Types are right. Only SLURM_JOB_GPUS, and the numbers that a Prolog or Epilog gets, "
@@ -30,7 +36,8 @@ _TASKS = (
 )
 
 
-def judge_class(node: SlurmNodeView, ignored: Collection[str]) -> Judgement:
+def judge_class(node: SlurmNodeView, ignored: Collection[str], order_is_known: bool) -> Judgement:
+    """`order_is_known` is false where a job's card depends on which model CUDA takes to be the fastest."""
     findings = Findings(ignored)
     lint_node(node, [], findings)
     found = findings.listed()
@@ -40,6 +47,8 @@ def judge_class(node: SlurmNodeView, ignored: Collection[str]) -> Judgement:
         warnings = (replace(AuditFinding.from_lint(each), severity="warning") for each in found)
         return Judgement("no-gpus", "Slurm gives no job a GPU here.", _first_of_each_rule(list(warnings)))
     assert node.hardware, "only nodes with facts are judged"
+    if not order_is_known:
+        return _judge_without_order(found)
     return _judge_binding(hardware.Comparison(node, node.hardware), found)
 
 
@@ -52,6 +61,16 @@ def judge_daemons(found: list[Finding]) -> Judgement | None:
         if causes := [AuditFinding.from_lint(each) for each in found if each.rule.effect == effect]:
             return Judgement("broken", summary, _first_of_each_rule(causes))
     return None
+
+
+def _judge_without_order(found: list[Finding]) -> Judgement:
+    """Leave out what holds only for jobs that count by PCI address. Mending that alone could break the node."""
+    listed = _first_of_each_rule(
+        [AuditFinding.from_lint(each) for each in found if each.rule.id not in _DEPENDS_ON_ORDER]
+    )
+    if error := next((each for each in listed if each.severity == "error"), None):
+        return Judgement("misbound", error.reason, listed)
+    return Judgement("unknown", _ORDER_UNKNOWN, listed)
 
 
 def _judge_binding(comparison: hardware.Comparison, found: list[Finding]) -> Judgement:

@@ -56,7 +56,8 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     plan = FleetPlan(_known_fleet(state, adoption.settings, facts_dir), Consent(), play, assume_installed=True)
     if not check:
         _write(facts_dir, stored, None if existing else path, adoption.text)
-    said = [_about_settings(adoption, existing, path, check), adoption.advice(), *_describe(plan, adoption)]
+    on_prolog = "\n".join(f"{cause}." for cause in by_cause(plan.awaiting_prolog))
+    said = [_about_settings(adoption, existing, path, check), adoption.advice(on_prolog), *_describe(plan, adoption)]
     return {
         "changed": bool(stored) or not existing,
         "settings": adoption.text,
@@ -127,7 +128,8 @@ def _about_settings(adoption: Adoption, existing: Site | None, path: str | None,
 
 def _describe(plan: FleetPlan, adoption: Adoption) -> Iterator[str]:
     """What gresgen.gpu.site does with these settings. The advice has said why it holds some of the nodes."""
-    yield "\n".join(by_cause({name: cause for name, cause in plan.held.items() if name not in adoption.held}))
+    untold = {name: cause for name, cause in plan.held.items() if cause != plan.awaiting_prolog.get(name)}
+    yield "\n".join(by_cause({name: cause for name, cause in untold.items() if name not in adoption.held}))
     nodes_of: defaultdict[str, list[str]] = defaultdict(list)
     for name, host_plan in plan.host_plans.items():
         for edit in host_plan.edits:

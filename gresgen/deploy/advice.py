@@ -13,7 +13,6 @@ from gresgen.deploy.record import InstallRecord
 from gresgen.deploy.run_state import HostPlan
 from gresgen.deploy.slurm_plan import SlurmPlan
 from gresgen.deploy.slurm_review import CopyReview
-from gresgen.deploy.task_prolog import PrologChoice, choose_prolog
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
@@ -132,16 +131,9 @@ def _stale_hosts(plan: FleetPlan) -> set[str]:
     return sharing - known.reports.keys()
 
 
-def _final_prolog(plan: FleetPlan) -> PrologChoice:
-    """What will hold for the task prolog once every install has worked."""
-    if plan.slurm is None:
-        return PrologChoice()
-    return choose_prolog(plan.known.slurm, plan.slurm.texts, plan.hosts_with_prolog(assume_installed=True))
-
-
 def _names_prolog_later(plan: FleetPlan) -> bool:
     installed = plan.known.slurm.reference.installed.slurm_conf.value("taskprolog")
-    return installed != PROLOG and _final_prolog(plan).is_named
+    return installed != PROLOG and plan.slurm is not None and plan.slurm.final_prolog.is_named
 
 
 def _notes(plan: FleetPlan) -> Iterator[str]:
@@ -180,16 +172,40 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
     if undefined and reference.has_slurm_conf and not reference.includes_nodes_conf:
         step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
-    if plan.slurm.texts.managed and (advice := _final_prolog(plan).advice):
-        yield advice
-    if plan.slurm.texts.managed and _names_prolog_later(plan):
+    yield from _on_prolog(plan, plan.slurm)
+    yield from _on_new_and_removed_nodes(plan.slurm)
+    yield from plan.slurm.topology.notes
+    yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
+
+
+def _on_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
+    yield from slurm_plan.mixed.notes(line_comes_last=not slurm_plan.texts.task_prolog)
+    # What is said of a mixed node has the steps, in the order that is safe for it.
+    is_said = plan.awaiting_prolog or slurm_plan.mixed.unordered
+    if slurm_plan.texts.managed and slurm_plan.final_prolog.advice and not is_said:
+        yield slurm_plan.final_prolog.advice
+    if slurm_plan.texts.managed and _names_prolog_later(plan):
         yield (
             f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
             "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
         )
-    yield from _on_new_and_removed_nodes(plan.slurm)
-    yield from plan.slurm.topology.notes
-    yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
+    conf = slurm_plan.review.reference.after.slurm_conf
+    if conf.value("taskprolog") == PROLOG and (lacking := _left_without_prolog(plan) & conf.line_of.keys()):
+        yield (
+            f"{fold(lacking)}: slurm.conf names the TaskProlog {PROLOG}, and this run does not install it there. Every "
+            "job would fail on them, so do not restart or reconfigure Slurm until they have that file"
+        )
+
+
+def _left_without_prolog(plan: FleetPlan) -> set[str]:
+    """The hosts of this run that neither have our task prolog nor get it."""
+    return {
+        name
+        for name, report in plan.known.reports.items()
+        if report.inspection
+        and PROLOG not in report.inspection.now.files
+        and not (name in plan.host_plans and any(edit.path == PROLOG for edit in plan.host_plans[name].edits))
+    }
 
 
 def _on_new_and_removed_nodes(plan: SlurmPlan) -> Iterator[str]:

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from gresgen.audit.files import audit_files
+from gresgen.audit.files import JobOrder, audit_files
 from gresgen.audit.formats import FORMATS
 from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
@@ -66,12 +66,14 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         if copy and not cause:
             readers[copy].append(name)
     fleet = normalize(facts.values(), known.site)
-    sets_order = {name for name, report in known.reports.items() if _sets_cuda_order(known, report)}
     for copy, names in readers.items():
         conf = copy.installed.slurm_conf
         # A dynamic node has no line, and neither has a login host.
         nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.reports[name])]
-        audit_files(audit, copy.view(fleet, None, nodes), known.site.settings.lint.ignore, sets_order)
+        prolog = conf.value("taskprolog")
+        with_prolog = {name for name in nodes if known.slurm.prolog_sets_order(prolog, known.reports[name])}
+        order = JobOrder(with_prolog, known.slurm.login_sets_order)
+        audit_files(audit, copy.view(fleet, None, nodes), known.site.settings.lint.ignore, order)
         for name in nodes:
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
                 audit.judgements[name] = Judgement("unknown", "It runs slurmd, and no line of Slurm's files names it.")
@@ -106,16 +108,6 @@ def _why_files_do_not_tell(known: KnownFleet, name: str, copy: SlurmCopy | None)
 def _registration(conf: SlurmConf, name: str) -> object:
     spec = conf.node_lines[conf.line_of[name]].spec if name in conf.line_of else None
     return spec and (spec.topology, frozenset(spec.requests))
-
-
-def _sets_cuda_order(known: KnownFleet, report: HostReport) -> bool:
-    copy = known.slurm.copy_read_by(report)
-    if copy is None or report.inspection is None:
-        return False
-    survey, prolog = report.inspection.before, copy.installed.slurm_conf.value("taskprolog")
-    # A configless node's slurm.conf may be known only from the controller.
-    surveys = [survey, *(each.inspection.before for each in known.slurm.controllers if each.inspection)]
-    return survey.login_sets_order or any(prolog in each.prologs_that_set_order for each in surveys)
 
 
 def _note_differing_copies(audit: Audit, known: KnownFleet) -> None:

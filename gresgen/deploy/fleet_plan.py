@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gresgen.cluster.changes import OfferChange
-from gresgen.deploy import borrowed_nodes
+from gresgen.deploy import borrowed_nodes, mixed_nodes
 from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.host_plan import HostPlanner
 from gresgen.deploy.known_fleet import KnownFleet
@@ -20,7 +20,7 @@ from gresgen.normalize.fleet import releases_of
 from gresgen.render import check_output, render_unchecked
 from gresgen.targets import slurm
 from gresgen.targets.rendering import NodeRenderError, Rendering
-from gresgen.targets.slurm.task_prolog import PROLOG
+from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
 
 
 class FleetPlan:
@@ -50,6 +50,8 @@ class FleetPlan:
         self.unrenderable: set[str] = set()
         # What would have changed for each held node.
         self.held_changes: dict[str, list[OfferChange]] = {}
+        # Of the held nodes, those that mix models and need a TaskProlog, each with the refusal that says so.
+        self.awaiting_prolog: dict[str, str] = {}
         self.slurm: SlurmPlan | None = None
         self.host_plans: dict[str, HostPlan] = {}
         self._take_in_facts(take_fresh_facts)
@@ -107,8 +109,12 @@ class FleetPlan:
             return False
         if self.known.reports and any(file.place in slurm.PLACES for file in self.rendering.files):
             self._stand_in_for_unseen_files()
-            prologs = self.hosts_with_prolog(self._assume_installed)
-            self.slurm = SlurmPlan(self.known, self.rendering, self._consent, self._play, self.held, self.kept, prologs)
+            prologs = self.hosts_with_prolog(self._assume_installed), self.hosts_with_prolog(assume_installed=True)
+            self.slurm = SlurmPlan(
+                self.known, self.rendering, self._consent, self._play, self.held, self.kept, *prologs
+            )
+            if awaiting := self.slurm.awaiting_prolog - self.held.keys():
+                self.awaiting_prolog |= dict.fromkeys(awaiting, self.slurm.mixed.refusal())
             if self._hold(self.slurm.nodes_to_hold()) or self._refuse_copies(self.slurm):
                 return False
         else:
@@ -143,7 +149,9 @@ class FleetPlan:
             self.held[name] = causes[name]
             self.held_changes[name] = changes.get(name, [])
         # A newly held node goes back to its baseline, which may well give the installed lines.
-        newly_kept = (self.held.keys() & changes.keys()) - newly_held - self.kept
+        # But a mixed node's lines can give the same devices and still another order of Types.
+        differing = changes.keys() | (self.slurm.awaiting_prolog if self.slurm else set())
+        newly_kept = (self.held.keys() & differing) - newly_held - self.kept
         self.kept |= newly_kept
         return bool(newly_held or newly_kept)
 
@@ -161,7 +169,11 @@ class FleetPlan:
     def _plan_hosts(self) -> dict[str, str]:
         """Plan each host that is not held back. Return the cause for each that cannot get all of its files."""
         gone = self.known.baselines.retired | self.known.names_given_up(self.held)
-        self.host_planner = HostPlanner(self.rendering, self.known.state, self._consent.replace_foreign, gone)
+        may_matter = mixed_nodes.login_script_may_matter(self.known, self.rendering.fleet, self.held, self._play)
+        untouched = [PROFILE] if may_matter else []
+        self.host_planner = HostPlanner(
+            self.rendering, self.known.state, self._consent.replace_foreign, gone, untouched
+        )
         self.host_plans, causes = {}, {}
         for name, report in self.known.reports.items():
             if report.inspection and name not in self.held:

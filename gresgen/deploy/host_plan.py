@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from gresgen.common import boot_conf
 from gresgen.common.file_modes import installed_mode
@@ -27,8 +27,19 @@ def needs_restart(changed_paths: Iterable[str]) -> bool:
 
 
 class HostPlanner:
-    def __init__(self, rendering: Rendering, state: RunState, replace_foreign: bool, gone: Iterable[str]) -> None:
-        """`gone` are the names that no node has any more: those of retired nodes, and former names."""
+    def __init__(
+        self,
+        rendering: Rendering,
+        state: RunState,
+        replace_foreign: bool,
+        gone: Iterable[str],
+        untouched: Collection[str],
+    ) -> None:
+        """`gone` are the names that no node has any more: those of retired nodes, and former names.
+
+        The node files at the `untouched` paths are neither installed nor removed.
+        """
+        self._untouched = untouched
         self._rendering, self._state, self._replace_foreign = rendering, state, replace_foreign
         # Slurm's files come from the caller, fitted to each host.
         self._fleet_files: defaultdict[str, list[File]] = defaultdict(list)
@@ -92,9 +103,15 @@ class HostPlanner:
                     self.changed_files[file.path] = file
                 yield from edits
         for path, file in own.items():
-            yield from self._replace(path, file, survey.files.get(path))
+            if path not in self._untouched:
+                yield from self._replace(path, file, survey.files.get(path))
         for path in reversed(NODE_PATHS):
-            if path not in own and (installed := survey.files.get(path)) and installed.ours:
+            if (
+                path not in own
+                and path not in self._untouched
+                and (installed := survey.files.get(path))
+                and installed.ours
+            ):
                 yield Edit(path, None, installed.digest)
 
     def _replace(self, path: str, file: File, installed: FileState | None) -> Iterator[Edit]:

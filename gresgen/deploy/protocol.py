@@ -42,7 +42,7 @@ class Survey(Struct, frozen=True):
     slurm_paths: dict[str, str]
     # The site's TaskProlog scripts that set CUDA_DEVICE_ORDER to PCI order.
     prologs_that_set_order: list[str]
-    # Whether /etc/environment or a script in /etc/profile.d does that.
+    # Whether /etc/environment or a script of the site's in /etc/profile.d does that.
     login_sets_order: bool
     # Such a plugin may move a task into a container before the TaskProlog runs.
     spank_plugins: list[str]

@@ -7,22 +7,22 @@ from gresgen.cluster.changes import OfferChange
 from gresgen.common import gpu_map
 from gresgen.deploy import borrowed_nodes
 from gresgen.deploy import consent as consents
-from gresgen.deploy.consent import ADOPT_FINDS_SETTINGS, HELD_BACK
+from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.mixed_nodes import MixedNodes, may_be_mixed
+from gresgen.deploy.node_refusal import describe_node_errors
 from gresgen.deploy.options import Consent, PlayHosts
-from gresgen.deploy.refusal_text import MAX_SHOWN, describe_errors, would_not_work
+from gresgen.deploy.refusal_text import MAX_SHOWN, would_not_work
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_review import CopyReview, SlurmReview
 from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.deploy.task_prolog import choose_prolog
 from gresgen.deploy.topology_plan import TopologyPlan
-from gresgen.lint.findings import Finding
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.layout import lay_out_fleet
-from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import TARGETS
 from gresgen.util.hostlist import fold
@@ -36,7 +36,10 @@ _HOW_TO_KEEP_LINES = {
 
 
 class SlurmPlan:
-    """One attempt at the Slurm files. `held` nodes get nothing in this run, and `kept` ones keep their old lines."""
+    """One attempt at the Slurm files. `held` nodes get nothing in this run, and `kept` ones keep their old lines.
+
+    `hosts_with_prolog` have our task prolog now, and `hosts_with_prolog_later` once every install has worked.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class SlurmPlan:
         held: Collection[str],
         kept: Collection[str],
         hosts_with_prolog: Collection[str],
+        hosts_with_prolog_later: Collection[str],
     ) -> None:
         self._known, self._site, self._rendering = known, known.slurm, rendering
         self._consent, self._play, self._held, self._fleet = consent, play, held, rendering.fleet
@@ -57,8 +61,11 @@ class SlurmPlan:
         self._left_out = self.not_nodes.union(kept)
         self.removed = self._removed_nodes().difference(kept)
         self.texts = SlurmTexts(rendering, self._site.reference, self._left_out, self.removed)
-        self.prolog = choose_prolog(self._site, self.texts, hosts_with_prolog)
-        self.texts.task_prolog = PROLOG if self.prolog.is_named else None
+        at_risk = may_be_mixed(self._site.reference.installed.slurm_conf, self._fleet)
+        at_risk -= self.texts.managed | self._nodes_with_our_lines
+        self.final_prolog = choose_prolog(self._site, self.texts, hosts_with_prolog_later, at_risk)
+        if self.final_prolog.is_named and choose_prolog(self._site, self.texts, hosts_with_prolog, at_risk).is_named:
+            self.texts.task_prolog = PROLOG
         self._own_copy = {
             name: self._site.own_copy[report.host]
             for name, report in self._active.items()
@@ -66,6 +73,13 @@ class SlurmPlan:
         }
         self.review = SlurmReview(self._site, self._fleet, self.texts, self._own_copy)
         self.changes = self.review.changes()
+        self.mixed = MixedNodes(
+            known, self._fleet, self.review, self.texts.managed, self.final_prolog, hosts_with_prolog_later
+        )
+        # The mixed nodes that must keep their lines until their jobs get CUDA_DEVICE_ORDER.
+        self.awaiting_prolog = {
+            name for name in self.mixed.unordered if not (self._has_pci_order(name) or self._was_installed(name))
+        }
         self._errors = {each: each.errors(self.texts.managed) for each in (self.review.reference, *self.review.others)}
         movable = self.texts.managed.difference(held)
         self.topology = TopologyPlan(rendering, self.review.reference, movable, self.removed, self._active, consent)
@@ -119,13 +133,23 @@ class SlurmPlan:
         for review, (_, by_node) in self._errors.items():
             for name, findings in by_node.items():
                 if self.review.read_by(name) is review and (name in self._active or name in candidates):
-                    holds[name] = self._describe_node_errors(name, findings, review)
+                    holds[name] = describe_node_errors(name, findings, review, self._fleet, self.texts)
+        if awaiting := self.awaiting_prolog.difference(self._held):
+            refusal = self.mixed.refusal()
+            for name in awaiting:
+                if holds.get(name, WAITS_FOR_LATER_BATCH) != WAITS_FOR_LATER_BATCH:
+                    holds[name] += f". There is a second cause: {refusal}"
+                else:
+                    holds[name] = WAITS_FOR_LATER_BATCH if self._later_batch_may_bring_prolog else refusal
         return holds
 
     @functools.cached_property
     def refused_copies(self) -> dict[SlurmCopy, str]:
         """The copies that must not be replaced at all, each with the cause and the next step."""
         refused = {self._site.reference: self.topology.refusal} if self.topology.refusal else {}
+        if self._drops_needed_prolog():
+            waits = self._later_batch_may_bring_prolog
+            refused[self._site.reference] = WAITS_FOR_LATER_BATCH if waits else self.mixed.refusal_to_drop_prolog()
         for review, (general, _) in self._errors.items():
             if general:
                 refused[review.copy] = would_not_work(general)
@@ -157,6 +181,27 @@ class SlurmPlan:
         if self._site.has_slurm_conf or not (entry and self._recorded_controllers):
             return report.host in self._site.own_copy
         return entry.role.has_own_files
+
+    @property
+    def _later_batch_may_bring_prolog(self) -> bool:
+        return bool(self._play.later) and self._site.reference.includes_nodes_conf
+
+    def _drops_needed_prolog(self) -> bool:
+        """Whether nodes.conf would end without the TaskProlog line on which a mixed node relies today."""
+        return (
+            self._site.reference.installed.slurm_conf.value("taskprolog") == PROLOG
+            and self.review.reference.after.slurm_conf.value("taskprolog") != PROLOG
+            and bool(self.mixed.unordered - self.awaiting_prolog)
+            and not any(map(self._was_installed, self._active))
+        )
+
+    def _has_pci_order(self, name: str) -> bool:
+        """Whether the node has our lines for mixed models already, so that new ones leave its jobs no worse off."""
+        facts, is_new = self._installed_from(name).facts, any(c.kind == "nodes" for c in self.changes.get(name, ()))
+        was_mixed = facts is None or len({gpu.model for gpu in facts.gpus}) > 1
+        return (
+            name in self._nodes_with_our_lines and self.review.read_by(name).copy.is_ours and was_mixed and not is_new
+        )
 
     def _lost_in(self, review: CopyReview) -> list[tuple[str, str]]:
         lost = list(review.lost_lines())
@@ -243,9 +288,10 @@ class SlurmPlan:
         retired = known.baselines.retired - nodes
         renamed = known.names_given_up(self._held)
         no_longer_borrowing = set(self._installed_lenders).difference(nodes, known.site.lender_of, self._held)
-        left_out_by_settings = self._nodes_with_our_lines() - _laid_out_nodes(self._fleet)
+        left_out_by_settings = self._nodes_with_our_lines - _laid_out_nodes(self._fleet)
         return retired | renamed | no_longer_borrowing | left_out_by_settings
 
+    @functools.cached_property
     def _nodes_with_our_lines(self) -> set[str]:
         """The fleet's nodes whose installed lines gresgen wrote. Without a record, the files' mark speaks for all."""
         record, nodes = self._known.reference_record, self._fleet.nodes.keys()
@@ -275,20 +321,6 @@ class SlurmPlan:
         removed = (self.removed & fleet.nodes.keys()) - _laid_out_nodes(fleet)
         texts = SlurmTexts(Rendering(fleet, TARGETS, "slurm"), self._site.reference, (), removed)
         return SlurmReview(self._site, fleet, texts, self._own_copy, fleet.nodes).changes()
-
-    def _describe_node_errors(self, name: str, findings: list[Finding], review: CopyReview) -> str:
-        said = describe_errors(findings, with_nodes=False)
-        cause = f"Slurm would not work on this node with the new files, so {HELD_BACK}. {said}"
-        conf = review.after.slurm_conf
-        if name in review.copy.site_nodes and name in self.texts.managed:
-            line = conf.node_lines[conf.line_of[name]].place
-            ours = node_lines(self._fleet, {self._fleet.nodes[name].hardware: [name]}, site_sets_memory=True)[0][1]
-            cause += (
-                f" Its node line at {line} is yours, and gresgen does not edit it. This line would fit the new "
-                f"gres.conf: {ours}. To keep your Types, pin them with the setting `types`"
-            )
-            cause += "" if review.copy.is_ours else f". {ADOPT_FINDS_SETTINGS}"
-        return cause
 
 
 def _laid_out_nodes(fleet: Fleet) -> set[str]:

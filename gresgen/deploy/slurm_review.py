@@ -77,7 +77,7 @@ class CopyReview:
 
 
 def _errors_in(view: ClusterView) -> tuple[list[Finding], dict[str, list[Finding]]]:
-    # The play installs the cure for this one, and advises on the line of slurm.conf that it needs.
+    # The plan judges this one itself, since only the hosts tell what their prolog and login scripts do.
     findings = Findings(ignored={"mixed-models-unordered"})
     lint_view(view, findings)
     general: list[Finding] = []

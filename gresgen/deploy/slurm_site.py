@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
+from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.partitions import partitions_of
 from gresgen.deploy.node_names import KnownNames, with_short_name
 from gresgen.deploy.run_state import HostReport, RunState
@@ -22,6 +23,9 @@ class SlurmSite:
         sent = {report.host: copies.from_controller(inspection) for report, inspection in inspected}
         self._own, self._sent = own, sent
         self.spank_plugins = sorted({name for _, inspection in inspected for name in inspection.before.spank_plugins})
+        # Jobs inherit from the host that they are submitted on, which may be any of them.
+        self.login_sets_order = bool(inspected) and all(each.before.login_sets_order for _, each in inspected)
+        self._ordering_prologs = {path for _, each in inspected for path in each.before.prologs_that_set_order}
         self.has_slurm_conf = any(copy and copy.has_slurm_conf for copy in (*own.values(), *sent.values()))
         listed = (
             names for copy in dict.fromkeys((*own.values(), *sent.values())) if copy for names in _controllers_in(copy)
@@ -82,6 +86,12 @@ class SlurmSite:
         if copy is None:
             return self.reference if self.is_configless else None
         return self.reference if self.controllers and copy is self._sent[report.host] else copy
+
+    def prolog_sets_order(self, path: str, report: HostReport | None = None) -> bool:
+        """Whether this TaskProlog sets CUDA_DEVICE_ORDER on a host. If that host cannot tell, the others do."""
+        if report and report.inspection and self.copy_on(report):
+            return path == PROLOG or path in report.inspection.before.prologs_that_set_order
+        return path == PROLOG or path in self._ordering_prologs
 
     def absent_controllers(self, known_hosts: Collection[str]) -> list[str]:
         """The controllers that are not in this run. A backup counts only if it is among the known hosts."""

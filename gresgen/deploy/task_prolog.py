@@ -7,6 +7,7 @@ from msgspec import Struct
 from gresgen.deploy.slurm_site import SlurmSite
 from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.errors import printable
+from gresgen.formats.slurm import Statement
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
@@ -20,14 +21,15 @@ class PrologChoice(Struct, frozen=True):
     advice: str | None = None
 
 
-def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collection[str]) -> PrologChoice:
+def choose_prolog(
+    site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collection[str], at_risk: Collection[str]
+) -> PrologChoice:
+    """`at_risk` are the nodes that keep lines of the site's, which may be right only without the variable."""
     reference = site.reference
     if not reference.has_slurm_conf:
         return PrologChoice()
-    for copy in dict.fromkeys([reference, *site.own_copy.values()]):
-        for line in copy.installed.slurm_conf.lines_with("taskprolog"):
-            if copy.is_foreign(line.place.source.path):
-                return PrologChoice(advice=_advice_on_sites_prolog(site, line.value, str(line.place)))
+    if line := _sites_line(site):
+        return PrologChoice(advice=_advice_on_sites_prolog(site, line))
     if site.spank_plugins:
         return PrologChoice(advice=_advice_on_plugins(site.spank_plugins))
     conf = reference.view(None, texts.for_copy(reference)).slurm_conf
@@ -36,6 +38,13 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
             f"Slurm has no TaskProlog yet, so {_UNSET}. The prolog {PROLOG} mends that, but Slurm may use it only once "
             f"every node has it. It is not known to be on {fold(lacking)}. Run the play on them, or put the file into "
             "their image"
+        )
+        return PrologChoice(advice=advice)
+    if at_risk and reference.installed.slurm_conf.value("taskprolog") != PROLOG:
+        advice = (
+            f"Slurm has no TaskProlog yet, so {_UNSET}. The play adds none while {fold(at_risk)} keeps your lines, "
+            "because jobs on a node with mixed models could then get another card. Once those lines are gresgen's, "
+            "the play adds it"
         )
         return PrologChoice(advice=advice)
     if not conf.lists_all_nodes() or any(line.spec.cloud for line in conf.node_lines):
@@ -54,6 +63,20 @@ def choose_prolog(site: SlurmSite, texts: SlurmTexts, hosts_with_prolog: Collect
     return PrologChoice(advice=advice)
 
 
+def sites_prolog(site: SlurmSite) -> str | None:
+    """The script of the site's own that is Slurm's TaskProlog."""
+    line = _sites_line(site)
+    return line.value if line and line.value != PROLOG else None
+
+
+def _sites_line(site: SlurmSite) -> Statement | None:
+    for copy in dict.fromkeys([site.reference, *site.own_copy.values()]):
+        for line in copy.installed.slurm_conf.lines_with("taskprolog"):
+            if copy.is_foreign(line.place.source.path):
+                return line
+    return None
+
+
 def _advice_on_plugins(plugins: list[str]) -> str:
     return printable(
         f"Slurm has no TaskProlog, so {_UNSET}. The play adds none, because Slurm loads the SPANK plugin "
@@ -63,14 +86,11 @@ def _advice_on_plugins(plugins: list[str]) -> str:
     )
 
 
-def _advice_on_sites_prolog(site: SlurmSite, path: str, place: str) -> str | None:
-    surveys = (
-        report.inspection.before for copy in site.own_copy.values() for report in copy.hosts if report.inspection
-    )
-    if path == PROLOG or any(path in survey.prologs_that_set_order for survey in surveys):
+def _advice_on_sites_prolog(site: SlurmSite, line: Statement) -> str | None:
+    if site.prolog_sets_order(line.value):
         return None
-    return (
-        f"{place}: your TaskProlog stays, and it does not set the order, so {_UNSET}. Add this line to {path}: "
-        f'echo "export CUDA_DEVICE_ORDER=PCI_BUS_ID". Or set slurm.task_prolog: {path}, run the play on every node, '
-        f"and then change that line of slurm.conf to: TaskProlog={PROLOG}"
+    return printable(
+        f"{line.place}: your TaskProlog stays, and it does not set the order, so {_UNSET}. To change that, set "
+        f"slurm.task_prolog: {line.value}, and run the play on every node until it holds none back. Then change that "
+        f"line of slurm.conf to: TaskProlog={PROLOG}"
     )

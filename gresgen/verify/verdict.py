@@ -46,7 +46,10 @@ def _order_notes(found: NodeEvidence) -> list[str]:
     if len(models) < 2:
         return []
     if job.tasks[0].environment.get(ORDER_VARIABLE) != "PCI_BUS_ID":
-        return [f"the node mixes models, and CUDA counts the fastest first. Give all jobs {ORDER_VARIABLE}=PCI_BUS_ID."]
+        return [
+            f"the node mixes models, and CUDA counts the fastest first. Give all jobs {ORDER_VARIABLE}=PCI_BUS_ID "
+            "through a TaskProlog, at the same restart as lines in PCI order."
+        ]
     if ORDER_VARIABLE in os.environ:
         return [f"these jobs got {ORDER_VARIABLE} from your shell, and other jobs may not. Unset it, and verify again."]
     return []

@@ -30,6 +30,8 @@ class Seen:
     accounts_gpus: bool = False
     # Whether slurmd's devices are all the cards, in the order in which CUDA counts them.
     is_in_order: bool = False
+    # Whether the node mixes models and its jobs lack CUDA_DEVICE_ORDER, so that CUDA counts the fastest first.
+    depends_on_speed: bool = False
     # For each one-GPU job, the Type that it asked for and the card that it is told of.
     given: list = field(default_factory=list)
     # The addresses of those cards that are far from their job's cores.
@@ -89,6 +91,9 @@ def _hold_jobs(slurm, seen, gpus, within, before):
             job = slurm.hold(f"--gres=gpu{name}:1", *binding, "--mem=1", wait=wait)
             if job is None:
                 break
+            if job.environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+                gpus = sorted(gpus, key=lambda gpu: -gpu.speed)
+                seen.depends_on_speed = len({gpu.model for gpu in gpus}) > 1
             gpu = gpus[int(job.environment["CUDA_VISIBLE_DEVICES"])]
             seen.given.append((name.lstrip(":"), gpu))
             near = {getattr(core, within) for core in cores if core.numa == gpu.numa}

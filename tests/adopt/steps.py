@@ -29,6 +29,17 @@ def patches_in(text):
     return re.findall(r"^patch (.*) -d (\S+) <<'END'\n((?s:.*?))^END$", text, re.MULTILINE)
 
 
+def prolog_line_in(text):
+    """The line that the advice wants in slurm.conf for nodes with mixed models; empty if it wants none."""
+    return "".join(f"{line}\n" for line in re.findall(r"every copy of slurm.conf: `(TaskProlog=\S+)`", text)[:1])
+
+
+def edit_slurm_conf(site, edit):
+    for host in site.hosts:
+        if (path := site.file(host, "/etc/slurm/slurm.conf")).exists():
+            path.write_bytes(edit(path.read_bytes().decode()).encode())
+
+
 def apply_patch(site, patch, *more_options):
     """Run the real `patch` on every copy of the site's files. A configless node has none, though it has the folder."""
     options, folder, diff = patch

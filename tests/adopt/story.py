@@ -46,7 +46,9 @@ def tell(site, intent, move=False, within="socket"):
     assert site.everything_installed() == at_first
     patches = steps.patches_in(summary)
     gres_patches = patches[: -1 if "To move the node lines" in summary else None]
-    assert bool(gres_patches) == bool(result["held"]), summary
+    prolog_line = steps.prolog_line_in(summary)
+    assert bool(gres_patches or prolog_line) == bool(result["held"]), summary
+    steps.edit_slurm_conf(site, lambda text: text + prolog_line)
     for patch in gres_patches:
         steps.apply_patch(site, patch)
     steps.install(site)
@@ -57,6 +59,7 @@ def tell(site, intent, move=False, within="socket"):
     for node in site.nodes:
         _check_node(node, intent, before[node], after[node], summary)
     assert set(_check_audit(site, intent, after).values()) == {"right"}
+    steps.edit_slurm_conf(site, lambda text: text.replace(prolog_line, ""))
     _check_removal(site, intent, patches, at_first)
 
 
@@ -76,6 +79,8 @@ def _check_audit(site, intent, seen):
     for node, each in seen.items():
         wrong = intent.wrong_jobs(node, each)
         expected = ["misbound"] if wrong else ["right", "harmless"] if each.state == "works" else ["broken"]
+        if each.depends_on_speed:
+            expected = ["unknown"]
         assert report["nodes"][node] in expected, f"{report['summary']}\n{wrong}\n{each}"
     return {node: report["nodes"][node] for node in seen}
 

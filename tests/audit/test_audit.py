@@ -33,6 +33,7 @@ RIGHT = lines("1 Cores=0-3", "0 Cores=4-7")
 BY_FILE = lines("0 Cores=4-7", "1 Cores=0-3")
 BY_CUDA = lines("0 Cores=0-3", "1 Cores=4-7")
 TYPED = {"gres": "gpu:v100:1,gpu:a100:1", "models": (A100, V100)}
+ORDERED = {"more_files": {"/etc/profile.d/cuda.sh": "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"}}
 
 
 def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", more_files=None, **hardware):
@@ -55,7 +56,8 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
         (BY_CUDA, {"confined": True}, "misbound", "But that card is near the cores 4-7, not 0-3"),
         (RIGHT, {"version": "20.11"}, "misbound", "the digits of the file's name"),
         (lines("[0-1]"), {}, "harmless", "each job has a GPU to itself"),
-        (lines("0 Type=v100", "1 Type=a100"), TYPED, "misbound", "though the job asked for the Type v100"),
+        (lines("0 Type=v100", "1 Type=a100"), TYPED, "unknown", "which model is faster"),
+        (lines("0 Type=v100", "1 Type=a100"), TYPED | ORDERED, "misbound", "though the job asked for the Type v100"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | {"confined": True}, "harmless", "confined"),
         (lines("0 Type=a100", "1 Type=v100"), TYPED | {"confined": True}, "misbound", "asked for the Type v100"),
         (lines("0"), {"gres": "gpu:1", "confined": True}, "misbound", "stays open to every job"),
@@ -96,7 +98,7 @@ def test_it_names_the_release_that_would_break_a_node(tmp_path):
         ({}, True),
         ({"confined": True}, False),
         ({"models": (A100, A100)}, False),
-        ({"more_files": {"/etc/profile.d/cuda.sh": "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"}}, False),
+        (ORDERED, True),
     ],
 )
 def test_cudas_order_is_named_only_where_it_matters(tmp_path, options, is_noted):

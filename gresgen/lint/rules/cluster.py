@@ -213,7 +213,8 @@ def cpus_count_sockets(cluster: ClusterView) -> Hits:
 
 _SET_TASK_PROLOG = (
     f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog. "
-    "With pyxis, a TaskProlog fails container jobs, so set the variable for login shells and silence this rule."
+    "A node with mixed models must get it at the same restart as lines in PCI order. With pyxis, a TaskProlog fails "
+    "container jobs, so confine jobs instead, and silence this rule."
 )
 
 

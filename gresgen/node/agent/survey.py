@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any, Callable, Dict, List, Optional
 
-from gresgen.common.content import digest, to_text
+from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.common.order_scripts import sets_pci_order
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod, spank
@@ -142,7 +142,8 @@ def _login_sets_order(files: Sysroot) -> bool:
     # /etc/profile runs only what *.sh matches.
     scripts = [name for name in files.names("/etc/profile.d") if name.endswith(".sh") and not name.startswith(".")]
     paths = ["/etc/environment", *(f"/etc/profile.d/{name}" for name in scripts)]
-    return any(sets_pci_order(files.text(path) or "") for path in paths)
+    texts = (files.text(path) or "" for path in paths)
+    return any(sets_pci_order(text) and not is_ours(to_bytes(text)) for text in texts)
 
 
 def _has_program(root: str, name: str) -> bool:

@@ -63,6 +63,7 @@ def flags_of(text: str, version: str) -> frozenset[str]:
     return frozenset(flag for flag, since in FLAGS.items() if since <= version and flag in text.lower())
 
 
+@functools.lru_cache(maxsize=1 << 8)
 def detector_of(text: str, version: str) -> str | None:
     return next((name for name, since in DETECTORS.items() if since <= version and name in text.lower()), None)
 

@@ -8,7 +8,7 @@ from typing import cast
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
 from gresgen.common.vendors import NVIDIA, order_key
-from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, MigDevice, Network
+from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Link, MigDevice, Network
 from gresgen.normalize import cores, names, nics
 from gresgen.normalize.keys import fields_except
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
@@ -121,20 +121,21 @@ def _instances(devices: tuple[MigDevice, ...]) -> tuple[MigInstance, ...]:
     )
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _lanes_to_each(links: tuple[Link, ...], addresses: tuple[str, ...], index: int) -> tuple[int, ...]:
+    """The lanes from the GPU at `index` to each of the node's GPUs, with -1 for itself."""
+    lanes = {link.peer: link.lanes for link in links}
+    # Partitions of one AMD card are at least as close as two linked cards.
+    lanes[addresses[index]] = 1
+    return tuple(-1 if position == index else lanes.get(address, 0) for position, address in enumerate(addresses))
+
+
 def _gpus(cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[_GpuSettings]) -> tuple[Gpu, ...]:
-    addresses = [card.pci for card in cards]
+    addresses = tuple([card.pci for card in cards])
     vendors = [card.vendor for card in cards]
     gpus = []
     for index, (card, (type_name, withheld, mode)) in enumerate(zip(cards, choices, strict=True)):
         cpus, socket = cores.locality(topology, card.local_cpus, card.numa_node)
-        links = None
-        if card.links is not None:
-            lanes = {link.peer: link.lanes for link in card.links}
-            # Partitions of one AMD card are at least as close as two linked cards.
-            lanes[card.pci] = 1
-            row = [lanes.get(address, 0) for address in addresses]
-            row[index] = -1
-            links = tuple(row)
         gpus.append(
             Gpu(
                 index=index,
@@ -151,7 +152,7 @@ def _gpus(cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[
                 numa_node=card.numa_node,
                 socket=socket,
                 cpus=cpus,
-                links=links,
+                links=None if card.links is None else _lanes_to_each(card.links, addresses, index),
                 switch_lanes=card.switch_lanes,
                 mig_mode=bool(card.mig_mode),
                 mig=_instances(card.mig_devices) if card.mig_devices else (),

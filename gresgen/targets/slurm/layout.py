@@ -66,6 +66,11 @@ def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
     return layouts
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _links_word(lanes: tuple[int, ...], columns: tuple[int, ...]) -> str:
+    return "Links=" + ",".join(str(lanes[column]) for column in columns)
+
+
 class _LayoutBuilder:
     def __init__(self, hardware: Hardware, release: SlurmRelease) -> None:
         self.hardware, self.slurm, self.release = hardware, hardware.settings.slurm, release
@@ -276,7 +281,7 @@ class _LayoutBuilder:
     def _gpu_lines(self) -> list[str]:
         cores, warnings = affinity.cores_for(self.counted if self.slurm.cores else None, self.local_cpus, self.release)
         self.warnings += warnings
-        columns = [device.gpu.index for device in self.devices]
+        columns = tuple([device.gpu.index for device in self.devices])
         # Slurm drops Links= from MIG devices, and all of a node's lines must have as many columns.
         linked = not self.has_mig and all(device.gpu.links for device in self.devices)
         # Without Flags=, Slurm sets every vendor's variable, and ROCm's two filter one another.
@@ -289,7 +294,7 @@ class _LayoutBuilder:
             if gpu.withheld or local:
                 words.append(f"Cores={NO_CORES if gpu.withheld else local}")
             if linked and gpu.links:
-                words.append("Links=" + ",".join([str(gpu.links[column]) for column in columns]))
+                words.append(_links_word(gpu.links, columns))
             lines.append(" ".join(filter(None, [*words, flags])))
         if any(device.gpu.withheld for device in self.devices):
             self.notes.append(f"Cores={NO_CORES} withholds a GPU: it keeps its place, and no GPU request is given it.")

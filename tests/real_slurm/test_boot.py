@@ -4,6 +4,7 @@ import copy
 import os
 import re
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -174,3 +175,102 @@ def test_a_job_that_is_sent_just_before_a_late_drain_does_not_start():
         assert slurm.start_slurmd() == "drained"
         assert wait_for_second_job("PENDING", "COMPLETED") == "PENDING"
         assert not (node.work / "started").exists()
+
+
+def break_gres_conf(slurm, files):
+    (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("Cores=0-17", "Cores=18-35"))
+
+
+def state_and_reason(slurm):
+    shown = slurm.run("scontrol", "show", "node", "lsf01").stdout
+    return " ".join(re.findall(r"(?<= State=)\S+|(?<=Reason=).*", shown))
+
+
+def start_recheck(node):
+    """Run the recheck as its unit would, beside a slurmd that systemd calls active. It ends with the node."""
+    (node.work / "bin/systemctl").write_text('#!/bin/sh\n[ "$1" != show ] || echo ActiveState=active\n')
+    (node.work / "bin/systemctl").chmod(0o755)
+    command = [*node.enter(), python36(), BOOT, "--recheck", "0.2"]
+    return subprocess.Popen(command, env=node.environment(), stdout=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("release", ["24.11", "newest"])
+def test_under_auth_slurm_slurmd_starts_for_running_jobs_and_the_recheck_drains_first(release):
+    with slurm_on(catalog.lsf_exclusive(), release) as slurm:
+        node = slurm.node
+        (slurm.etc / "slurm.key").write_bytes(os.urandom(128))
+        (slurm.etc / "slurm.key").chmod(0o600)
+        files = start_rendered(slurm, extra="AuthType=auth/slurm\nCredType=cred/slurm")
+        # A real node has no controller whose socket scontrol could use.
+        assert slurm.run("rm", "/run/slurmctld/sack.socket").returncode == 0
+        install_boot_check(node)
+        stop_slurmd(slurm)
+        break_gres_conf(slurm, files)
+        assert not slurmd_may_start(node)
+
+        (slurm.etc / "gres.conf").write_text(files["gres.conf"])
+        assert slurm.start_slurmd() == "idle"
+        assert slurm.hold("--gres=gpu:1", wait=60)
+        stop_slurmd(slurm)
+        break_gres_conf(slurm, files)
+        assert slurmd_may_start(node)
+        # The drain must not wait for another look at the GPUs.
+        (node.work / "nvml/init").write_text("!hang")
+        with start_recheck(node).stdout as said:
+            assert slurm.start_slurmd() in ("busy", "drained")
+            assert said.readline() == "slurmd runs, and the node is drained\n"
+            assert re.match(r"MIXED\+DRAIN gresgen: .*Cores=18-35", state_and_reason(slurm))
+            assert slurm.run("squeue", "-h", "-o%T").stdout == "RUNNING\n"
+
+
+def test_slurmd_waits_while_munged_is_down():
+    with slurm_on(catalog.lsf_exclusive(), "24.11") as slurm:
+        files = start_rendered(slurm)
+        assert slurm.hold("--gres=gpu:1", wait=60)
+        stop_slurmd(slurm)
+        install_boot_check(slurm.node)
+        break_gres_conf(slurm, files)
+        assert slurm.run("mv", "/run/munge", "/run/away").returncode == 0
+        refused = slurm.node.run(BOOT, "--before", "slurmd.service", check=False)
+        assert (refused.returncode, "Munge" in refused.stdout) == (1, True), refused.stdout
+
+
+def test_a_reason_that_outlives_a_resume_neither_holds_the_recheck_nor_blocks_a_drain():
+    with slurm_on(catalog.lsf_exclusive(), "24.11") as slurm:
+        files = start_rendered(slurm)
+        install_boot_check(slurm.node)
+        assert slurm.hold("--gres=gpu:1", wait=60)
+
+        def leave(reason):
+            for change in (["State=DRAIN", f"Reason={reason}"], ["State=RESUME"]):
+                slurm.run("scontrol", "update", "NodeName=lsf01", *change)
+            assert re.match(rf"MIXED\S* {re.escape(reason)}", state_and_reason(slurm))
+
+        leave("gresgen: GPU 3 is missing (resumes by itself)")
+        assert start_recheck(slurm.node).communicate(timeout=120)[0].count("resume") == 0
+        leave("new fans")
+        break_gres_conf(slurm, files)
+        assert slurmd_may_start(slurm.node)
+        assert re.match(r"MIXED\+DRAIN\S* gresgen: ", state_and_reason(slurm))
+
+
+@pytest.mark.parametrize("release", ["20.11", "24.11"])
+def test_an_admins_reboot_is_not_cancelled_and_its_next_state_stays(release):
+    with slurm_on(catalog.lsf_exclusive(), release) as slurm:
+        node = slurm.node
+        start_rendered(slurm, extra="RebootProgram=/bin/true")
+        install_boot_check(node)
+        job = slurm.hold("--gres=gpu:1", wait=60).environment["SLURM_JOB_ID"]
+        slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", "Reason=gresgen: x (resumes by itself)")
+        slurm.run("scontrol", "reboot", "ASAP", "nextstate=DOWN", "lsf01")
+        scontrol = node.work / "bin/scontrol"
+        scontrol.write_text(scontrol.read_text().replace("exec", f'echo "$1" >>{node.work}/asked; exec'))
+        recheck = start_recheck(node)
+        assert "update" not in wait_for_output(slurm, r"show\s+\w+", "cat", "/mnt/asked")
+
+        slurm.run("scancel", job)
+        wait_for_output(slurm, "reboot issued", "scontrol", "show", "node", "lsf01")
+        stop_slurmd(slurm)
+        slurm.start_slurmd("-b")
+        assert "resumed" not in recheck.communicate(timeout=120)[0]
+        assert re.match(r"DOWN\S* gresgen: .*reboot complete", state_and_reason(slurm))

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from typing import List, Optional
+from typing import List, NamedTuple, Optional
 
 from gresgen.node.boot import marks
 from gresgen.node.boot.slurm_files import SlurmFiles
@@ -15,49 +15,66 @@ MAX_CAUSE_LENGTH = 300
 NOT_RESPONDING = "Not responding"
 SCONTROL_SECONDS = 60
 
-_ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|complete|timed out)"
+# "reboot complete" is not among these. Slurm adds it only where an admin asked for nextstate=DOWN.
+_ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|timed out)"
 _OUR_REASON = re.compile(rf"gresgen: .* \(resumes by itself\)(?: : (?:{_ADDED_BY_SLURM}))*")
 # Where SlurmUser is root, Slurm takes our reason for its own, and replaces it if slurmd's registration is invalid.
 _INVALID_REGISTRATION = re.compile(r"gres/\w+ |Low ")
 _NO_CONTACT = re.compile(
     r"(?i)unable to contact|timed out|connection |zero bytes|standby mode|configuration source|authent"
 )
+_NO_SACK_SOCKET = re.compile(r"(?i)sack.socket")
 
 
 class ControllerUnreachable(Exception):
     """It may answer later."""
 
 
+class NeedsSlurmd(ControllerUnreachable):
+    """Under AuthType=auth/slurm, scontrol gets its credentials from a socket that slurmd serves."""
+
+
 class ScontrolFailed(Exception):
     """There is no scontrol, or the controller refuses what it asks."""
+
+
+class NodeIdentity(NamedTuple):
+    """The node's name in Slurm, and the slurm.conf that leads to its controller. Each is None if it is not known."""
+
+    name: Optional[str]
+    slurm_conf: Optional[str]
 
 
 class NodeAtController:
     """This node, as the controller has it now. Making one, and each method, raises one of the errors above."""
 
-    def __init__(self, files: Optional[SlurmFiles]) -> None:
+    def __init__(self, identity: NodeIdentity) -> None:
         slurmd = Slurmd()
-        files = files or SlurmFiles(slurmd, None, {})
-        self._program, self._name = slurmd.find_program("scontrol"), files.name
-        found_by = {"SLURM_CONF": files.slurm_conf or slurmd.own_conf(), "SLURM_CONF_SERVER": slurmd.conf_server}
+        self._program, self._name = slurmd.find_program("scontrol"), identity.name or SlurmFiles(slurmd, None, {}).name
+        found_by = {"SLURM_CONF": identity.slurm_conf or slurmd.own_conf(), "SLURM_CONF_SERVER": slurmd.conf_server}
         self._environment = {**os.environ, **slurmd.variables, "SLURM_TIME_FORMAT": "%s"}
         self._environment.update((key, value) for key, value in found_by.items() if value)
         shown = self._scontrol("show", "node", self._name)
-        self._flags = set(re.findall(r"\w+", _field(r"\sState=(\S+)", shown)))
+        state = _field(r"\sState=(\S+)", shown)
+        self._flags = set(re.findall(r"\w+", state))
+        # Slurm 20.11 writes MIXED@ for a node with jobs. For any other it writes REBOOT, also in place of DOWN.
+        self.is_to_reboot = "REBOOT" in state or "@" in state
+        # A node that was resumed under a job can keep its old reason.
+        self._is_out_of_service = not self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"})
         self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
         self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
         self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
         was_replaced = _INVALID_REGISTRATION.match(self._reason) and os.path.exists(marks.DRAINED_BY_US)
-        self.is_drained_by_us = bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
+        self.is_drained_by_us = self._is_out_of_service and bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
         if not self.is_drained_by_us:
             marks.remove(marks.DRAINED_BY_US)
 
     def drain(self, problems: List[str]) -> bool:
-        """Drain the node, unless its reason is someone else's. Returns whether it is now drained, by anyone."""
+        """Drain the node, unless someone else has taken it out. Returns whether it is now drained, by anyone."""
         cause = re.sub(r"[^ -~]", "?", "; ".join(problems))
         reason = REASON.format(cause=cause if len(cause) <= MAX_CAUSE_LENGTH else f"{cause[:MAX_CAUSE_LENGTH]}...")
         is_drained = not self._flags.isdisjoint({"DRAIN", "FAIL"})
-        if self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
+        if self._is_out_of_service and self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
             return is_drained
         if not is_drained or not self._reason.startswith(reason):
             self._scontrol("update", f"NodeName={self._name}", "State=DRAIN", f"Reason={reason}")
@@ -84,6 +101,8 @@ class NodeAtController:
         except OSError as error:
             raise ScontrolFailed(str(error)) from error
         said = done.stdout.decode("utf-8", "replace")
+        if done.returncode and _NO_SACK_SOCKET.search(said):
+            raise NeedsSlurmd("under AuthType=auth/slurm, scontrol works only while slurmd runs")
         if done.returncode:
             raise (ControllerUnreachable if _NO_CONTACT.search(said) else ScontrolFailed)(" ".join(said.split()))
         return said

@@ -2,8 +2,10 @@
 
 A daemon does not start on a wrong node. The exception is slurmd under running jobs, which Slurm would end if it stayed
 away. It starts as soon as the node is drained. Without a drain it would take new jobs, so it waits for the controller.
+Where scontrol needs slurmd, the order is the other way round: slurmd starts, and the recheck drains the node at once.
 """
 
+import json
 import os
 import time
 from typing import Iterable, List
@@ -11,14 +13,22 @@ from typing import Iterable, List
 from gresgen.common import boot_conf
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
 from gresgen.node.boot import check, devices, marks, slurmd, systemd
-from gresgen.node.boot.controller import ControllerUnreachable, NodeAtController, ScontrolFailed
-from gresgen.node.boot.marks import SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
+from gresgen.node.boot.controller import (
+    ControllerUnreachable,
+    NeedsSlurmd,
+    NodeAtController,
+    NodeIdentity,
+    ScontrolFailed,
+)
+from gresgen.node.boot.marks import PENDING_DRAIN, SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
 from gresgen.node.shared.sysroot import Sysroot
 
 # Slurm tries for up to 11 s to reach a slurmd that is down, before it gives up the launch of a job.
 LAUNCH_RETRY_SECONDS = 15
 # Each question to a hung driver can leave a process that never ends.
 SECONDS_WHILE_DRIVER_HANGS = 600
+# How long and how often the recheck tries a drain that waited for slurmd, before it turns to its usual rounds.
+PENDING_DRAIN_SECONDS, PENDING_DRAIN_PAUSE_SECONDS = 60, 0.1
 
 
 def _say(lines: Iterable[str]) -> None:
@@ -40,6 +50,8 @@ def may_start(unit: str, timeout: float) -> bool:
     """Prepare and check the node, from the unit's ExecStartPre=."""
     # This ends a recheck that is under way. The new one is ordered after the daemon, whether that starts or not.
     systemd.restart_soon(RECHECK_UNIT)
+    if unit == SLURMD_UNIT:
+        marks.remove(PENDING_DRAIN)
     outcome = _check(timeout)
     _say([*outcome.changes, *outcome.notes])
     if outcome.problems:
@@ -62,7 +74,7 @@ def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
     if not _drain_under_jobs(outcome):
         marks.touch(SLURMD_HELD_BACK)
         return False
-    if os.path.exists(SLURMD_HELD_BACK):
+    if os.path.exists(SLURMD_HELD_BACK) and not os.path.exists(PENDING_DRAIN):
         # The drain came late, so the controller may have sent a job just before it.
         _say([f"slurmd waits {LAUNCH_RETRY_SECONDS} s, so that no job that was sent before the drain starts here"])
         time.sleep(LAUNCH_RETRY_SECONDS)
@@ -73,17 +85,28 @@ def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
     return True
 
 
+def _identity(outcome: check.Outcome) -> NodeIdentity:
+    files = outcome.slurm_files
+    return NodeIdentity(files.name, files.slurm_conf) if files else NodeIdentity(None, None)
+
+
 def _drain_under_jobs(outcome: check.Outcome) -> bool:
     """Drain the node. Returns whether slurmd should run all the same, for the sake of running jobs."""
     has_jobs = slurmd.has_job_steps()
     try:
-        node = NodeAtController(outcome.slurm_files)
+        node = NodeAtController(_identity(outcome))
         # An allocation without a step has no process here. None outlives a boot.
         has_jobs = has_jobs or (node.has_jobs and os.path.exists(SLURMD_STARTED))
         return node.drain(outcome.problems) and has_jobs
+    except NeedsSlurmd as error:
+        # The controller is up, and would end the jobs of a node whose slurmd stays away.
+        _say([f"the node is not drained, because {error}"])
+        if has_jobs:
+            marks.touch(PENDING_DRAIN, json.dumps([*_identity(outcome), outcome.problems]))
+        return has_jobs
     except ControllerUnreachable as error:
-        # It would send new jobs when it is back. Until then it ends none, and the steps run on without slurmd.
-        _say([f"the node is not drained yet, since the controller does not answer: {error}"])
+        # slurmd could not reach it either, also where munged is down. Once it could, it would be sent new jobs.
+        _say([f"the node is not drained yet, since scontrol cannot reach the controller: {error}"])
         return False
     except ScontrolFailed as error:
         _say([f"the node cannot be drained from here: {error}. Drain it by hand, so that it gets no new jobs."])
@@ -93,6 +116,7 @@ def _drain_under_jobs(outcome: check.Outcome) -> bool:
 def recheck(seconds: float, timeout: float) -> None:
     """Check again and again, until the node is right and in service, or gresgen is removed from it."""
     said: List[str] = []
+    _do_pending_drain()
     # A unit of Type=simple counts as started before its daemon runs.
     time.sleep(2)
     while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
@@ -104,6 +128,26 @@ def recheck(seconds: float, timeout: float) -> None:
         elif not _start_waiting_units() and _resume(outcome):
             return
         time.sleep(SECONDS_WHILE_DRIVER_HANGS if outcome.driver_hangs and _slurmd_can_wait() else seconds)
+
+
+def _do_pending_drain() -> None:
+    """slurmd takes jobs until this is done, so it comes before any new look at the GPUs."""
+    pending = Sysroot().text(PENDING_DRAIN)
+    if not pending:
+        return
+    name, slurm_conf, problems = json.loads(pending)
+    end = time.monotonic() + PENDING_DRAIN_SECONDS
+    while time.monotonic() < end and systemd.state(SLURMD_UNIT) == "active":
+        try:
+            if NodeAtController(NodeIdentity(name, slurm_conf)).drain(problems):
+                _say(["slurmd runs, and the node is drained"])
+            break
+        except ControllerUnreachable:
+            time.sleep(PENDING_DRAIN_PAUSE_SECONDS)
+        except ScontrolFailed:
+            # The first round tries again, and says why.
+            break
+    marks.remove(PENDING_DRAIN)
 
 
 def _slurmd_can_wait() -> bool:
@@ -137,8 +181,11 @@ def _resume(outcome: check.Outcome) -> bool:
         return True
     node = None
     try:
-        node = NodeAtController(outcome.slurm_files)
+        node = NodeAtController(_identity(outcome))
         if node.is_drained_by_us:
+            # A resume would cancel the admin's reboot.
+            if node.is_to_reboot:
+                return False
             # A node that registers after a boot can be set down, and one resume should undo both.
             if os.path.exists(SLURMD_STARTED) and node.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
                 return False

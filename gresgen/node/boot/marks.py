@@ -1,4 +1,4 @@
-"""Empty files by which one run of the boot program tells the next what it did. /run is empty at each boot."""
+"""Files by which one run of the boot program tells the next what it did. /run is empty at each boot."""
 
 import contextlib
 import os
@@ -11,12 +11,14 @@ SLURMD_STARTED = "/run/gresgen/slurmd-started"
 SLURMD_HELD_BACK = "/run/gresgen/slurmd-held-back"
 # Exists if the node's drain was ours when the controller was last asked.
 DRAINED_BY_US = "/run/gresgen/drained-by-us"
+# The drain that has to wait for slurmd's start, as JSON: the node's name, its slurm.conf and the problems.
+PENDING_DRAIN = "/run/gresgen/pending-drain"
 
 
-def touch(path: str) -> None:
+def touch(path: str, text: str = "") -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "w"):
-        pass
+    with open(path, "w") as file:
+        file.write(text)
 
 
 def remove(path: str) -> None:

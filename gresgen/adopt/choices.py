@@ -33,6 +33,10 @@ Choices = dict[tuple[str, ...], Choice]
 
 CORES = ("slurm", "cores")
 NODE_LINES = ("slurm", "node_lines")
+_WITHOUT_CORES_TODAY = (
+    "Your GPUs have no Cores= today. With true, jobs get cores near their GPU, which makes many of them faster. But "
+    "Slurm then refuses some jobs that need more cores than are near their GPUs."
+)
 
 
 def settings_of(choices: Choices) -> dict[str, Any]:
@@ -54,7 +58,8 @@ def candidates(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Choices]:
             yield choices | {CORES: Choice(False, reason)}
         else:
             yield choices
-            yield choices | {CORES: Choice(False, "Cores= would refuse jobs that run today.")}
+            # A node that comes later may have Cores=, or be new, and then should not go without.
+            yield choices | {CORES: Choice(False, _WITHOUT_CORES_TODAY, suits_fleet=False)}
 
 
 def node_parameters(nodes: NodeClass) -> Choices:
@@ -133,7 +138,7 @@ def _reason_against_cores(nodes: NodeClass) -> str | None:
     if only_threads_differ and pins_rightly and not node.detector:
         return None
     counts = "Sockets={} CoresPerSocket={} ThreadsPerCore={}".format(*real)
-    return f"The node line counts CPUs otherwise than the hardware. To bind cores, write {counts} and remove this."
+    return f"The node line counts CPUs otherwise than the hardware. To bind cores, write {counts} and set this to true."
 
 
 def _needs_confinement(nodes: NodeClass, cards: list[OfferedCard]) -> bool:

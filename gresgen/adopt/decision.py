@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from gresgen.adopt.cards import offered_cards
 from gresgen.adopt.choices import NODE_LINES, Choice, Choices, candidates, node_parameters, settings_of
 from gresgen.adopt.node_class import NodeClass, errors_of
+from gresgen.adopt.patch import has_other_type_order
 from gresgen.adopt.trial import Trial, try_settings
 from gresgen.errors import GresgenError
 from gresgen.settings.site import Site
@@ -40,15 +41,25 @@ def decide(nodes: NodeClass) -> Decision:
     for choices in candidates(nodes, cards) if cards else ():
         trial = _try(nodes, choices)
         if trial.keeps_all and not (works_today and trial.loses_cores):
-            return Decision(nodes, "kept", choices, trial)
+            return Decision(nodes, "kept", choices | _note_of_edit(nodes, trial), trial)
         tried.append(Decision(nodes, "held", choices, trial))
     if not tried:
         counts = f"Gres= counts {nodes.node.configured_count('gpu')} GPUs and the facts have {len(nodes.hardware.gpus)}"
         tried = [Decision(nodes, "held", {}, Trial(failure=f"{nodes.line.place}: {counts}, and no line says which"))]
     if works_today:
         why = "These nodes work, and gresgen cannot write the same, so they keep their lines."
-        return Decision(nodes, "left alone", leave_alone(why), tried[0].trial)
+        # New Cores= is never the cause, since a setting leaves it out.
+        trials = (each.trial for each in tried if all(change.kind != "cores" for change in each.trial.losses))
+        return Decision(nodes, "left alone", leave_alone(why), next(trials, tried[0].trial))
     return min(tried, key=lambda decision: (bool(decision.trial.failure), len(decision.trial.losses)))
+
+
+def _note_of_edit(nodes: NodeClass, trial: Trial) -> Choices:
+    written = nodes.parameters["gres"]
+    if not has_other_type_order(written, trial.new_gres or written):
+        return {}
+    why = "Your Gres= as it was. gresgen.gpu.remove checks that you have taken the edit back."
+    return {("slurm", "gres_before_adopt"): Choice(written, why, suits_fleet=False)}
 
 
 def with_our_node_line(decision: Decision, obstacle: str | None, at_once: bool) -> Decision:

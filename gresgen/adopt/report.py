@@ -79,12 +79,18 @@ def _notes(decision: Decision) -> Iterator[str]:
         yield from (f"{warning}." for warning in trial.warnings)
     else:
         if CORES in decision.choices and not decision.choices[CORES].value and not decision.nodes.node.detector:
-            yield f"they get no Cores=. {decision.choices[CORES].why}"
+            yield (
+                "they get no Cores=, so their jobs may run on cores far from their GPU. In the settings, the comment "
+                "above `cores: false` says why, and how to change that."
+            )
         if NODE_LINES in decision.choices and not decision.choices[NODE_LINES].suits_fleet:
             yield decision.choices[NODE_LINES].why
 
 
 def _shown(patch: Patch) -> str:
     """A command to paste. Only tabs and line ends pass unescaped, since the text is the site's."""
-    diff = "".join(char if char in "\t\r\n" else printable(char) for char in patch.diff)
+    diff = "".join(char if char in "\t\n" else printable(char) for char in patch.diff.replace("\r\n", "\\r\n"))
+    if "\r\n" in patch.diff:
+        # Neither Ansible's display nor a terminal passes a CR on, so the text spells it out and sed puts it back.
+        return f"sed 's/\\\\r$/\\r/' <<'END' | {patch.command}\n{diff}END"
     return f"{patch.command} <<'END'\n{diff}END"

@@ -156,13 +156,33 @@ def _partition_changes(before: frozenset[str], after: frozenset[str]) -> Iterato
     yield from (OfferChange("partitions", f"joins {clip(name)}", False) for name in sorted(after - before))
 
 
+def _cores_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
+    """Cores= that comes or goes. To mend one that the site wrote, however wrong, is a change of binding."""
+    if new.enforces_cores and not old.enforces_cores:
+        text = "with ENFORCE_BINDING_GRES, a job can no longer have more cores than are near its GPUs"
+        yield OfferChange("cores", text, True, in_gres_conf=True)
+    elif new.ties_gpus_to_sockets and _has_no_cores(old):
+        text = "the GPUs get Cores=, so Slurm refuses some jobs that need more cores than are near their GPUs"
+        yield OfferChange("cores", text, True, in_gres_conf=True)
+    elif old.ties_gpus_to_sockets and _has_no_cores(new):
+        text = (
+            "the GPUs lose Cores=, but a controller newer than 22.05 may remember their sockets, and go on refusing "
+            "large jobs. If `scontrol show node` still has (S:...) after the restart, drain the node, restart Slurm "
+            "once without its Gres=, and once more with it"
+        )
+        yield OfferChange("cores", text, False, in_gres_conf=True)
+
+
+def _has_no_cores(offer: ClassOffer) -> bool:
+    """Whether the node has GPU lines, and none has cores. The empty Cores= of a withheld card does not count."""
+    return bool(offer.binding) and not any(gpu.cores for gpu in offer.binding or ())
+
+
 def _binding_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
     if old.has_accounting != new.has_accounting:
         text = f"{'loses' if old.has_accounting else 'gains'} GPU usage accounting and --gpu-freq"
         yield OfferChange("accounting", text, old.has_accounting, in_gres_conf=True)
-    if new.enforces_cores and not old.enforces_cores:
-        text = "with ENFORCE_BINDING_GRES, a job can no longer have more cores than are near its GPUs"
-        yield OfferChange("cores", text, True, in_gres_conf=True)
+    yield from _cores_changes(old, new)
     if old.binding == new.binding:
         return
     if old.binding is None or new.binding is None:

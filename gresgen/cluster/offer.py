@@ -43,6 +43,8 @@ class ClassOffer(NamedTuple):
     has_accounting: bool
     # Whether every GPU job is held to its GPU's cores, without asking for that.
     enforces_cores: bool
+    # Whether the node has several sockets, and a GPU has only some of the cores. Slurm then refuses some large jobs.
+    ties_gpus_to_sockets: bool
 
 
 class NodeOffer(NamedTuple):
@@ -96,7 +98,15 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         binding=None if node.autodetect_unknown else binding,
         has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
+        ties_gpus_to_sockets=_ties_gpus_to_sockets(node),
     )
+
+
+def _ties_gpus_to_sockets(node: SlurmNodeView) -> bool:
+    topology = node.topology
+    if topology is None or topology.sockets < 2:
+        return False
+    return node.autodetect_unknown or any(gpu.cores and gpu.cores.bit_count() < topology.cores for gpu in node.gpus)
 
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:

@@ -60,7 +60,11 @@ def unasked_changes(
     unasked: dict[str, list[OfferChange]] = {}
     by_settings: defaultdict[str, list[str]] = defaultdict(list)
     for name, of_node in changes.items():
-        if needing := [change for change in of_node if change.needs_consent and change.kind not in consent.allowed]:
+        needing = [change for change in of_node if change.needs_consent and change.kind not in consent.allowed]
+        # `slurm.cores: true` is the default too, so no comparison with the earlier settings would show that it asks.
+        if needing := [
+            change for change in needing if not (change.kind == "cores" and fleet.site.asks_for_cores(name))
+        ]:
             origin, facts = installed_from(name), fleet.nodes[name].facts
             unasked[name] = [c for c in needing if not _follows_hardware(c, origin, facts, name in consent.accepted)]
             by_settings[record.settings_key(origin.record.settings_of(name))].append(name)

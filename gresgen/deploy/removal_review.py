@@ -9,6 +9,7 @@ from gresgen.cluster.changes import OfferChange, node_changes
 from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.common.device_paths import STABLE_FOLDER
+from gresgen.deploy.borrowed_nodes import installed_lenders
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import Consent, PlayHosts
 from gresgen.deploy.protocol import RemovalSurvey
@@ -16,6 +17,7 @@ from gresgen.deploy.refusal_text import HOW_TO_OWN_A_FILE
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.topology_plan import causes_against_removal
+from gresgen.deploy.type_order import edits_to_take_back, gres_before_adopt
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -34,6 +36,7 @@ class RemovalReview:
     def __init__(self, known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSurvey], play: PlayHosts) -> None:
         self._known, self._fleet, self._surveys = known, fleet, surveys
         self._after: dict[object, SlurmCopy] = {}
+        self._earlier_gres = gres_before_adopt(known.reference_record)
         # For each cause to refuse, the nodes that it is about.
         self.refusals: defaultdict[str, set[str]] = defaultdict(set)
         # The same for the causes that only drain nodes, which the admin may accept.
@@ -50,6 +53,7 @@ class RemovalReview:
             if not self._refuse_dependencies(change, names):
                 self._refuse_new_errors(change, names)
                 self._compare_offers(change, names)
+                self._note_wrong_models(change, names)
 
     def _change_on(self, report: HostReport) -> CopyChange | None:
         """What becomes of the files that a host's daemons read."""
@@ -84,10 +88,12 @@ class RemovalReview:
                 self.refusals[cause].add(name)
         if self._controllers:
             before, after = self._controllers
+            # No play has installed on these nodes, so their lines come from the controller's files.
+            borrowed = installed_lenders(known.reference_record)
             for name in before.installed.slurm_conf.line_of.keys() - known.reports.keys():
                 entry = known.baselines.entries.get(name)
                 has_own_files = entry.role.has_own_files if entry else not known.slurm.is_configless
-                readers[CopyChange(before, before if has_own_files else after)].append(name)
+                readers[CopyChange(before, before if has_own_files and name not in borrowed else after)].append(name)
         return readers
 
     def _removed_from(self, name: str) -> set[str]:
@@ -139,6 +145,17 @@ class RemovalReview:
                     "drained. Run the play on both"
                 )
                 self.refusals[cause].add(name)
+
+    def _note_wrong_models(self, change: CopyChange, names: list[str]) -> None:
+        edited = [name for name in names if name in self._earlier_gres]
+        if change.after is change.before or not edited:
+            return
+        prolog = change.after.installed.slurm_conf.value("taskprolog")
+        surveys = (report.inspection.before for report in self._known.reports.values() if report.inspection)
+        if any(prolog in survey.prologs_that_set_order for survey in surveys):
+            return
+        for name, text in edits_to_take_back(change.after.view(self._fleet, None, edited), self._earlier_gres):
+            self.changes.setdefault(name, []).append(OfferChange("types", text, True))
 
     def refuse_unless_allowed(self, consent: Consent) -> None:
         """Refuse what takes something from users. That the earlier gres.conf is back is what a removal is for."""

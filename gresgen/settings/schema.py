@@ -77,6 +77,8 @@ class SlurmSettings(SettingsSection, frozen=True):
     mps: Sharing | None = None
     node_parameters: dict[Word, Value | int | None] = field(default_factory=dict)
     gres: tuple[OtherGres, ...] = ()
+    # It changes no file. The removal compares the node line with it.
+    gres_before_adopt: Annotated[str, Meta(max_length=1 << 16)] | None = None
     task_prolog: (
         Annotated[str, text_like(r"/[A-Za-z0-9_.+/-]+", "a path such as /etc/slurm/prolog.sh", 1024)] | None
     ) = None

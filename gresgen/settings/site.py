@@ -89,6 +89,11 @@ class Site:
         """Whether an override sets this key for the node."""
         return any(key in self.data["overrides"][index] for index in self.overrides_of(name))
 
+    def asks_for_cores(self, name: str) -> bool:
+        """Whether `slurm.cores: true` is written out for the node, and is not just the default."""
+        sections = [self.data, *(self.data["overrides"][index] for index in self.overrides_of(name))]
+        return self.for_node(name).slurm.cores and any("cores" in section.get("slurm", ()) for section in sections)
+
     def unused_overrides(self, names: set[str]) -> list[str]:
         """A message for each override that applies to none of the nodes, which is most often a mistake."""
         used = {index for name in names for index in self._overrides_of.get(name, ())}

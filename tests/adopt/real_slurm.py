@@ -27,6 +27,8 @@ class Seen:
     shown: dict = field(default_factory=dict)
     requests: list = field(default_factory=list)
     ran: set = field(default_factory=set)
+    # Those that ran of the requests for more cores than one socket has.
+    ran_across_sockets: set = field(default_factory=set)
     accounts_gpus: bool = False
     # Whether slurmd's devices are all the cards, in the order in which CUDA counts them.
     is_in_order: bool = False
@@ -36,10 +38,12 @@ class Seen:
     given: list = field(default_factory=list)
     # The addresses of those cards that are far from their job's cores.
     far: list = field(default_factory=list)
+    slurmd_reports_cores: bool = False
 
     @property
     def claims_cores(self):
-        return bool(re.search(r"\bgpu[^,(]*\(S:", self.shown["Gres"]))
+        # Beside a withheld card, Gres= shows all sockets for the GPUs that have no Cores=.
+        return self.slurmd_reports_cores and bool(re.search(r"\bgpu[^,(]*\(S:", self.shown["Gres"]))
 
 
 def observe(site, name, all_nodes, within="socket", before=None):
@@ -65,9 +69,12 @@ def observe(site, name, all_nodes, within="socket", before=None):
         )
         seen.ran = set(re.findall(r"^ran: (.*)", output, re.MULTILINE))
         seen.accounts_gpus = "GPU system device(s) detected" in slurm.log("slurmd")
+        seen.slurmd_reports_cores = bool(re.search(r"Gres Name=gpu .* Cores=\d", slurm.log("slurmd")))
         order = runtime_order(node.machine)
         seen.is_in_order = slurm.devices() == [numbers for _, numbers in order]
         if not is_linear:
+            wide = slurm.run("sh", "-c", TRY_REQUESTS, "sh", run, name, *_across_sockets(seen), timeout=300).stdout
+            seen.ran_across_sockets = set(re.findall(r"^ran: (.*)", wide, re.MULTILINE))
             _hold_jobs(slurm, seen, [gpu for gpu, _ in order], within, before)
         return seen
 
@@ -76,6 +83,14 @@ def _requests(shown):
     """All that the node has of each GRES. Of the shares only one, since a job's must fit one GPU."""
     entries = [entry.replace(":no_consume", "") for entry in shown["Gres"].split(",") if ":" in entry]
     return [f"--gres={re.sub(r':[^:]+$', ':1', e) if e.startswith(('shard', 'mps')) else e}" for e in entries]
+
+
+def _across_sockets(seen):
+    """Requests for three quarters of the CPUs, which Cores= can make Slurm refuse."""
+    half = max(1, int(seen.shown["CPUTot"]) * 3 // 8)
+    for type_name in re.findall(r"^--gres=gpu:((?:[^:]+:)?)\d+$", "\n".join(seen.requests), re.MULTILINE):
+        yield f"--gpus-per-task={type_name}1 --ntasks=2 --cpus-per-task={half}"
+        yield f"--gres=gpu:{type_name}1 --gres-flags=enforce-binding --cpus-per-task={2 * half}"
 
 
 def _hold_jobs(slurm, seen, gpus, within, before):

@@ -1,5 +1,6 @@
 """The steps of an admin who adopts a site, in this process."""
 
+import functools
 import re
 import subprocess
 import tempfile
@@ -25,8 +26,17 @@ def install(site, limit=None, **options):
 
 
 def patches_in(text):
-    """(options of patch, folder, diff) of each command that adopt printed."""
-    return re.findall(r"^patch (.*) -d (\S+) <<'END'\n((?s:.*?))^END$", text, re.MULTILINE)
+    """Each command that adopt printed, as an admin would paste it."""
+    return re.findall(r"^(?:patch|sed) .*<<'END'.*\n(?s:.*?)^END$", text, re.MULTILINE)
+
+
+def paste(patch, *more_options, folder_for=lambda folder: folder):
+    """Run such a command in a shell."""
+    script = re.sub(
+        r" -d (\S+)", lambda match: " ".join([" -d", str(folder_for(match[1])), *more_options]), patch, count=1
+    )
+    done = subprocess.run(["sh"], input=f"{script}\n".encode(), capture_output=True)
+    assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr
 
 
 def prolog_line_in(text):
@@ -42,8 +52,5 @@ def edit_slurm_conf(site, edit):
 
 def apply_patch(site, patch, *more_options):
     """Run the real `patch` on every copy of the site's files. A configless node has none, though it has the folder."""
-    options, folder, diff = patch
     for host in [CONTROLLER] if site.configless else site.machines:
-        command = ["patch", *options.split(), *more_options]
-        done = subprocess.run(command, cwd=site.file(host, folder), input=diff.encode(), capture_output=True)
-        assert done.returncode == 0 and b"offset" not in done.stdout, done.stdout + done.stderr
+        paste(patch, *more_options, folder_for=functools.partial(site.file, host))

@@ -100,6 +100,11 @@ def _check_node(node, intent, before, after, summary):
     ignored = ("gpu", "shard:withheld:0", "mps:withheld:0") if intent.left_out.get(node) else ()
     assert _without_binding(before.shown, ignored) == _without_binding(after.shown, ignored), said
     assert before.requests[0] in before.ran and before.ran <= after.ran, said
+    had_cores = before.claims_cores or intent.writes_cores
+    assert had_cores or not after.claims_cores, said
+    # To mend a wrong Cores= moves GPUs to other sockets, and so changes which of these requests fit.
+    if not (had_cores and intent.wrong_jobs(node, before)):
+        assert before.ran_across_sockets <= after.ran_across_sockets, said
 
 
 def _without_binding(shown, ignored):

@@ -1,6 +1,5 @@
 """What adopt derives from a folder, and what it refuses."""
 
-import subprocess
 from dataclasses import replace
 from functools import cache
 
@@ -9,14 +8,15 @@ import yaml
 from msgspec.structs import replace as with_fields
 
 from gresgen import api
-from tests.adopt.steps import patches_in
+from tests.adopt.steps import paste, patches_in
 from tests.sim import catalog
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import facts_of, gresgen, write_facts
 from tests.working_cluster.site import CPUS, gpu_node
 
 A100, V100 = "NVIDIA A100-SXM4-40GB", "Tesla V100-SXM2-32GB"
-FOUR = "Name=gpu Type=a100 File=/dev/nvidia[0-3]\n"
+BARE = "Name=gpu Type=a100 File=/dev/nvidia[0-3]\n"
+FOUR = BARE.replace("\n", " Cores=4-7\n")
 TWO_TYPES = "Name=gpu Type=v100 File=/dev/nvidia[0-1]\nName=gpu Type=a100 File=/dev/nvidia[2-3]\n"
 CONFINED = {"more": "TaskPlugin=task/cgroup\n", "cgroup": "ConstrainDevices=yes\n"}
 
@@ -55,8 +55,8 @@ def kinds(adoption):
 
 
 def apply_patches(adoption):
-    for options, folder, diff in patches_in(adoption.advice()):
-        subprocess.run(["patch", *options.split(), "-d", folder], input=diff.encode(), check=True, capture_output=True)
+    for patch in patches_in(adoption.advice()):
+        paste(patch)
 
 
 SHARES_BY_FILE = "".join(f"Name=mps File=/dev/nvidia{minor} Count={n}\n" for minor, n in ((0, 100), (3, 200)))
@@ -83,8 +83,7 @@ SHARES_BY_FILE = "".join(f"Name=mps File=/dev/nvidia{minor} Count={n}\n" for min
         ({"gres_conf": FOUR + "Name=nic File=/dev/ib0\n"}, {}),
         ({"gres_conf": FOUR.replace("\n", " Flags=no_gpu_env\n")}, {"flags": ["no_gpu_env"]}),
         ({"more": "SlurmdParameters=numa_node_as_socket,allow_ecores\n"}, {"sockets": "numa", "allow_ecores": True}),
-        ({"more": "SelectTypeParameters=CR_Core,ENFORCE_BINDING_GRES\n"}, {"cores": False}),
-        ({"line": "n1 CPUs=16"}, {"cores": False}),
+        ({"line": "n1 CPUs=16", "gres_conf": BARE}, {"cores": False}),
     ],
 )
 def test_settings_say_what_the_lines_did(tmp_path, site, slurm):
@@ -93,7 +92,20 @@ def test_settings_say_what_the_lines_did(tmp_path, site, slurm):
     assert (kinds(adoption), adoption.not_kept, adoption.held) == ({"binding"}, {}, set())
 
 
-@pytest.mark.parametrize(("lines", "key"), [("", "autodetect"), (FOUR, "cross_check")])
+@pytest.mark.parametrize("more", ["", "SelectTypeParameters=CR_Core,ENFORCE_BINDING_GRES\n"])
+def test_gpus_without_cores_get_none(tmp_path, more):
+    adoption = adopt(write_site(tmp_path, gres_conf=BARE, more=more))
+    assert derived(adoption)["overrides"] == [{"nodes": "n1", "slurm": {"cores": False}}]
+    assert (kinds(adoption), adoption.not_kept) == ({"binding"}, {})
+
+
+def test_on_one_socket_cores_take_nothing(tmp_path):
+    facts = facts_of(Machine("n1", Cpus(sockets=1), [Gpu(catalog.at(0x10 * (n + 1)), n, 0) for n in range(4)]))
+    write_site(tmp_path, gres_conf=BARE, line="n1 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2")
+    assert derived(adopt(tmp_path, facts)) == {"slurm": {"flags": []}, "types": {A100: "a100"}}
+
+
+@pytest.mark.parametrize(("lines", "key"), [("", "autodetect"), (BARE, "cross_check")])
 def test_a_working_autodetect_stays(tmp_path, lines, key):
     adoption = adopt(write_site(tmp_path, gres_conf=f"AutoDetect=nvml\n{lines}"))
     assert derived(adoption)["slurm"] == {key: True} and not adoption.changes

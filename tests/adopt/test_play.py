@@ -83,7 +83,7 @@ def test_a_second_rack_follows_the_first(site):
     node_lines = f"GresTypes=gpu,shard\nNodeName=gpu01 {CPUS} Gres=gpu:a100:4,shard:8\n"
     node_lines += f"NodeName=gpu02 {CPUS} Gres=gpu:big:4\n"
     second = "NodeName=gpu02 Name=gpu Type=big File=/dev/nvidia[0-3]\n"
-    site.write_slurm_files(node_lines, f"NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia[0-3]\n{second}")
+    site.write_slurm_files(node_lines, f"NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia[0-3] Cores=0-3\n{second}")
     assert "gpu02: they have no facts yet" in steps.adopt(site, "head,gpu01")["summary"]
     steps.install(site, "head,gpu01")
     assert site.file("head", GRES).read_text().endswith(second)
@@ -91,8 +91,70 @@ def test_a_second_rack_follows_the_first(site):
     first = path.read_text()
     result = steps.adopt(site, "head,gpu02")
     assert (path.read_text(), result["stored"], result["held"]) == (first, "gpu02", "")
-    override = {"nodes": "gpu02", "slurm": {"shards": None}, "types": {"NVIDIA A100-SXM4-40GB": "big"}}
+    override = {"nodes": "gpu02", "slurm": {"cores": False, "shards": None}, "types": {"NVIDIA A100-SXM4-40GB": "big"}}
     assert yaml.safe_load(result["settings"]) == {"overrides": [override]}
     path.write_text(first + result["settings"])
     plan = steps.install(site).fleet["plan"]
-    assert [line.split(":")[0].strip() for line in plan.splitlines()[1:]] == ["gpu02", "binding", "binding"]
+    assert [line.split(":")[0].strip() for line in plan.splitlines()[1:]] == ["gpu02", "binding"]
+
+
+def mixed_site(folder, line_end="\n"):
+    """Its Gres= is in CUDA's own order, the fastest GPU first, and so is right while nothing sets CUDA_DEVICE_ORDER."""
+    machine = gpu_node("gpu01", (1, 2, 0))
+    machine.gpus[0].model = machine.gpus[1].model = "Tesla V100-PCIE-32GB"
+    node_lines = f"GresTypes=gpu\nNodeName=gpu01 {CPUS} Gres=gpu:fast:1,gpu:old:2  # C:\\racks\n"
+    gres_conf = "Name=gpu Type=fast File=/dev/nvidia0\nName=gpu Type=old File=/dev/nvidia[1-2]\n"
+    return Site(folder, machine).write_slurm_files(node_lines.replace("\n", line_end), gres_conf)
+
+
+def test_the_patch_that_the_playbook_prints_fits_a_file_with_crlf(tmp_path):
+    site = mixed_site(tmp_path, "\r\n")
+    before = site.file("head", NODES).read_bytes()
+    (patch,) = steps.patches_in(site.play(playbook="gresgen.gpu.adopt", slurm_version=site.version).raw)
+    steps.apply_patch(site, patch)
+    assert site.file("head", NODES).read_bytes() == before.replace(b"fast:1,gpu:old:2", b"old:2,gpu:fast:1")
+    steps.apply_patch(site, patch, "--reverse")
+    assert site.file("head", NODES).read_bytes() == before
+
+
+def test_remove_refuses_while_the_edit_of_gres_would_give_jobs_the_wrong_model(tmp_path):
+    site = mixed_site(tmp_path)
+    at_first = site.everything_installed()
+    summary = steps.adopt(site)["summary"]
+    (patch,), prolog_line = steps.patches_in(summary), steps.prolog_line_in(summary)
+    steps.apply_patch(site, patch)
+    steps.edit_slurm_conf(site, lambda text: text + prolog_line)
+    steps.install(site)
+    steps.edit_slurm_conf(site, lambda text: text.replace(prolog_line, ""))
+    with pytest.raises(GresgenError, match=f"gpu01: .*{NODES}:2.*back to Gres=gpu:fast:1,gpu:old:2 .*allow=types"):
+        runs.remove(site)
+    assert "another model" in runs.remove(site, check=True, allow="types").fleet["plan"]
+    steps.apply_patch(site, patch, "--reverse")
+    runs.remove(site)
+    assert site.everything_installed() == at_first
+
+
+def test_remove_refuses_to_take_the_lines_of_nodes_with_borrowed_facts(site):
+    site.write_slurm_files(f"{NODE_LINES}NodeName=cloud[01-02] {CPUS} State=CLOUD Gres=gpu:a100:4\n")
+    steps.adopt(site)
+    with open(site.folder / "gresgen.yml", "a") as settings:
+        settings.write("overrides: [{nodes: 'cloud[01-02]', like: gpu01}]\n")
+    steps.install(site)
+    with pytest.raises(GresgenError, match=r"cloud\[01-02\]: with the earlier files back, .*gresgen_allow=nodes"):
+        runs.remove(site, check=True)
+    assert "cloud[01-02]" in runs.remove(site, allow="nodes").fleet["plan"]
+
+
+@pytest.mark.parametrize("installs_first", [False, True])
+def test_gpus_without_cores_get_them_when_the_settings_ask(site, installs_first):
+    site.write_slurm_files(gres_conf="Name=gpu Type=a100 File=/dev/nvidia[0-3]\n")
+    assert steps.adopt(site)["summary"].count("they get no Cores=") == 1
+    path = site.folder / "gresgen.yml"
+    adopted = path.read_text()
+    if installs_first:
+        steps.install(site)
+        assert "Cores=0" not in site.file("gpu01", GRES).read_text()
+    path.write_text(adopted.replace("cores: false", "typed: true" if installs_first else "cores: true"))
+    assert "cores: the GPUs get Cores=" in steps.install(site).fleet["plan"]
+    path.write_text(adopted)
+    assert "restart Slurm once without its Gres=" in steps.install(site).fleet["plan"]

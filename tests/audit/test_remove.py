@@ -103,7 +103,7 @@ def test_earlier_files_that_would_stop_a_daemon_cannot_be_allowed(tmp_path):
 def test_it_refuses_to_open_a_card_that_only_our_files_withhold(tmp_path):
     files = {SLURM_CONF: BASE + node_lines(), GRES_CONF: lines("[0-1]")}
     settings = {"withhold": [node("n1").gpus[0].pci], "slurm": {"typed": False}}
-    cluster, _ = installed(tmp_path, files, settings, allow="gpus")
+    cluster, _ = installed(tmp_path, files, settings, allow="gpus,cores")
     assert_refused(cluster, "gpu:1 becomes gpu:2, which opens a card.*gresgen_allow=gpus")
 
 
@@ -116,7 +116,7 @@ def test_what_only_the_earlier_gres_conf_includes_is_judged(tmp_path):
 
 def test_a_node_line_changes_on_the_node_and_the_controller_together(tmp_path):
     files = {SLURM_CONF: INCLUDING, NODES_CONF: node_lines(), GRES_CONF: lines("[0-1]")}
-    cluster, before = installed(tmp_path, files)
+    cluster, before = installed(tmp_path, files, allow="cores")
     for limit in ("n1", "head"):
         assert_refused(cluster, "n1: its node line would change on only one", limit)
     assert_refused(cluster, "the GPUs lose the Type a100.*gresgen_allow=types")

@@ -7,7 +7,7 @@ from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.deploy.test_plan import BASE, COUNTS, GRES_CONF, INCLUDING, NODES_CONF, SLURM_CONF, site
 
-OWN_NODE_LINES = {"slurm": {"node_lines": "site", "typed": False, "flags": []}}
+OWN_NODE_LINES = {"slurm": {"node_lines": "site", "typed": False, "flags": [], "cores": True}}
 
 
 def gres_conf(*gpus):
@@ -39,7 +39,7 @@ def test_a_configless_node_is_restarted_for_new_cores(tmp_path):
 def test_other_sockets_on_the_node_line_need_a_drain(tmp_path):
     nodes_conf = "GresTypes=gpu\nNodeName=n[1-2] Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 Gres=gpu:2\n"
     cluster = site(tmp_path, {SLURM_CONF: INCLUDING, NODES_CONF: nodes_conf, GRES_CONF: gres_conf(1, 0)})
-    run = play(cluster, settings={"slurm": {"typed": False, "flags": []}}, replace_foreign=True)
+    run = play(cluster, settings={"slurm": {"typed": False, "flags": []}}, replace_foreign=True, allow="cores")
     assert run.fleet["drain"] == "n[1-2]"
 
 

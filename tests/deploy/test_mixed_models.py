@@ -152,7 +152,7 @@ def test_the_login_script_waits_until_every_gpu_node_is_known(tmp_path):
     del cluster.hosts["mix1"]
     cluster.put(node("n2"))
     seed(cluster, {SLURM_CONF: text(cluster, SLURM_CONF), GRES_CONF: "Name=gpu File=/dev/nvidia[0-1]\n"})
-    options = {"settings": {"slurm": {"typed": False}}, "replace_foreign": True}
+    options = {"settings": {"slurm": {"typed": False}}, "replace_foreign": True, "allow": "cores"}
     play(cluster, "head,n1", **options)
     assert not hosts_with(cluster, PROFILE)
     play(cluster, **options)

@@ -253,7 +253,7 @@ def test_a_host_from_another_cluster_does_not_bring_its_nodes(working, tmp_path)
 HAND_WRITTEN = {
     SLURM_CONF: f"{BASE}GresTypes=gpu\nInclude nodes.conf\nPartitionName=all Nodes=ALL\n",
     NODES_CONF: f"NodeName=n[1-2] {COUNTS} Gres=gpu:a100:2\n",
-    GRES_CONF: "Name=gpu Type=a100 File=/dev/nvidia[0-1]\n",
+    GRES_CONF: "Name=gpu Type=a100 Cores=0-3 File=/dev/nvidia[0-1]\n",
 }
 
 
@@ -266,7 +266,8 @@ HAND_WRITTEN = {
         (NODES_CONF, "CPUs=16", "CPUs=8", "cpus", ["n1", "n2"]),
         (NODES_CONF, "a100:2", "a100:1", "gpus", ["n1", "n2"]),
         (GRES_CONF, "]\n", "] Flags=explicit\n", "gres", ["n1", "n2"]),
-        (GRES_CONF, "Name=gpu Type=a100 File=/dev/nvidia[0-1]", "AutoDetect=nvml", "accounting", ["n1", "n2"]),
+        (GRES_CONF, HAND_WRITTEN[GRES_CONF], "AutoDetect=nvml\n", "accounting", ["n1", "n2"]),
+        (GRES_CONF, " Cores=0-3", "", "cores", ["n1", "n2"]),
         (NODES_CONF, "\n", "\nPartitionName=short Nodes=n1\n", "partitions", ["head", "n1", "n2"]),
         (NODES_CONF, "\n", "\nSuspendTime=60\n", "other-lines", ["head", "n1", "n2"]),
     ],
@@ -292,7 +293,7 @@ def test_nodes_without_facts_keep_the_meaning_of_their_lines(tmp_path):
     cluster = site(tmp_path, files)
     play(cluster, "head,n1", settings=A100, replace_foreign=True)
     assert text(cluster, GRES_CONF).endswith(
-        "NodeName=c[1-2] Name=scratch Count=1G\nNodeName=n2 Name=gpu Type=a100 File=/dev/nvidia[0-1]\n"
+        "NodeName=c[1-2] Name=scratch Count=1G\nNodeName=n2 Name=gpu Type=a100 Cores=0-3 File=/dev/nvidia[0-1]\n"
     )
     assert "GresTypes=gpu,scratch\n" in text(cluster, NODES_CONF)
     assert f"NodeName=c2 Weight=3 NodeAddr=10.0.0.9 {COUNTS} Gres=scratch:1G\n" in text(cluster, NODES_CONF)
@@ -443,7 +444,7 @@ def test_node_lines_are_advised_where_an_include_would_stop_the_daemons(tmp_path
 
 def test_the_advised_flag_keeps_the_kinds_that_were_allowed_already(tmp_path):
     lines = f"GresTypes=gpu\nNodeName=n[1-2] {COUNTS} Weight=5 Gres=gpu:big:2\n"
-    gres = "NodeName=n[1-2] Name=gpu Type=big File=/dev/nvidia[0-1]\n"
+    gres = "NodeName=n[1-2] Name=gpu Type=big File=/dev/nvidia[0-1] Cores=0-3\n"
     cluster = site(tmp_path, {SLURM_CONF: INCLUDING, NODES_CONF: lines, GRES_CONF: gres})
     refusal = play(cluster, replace_foreign=True, allow="types", failed=None).failures["n1"]
     assert "gresgen.gpu.adopt" in refusal and refusal.endswith("-e gresgen_allow=types,parameters")

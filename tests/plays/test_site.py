@@ -139,7 +139,7 @@ def test_a_sites_own_gres_conf_stays_until_the_admin_says_so(cluster):
     outcome = cluster.play(status=2)
     assert outcome.failed == {"lsf01"} and "gresgen did not write this file" in outcome.text
     assert [path for path in cluster.root("lsf01").rglob("*") if path.is_file()] == [theirs]
-    cluster.play(replace_foreign=True)
+    cluster.play(replace_foreign=True, allow="cores")
     assert "Cores=" in theirs.read_text()
     assert theirs.with_name("gres.conf.before-gresgen").read_text() == "Name=gpu File=/dev/nvidia[0-3]\n"
 

@@ -1,4 +1,4 @@
-"""Real Slurm restarts on new Cores= and Links= while a job runs. A play advises no drain for those."""
+"""Real Slurm restarts on new Cores= and Links=. A play advises no drain for those."""
 
 import pytest
 
@@ -42,3 +42,23 @@ def test_a_running_job_keeps_its_gpu_to_itself(release, before):
         assert slurm.run("squeue", "--noheader", "--states=RUNNING", "--format=%i").stdout.count("\n") == 2
         slurm.run("scancel", first["SLURM_JOB_ID"], second["SLURM_JOB_ID"])
         assert slurm.hold("--gres=gpu:2", wait=30), slurm.reason
+
+
+def test_the_controller_remembers_the_sockets_until_it_restarts_without_gres():
+    """A plan that takes Cores= away advises these steps. GPUs without a Type do not need them."""
+    large_job = ("srun", "--immediate=30", "--gres=gpu:1", "--gres-flags=enforce-binding", "--cpus-per-task=12", "true")
+    with slurm_on(gpu_node("n1", minors=(0, 1)), "24.11") as slurm:
+
+        def write(words, gres="Gres=gpu:a100:2"):
+            configure(slurm, [f"Type=a100 {each}" for each in words])
+            (slurm.etc / "nodes.conf").write_text(NODES_CONF.replace("Gres=gpu:2", gres))
+
+        write(NEAR)
+        assert slurm.start() == "idle", slurm.reason
+        write(BARE)
+        restart(slurm)
+        assert "configuration is not available" in slurm.run(*large_job).stderr
+        for gres in ("", "Gres=gpu:a100:2"):
+            write(BARE, gres)
+            restart(slurm)
+        assert slurm.run(*large_job).returncode == 0

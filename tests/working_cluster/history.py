@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from tests.working_cluster.faults import FAULTS
-from tests.working_cluster.judge import judge
+from tests.working_cluster.judge import ACROSS_SOCKETS, judge
 from tests.working_cluster.layouts import build, random_layout
 from tests.working_cluster.promise import play_and_judge
 from tests.working_cluster.site import CONTROLLER, KINDS
@@ -176,7 +176,7 @@ class History:
         for node, at_first in self.at_first.items():
             verdict = judge(self.site, node)
             assert verdict.binds_rightly and verdict.gpus == at_first.gpus, (node, verdict)
-            assert at_first.requests - {"--partition=short"} <= verdict.requests, node
+            assert at_first.requests - {"--partition=short", ACROSS_SOCKETS} <= verdict.requests, node
             assert verdict.partitions["all"] == at_first.partitions["all"]
             assert not has_our_prolog or verdict.environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID", node
 

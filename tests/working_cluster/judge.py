@@ -18,6 +18,8 @@ BOOT_PROGRAM = "/usr/local/sbin/gresgen-boot"
 SLURMD_DROP_IN = "/etc/systemd/system/slurmd.service.d/gresgen.conf"
 # Nothing that runs on a node reads these, and they change with other nodes and with earlier runs.
 RECORDS = ("/etc/gresgen/installed.json", "/etc/gresgen/undo.json")
+# It runs only where the GPUs have no Cores=.
+ACROSS_SOCKETS = "--gres=gpu:1 --gres-flags=enforce-binding --cpus-per-task=12"
 # Options of srun, and the kinds of change in gresgen_allow that may stop each.
 REQUESTS = {
     "--gres=gpu:a100:1": {"types"},
@@ -28,6 +30,7 @@ REQUESTS = {
     "--constraint=ib": {"parameters"},
     "--partition=short": {"partitions", "other-lines"},
     "--gres=gpu:1 --cpus-per-task=16": {"cpus", "cores"},
+    ACROSS_SOCKETS: {"cpus", "cores"},
 }
 # Says "ran: OPTIONS" of each request that runs. One shell for all, as entering the node costs as much as a job.
 TRY_REQUESTS = """

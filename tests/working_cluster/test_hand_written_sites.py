@@ -7,16 +7,17 @@ import pytest
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu
 from tests.working_cluster.faults import boot_a_larger_kernel
-from tests.working_cluster.judge import judge, sinfo_on
+from tests.working_cluster.judge import ACROSS_SOCKETS, judge, sinfo_on
 from tests.working_cluster.promise import play_and_judge
-from tests.working_cluster.site import CPUS, KEEPING, KINDS, NODE_LINES, Site, cpu_node, gpu_node
+from tests.working_cluster.site import CPUS, GRES_CONF, KEEPING, KINDS, NODE_LINES, Site, cpu_node, gpu_node
 from tests.working_cluster.starts import adopt
 
 ONE_NODE = NODE_LINES.replace("gpu[01-02]", "gpu01")
 WITHOUT_CORES = "NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia[0-3]\n"
+WITH_CORES = GRES_CONF.replace("gpu[01-02]", "gpu01")
 
 
-def one_node(folder, node_lines=ONE_NODE, gres_conf=WITHOUT_CORES, **files):
+def one_node(folder, node_lines=ONE_NODE, gres_conf=WITH_CORES, **files):
     return Site(folder, gpu_node("gpu01")).write_slurm_files(node_lines, gres_conf, **files)
 
 
@@ -33,9 +34,7 @@ def test_replacing_a_file_loses_nothing_of_what_it_said_until_each_kind_is_allow
         f"GresTypes=gpu,shard,scratch\nNodeName=gpu01 {CPUS} {parameters} Gres=gpu:a100:4,shard:8,scratch:10G\n"
         "PartitionName=short Nodes=gpu01\n"
     )
-    site = one_node(
-        tmp_path, node_lines, WITHOUT_CORES + "Name=shard Count=8\nName=scratch Count=10G Flags=CountOnly\n"
-    )
+    site = one_node(tmp_path, node_lines, WITH_CORES + "Name=shard Count=8\nName=scratch Count=10G Flags=CountOnly\n")
     requests = {"--gres=gpu:a100:1", "--gres=shard:1", "--gres=scratch:1G", "--constraint=ib", "--partition=short"}
     assert requests <= judge(site, "gpu01").requests
     refusal = play_and_judge(site, {}, replace_foreign=True, status=2).text
@@ -44,10 +43,18 @@ def test_replacing_a_file_loses_nothing_of_what_it_said_until_each_kind_is_allow
     assert "--gres=gpu:a100-sxm4-40gb:1" in judge(site, "gpu01").requests
 
 
+def test_gpus_without_cores_get_none_unless_that_is_allowed(tmp_path):
+    site = one_node(tmp_path, gres_conf=WITHOUT_CORES)
+    assert ACROSS_SOCKETS in judge(site, "gpu01").requests
+    assert "gresgen_allow=cores" in play_and_judge(site, KEEPING, replace_foreign=True, status=2).text
+    play_and_judge(site, KEEPING, replace_foreign=True, allow=["cores"])
+    assert ACROSS_SOCKETS not in judge(site, "gpu01").requests
+
+
 def test_a_display_card_that_the_site_left_out_is_not_handed_to_jobs(tmp_path):
     machine = gpu_node("gpu01")
     display = Gpu(at(0x70), 4, 1, "NVIDIA T400", 2048)
-    site = Site(tmp_path, replace(machine, gpus=[*machine.gpus, display])).write_slurm_files(ONE_NODE, WITHOUT_CORES)
+    site = Site(tmp_path, replace(machine, gpus=[*machine.gpus, display])).write_slurm_files(ONE_NODE, WITH_CORES)
     play_and_judge(site, KEEPING, replace_foreign=True, status=None)
     assert judge(site, "gpu01").gpus == 4
 
@@ -64,7 +71,7 @@ def test_replacing_autodetect_under_a_limit_keeps_the_other_nodes_gpus_and_the_a
 def test_inventory_names_become_the_names_that_slurm_knows(tmp_path):
     names = {"gpu01": "gpu01.cluster.example", "gpu02": "192.0.2.12", "gpu03": "GPU03"}
     site = Site(tmp_path, *map(gpu_node, names))
-    node_lines, gres_conf = NODE_LINES.replace("[01-02]", "[01-03]"), WITHOUT_CORES.removeprefix("NodeName=gpu01 ")
+    node_lines, gres_conf = NODE_LINES.replace("[01-02]", "[01-03]"), WITH_CORES.replace("NodeName=gpu01 ", "")
     site.write_slurm_files(node_lines, gres_conf, included=False)
     site.inventory_names = names
     site.run(KEEPING, replace_foreign=True)
@@ -88,7 +95,7 @@ def test_jobs_count_gpus_by_pci_address(tmp_path):
 
 def test_the_task_prolog_is_named_only_once_every_node_has_it(tmp_path):
     site = Site(tmp_path, gpu_node("gpu01"), cpu_node("cpu01"), configless=True)
-    site.write_slurm_files(ONE_NODE, WITHOUT_CORES, extra=f"NodeName=cpu01 {CPUS}\n")
+    site.write_slurm_files(ONE_NODE, WITH_CORES, extra=f"NodeName=cpu01 {CPUS}\n")
     site.run(KEEPING, replace_foreign=True, limit=["head", "gpu01"])
     assert judge(site, "cpu01").works
     site.run(KEEPING, limit=["head", "cpu01"])
@@ -98,21 +105,23 @@ def test_the_task_prolog_is_named_only_once_every_node_has_it(tmp_path):
 def test_the_sites_own_task_prolog_stays(tmp_path):
     site = Site(tmp_path, gpu_node("gpu01"))
     # Before the Include, since the last TaskProlog= wins.
-    site.write_slurm_files(ONE_NODE, WITHOUT_CORES, first=site.write_own_prolog())
+    site.write_slurm_files(ONE_NODE, WITH_CORES, first=site.write_own_prolog())
     site.run(KEEPING, replace_foreign=True)
     assert judge(site, "gpu01").environment.get("SITE_PROLOG") == "ran"
 
 
 def test_under_select_linear_gpu_jobs_still_run(tmp_path):
-    site = one_node(tmp_path, first="SelectType=select/linear\nSelectTypeParameters=CR_Memory\n")
+    site = one_node(
+        tmp_path, gres_conf=WITHOUT_CORES, first="SelectType=select/linear\nSelectTypeParameters=CR_Memory\n"
+    )
     assert judge(site, "gpu01").takes_batch_job
-    play_and_judge(site, KEEPING, replace_foreign=True, status=None)
+    play_and_judge(site, KEEPING, replace_foreign=True, allow=["cores"], status=None)
 
 
 def test_a_site_that_counts_cores_and_not_threads_keeps_its_cpus(tmp_path):
     site = Site(tmp_path, gpu_node("gpu01", cpus=Cpus(cores_per_numa=8)))
     site.write_slurm_files(ONE_NODE.replace(CPUS, "CPUs=16 Sockets=2 CoresPerSocket=8 ThreadsPerCore=1"), WITHOUT_CORES)
-    play_and_judge(site, KEEPING, replace_foreign=True, status=None)
+    play_and_judge(site, KEEPING, replace_foreign=True, allow=["cores"], status=None)
     shown = judge(site, "gpu01").shown
     assert (shown["CPUTot"], shown["ThreadsPerCore"]) == ("16", "1")
 

@@ -136,7 +136,7 @@ def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
 
 def test_a_sites_own_gres_conf_stays_until_the_admin_says_so(cluster):
     theirs = cluster.seed("lsf01", GRES_CONF, "Name=gpu File=/dev/nvidia[0-3]\n")
-    outcome = cluster.play(status=2)
+    outcome = cluster.play(status=2, allow="cores")
     assert outcome.failed == {"lsf01"} and "gresgen did not write this file" in outcome.text
     assert [path for path in cluster.root("lsf01").rglob("*") if path.is_file()] == [theirs]
     cluster.play(replace_foreign=True, allow="cores")

@@ -106,7 +106,7 @@ class NodeJudge:
             return wrong(f"the job of GPU {format_list(others)} had {binding.got.name} at the same time")
         if len(held) < len(self._offered):
             return not_checked("not every GPU had a job at the same time")
-        if len({each.card for each in held} - {None}) < len(held):
+        if any(each.card in (None, binding.card) for each in held if each is not binding) or binding.card is None:
             return not_checked("it is not known which card each job got")
         if all(each.got or (each.job and self._opens_only(each.job, each.meant)) for each in held):
             return right()

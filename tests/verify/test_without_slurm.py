@@ -86,6 +86,7 @@ def test_confined_amd_jobs_are_judged_without_the_nodes_files():
     assert verdict(singles[:2], unavailable="its state is MIXED")[0] == "not checked"
     assert verdict([job([0], [0, 1], [0]), *singles[1:]])[1].confined.outcome == "wrong"
     assert verdict([job([0], [1], [1]), *singles[1:]])[1].alone.outcome == "wrong"
+    assert verdict([*singles[:3], job([3], [2], [2])])[1].alone.outcome == "right"
     assert verdict([job([0], [0], []), *singles[1:]])[1].card.outcome == "wrong"
 
     unconfined = NodeEvidence(NODE, CONFIG, hardware, single_jobs=[job([0], [0, 1], [0]), *singles[1:]])

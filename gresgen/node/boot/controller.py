@@ -18,7 +18,7 @@ SCONTROL_SECONDS = 60
 # "reboot complete" is not among these. Slurm adds it only where an admin asked for nextstate=DOWN.
 _ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|timed out)"
 _OUR_REASON = re.compile(rf"gresgen: .* \(resumes by itself\)(?: : (?:{_ADDED_BY_SLURM}))*")
-# Where SlurmUser is root, Slurm takes our reason for its own, and replaces it if slurmd's registration is invalid.
+# Slurm writes such a reason over any other when slurmd's registration is invalid.
 _INVALID_REGISTRATION = re.compile(r"gres/\w+ |Low ")
 _NO_CONTACT = re.compile(
     r"(?i)unable to contact|timed out|connection |zero bytes|standby mode|configuration source|authent"

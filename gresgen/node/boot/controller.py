@@ -62,6 +62,9 @@ class NodeAtController:
         # A node that was resumed under a job can keep its old reason.
         self._is_out_of_service = not self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"})
         self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
+        if self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL"}):
+            # Slurm can keep the old reason of a node that was resumed.
+            self._reason = ""
         self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
         self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
         was_replaced = _INVALID_REGISTRATION.match(self._reason) and os.path.exists(marks.DRAINED_BY_US)

@@ -92,6 +92,7 @@ class VirtualMachine:
         self.socket, theirs = socket.socketpair()
         # setpriv ends QEMU if the tests are killed.
         command = ["setpriv", "--pdeathsig=KILL", self.qemu, "-nodefaults", "-no-reboot", "-display", "none"]
+        # Not KVM: inside another virtual machine it can open and then stop the guest, and QEMU does not fall back.
         command += ["-accel", "tcg,thread=single", "-machine", "q35", "-cpu", "Nehalem"]
         command += [*_topology_options(self.machine.cpus), "-serial", "file:console"]
         command += ["-drive", "file=disk,id=disk,format=raw,if=none,cache=unsafe"]

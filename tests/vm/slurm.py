@@ -26,6 +26,9 @@ SelectTypeParameters=CR_Core
 STOP = """
 [ ! -e /run/slurmctld ] || scancel --full --signal=KILL --partition=all || true
 systemctl stop slurmd slurmctld
+# Steps outlive a slurmd that was down, and the next test's first job would have the same cgroup.
+systemctl kill --signal=KILL '*slurmstepd.scope' || true
+systemctl stop '*slurmstepd.scope'
 rm -rf /var/lib/slurm/slurmctld/* /var/lib/slurm/slurmd/*
 systemctl reset-failed
 """

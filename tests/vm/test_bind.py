@@ -69,7 +69,7 @@ def cluster(node, request):
 
 
 def tasks_of(vm, script):
-    done = vm.run("sh", "-ec", script, user=USER, timeout=900)
+    done = vm.run("sh", "-ec", script, user=USER)
     assert "gresgen-bind" not in done.stderr
     return sorted(map(json.loads, done.stdout.splitlines()), key=lambda task: task["cards"])
 

@@ -21,8 +21,11 @@ ENABLED = {f"{UNITS}/multi-user.target.d/slurm.conf": "[Unit]\nWants=slurmd.serv
 RECHECK_SOON = {
     f"{UNITS}/gresgen-recheck.service.d/soon.conf": f"[Service]\nExecStart=\nExecStart={BOOT} --recheck 10\n"
 }
+WORK = "touch running; until [ -e finish ]; do sleep 3; done"
 # Runs until it is told to end, and then starts one more step, which needs slurmd.
-JOB = "#!/bin/sh\ntouch running\nuntil [ -e finish ]; do sleep 3; done\nsrun touch finished\n"
+JOB = f"#!/bin/sh\n{WORK}\nsrun touch finished\n"
+# Under AutoDetect, a slurmd that finds fewer GPUs than the controller has cannot start a step.
+JOB_WITH_ONE_STEP = f"#!/bin/sh\nsrun sh -c '{WORK}' && touch finished\n"
 
 
 def render_for(machine, settings=None):
@@ -72,8 +75,8 @@ def without_a_gpu():
     return changed(lambda machine: machine.gpus.pop(2))
 
 
-def start_a_job(vm):
-    vm.run("sbatch", "--gres=gpu:1", input=JOB, user=USER)
+def start_a_job(vm, script=JOB):
+    vm.run("sbatch", "--gres=gpu:1", input=script, user=USER)
     vm.wait_for(f"test -e /home/{USER}/running")
 
 
@@ -119,15 +122,20 @@ def test_a_gpu_dies_under_running_jobs(vm):
 
 
 @long_run
-@pytest.mark.parametrize("slurm", [{"device_paths": "stable"}, {"cross_check": True}], ids=["links", "autodetect"])
-def test_jobs_also_outlive_a_gpu_where_slurm_finds_it_otherwise(vm, slurm):
+@pytest.mark.parametrize(
+    ("slurm", "job"),
+    [({"device_paths": "stable"}, JOB), ({"cross_check": True}, JOB_WITH_ONE_STEP)],
+    ids=["links", "autodetect"],
+)
+def test_jobs_also_outlive_a_gpu_where_slurm_finds_it_otherwise(vm, slurm, job):
     with installed(vm, {"slurm": slurm}) as files:
         assert start_slurm(vm, files) == IDLE
-        start_a_job(vm)
+        start_a_job(vm, job)
         vm.change_hardware(without_a_gpu())
         assert restart_slurmd(vm)
         finish_the_job(vm)
-        assert "GPU 2 at 0000:30:00.0 is missing" in reasons(vm)
+        # Under AutoDetect, Slurm writes a reason of its own, until the recheck puts ours back.
+        vm.wait_for("sinfo -R -o %E | grep 'GPU 2 at 0000:30:00.0 is missing'")
         vm.change_hardware(small_machine())
         wait_until_idle(vm)
         assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
@@ -158,19 +166,36 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
 
 
 @long_run
-def test_no_job_starts_on_a_wrong_node_while_the_controller_is_away(vm):
+def test_running_jobs_get_their_slurmd_back_when_the_controller_returns(vm):
     with installed(vm) as files:
         assert start_slurm(vm, files, extra="MessageTimeout=15") == IDLE
         start_a_job(vm)
-        vm.run("sbatch", "--hold", "--gres=gpu:1", "--wrap=touch started", user=USER)
-        vm.sh("scontrol update JobId=2 StartTime=now+40; scontrol release 2; systemctl stop slurmctld")
+        vm.sh("systemctl stop slurmctld")
         vm.change_hardware(without_a_gpu())
         assert not restart_slurmd(vm)
         vm.sh("systemctl start slurmctld")
         vm.wait_for("systemctl is-active slurmd")
         assert "GPU 2 at 0000:30:00.0 is missing" in reasons(vm)
         finish_the_job(vm)
-        vm.wait_for("test $(squeue -h -o %T) = PENDING && squeue -h -o %r | grep -v BeginTime")
+
+
+@long_run
+def test_no_job_starts_on_a_wrong_node_while_the_controller_is_away(vm):
+    with installed(vm) as files:
+        assert start_slurm(vm, files, extra="MessageTimeout=15") == IDLE
+        start_a_job(vm)
+        vm.run("sbatch", "--hold", "--gres=gpu:1", "--wrap=touch started", user=USER)
+        # A controller that was restarted would wait to hear from slurmd. One that only stalled sends jobs at once.
+        vm.sh("systemctl kill --signal=STOP slurmctld")
+        vm.change_hardware(without_a_gpu())
+        assert not restart_slurmd(vm)
+        # The worst case: the controller sends a job before the drain, and slurmd is restarted while it still tries.
+        vm.sh("systemctl stop gresgen-recheck; systemctl kill --signal=CONT slurmctld; scontrol release 2")
+        vm.sh("until squeue -h -j 2 -o %T | grep RUNNING; do sleep 0.2; done; systemctl restart slurmd")
+        assert "GPU 2 at 0000:30:00.0 is missing" in reasons(vm)
+        finish_the_job(vm)
+        vm.wait_for("! squeue -h -o %T | grep -v PENDING")
+        assert vm.sh("squeue -h -o %i") == "2\n"
         assert "started" not in vm.sh("ls", user=USER)
 
 
@@ -195,7 +220,13 @@ def test_a_configless_node_is_judged_by_what_the_controller_has(vm):
         assert not restart_slurmd(vm)
         assert "gresgen: /run/slurm/conf/gres.conf: Slurm's GPU 0 is /dev/nvidia0" in vm.sh(sinfo)
         give_the_controller(files["gres.conf"])
-        vm.wait_for(f"{sinfo} | grep 'idle none'")
+        vm.wait_for("systemctl is-active slurmd")
+        wait_for_recheck(vm)
+        vm.wait_for(f"{sinfo} | grep '^idle '")
+        assert vm.sh(f"{sinfo} --list-reasons") == ""
+        # The controller still has our old reason, which must not look like a drain that is left to take back.
+        assert restart_slurmd(vm)
+        wait_for_recheck(vm)
         assert vm.run(BOOT, "--check").stdout == ""
 
 
@@ -219,7 +250,10 @@ def test_lost_links_are_reported_and_stop_nothing(vm):
         linked.gpus[1].lanes_down = 18
         vm.change_hardware(linked)
         assert start_slurm(vm, files) == IDLE
-        assert vm.run(BOOT, "--check", user=USER).stdout == "GPU 1 at 0000:20:00.0 has 0 of its 18 links up\n"
+        assert vm.run(BOOT, "--check", user=USER).stdout.splitlines() == [
+            "GPU 1 at 0000:20:00.0 has 0 of its 18 links up",
+            "Jobs will be bound rightly all the same.",
+        ]
 
 
 @long_run

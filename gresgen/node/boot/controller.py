@@ -59,16 +59,14 @@ class NodeAtController:
         self._flags = set(re.findall(r"\w+", state))
         # Slurm 20.11 writes MIXED@ for a node with jobs. For any other it writes REBOOT, also in place of DOWN.
         self.is_to_reboot = "REBOOT" in state or "@" in state
-        # A node that was resumed under a job can keep its old reason.
-        self._is_out_of_service = not self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"})
         self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
-        if self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL"}):
+        if self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"}):
             # Slurm can keep the old reason of a node that was resumed.
             self._reason = ""
         self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
         self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
         was_replaced = _INVALID_REGISTRATION.match(self._reason) and os.path.exists(marks.DRAINED_BY_US)
-        self.is_drained_by_us = self._is_out_of_service and bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
+        self.is_drained_by_us = bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
         if not self.is_drained_by_us:
             marks.remove(marks.DRAINED_BY_US)
 
@@ -77,7 +75,7 @@ class NodeAtController:
         cause = re.sub(r"[^ -~]", "?", "; ".join(problems))
         reason = REASON.format(cause=cause if len(cause) <= MAX_CAUSE_LENGTH else f"{cause[:MAX_CAUSE_LENGTH]}...")
         is_drained = not self._flags.isdisjoint({"DRAIN", "FAIL"})
-        if self._is_out_of_service and self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
+        if self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
             return is_drained
         if not is_drained or not self._reason.startswith(reason):
             self._scontrol("update", f"NodeName={self._name}", "State=DRAIN", f"Reason={reason}")

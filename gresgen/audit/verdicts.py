@@ -92,8 +92,8 @@ def _judge_binding(comparison: hardware.Comparison, found: list[Finding]) -> Jud
     if excused:
         # Lint says that jobs suffer, and here they do not. One of its fixes without the other would make them.
         others = tuple(replace(each, reason="", fix="") if each.rule in excused else each for each in listed)
-        return Judgement("harmless", _why_harmless(comparison, excused), others)
-    return Judgement("right", _describe_right(comparison), listed)
+        return Judgement("harmless", _why_harmless(comparison, excused) + _note_on_cores(comparison), others)
+    return Judgement("right", f"Each job runs on the GPU that it is given.{_note_on_cores(comparison)}", listed)
 
 
 def _describe_harm(comparison: hardware.Comparison) -> str | None:
@@ -112,11 +112,11 @@ def _why_harmless(comparison: hardware.Comparison, excused: set[str]) -> str:
     return _UNCONFINED + (" ConstrainDevices=yes would bind them wrongly." if "cores-far" in excused else "")
 
 
-def _describe_right(comparison: hardware.Comparison) -> str:
+def _note_on_cores(comparison: hardware.Comparison) -> str:
     has_cores = any(record.cores for record, _ in comparison.pairs)
     if has_cores or len({gpu.cpus for _, gpu in comparison.pairs}) < 2:
-        return "Each job runs on the GPU that it is given."
-    return "Each job runs on the GPU that it is given. There is no Cores=, so its cores may be far from that GPU."
+        return ""
+    return " There is no Cores=, so a job's cores may be far from its GPU."
 
 
 def _first_of_each_rule(findings: list[AuditFinding]) -> tuple[AuditFinding, ...]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from gresgen.cluster.changes import OfferChange, node_changes
+from gresgen.cluster.changes import OfferChange, needs_drain, node_changes
 from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.common.device_paths import STABLE_FOLDER
@@ -43,6 +43,7 @@ class RemovalReview:
         self._drains: defaultdict[str, set[str]] = defaultdict(set)
         # What changes for each node's users, and the nodes whose jobs the earlier files bind wrongly.
         self.changes: dict[str, list[OfferChange]] = {}
+        self.nodes_to_drain: set[str] = set()
         self.misbound: set[str] = set()
         controllers = known.slurm.controllers
         self._controllers = self._change_on(controllers[0]) if controllers else None
@@ -131,7 +132,11 @@ class RemovalReview:
         return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in errors]
 
     def _compare_offers(self, change: CopyChange, names: list[str]) -> None:
-        before, after = (_offers_of_open_cards(copy.view(self._fleet, None, names)) for copy in change)
+        views = [copy.view(self._fleet, None, names) for copy in change]
+        before, after = map(_offers_of_open_cards, views)
+        # A withheld card has an index too.
+        all_before, all_after = map(offers_of, views)
+        self.nodes_to_drain.update(name for name in names if needs_drain(all_before.get(name), all_after.get(name)))
         # Without a controller in the run, the node's own files stand for its files.
         was, will_be = self._controllers_offers or (before, after)
         on_controllers = (was, will_be) if self._a_controller_stays else (will_be,)
@@ -156,6 +161,7 @@ class RemovalReview:
             return
         for name, text in edits_to_take_back(change.after.view(self._fleet, None, edited), self._earlier_gres):
             self.changes.setdefault(name, []).append(OfferChange("types", text, True))
+            self.nodes_to_drain.add(name)
 
     def refuse_unless_allowed(self, consent: Consent) -> None:
         """Refuse what takes something from users. That the earlier gres.conf is back is what a removal is for."""

@@ -65,7 +65,7 @@ def plan_removal(state: RunState, options: dict[str, Any], play: PlayHosts, chec
         said = ". ".join(refusals[:MAX_REFUSALS])
         raise GresgenError(printable(f"Nothing was removed, on any host. {said}."))
     controllers = [report.host for report in known.slurm.controllers if report.node in removals]
-    warnings = by_cause(dict.fromkeys(review.changes, ADVICE["drain"]))
+    warnings = by_cause(dict.fromkeys(review.nodes_to_drain, ADVICE["drain"]))
     warnings += by_cause(dict.fromkeys(review.misbound, _MISBOUND))
     advice: dict[str, dict[str, str]] = {}
     for name, removal in removals.items():

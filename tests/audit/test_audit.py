@@ -56,6 +56,7 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
         (BY_CUDA, {"confined": True}, "misbound", "But that card is near the cores 4-7, not 0-3"),
         (RIGHT, {"version": "20.11"}, "misbound", "the digits of the file's name"),
         (lines("[0-1]"), {}, "harmless", "each job has a GPU to itself"),
+        (lines("[0-1]"), {}, "harmless", "There is no Cores="),
         (lines("0 Type=v100", "1 Type=a100"), TYPED, "unknown", "which model is faster"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | ORDERED, "misbound", "though the job asked for the Type v100"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | {"confined": True}, "harmless", "confined"),

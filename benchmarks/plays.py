@@ -6,6 +6,7 @@ import shutil
 
 from benchmarks import fleets
 from benchmarks.timing import Measure, in_turns, once, parse, report
+from gresgen.cluster.cuda_order import PROLOG
 from tests.plays.harness import Cluster
 from tests.sim import catalog
 from tests.support import BIN
@@ -22,7 +23,8 @@ SLURM_CONF = "ClusterName=bench\nSlurmctldHost=gpu000\nSelectType=select/cons_tr
     f"NodeName=cpu{number:04} CPUs=64 RealMemory=250000 Features=rack{number // 40}\n" for number in range(2000)
 )
 SITE_FILES = {
-    "/etc/slurm/slurm.conf": f"{SLURM_CONF}PartitionName=all Nodes=ALL\n",
+    # Without the prolog, a play would hold back the machines that mix GPU models.
+    "/etc/slurm/slurm.conf": f"{SLURM_CONF}TaskProlog={PROLOG}\nPartitionName=all Nodes=ALL\n",
     "/var/spool/torque/server_priv/nodes": "",
     "/var/spool/torque/mom_priv/config": "$logevent 255\n",
     "/usr/share/lsf/conf/lsf.conf": "LSF_TOP=/usr/share/lsf\n",

@@ -89,7 +89,8 @@ def _across_sockets(seen):
     """Requests for three quarters of the CPUs, which Cores= can make Slurm refuse."""
     half = max(1, int(seen.shown["CPUTot"]) * 3 // 8)
     for type_name in re.findall(r"^--gres=gpu:((?:[^:]+:)?)\d+$", "\n".join(seen.requests), re.MULTILINE):
-        yield f"--gpus-per-task={type_name}1 --ntasks=2 --cpus-per-task={half}"
+        # Without --nodes, Slurm would put the second task on a node whose slurmd is not running.
+        yield f"--nodes=1 --gpus-per-task={type_name}1 --ntasks=2 --cpus-per-task={half}"
         yield f"--gres=gpu:{type_name}1 --gres-flags=enforce-binding --cpus-per-task={2 * half}"
 
 

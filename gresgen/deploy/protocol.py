@@ -112,6 +112,8 @@ class RemovalSurvey(Struct):
     included: dict[str, str]
     # The Slurm files that changed after the running slurmd started; None if none runs.
     changed_since_slurmd: list[str] | None
+    # Whether the script of a Torque job with GPUs runs on the host.
+    has_torque_gpu_jobs: bool = False
 
 
 class RemovalReply(Struct, frozen=True):

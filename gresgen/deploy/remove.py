@@ -23,7 +23,7 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
-from gresgen.targets import boot, modprobe
+from gresgen.targets import boot, modprobe, torque
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import SCHEDULERS
 
@@ -47,6 +47,7 @@ def survey_removal(transport: Transport, state: RunState, host: str) -> dict[str
         "watch": report.inspection.paths.paths_to_inspect(SCHEDULERS),
         "sysroot": report.request.sysroot,
         "record": record.PATH,
+        "torque_home": report.inspection.paths.paths["torque"] or SCHEDULERS["torque"].default_folder,
         "slurm_paths": [path for path in report.inspection.before.slurm_paths if path in report.inspection.now.files],
     }
     state.put(host, HostRemoval(call_agent(transport, "survey_removal", request, RemovalSurvey)))
@@ -70,7 +71,8 @@ def plan_removal(state: RunState, options: dict[str, Any], play: PlayHosts, chec
     advice: dict[str, dict[str, str]] = {}
     for name, removal in removals.items():
         report = known.reports[name]
-        for text in [*_keep_what_slurmd_uses(known, report, removal.survey), *_advice(removal.survey)]:
+        kept = [*_keep_what_slurmd_uses(known, report, removal.survey), *_keep_what_torque_jobs_use(removal.survey)]
+        for text in [*kept, *_advice(removal.survey)]:
             advice.setdefault(text, {})[name] = text
         removal.approved, removal.waits_for = True, [] if report.host in controllers else controllers
         state.put(report.host, removal)
@@ -118,6 +120,18 @@ def _keep_what_slurmd_uses(known: KnownFleet, report: HostReport, survey: Remova
         f"the running slurmd may still need {path} for its jobs, so that stays. After you have restarted "
         "slurmd, run the play again to remove it"
         for path in kept
+    ]
+
+
+def _keep_what_torque_jobs_use(survey: RemovalSurvey) -> list[str]:
+    """Leave the wrapper of pbsdsh for running jobs, because bash remembers where it found it. Return the advice."""
+    if not survey.has_torque_gpu_jobs or all(edit.path != torque.PBSDSH for edit in survey.edits):
+        return []
+    # The notes stay with it, since they name its folder.
+    survey.edits = [edit for edit in survey.edits if edit.path not in (torque.PBSDSH, survey.notes_path)]
+    return [
+        f"running jobs may still call {torque.PBSDSH}, so that stays. New jobs do not use it. Once the node has no "
+        "GPU job, run the play again to remove it"
     ]
 
 

@@ -11,8 +11,8 @@ from gresgen.util.validation import FieldPath, InvalidField
 
 _ROWS = (
     Target("slurm", slurm.render, "slurmd.service", "/etc/slurm", slurm.PLACES),
-    Target("torque", torque.render, "pbs_mom.service", "/var/spool/torque", torque.PLACES, node_paths=(torque.HOOK,),
-           sets_modes_per_job=True),
+    Target("torque", torque.render, "pbs_mom.service", "/var/spool/torque", torque.PLACES,
+           node_paths=torque.NODE_PATHS, sets_modes_per_job=True),
     Target("lsf", lsf.render, "lsfd.service", "/usr/share/lsf/conf", lsf.PLACES, sets_modes_per_job=True),
     Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE,
            own_name=openpbs.mom_name, own_name_file="/etc/pbs.conf"),

@@ -16,6 +16,11 @@ _merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<va
 _merge_config = functools.partial(merge_keys, pattern=r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)", any_case=True)
 
 HOOK = "/etc/profile.d/gresgen-torque.sh"
+# The wrapper that starts the tasks of pbsdsh through the hook, and the login script that puts it on a job's PATH.
+PBSDSH_FOLDER = "/usr/local/libexec/gresgen-torque"
+PBSDSH = f"{PBSDSH_FOLDER}/pbsdsh"
+PBSDSH_PATH_SCRIPT = "/etc/profile.d/zz-gresgen-pbsdsh.sh"
+NODE_PATHS = (HOOK, PBSDSH, PBSDSH_PATH_SCRIPT)
 # Shell patterns for the releases whose "GPU N" is an NVML index. In the others it is a minor.
 NVML_INDEX_RELEASES = "TORQUE-[1-5].* | TORQUE-6.0.[0-3][!0-9]* | TORQUE-6.1.[01][!0-9]*"
 
@@ -94,9 +99,19 @@ def render(rendering: Rendering) -> None:
             "Torque cannot read the version of NVIDIA's open module, so it sets no compute mode, whatever a job or "
             "default_gpu_mode asks for. Set compute_mode to the mode that jobs need, or use the proprietary module",
         )
+    _add_job_scripts(rendering)
+
+
+def _add_job_scripts(rendering: Rendering) -> None:
+    """Add the hook and the wrapper of pbsdsh. Hosts without GPUs get them too, since a GPU job may start there."""
+    hosts = (rendering.fleet.nodes[name] for name in sorted(rendering.hosts_for("torque")))
+    nodes = [node for node in hosts if not node.hardware.settings.torque.cgroups]
     for node in nodes:
-        if node.gpu_facts and not node.hardware.settings.torque.cgroups:
-            rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
+        rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
+    names = [node.name for node in nodes]
+    wrapper = rendering.text("torque/pbsdsh", task_scripts=(HOOK, PBSDSH_PATH_SCRIPT))
+    rendering.add_to_nodes(names, PBSDSH, wrapper, 0o755)
+    rendering.add_to_nodes(names, PBSDSH_PATH_SCRIPT, rendering.text("torque/pbsdsh-path.sh", folder=PBSDSH_FOLDER))
 
 
 def _counts_by_minor(version: str | None) -> bool:
@@ -128,8 +143,9 @@ def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str])
     if not torque.cgroups and any(number not in (None, ordinal) for number, ordinal in numbers):
         rendering.warn(
             names,
-            "Torque and CUDA number its GPUs differently, and the job hook corrects that only in login shells. Without "
-            "cgroups, a task of pbsdsh gets the wrong card unless it is started as `pbsdsh sh -lc COMMAND`",
+            "Torque and CUDA number its GPUs differently. Without cgroups, gresgen corrects that for job scripts and "
+            "pbsdsh. A job still gets the wrong card if its login shell is csh, or if it calls Torque's pbsdsh by its "
+            "path or puts that first in PATH",
         )
 
 

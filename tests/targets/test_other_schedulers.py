@@ -46,9 +46,9 @@ def test_drift_tells_a_gap_from_another_order():
     assert [each.hostlist for each in found if each.kind == "refused"] == ["n2"]
 
 
-def test_torque_names_the_nodes_where_pbsdsh_gets_the_wrong_card():
+def test_torque_names_the_nodes_where_a_job_that_misses_the_hook_gets_the_wrong_card():
     (warning,) = torque(node("n1"), node("n2", (1, 0))).warnings()
-    assert warning.startswith("n2: ") and "pbsdsh sh -lc" in warning
+    assert warning.startswith("n2: ") and "csh" in warning
     assert torque(node("n2", (1, 0)), cgroups=True).warnings() == []
 
 

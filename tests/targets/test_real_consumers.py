@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from gresgen.targets import torque
 from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
 from tests.sim import catalog
 from tests.support import REPOSITORY, facts_of, gresgen, require_program, write_facts
@@ -73,5 +74,5 @@ def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
 
 def test_shellcheck_passes_the_scripts(root):
     scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
-    installed = ["etc/profile.d/gresgen-torque.sh", PROFILE[1:], PROLOG[1:]]
+    installed = [path[1:] for path in (*torque.NODE_PATHS, PROFILE, PROLOG)]
     assert output(require_program("shellcheck"), *(root / path for path in installed), *scripts) == ""

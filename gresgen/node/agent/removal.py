@@ -1,6 +1,7 @@
 """Find what gresgen has put on a host, and take it away. The controller judges the result between the two steps."""
 
 import contextlib
+import glob
 import os
 import re
 import time
@@ -43,6 +44,8 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
         "notes_path": HOST_NOTES,
         "included": {path: text for path, text in slurm_texts.items() if text and path not in request["slurm_paths"]},
         "changed_since_slurmd": _changed_since_slurmd(root, request["sysroot"], request["slurm_paths"]),
+        # Torque keeps this file on a job's first node for as long as the job runs.
+        "has_torque_gpu_jobs": bool(glob.glob(glob.escape(root + request["torque_home"]) + "/aux/*gpu")),
     }
 
 

@@ -10,7 +10,7 @@ gresgen_torque_gpus() {
         *) set -- 1 ;;
     esac
     # The table is gresgen's own: minor:NVML index:value for each GPU, in PCI order.
-    awk -v node='torque01' -v column="$1" -v table='2:0:0 3:1:1 0:2:2 1:3:3 4:4:4 5:5:5 6:6:6 7:7:7' '
+    printf '%s\n' "$GRESGEN_TORQUE_GPUS" | tr ' ' '\n' | awk -v node='torque01' -v column="$1" -v table='2:0:0 3:1:1 0:2:2 1:3:3 4:4:4 5:5:5 6:6:6 7:7:7' '
         match($1, /-gpu[0-9]+$/) {
             host = tolower(substr($1, 1, RSTART - 1))
             number = substr($1, RSTART + 4) + 0
@@ -31,17 +31,29 @@ gresgen_torque_gpus() {
             for (number in exact) exit 1
             if (separator == "") exit 1
             print devices
-        }' "$PBS_GPUFILE"
+        }'
 }
 
+# Only a job's first node has $PBS_GPUFILE, so its lines travel in a variable. `qsub -V` may bring another job's.
+case ${GRESGEN_TORQUE_GPUS-} in
+    "${PBS_JOBID-}: "*) ;;
+    *)
+        unset GRESGEN_TORQUE_GPUS
+        if [ -s "${PBS_GPUFILE-}" ]; then GRESGEN_TORQUE_GPUS="${PBS_JOBID-}: $(tr '\n' ' ' <"$PBS_GPUFILE")"; fi
+        ;;
+esac
+
 # Once for each task that Torque starts, so that a later login shell does not undo a rank's own choice.
-if [ -s "${PBS_GPUFILE-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:$PBS_GPUFILE:${PBS_TASKNUM-}" ]; then
-    export GRESGEN_TORQUE_JOB="torque01:$PBS_GPUFILE:${PBS_TASKNUM-}"
+if [ -n "${GRESGEN_TORQUE_GPUS-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:${PBS_JOBID-}:${PBS_TASKNUM-}" ]; then
+    export GRESGEN_TORQUE_JOB="torque01:${PBS_JOBID-}:${PBS_TASKNUM-}"
     if gresgen_devices=$(gresgen_torque_gpus); then
         export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="$gresgen_devices"
-    else
-        echo "gresgen: $PBS_GPUFILE names no GPU of torque01, or an unknown one; CUDA_VISIBLE_DEVICES is left alone" >&2
+    # Torque leaves the variable empty on a node where the job has no GPU.
+    elif [ -n "${CUDA_VISIBLE_DEVICES-unset}" ]; then
+        echo "gresgen: this job has no GPU of torque01, or an unknown one; CUDA_VISIBLE_DEVICES is left alone" >&2
     fi
     unset gresgen_devices
+    # Linux starts no program that has a variable of 128 KiB.
+    if [ "${#GRESGEN_TORQUE_GPUS}" -lt 100000 ]; then export GRESGEN_TORQUE_GPUS; fi
 fi
 unset -f gresgen_torque_gpus

@@ -7,6 +7,7 @@ from typing import Any
 from gresgen.deploy import borrowed_nodes, new_record
 from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.install_paths import folder_variable
+from gresgen.deploy.openpbs_counts import OpenpbsCounts
 from gresgen.deploy.options import PlayHosts
 from gresgen.deploy.plan_text import by_cause, describe_plan
 from gresgen.deploy.record import InstallRecord
@@ -160,6 +161,7 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
             f"no host of this run has {', '.join(missing.values())}, so the scheduler does not get gresgen's lines for "
             f"that. Run the play on the scheduler's server too. If the files are in another folder, set {variables}"
         )
+    yield from OpenpbsCounts(plan.known, plan.rendering).warnings(leave_out=plan.held)
     if plan.slurm is None:
         return
     if hosts := plan.slurm.not_nodes.intersection(plan.known.reports):

@@ -9,6 +9,7 @@ from gresgen.deploy import borrowed_nodes, mixed_nodes
 from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.host_plan import HostPlanner
 from gresgen.deploy.known_fleet import KnownFleet
+from gresgen.deploy.openpbs_counts import OpenpbsCounts
 from gresgen.deploy.options import Consent, PlayHosts
 from gresgen.deploy.run_state import HostPlan
 from gresgen.deploy.slurm_copies import copy_from_rendering
@@ -174,7 +175,7 @@ class FleetPlan:
         self.host_planner = HostPlanner(
             self.rendering, self.known.state, self._consent.replace_foreign, gone, untouched
         )
-        self.host_plans, causes = {}, {}
+        self.host_plans, causes = {}, OpenpbsCounts(self.known, self.rendering).nodes_to_hold()
         for name, report in self.known.reports.items():
             if report.inspection and name not in self.held:
                 try:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gresgen.common import gpu_map
 from gresgen.deploy import record
 from gresgen.errors import GresgenError
-from gresgen.targets import slurm
+from gresgen.targets import openpbs, slurm
 from gresgen.targets.rendering import InstallLocation
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
@@ -77,4 +77,5 @@ class InstallPaths(Struct, frozen=True):
             "unmarked_shapes": UNMARKED_SHAPES,
             "slurm_folder": self.slurm_folder,
             "nodes_conf": self.path(slurm.NODES_CONF) or f"{self.slurm_folder}/nodes.conf",
+            "openpbs_vnodes": (self.path(openpbs.VNODES) or "") if "openpbs" in schedulers else None,
         }

@@ -31,6 +31,15 @@ class ModprobeSurvey(Struct, frozen=True):
     module_names: list[str]
 
 
+class OpenpbsSurvey(Struct, frozen=True):
+    # The ngpus in our vnode file there, and whether the MOM has started since that file was written.
+    file_count: int | None = None
+    mom_has_read_file: bool = False
+    # On the server: each vnode's ngpus, or why they could not be read.
+    server_counts: dict[str, int | None] = {}
+    server_error: str | None = None
+
+
 class Survey(Struct, frozen=True):
     """What is installed on a host. Paths lack the root prefix."""
 
@@ -54,6 +63,8 @@ class Survey(Struct, frozen=True):
     modprobe: ModprobeSurvey
     # Where each stable device link leads.
     links: dict[str, str]
+    # Given at a play's first visit, if the openpbs target is on.
+    openpbs: OpenpbsSurvey | None = None
 
 
 class Edit(Struct, frozen=True):

@@ -43,11 +43,17 @@ def render(rendering: Rendering) -> None:
     hosts = rendering.hosts_for("openpbs")
     rendering.files.append(File("openpbs/qmgr.txt", rendering.text("openpbs/qmgr.txt")))
     rendering.files.append(File("openpbs/sched_config", rendering.text("openpbs/sched_config"), SCHED_CONFIG, hosts))
-    classes = rendering.classes_for("openpbs")
-    unset = rendering.text("openpbs/qmgr-unset.txt", nodes=sorted(name for names in classes.values() for name in names))
+    counts = gpu_counts(rendering)
+    unset = rendering.text("openpbs/qmgr-unset.txt", nodes=sorted(counts))
     rendering.files.append(File("openpbs/qmgr-unset.txt", unset))
-    for hardware, names in classes.items():
-        count = sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld)
-        for name in names:
-            text = rendering.text("openpbs/vnodes", node=name, count=count)
-            rendering.files.append(File(f"openpbs/vnodes/{name}", text, VNODES, (name,)))
+    for name, count in counts.items():
+        text = rendering.text("openpbs/vnodes", node=name, count=count)
+        rendering.files.append(File(f"openpbs/vnodes/{name}", text, VNODES, (name,)))
+
+
+def gpu_counts(rendering: Rendering) -> dict[str, int]:
+    """Each node's ngpus."""
+    counts: dict[str, int] = {}
+    for hardware, names in rendering.classes_for("openpbs").items():
+        counts |= dict.fromkeys(names, sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld))
+    return counts

@@ -41,7 +41,10 @@ def collect(cluster, state, run, hosts, settings):
         places = {"root": variables["gresgen_root"], "slurm": folder}
         if "gresgen_slurm_nodes_conf" in variables:
             places["slurm_nodes"] = variables["gresgen_slurm_nodes_conf"]
-        options = {"name": variables.get("gresgen_node_name"), "sysroot": variables["gresgen_sysroot"], "timeout": 20}
+        if "gresgen_openpbs_home" in variables:
+            places["openpbs"] = variables["gresgen_openpbs_home"]
+        options = {"name": variables.get("gresgen_node_name"), "sysroot": variables["gresgen_sysroot"]}
+        options["timeout"] = variables.get("gresgen_timeout", 20)
         steps.collect_host(
             transport(cluster, host, run), state, host, options | {"places": places, "settings": settings}
         )

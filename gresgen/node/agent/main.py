@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from gresgen.node.agent import survey
 from gresgen.node.agent.file_reading import InstallError
@@ -44,8 +44,17 @@ def look(request: Dict[str, Any]) -> Dict[str, Any]:
     reply = {"observation": _observe(request), "hostname": hostname or None}
     if request["watch"]:
         found = survey.survey(request["watch"], request["sysroot"])
+        found["openpbs"] = _survey_openpbs(request["watch"], request["timeout"])
         reply.update(texts=found.pop("texts"), survey=found)
     return reply
+
+
+def _survey_openpbs(watch: Dict[str, Any], timeout: float) -> Optional[Dict[str, Any]]:
+    if watch["openpbs_vnodes"] is None:
+        return None
+    from gresgen.node.agent import openpbs
+
+    return openpbs.survey(watch["root"], watch["openpbs_vnodes"], timeout)
 
 
 def _observe(request: Dict[str, Any]) -> Dict[str, Any]:

@@ -52,7 +52,7 @@ argument_specs:
         type: str
         default: /
       gresgen_timeout:
-        description: How many seconds the driver may take to answer.
+        description: How many seconds the driver, or OpenPBS's server, may take to answer.
         type: float
         default: 60
       gresgen_rebuild_initramfs:

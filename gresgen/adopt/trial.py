@@ -17,7 +17,8 @@ from gresgen.formats.sources import Source
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
 from gresgen.targets.rendering import NodeRenderError
-from gresgen.targets.slurm.layout import Layout, lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
+from gresgen.targets.slurm.layout import Layout
 from gresgen.targets.slurm.node_lines import node_lines
 
 

@@ -1,5 +1,6 @@
 """The gresgen command. Each subcommand is a module of this package with a `command`, loaded only when it is run."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -37,6 +38,8 @@ def gresgen() -> None:
 def main() -> None:
     # A fleet is millions of objects and no cycles, so collections would only cost time.
     gc.disable()
+    # That holds for the one at exit too.
+    atexit.register(gc.freeze)
     try:
         gresgen(prog_name="gresgen")
     except GresgenError as error:

@@ -1,5 +1,6 @@
 """gres.conf, line by line."""
 
+import sys
 from typing import NamedTuple
 
 from gresgen.cluster import values
@@ -18,6 +19,7 @@ KEYS = {
     "multiplefiles": "20.11",
     "autodetect": "20.11",
 }
+_FILE_KEYS = ("file", "files", "multiplefiles")
 
 
 class GresEntry:
@@ -46,6 +48,9 @@ class GresEntry:
         self.devices = [tuple(self.paths)] if self.multiple_files else [(path,) for path in self.paths]
         self.written_count = pairs.get("count")
         self.count = (len(self.devices) or 1) if self.written_count is None else values.count_of(self.written_count)
+        # One shared text for the entries that differ only in their files, so that they compare at once.
+        others = {key: "" if key in _FILE_KEYS and self.paths else value for key, value in pairs.items()}
+        self.apart_from_files = sys.intern(repr(others))
 
 
 class GresLine(NamedTuple):

@@ -9,7 +9,7 @@ from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.slurm_conf import GresRequest, NodeLine, SlurmConf
 from gresgen.errors import GresgenError
-from gresgen.slurm_releases import SlurmRelease
+from gresgen.slurm_releases import Since, SlurmRelease
 
 if TYPE_CHECKING:
     from gresgen.cluster.hardware import ActualHardware
@@ -64,6 +64,10 @@ class SlurmNodeView:
         """Whether the controller keeps a table of the single GPUs, which takes types, cores or shares."""
         shared = any(self.is_shared(name) and self.configured_count(name) for name in self.requests)
         return shared or any(gpu.type or gpu.cores is not None for gpu in self.gpus)
+
+    def minors_matter(self) -> bool:
+        """Whether Slurm reads the digits of the device files. AutoDetect sorts by them, and 20.11 passes them on."""
+        return self.detector is not None or not self.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)
 
     def merge(self) -> None:
         """Work out the devices from the lines, Gres= and the detected GPUs."""

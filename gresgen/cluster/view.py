@@ -1,12 +1,12 @@
 """Read one cluster's Slurm files, and say what Slurm makes of them for each class of equal nodes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from gresgen.cluster.gres_conf import GresConf
+from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.node import SlurmNodeView
-from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
 from gresgen.errors import GresgenError
 from gresgen.formats.lists import Expander
 from gresgen.formats.openers import DiskOpener, Opener
@@ -30,6 +30,27 @@ class SlurmFiles(NamedTuple):
     slurm: Source | None = None
     cgroup: Source | None = None
     nodes: Source | None = None
+
+
+class EqualNodes(NamedTuple):
+    """Nodes with the same node line, lines in gres.conf, and hardware."""
+
+    names: list[str]
+    line: NodeLine | None
+    lines: list[GresLine]
+    hardware: "Hardware | None"
+
+    def apart_from_minors(self) -> Hashable:
+        """The hardware's family, and the lines with each GPU's index in place of its file. None without facts."""
+        if self.hardware is None:
+            return None
+        index_of = {gpu.kernel_path: gpu.index for gpu in self.hardware.gpus}
+        lines = [
+            (for_all_nodes, entry.apart_from_files, *map(index_of.get, entry.paths, entry.paths))
+            for _, entry, for_all_nodes in self.lines
+        ]
+        lacks_minors = None in index_of
+        return self.hardware.family, lacks_minors, self.line and id(self.line.spec), *lines
 
 
 class ClusterView:
@@ -84,6 +105,32 @@ class ClusterView:
 
     def node_classes(self) -> Iterator[tuple[list[str], SlurmNodeView, "ActualHardware | None"]]:
         """Yield each class's names, merged view and hardware, even where a daemon would exit; lint tells that."""
+        for nodes in self._equal_nodes():
+            node = self.merged(nodes)
+            yield nodes.names, node, node.hardware
+
+    def alike_but_for_minors(self) -> list[list[EqualNodes]]:
+        """Group the classes that differ only in their GPUs' minors, and in the File= values that follow from them."""
+        groups: defaultdict[Hashable, list[EqualNodes]] = defaultdict(list)
+        for number, nodes in enumerate(self._equal_nodes()):
+            groups[nodes.apart_from_minors() or number].append(nodes)
+        return list(groups.values())
+
+    def merged(self, nodes: EqualNodes) -> SlurmNodeView:
+        """What slurmd and the controller make of one class."""
+        _, line, lines, hardware = nodes
+        release, actual = self._releases.of_node(self._version_of(hardware)), None
+        if hardware:
+            # Imported late, since lint without facts must start fast.
+            from gresgen.cluster.hardware import ActualHardware
+
+            actual = ActualHardware(hardware, self.slurm_conf, line, release)
+        confined = self.slurm_conf.confines_jobs()
+        if confined is None:
+            confined = True if hardware and hardware.settings.slurm.is_constrained else self._assume_confined
+        return SlurmNodeView(self.gres_conf, self.slurm_conf, lines, line, release, actual, confined)
+
+    def _equal_nodes(self) -> Iterator[EqualNodes]:
         gres_conf, slurm_conf = self.gres_conf, self.slurm_conf
         # Without GresTypes, slurmd does not read gres.conf.
         reads_gres_conf = slurm_conf.gres_types() != []
@@ -95,17 +142,7 @@ class ClusterView:
                 limit = f"{MAX_LINES_OF_CLASSES:,} lines in all classes of nodes"
                 raise GresgenError(f"{gres_conf.start}: more than the limit of {limit}")
             lines = [gres_conf.lines[number] for number in numbers] if reads_gres_conf else []
-            line = None if position is None else slurm_conf.node_lines[position]
-            release, actual = self._releases.of_node(self._version_of(hardware)), None
-            if hardware:
-                # Imported late, since lint without facts must start fast.
-                from gresgen.cluster.hardware import ActualHardware
-
-                actual = ActualHardware(hardware, slurm_conf, line, release)
-            confined = slurm_conf.confines_jobs()
-            if confined is None:
-                confined = True if hardware and hardware.settings.slurm.is_constrained else self._assume_confined
-            yield names, SlurmNodeView(gres_conf, slurm_conf, lines, line, release, actual, confined), actual
+            yield EqualNodes(names, None if position is None else slurm_conf.node_lines[position], lines, hardware)
 
     def _version_of(self, hardware: "Hardware | None") -> str | None:
         if self._forced_version or not self.fleet:

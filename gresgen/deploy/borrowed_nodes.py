@@ -3,7 +3,7 @@
 from gresgen.deploy.record import InstallRecord
 from gresgen.errors import GresgenError
 from gresgen.normalize.model import Fleet
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 
 
 def needing_our_files(fleet: Fleet) -> set[str]:

@@ -8,7 +8,7 @@ from gresgen.deploy.slurm_texts import SlurmTexts
 from gresgen.errors import printable
 from gresgen.lint.findings import Finding
 from gresgen.normalize.model import Fleet
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.node_lines import node_lines
 
 _REFUSED = f"Slurm would not work on this node with the new files, so {HELD_BACK}."

@@ -22,7 +22,7 @@ from gresgen.deploy.topology_plan import TopologyPlan
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
 from gresgen.targets.rendering import File, Rendering
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import TARGETS
 from gresgen.util.hostlist import fold

@@ -78,16 +78,15 @@ class CopyReview:
 
 def _errors_in(view: ClusterView) -> tuple[list[Finding], dict[str, list[Finding]]]:
     # The plan judges this one itself, since only the hosts tell what their prolog and login scripts do.
-    findings = Findings(ignored={"mixed-models-unordered"})
+    findings = Findings(ignored={"mixed-models-unordered"}, with_warnings=False)
     lint_view(view, findings)
     general: list[Finding] = []
     by_node: defaultdict[str, list[Finding]] = defaultdict(list)
     for finding in findings.listed():
-        if finding.rule.severity == "error":
-            for name in expand(finding.nodes):
-                by_node[name].append(finding)
-            if not finding.nodes:
-                general.append(finding)
+        for name in expand(finding.nodes):
+            by_node[name].append(finding)
+        if not finding.nodes:
+            general.append(finding)
     return general, by_node
 
 

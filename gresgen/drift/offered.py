@@ -8,7 +8,7 @@ from gresgen.present.describe import arrow
 
 def offered_gres(fleet: Fleet) -> dict[str, str]:
     """Give the count of each GRES of a fleet of one node, by a name such as gpu:a100."""
-    from gresgen.targets.slurm.layout import lay_out_fleet
+    from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 
     if layouts := lay_out_fleet(fleet):
         entries = (entry.rpartition(":") for layout in layouts.values() for entry in layout.gres)

@@ -48,9 +48,10 @@ class StatementReader:
         for number, line in logical_lines(source.numbered_lines()):
             place = SourceLocation(source, number)
             if pair := PAIR.match(line):
-                if not line.isascii() and not pair[0].isascii() and pair[1].lower() in _ASCII_FIRST_KEYS:
+                key, quoted, plain = pair.groups()
+                if not line.isascii() and not pair[0].isascii() and key.lower() in _ASCII_FIRST_KEYS:
                     self.problems.add("odd-character", place, f"the line starts with {clip(pair[0].strip())!a}")
-                yield Statement(place, pair[1], pair[3] or pair[2], line[pair.end() :])
+                yield Statement(place, key, plain or quoted, line[pair.end() :])
             elif (include := INCLUDE.match(line)) and not include[2]:
                 if included := self._included(include[1], place, (*within, source)):
                     yield from self.statements(included, (*within, source))

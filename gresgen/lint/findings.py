@@ -63,13 +63,19 @@ class Finding(NamedTuple):
 class Findings:
     """Collects findings. The same message for the same file stands once, with all of its lines and nodes."""
 
-    def __init__(self, ignored: Collection[str] = ()) -> None:
-        self.ignored = ignored
+    def __init__(self, ignored: Collection[str] = (), *, with_warnings: bool = True) -> None:
+        self.ignored, self.with_warnings = ignored, with_warnings
+        # How often add() was called, also for what is silenced.
+        self.hits = 0
         self._found: dict[tuple[Rule, str, str], tuple[set[int], dict[int, Collection[str]]]] = {}
+
+    def wants(self, rule: Rule) -> bool:
+        return rule.id not in self.ignored and (self.with_warnings or rule.severity == "error")
 
     def add(self, rule: Rule, place: SourceLocation, message: str, nodes: Collection[str] = ()) -> bool:
         """Record a finding. Return False if the rule is silenced there."""
-        if rule.id in self.ignored or place.source.silences(rule.id, place.line):
+        self.hits += 1
+        if not self.wants(rule) or place.source.silences(rule.id, place.line):
             return False
         lines, groups = self._found.setdefault((rule, place.source.path, message), (set(), {}))
         lines.add(place.line)
@@ -120,7 +126,7 @@ class RuleSet(Generic[Subject]):
             self._holding[release] = [entry for entry in self._checks if entry[0].holds_for(release)]
         survives = True
         for rule, check in self._holding[release]:
-            for place, message in check(subject):
+            for place, message in check(subject) if findings.wants(rule) else ():
                 if findings.add(rule, place, message, nodes) and rule.effect == "fatal":
                     survives = False
         return survives

@@ -20,12 +20,13 @@ def lint_rendered(fleet: Fleet, files: Iterable[tuple[str, str]]) -> list[Findin
     context = Context(fleet, site)
     # The output must be right for unconfined jobs, unless a node's settings say that they are confined.
     context.opener, context.assume_confined = MemoryOpener({}), False
+    context.findings.with_warnings = False
     families: defaultdict[str, run.KindsAndSources] = defaultdict(list)
     for path, text in files:
         if kind := kind_by_name(path):
             families[family_of(kind)].append((kind, Source(path, text)))
     for family, sources in families.items():
         run.FAMILIES[family](sources, context)
+    context.findings.with_warnings = True
     settings.lint(site, Source(site.source, ""), {}, context)
-    found = context.findings.listed()
-    return [each for each in found if each.rule.severity == "error" or each.rule.id in settings.RULES.by_id]
+    return context.findings.listed()

@@ -1,7 +1,9 @@
 """Run Slurm's rules on a cluster view."""
 
+from collections.abc import Iterator
+
 from gresgen.cluster.node import SlurmNodeView
-from gresgen.cluster.view import ClusterView
+from gresgen.cluster.view import ClusterView, EqualNodes
 from gresgen.lint.findings import Findings
 from gresgen.lint.rules import affinity, cluster, counts, lines, links, models, reading
 
@@ -12,12 +14,29 @@ def lint_view(view: ClusterView, findings: Findings) -> list[str]:
     checked: list[str] = []
     if view.files.gres and view.gres_conf.parsed_fully:
         types = models.ModelsOfTypes()
-        for names, node, _ in view.node_classes():
-            if lint_node(node, names, findings):
+        for alike in view.alike_but_for_minors():
+            for names, node in _lint_alike(view, alike, findings):
                 checked += names
                 types.add(names, node)
         models.RULES.run(types, findings)
     return checked
+
+
+def _lint_alike(
+    view: ClusterView, alike: list[EqualNodes], findings: Findings
+) -> Iterator[tuple[list[str], SlurmNodeView]]:
+    """Lint classes that differ only in their minors, and yield those that were compared with facts.
+
+    One without a finding speaks for the rest. A finding names lines and files, so then each class gets its own.
+    """
+    for position, nodes in enumerate(alike):
+        node, hits = view.merged(nodes), findings.hits
+        if not lint_node(node, nodes.names, findings):
+            continue
+        if findings.hits == hits and not node.minors_matter():
+            yield [name for each in alike[position:] for name in each.names], node
+            return
+        yield nodes.names, node
 
 
 def lint_files(view: ClusterView, findings: Findings) -> None:

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import cast
 
+from msgspec.structs import replace
+
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
 from gresgen.common.vendors import NVIDIA, order_key
@@ -18,9 +20,11 @@ from gresgen.slurm_releases import FleetReleases
 
 # The fields that are named here shape no file that the nodes of a class share.
 _NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus", "network")
-_GPU = fields_except(
-    GpuFacts, "uuid", "fabric", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices"
-)
+_UNSHARED = ("uuid", "fabric", "kfd_node", "cpu_lanes", "compute_mode", "persistence_mode", "mig_devices")
+# These two tell the classes of one family apart.
+_WITHIN_FAMILY = ("minor", "memory_mib")
+_GPU = fields_except(GpuFacts, *_UNSHARED, *_WITHIN_FAMILY)
+_GPU_WITHIN_FAMILY = operator.attrgetter(*_WITHIN_FAMILY)
 _MIG = fields_except(MigDevice, "uuid")
 _NO_NICS = Network()
 _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
@@ -43,6 +47,7 @@ def normalize(
     site = site or Site()
     nodes = {}
     classes: dict[Hardware, list[str]] = {}
+    first_of_family: dict[object, Hardware] = {}
     known: dict[object, Hardware] = {}
     pair_nics = functools.cache(nics.pair)
     borrowers = {facts.node for facts in borrowed}
@@ -54,27 +59,30 @@ def normalize(
         is_borrowed = facts.node in borrowers
         may_share_image = settings.slurm.node_local or site.lender_of.get(facts.node, facts.node) != facts.node
         key = (id(settings), is_borrowed, may_share_image, _NODE(facts), *map(_GPU, cards), *choices, *instances)
-        hardware = known.get(key)
-        if hardware is None:
+        first = first_of_family.get(key)
+        if first is None:
             topology = cores.topology_of(facts.cpu) if facts.cpu else None
-            gpus = _gpus(cards, topology, choices)
-            version = slurm_version(facts, site)
-            cpuless = bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes))
-            hardware = Hardware(
-                gpus,
-                topology,
-                version,
-                settings,
-                facts.had_gpus,
-                facts.memory_mib,
-                cpuless,
+            first = first_of_family[key] = Hardware(
+                family=len(first_of_family),
+                gpus=_gpus(cards, topology, choices),
+                topology=topology,
+                slurm_version=slurm_version(facts, site),
+                settings=settings,
+                had_gpus=facts.had_gpus,
+                memory_mib=facts.memory_mib,
+                has_cpuless_numa_nodes=bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes)),
                 is_borrowed=is_borrowed,
                 may_share_image=may_share_image,
             )
-            known[key] = hardware
+        own = (first, *map(_GPU_WITHIN_FAMILY, cards))
+        hardware = known.get(own)
+        if hardware is None:
+            pairs = zip(first.gpus, cards, strict=True)
+            gpus = [replace(gpu, minor=card.minor, memory_mib=card.memory_mib) for gpu, card in pairs]
+            hardware = known[own] = replace(first, gpus=tuple(gpus))
             classes[hardware] = []
         classes[hardware].append(facts.node)
-        nodes[facts.node] = Node(facts.node, hardware, facts, cards, pair_nics(hardware, facts.network or _NO_NICS))
+        nodes[facts.node] = Node(facts.node, hardware, facts, cards, pair_nics(first, facts.network or _NO_NICS))
     own_releases = FleetReleases.among(hardware.slurm_version for hardware in classes)
     return Fleet(nodes, classes, site, releases or own_releases, is_partial)
 

@@ -69,6 +69,8 @@ class Gpu(Struct, frozen=True):
 class Hardware(Struct, frozen=True, eq=False):
     """All that shapes a node's configuration. Equal nodes share one object, so work is done once for each."""
 
+    # A fleet's classes have the same number if they differ only in their GPUs' minors and memory sizes.
+    family: int
     gpus: tuple[Gpu, ...]
     topology: Topology | None
     # That of the settings, else that of the facts.

@@ -5,7 +5,8 @@ from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT
 from gresgen.normalize.model import Hardware
 from gresgen.slurm_releases import Since, SlurmRelease
 from gresgen.targets.rendering import NodeRenderError, Rendering
-from gresgen.targets.slurm.layout import Layout, lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
+from gresgen.targets.slurm.layout import Layout
 
 UNITS = "/etc/systemd/system"
 MPS_UNIT = "gresgen-mps.service"

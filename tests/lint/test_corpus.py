@@ -31,7 +31,7 @@ def model(node_line, types, gres_lines, detected, version):
     """The merged node and the verdict. `detected` is (type, cores, links, file) of each GPU that AutoDetect finds."""
     slurm_conf = Source("slurm.conf", f"GresTypes={types}\n{node_line}\n")
     view = ClusterView(SlurmFiles(Source("gres.conf", "\n".join(gres_lines)), slurm_conf), slurm_version=version)
-    ((names, node, _),) = view.node_classes()
+    ((_, node, _),) = view.node_classes()
     version = node.version
     if detected is not None:
         node.set_detected(
@@ -49,7 +49,7 @@ def model(node_line, types, gres_lines, detected, version):
             ]
         )
         node.merge()
-    view.node_classes = lambda: [(names, node, None)]
+    view.merged = lambda _: node
     findings = Findings()
     lint_view(view, findings)
     return node, verdict(findings.listed())

@@ -239,12 +239,13 @@ def cuda_order_unset(cluster: ClusterView) -> Hits:
     fix=_SET_TASK_PROLOG,
 )
 def mixed_models_unordered(cluster: ClusterView) -> Hits:
+    unset = list(cuda_order_unset(cluster))
     entries = (line.entry for line in cluster.gres_conf.lines)
-    if not cluster.fleet or any("env_uuid" in (entry.flags or "").lower() for entry in entries):
+    if not (unset and cluster.fleet) or any("env_uuid" in (entry.flags or "").lower() for entry in entries):
         return
     classes = (names for kind, names in cluster.fleet.classes.items() if cuda_order.needs_variable(kind))
     if mixed := [name for names in classes for name in names if name in cluster.slurm_conf.line_of]:
-        for place, cause in cuda_order_unset(cluster):
+        for place, cause in unset:
             yield place, f"{cause}, and there are several GPU models in {clip(fold(mixed), 200)}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm import topology
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.new_cluster import add_examples
 from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold

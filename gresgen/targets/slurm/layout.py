@@ -8,11 +8,11 @@ from msgspec import Struct
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.slurm_node_line import number_of
 from gresgen.normalize.cores import counted_cores
-from gresgen.normalize.model import Fleet, Hardware, SlurmCores
+from gresgen.normalize.model import Hardware, SlurmCores
 from gresgen.settings.node_parameters import by_lower_key
 from gresgen.settings.schema import OtherGres
 from gresgen.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
-from gresgen.targets.rendering import LayoutError, NodeRenderError
+from gresgen.targets.rendering import LayoutError
 from gresgen.targets.slurm import affinity, other_gres
 from gresgen.targets.slurm import devices as slurm_devices
 from gresgen.targets.slurm.devices import Device
@@ -48,30 +48,14 @@ class Layout(Struct, frozen=True):
     relies_on_mig: bool
 
 
-@functools.lru_cache(maxsize=1)
-def lay_out_fleet(fleet: Fleet) -> dict[Hardware, Layout]:
-    layouts = {}
-    for hardware, names in fleet.classes.items():
-        # GRES that an override gives a node are meant for it, GPUs or not; the fleet's own are for GPU nodes.
-        has_own_gres = hardware.settings.slurm.gres not in ((), fleet.site.settings.slurm.gres)
-        others = hardware.settings.slurm.gres if hardware.is_gpu_node or has_own_gres else ()
-        overrides = [fleet.site.settings.overrides[index] for index in fleet.site.overrides_of(names[0])]
-        has_own_parameters = any(value for each in overrides for _, value in by_lower_key(each).values())
-        if (hardware.is_gpu_node or has_own_gres or has_own_parameters) and "slurm" in hardware.settings.targets:
-            release = fleet.slurm_releases.of_node(hardware.slurm_version)
-            try:
-                layouts[hardware] = _LayoutBuilder(hardware, release).layout(others)
-            except LayoutError as error:
-                raise NodeRenderError(names, error) from error
-    return layouts
-
-
 @functools.lru_cache(maxsize=1 << 12)
 def _links_word(lanes: tuple[int, ...], columns: tuple[int, ...]) -> str:
     return "Links=" + ",".join(str(lanes[column]) for column in columns)
 
 
-class _LayoutBuilder:
+class LayoutBuilder:
+    """Its lines have {N} for the kernel's path of GPU N, which lay_out_fleet() fills in."""
+
     def __init__(self, hardware: Hardware, release: SlurmRelease) -> None:
         self.hardware, self.slurm, self.release = hardware, hardware.settings.slurm, release
         # Borrowed facts have no minors to check against, so there AutoDetect stands alone.
@@ -275,7 +259,7 @@ class _LayoutBuilder:
     def _file(self, device: Device) -> str:
         if device.mig and len(device.mig.files) != 2:
             raise LayoutError("slurm.mig: static needs the capability files, which its facts lack; collect on the node")
-        path = device.gpu.stable_path if self.stable else device.gpu.kernel_path
+        path = device.gpu.stable_path if self.stable else f"{{{device.gpu.index}}}"
         return f"MultipleFiles={path},{','.join(device.mig.files)}" if device.mig else f"File={path}"
 
     def _gpu_lines(self) -> list[str]:

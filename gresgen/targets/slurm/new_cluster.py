@@ -8,7 +8,7 @@ from gresgen.normalize.model import Hardware, SocketKind
 from gresgen.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.devices import WITHHELD
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.task_prolog import PROLOG
 
 # Under these names, neither Slurm nor lint takes them for the whole files.

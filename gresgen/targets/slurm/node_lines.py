@@ -8,7 +8,8 @@ from gresgen.formats.slurm_node_line import LIST_KEYS, count_mismatch, listed_va
 from gresgen.normalize.model import Fleet, Hardware
 from gresgen.settings.node_parameters import by_lower_key
 from gresgen.targets.rendering import NodeRenderError
-from gresgen.targets.slurm.layout import Layout, lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
+from gresgen.targets.slurm.layout import Layout
 from gresgen.util.hostlist import expand, fold, natural_key
 from gresgen.util.validation import InvalidField
 
@@ -26,8 +27,13 @@ def node_lines(fleet: Fleet, classes: Mapping[Hardware, list[str]], site_sets_me
         fleet.site.check_node_parameters(oldest[:5])
     layouts = lay_out_fleet(fleet)
     names_by_line: defaultdict[_Parameters, list[str]] = defaultdict(list)
+    known: dict[tuple[int, tuple[str, ...]], _Parameters] = {}
     for hardware, names in classes.items():
-        names_by_line[_parameters(hardware, layouts[hardware], site_sets_memory)].extend(names)
+        # Within a family, only Gres= can differ.
+        key = hardware.family, layouts[hardware].gres
+        if key not in known:
+            known[key] = _parameters(hardware, layouts[hardware], site_sets_memory)
+        names_by_line[known[key]].extend(names)
     lines = []
     for parameters, names in names_by_line.items():
         hosts = fold(names)

@@ -8,7 +8,7 @@ from gresgen.formats.slurm_node_line import LIST_KEYS
 from gresgen.normalize.model import Hardware
 from gresgen.slurm_releases import Since
 from gresgen.targets.rendering import File, Rendering
-from gresgen.targets.slurm.layout import lay_out_fleet
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold
 

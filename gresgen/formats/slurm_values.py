@@ -99,9 +99,13 @@ class Plugin(NamedTuple):
             return BadValue(f"names a plugin that {cause}", version >= self.fatal_from) if cause else None
         meant = one_slip_from(full.lower(), known)
         # A site may name its own version of a plugin by adding a digit.
-        is_own = is_well_formed and (meant is None or (full[:-1] == meant and full[-1].isdigit()))
+        may_be_own = is_well_formed and (meant is None or (full[:-1] == meant and full[-1].isdigit()))
+        # Without its family, a word such as `on` is far more often a mistake than a plugin.
+        is_own = may_be_own and full == written
         may_mean_none = "none" in item.lower() and version >= _NONE_MATCHES_LOOSELY
         cause = "names no plugin of Slurm's" + (f" (did you mean {meant}?)" if meant else "")
+        if may_be_own and not is_own:
+            cause += f" (if it is your own, write it as {clip(full)})"
         return BadValue(cause, version >= self.fatal_from, certain=not (is_own or may_mean_none))
 
 

@@ -41,6 +41,8 @@ def test_every_kind_in_the_table_is_known_and_used():
         ("SchedulerType=sched/backfil", "24.11", "value-invalid", "did you mean sched/backfill?"),
         ("SchedulerType=sched/backfill2", "24.11", UNSURE, "names no plugin"),
         ("SchedulerType=sched/acme", "24.11", UNSURE, "names no plugin"),
+        ("AuthType=acme", "26.05", "value-invalid", "if it is your own, write it as auth/acme"),
+        ("AuthType=auth/acme", "26.05", UNSURE, "names no plugin"),
         ("DebugFlags=Gres,,steps,", "24.11", None, None),
         ("DebugFlags=Gres,Stepps", "24.11", "value-invalid", "did you mean Steps?"),
         ("DebugFlags=none\nDebugFlags=Gres", "24.11", None, None),

@@ -98,7 +98,7 @@ def test_mutations(bench):
         files, what = mutations.mutated(seeded.choice(mended), bench.version, seeded)
         bench.compare(files, f"{seed}, {what}")
     assert not bench.disagreements
-    assert bench.counts["exits"] and bench.counts["starts"]
+    assert set(bench.counts) == {"exits", "starts"}
 
 
 def table_entries():

@@ -15,7 +15,6 @@ from gresgen.adopt.settings_text import HEADING, Override, fold_choices, setting
 from gresgen.adopt.site_files import SiteFiles, check_is_whole
 from gresgen.adopt.trial import try_settings
 from gresgen.cluster import cuda_order
-from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.common.content import digest, to_bytes
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
@@ -98,7 +97,7 @@ class Adoption:
 
         A play knows better than the files which nodes need a TaskProlog, and says that in `on_prolog`.
         """
-        uncollected = [name for line in self._gpu_node_lines() for name in line.names if name not in self._fleet.nodes]
+        uncollected = [name for name in self._view.slurm_conf.gpu_nodes() if name not in self._fleet.nodes]
         advice = report.advice(self._decisions, self._not_gpu_nodes, uncollected, self.gres_patch, self.move_patch)
         return "\n\n".join(
             filter(None, [*self._odd_lines, self._on_prolog() if on_prolog is None else on_prolog, advice])
@@ -115,11 +114,9 @@ class Adoption:
         steps = cuda_order.how_to_name_prolog(self._view.slurm_conf.value("taskprolog"))
         return f"{fold(names)}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {steps}."
 
-    def _gpu_node_lines(self) -> list[NodeLine]:
-        return [line for line in self._view.slurm_conf.node_lines if any(r.name == "gpu" for r in line.spec.requests)]
-
     def _why_no_gpus(self) -> str:
-        if (lines := self._gpu_node_lines()) and "gpu" not in (self._view.slurm_conf.gres_types() or ()):
+        conf = self._view.slurm_conf
+        if (lines := conf.gpu_node_lines()) and "gpu" not in (conf.gres_types() or ()):
             return f"Slurm ignores the GPUs at {lines[0].place}, because GresTypes= lacks gpu. Add it there"
         return "Check that the GPU nodes were collected, and under the names that their node lines have"
 

@@ -139,6 +139,12 @@ class SlurmConf:
             return None
         return [name for name in self.value("grestypes").split(",") if name]
 
+    def gpu_node_lines(self) -> list[NodeLine]:
+        return [line for line in self.node_lines if any(each.name.lower() == "gpu" for each in line.spec.requests)]
+
+    def gpu_nodes(self) -> list[str]:
+        return [name for line in self.gpu_node_lines() for name in line.names]
+
     def select_type(self, version: str) -> str:
         """SelectType, or this release's default; empty if it may stand in a file that was not read."""
         default = "select/linear" if version < "23.11" else "select/cons_tres"

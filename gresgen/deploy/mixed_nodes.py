@@ -13,8 +13,7 @@ from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import PlayHosts
 from gresgen.deploy.slurm_review import SlurmReview
-from gresgen.deploy.task_prolog import PrologChoice, sites_prolog
-from gresgen.errors import printable
+from gresgen.deploy.task_prolog import PrologChoice, sites_prolog, why_plugins_forbid_prolog
 from gresgen.normalize.model import Fleet
 from gresgen.util.hostlist import fold
 
@@ -57,7 +56,7 @@ class MixedNodes:
 
     def refusal_to_drop_prolog(self) -> str:
         """Why nodes.conf must not lose its TaskProlog line."""
-        cause = self._on_plugins() if self._site.spank_plugins else self._on_nodes_without_prolog()
+        cause = why_plugins_forbid_prolog(self._site) if self._site.spank_plugins else self._on_nodes_without_prolog()
         cause = cause or "The play cannot tell whether nodes that join later have that script"
         return (
             f"nodes.conf would lose TaskProlog={PROLOG}, and jobs on {fold(self.unordered)} would then get the wrong "
@@ -83,16 +82,10 @@ class MixedNodes:
         if not self._site.spank_plugins:
             return ". ".join(filter(None, [steps, self._on_nodes_without_prolog()]))
         return (
-            f"{self._on_plugins()}. With such a plugin, confine jobs with ConstrainDevices=yes and "
+            f"{why_plugins_forbid_prolog(self._site)}. With such a plugin, confine jobs with ConstrainDevices=yes and "
             "TaskPlugin=task/cgroup, and run the play again. Or drain the node and wait until it is idle. Then export "
             "CUDA_DEVICE_ORDER=PCI_BUS_ID from a script in /etc/profile.d on every host, run the play, and restart "
             f"Slurm. If your plugins start no containers, use the prolog instead. {steps}"
-        )
-
-    def _on_plugins(self) -> str:
-        return printable(
-            f"Slurm loads the SPANK plugin {', '.join(self._site.spank_plugins)}, and a TaskProlog fails jobs in the "
-            "containers of a plugin such as pyxis"
         )
 
     def _on_nodes_without_prolog(self) -> str:
@@ -109,7 +102,7 @@ class MixedNodes:
 def may_be_mixed(conf: SlurmConf, fleet: Fleet) -> set[str]:
     """The GPU nodes of slurm.conf on which the variable decides a job's card, or whose hardware is not known."""
     deciding = {hardware for hardware in fleet.classes if cuda_order.decides_card(hardware, conf)}
-    return {name for name in _gpu_nodes(conf) if name not in fleet.nodes or fleet.nodes[name].hardware in deciding}
+    return {name for name in conf.gpu_nodes() if name not in fleet.nodes or fleet.nodes[name].hardware in deciding}
 
 
 def login_script_may_matter(known: KnownFleet, fleet: Fleet, held: Collection[str], play: PlayHosts) -> bool:
@@ -119,13 +112,7 @@ def login_script_may_matter(known: KnownFleet, fleet: Fleet, held: Collection[st
     seen, reference = fleet.nodes.keys() - set(held), known.slurm.reference
     if reference.has_slurm_conf:
         conf = reference.installed.slurm_conf
-        return bool(conf.value("maxnodecount")) or not seen.issuperset(_gpu_nodes(conf))
+        return bool(conf.value("maxnodecount")) or not seen.issuperset(conf.gpu_nodes())
     hosts = {name: entry.role.host for name, entry in known.baselines.entries.items()}
     hosts |= {name: report.host for name, report in known.reports.items()}
     return not play.inventory <= seen.union(hosts.get(name, name) for name in seen)
-
-
-def _gpu_nodes(conf: SlurmConf) -> Iterator[str]:
-    for line in conf.node_lines:
-        if any(request.name.lower() == "gpu" for request in line.spec.requests):
-            yield from line.names

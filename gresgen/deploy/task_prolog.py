@@ -30,8 +30,15 @@ def choose_prolog(
         return PrologChoice()
     if line := _sites_line(site):
         return PrologChoice(advice=_advice_on_sites_prolog(site, line))
+    changes_cards = bool(at_risk) and reference.installed.slurm_conf.value("taskprolog") != PROLOG
     if site.spank_plugins:
-        return PrologChoice(advice=_advice_on_plugins(site.spank_plugins))
+        advice = (
+            f"Slurm has no TaskProlog, so {_UNSET}. The play adds none, because {why_plugins_forbid_prolog(site)}. "
+        )
+        if changes_cards:
+            return PrologChoice(advice=f"{advice}Do not add one yourself while {_why_at_risk(at_risk)}")
+        step = f"If yours starts none, and every node has {PROLOG}, add to slurm.conf: TaskProlog={PROLOG}"
+        return PrologChoice(advice=advice + step)
     conf = reference.view(None, texts.for_copy(reference)).slurm_conf
     if lacking := conf.line_of.keys() - set(hosts_with_prolog):
         advice = (
@@ -40,11 +47,10 @@ def choose_prolog(
             "their image"
         )
         return PrologChoice(advice=advice)
-    if at_risk and reference.installed.slurm_conf.value("taskprolog") != PROLOG:
+    if changes_cards:
         advice = (
-            f"Slurm has no TaskProlog yet, so {_UNSET}. The play adds none while {fold(at_risk)} keeps your lines, "
-            "because jobs on a node with mixed models could then get another card. Once those lines are gresgen's, "
-            "the play adds it"
+            f"Slurm has no TaskProlog yet, so {_UNSET}. The play adds none while {_why_at_risk(at_risk)}. Once those "
+            "lines are gresgen's, the play adds it"
         )
         return PrologChoice(advice=advice)
     if not conf.lists_all_nodes() or any(line.spec.cloud for line in conf.node_lines):
@@ -77,13 +83,15 @@ def _sites_line(site: SlurmSite) -> Statement | None:
     return None
 
 
-def _advice_on_plugins(plugins: list[str]) -> str:
+def why_plugins_forbid_prolog(site: SlurmSite) -> str:
     return printable(
-        f"Slurm has no TaskProlog, so {_UNSET}. The play adds none, because Slurm loads the SPANK plugin "
-        f"{', '.join(plugins[:MAX_SHOWN])}. A plugin that starts containers, such as pyxis, looks for the prolog "
-        f"inside the container, and the job fails. If yours starts none, and every node has {PROLOG}, add to "
-        f"slurm.conf: TaskProlog={PROLOG}"
+        f"Slurm loads the SPANK plugin {', '.join(site.spank_plugins[:MAX_SHOWN])}. A plugin that starts containers, "
+        "such as pyxis, looks for the prolog inside the container, and the job fails"
     )
+
+
+def _why_at_risk(nodes: Collection[str]) -> str:
+    return f"{fold(nodes)} keeps your lines, because jobs on a node with mixed models could then get another card"
 
 
 def _advice_on_sites_prolog(site: SlurmSite, line: Statement) -> str | None:

@@ -91,8 +91,8 @@ class _Comparison:
 
     def add_leftovers_under_nodes(self, nodes: Collection[str]) -> None:
         """Add the files of the nodes that are gone, and those that a killed run staged."""
-        present = nodes if os.path.exists(self._prefix + UNFINISHED) else ()
-        left_out = {f"nodes/{node}" for node in nodes if node not in present}
+        may_have_staged_files = os.path.exists(self._prefix + UNFINISHED)
+        left_out = set() if may_have_staged_files else {f"nodes/{node}" for node in nodes}
         for path in sorted(self._files_under("nodes", left_out)):
             if path.endswith(atomic.STAGED) or path.split("/")[1] not in nodes:
                 self._add_leftover(path)

@@ -110,6 +110,13 @@ def test_what_lets_the_node_through(tmp_path, line, files, words):
     assert hosts_with(cluster, PROFILE) == (set(cluster.hosts) if PROFILE in files else set())
 
 
+def test_a_site_with_pyxis_is_not_told_to_add_a_prolog_that_would_rebind_a_mixed_node(tmp_path):
+    cluster = seed(included(tmp_path), {"/etc/slurm/plugstack.conf": PYXIS})
+    settings = KEEPING | {"overrides": [{"nodes": "mix1", "targets": []}]}
+    run = play(cluster, **TAKE_OVER | {"settings": settings})
+    assert "Do not add one yourself while mix1 keeps your lines" in run.text and "If yours starts none" not in run.text
+
+
 def included(folder, extra="", **hardware):
     return hand_written(folder, INCLUDING + extra, {NODES_CONF: NODE_LINES + PLAIN_NODE[0]}, **hardware)
 

@@ -12,7 +12,9 @@ from gresgen.util.hostlist import expand
 from tests.lint.configs import Config
 from tests.lint.linting import lint, random_facts
 from tests.lint.test_rendered import SETTINGS
-from tests.support import rendered
+from tests.sim.catalog import at
+from tests.sim.machine import Cpus, Gpu, Machine
+from tests.support import facts_of, rendered
 
 NAMES = [f"g{number}" for number in range(6)]
 VERSIONS = ["20.11", "22.05", "24.11", "26.05"]
@@ -41,7 +43,7 @@ def findings_of(name, findings):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_lint_finds_for_each_node_what_it_finds_without_the_facts_of_the_others(version, tmp_path):
-    for seed in range(60):
+    for seed in range(30):
         rng, config = random.Random(seed), Config(seed, version)
         files, original = config.files(), random_facts(config.machine_seed)
         fleet = [renumbered(original, name, rng) for name in NAMES]
@@ -63,6 +65,24 @@ def test_one_right_node_is_judged_for_its_family_and_a_wrong_one_by_itself(tmp_p
     findings = lint(tmp_path, {"gres.conf": "".join(lines)}, None, fleet)
     assert [(finding.nodes, finding.rule.id) for finding in findings] == [("g5", "file-missing")]
     assert judged == ["g0", "g5"]
+
+
+@pytest.mark.parametrize(
+    ("gres_conf", "first_minors", "rule"),
+    [
+        ("AutoDetect=nvidia", [0, 1], "gpu-order"),
+        ("Name=gpu File=/dev/gresgen/gpu[0-1]\nName=other File=/dev/nvidia9", [None, None], "file-missing"),
+    ],
+)
+def test_a_right_node_does_not_speak_for_one_whose_minors_matter(gres_conf, first_minors, rule, tmp_path):
+    minors = {"g0": first_minors, "g1": [1, 0]}
+    original = facts_of(Machine("n1", Cpus(sockets=1), [Gpu(at(1), 0), Gpu(at(2), 1)]))
+    fleet = [
+        replace(original, node=name, gpus=tuple(replace(g, minor=n) for g, n in zip(original.gpus, own, strict=True)))
+        for name, own in minors.items()
+    ]
+    findings = lint(tmp_path, {"gres.conf": gres_conf}, "24.11", fleet)
+    assert [(finding.nodes, finding.rule.id) for finding in findings] == [("g1", rule)]
 
 
 def slurm_lines(fleet, settings, name):

@@ -3,7 +3,9 @@
 import functools
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from pathlib import PurePath
 
 from msgspec import Struct
 
@@ -83,9 +85,10 @@ class _Comparison:
             for file in files:
                 if not self._is_at(file.path[1:], file, folder):
                     self._add_change(name + file.path, file)
-            for path in _unwanted(possible, tuple([file.path for file in files])):
-                if os.access(path[1:], os.F_OK, dir_fd=folder):
-                    self._add_leftover(name + path)
+            for top, paths in _unwanted(possible, tuple([file.path for file in files])):
+                if os.access(top, os.F_OK, dir_fd=folder):
+                    for path in paths:
+                        self._add_leftover(name + path)
         finally:
             os.close(folder)
 
@@ -141,8 +144,14 @@ class _Comparison:
 
 
 @functools.lru_cache(maxsize=64)
-def _unwanted(possible: frozenset[str], wanted: tuple[str, ...]) -> list[str]:
-    return sorted(possible.difference(wanted))
+def _unwanted(possible: frozenset[str], wanted: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    """The paths that should not exist, grouped by their highest folder that should not either, or else one by one."""
+    needed = {folder for path in wanted for folder in PurePath(path).parents}
+    groups = defaultdict(list)
+    for path in sorted(possible.difference(wanted)):
+        top = next(each for each in (*reversed(PurePath(path).parents[:-1]), PurePath(path)) if each not in needed)
+        groups[str(top)[1:]].append(path)
+    return list(groups.items())
 
 
 def _has_text(path: str, text: str, folder: int | None) -> bool:

@@ -60,10 +60,12 @@ def render_unchecked(
     releases: FleetReleases | None = None,
     is_partial: bool = False,
     not_borrowing: Collection[str] = (),
+    maps_for: Collection[str] | None = None,
 ) -> Rendering:
     """Render without linting the result, which is then fit only for comparing.
 
     Nodes with a `like` and no facts borrow some, except in a partial fleet and for those in `not_borrowing`.
+    `maps_for` are the nodes whose GPU map is needed, if not all are. Each node's differs, so they take long to make.
     """
     if only is not None and only not in TARGETS:
         raise GresgenError(f"only: {only!r} is not one of {', '.join(TARGETS)}")
@@ -75,7 +77,7 @@ def render_unchecked(
     fleet = normalize(own, site, releases, is_partial, borrowed)
     _refuse_faulty_facts(fleet)
     try:
-        rendering = _run_targets(fleet, only)
+        rendering = _run_targets(fleet, only, maps_for)
     except NodeRenderError as error:
         if error.nodes <= fleet.borrowed_nodes():
             hint = "Its facts are borrowed through `like`, and so have no minors and no UUIDs"
@@ -113,8 +115,8 @@ def _refuse_faulty_facts(fleet: Fleet) -> None:
             raise NodeRenderError([node.name], f"{cause}. Import a whole capture, or collect on the node")
 
 
-def _run_targets(fleet: Fleet, only: str | None) -> Rendering:
-    rendering = Rendering(fleet, TARGETS, only)
+def _run_targets(fleet: Fleet, only: str | None, maps_for: Collection[str] | None = None) -> Rendering:
+    rendering = Rendering(fleet, TARGETS, only, maps_for)
     input_warnings.add_warnings(rendering)
     enabled = {*fleet.site.settings.targets, *(name for kind in fleet.classes for name in kind.settings.targets)}
     if only in SCHEDULERS and only not in enabled:

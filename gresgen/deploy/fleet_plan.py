@@ -53,8 +53,11 @@ class FleetPlan:
         self.held_changes: dict[str, list[OfferChange]] = {}
         # Of the held nodes, those that mix models and need a TaskProlog, each with the refusal that says so.
         self.awaiting_prolog: dict[str, str] = {}
+        self.rendering: Rendering
         self.slurm: SlurmPlan | None = None
         self.host_plans: dict[str, HostPlan] = {}
+        # The facts and the left-out nodes that self.rendering was made from. Most holds change neither.
+        self._rendered_from: tuple[dict[str, Facts], set[str]] | None = None
         self._take_in_facts(take_fresh_facts)
         # A controller that is held back still runs its release.
         self._releases = releases_of((known.baselines.facts | self.fresh).values(), known.site)
@@ -104,7 +107,7 @@ class FleetPlan:
     def _attempt(self) -> bool:
         """Make the plan. Return False if that held more nodes back, so that it must be made again."""
         try:
-            self.rendering = self._render()
+            self._render()
         except NodeRenderError as error:
             self._hold_unrenderable(error)
             return False
@@ -120,17 +123,26 @@ class FleetPlan:
                 return False
         else:
             self.slurm = None
+        # Planning the hosts adds warnings to the rendering.
+        self._rendered_from = None
         return self._only is not None or not self._hold(self._plan_hosts())
 
-    def _render(self) -> Rendering:
+    def _render(self) -> None:
         known = self.known
         facts = known.baselines.facts | {name: facts for name, facts in self.fresh.items() if name not in self.held}
         gone = self.unrenderable | known.names_given_up(self.held)
+        if (facts, gone) == self._rendered_from:
+            return
         rendering = render_unchecked(
-            [facts[name] for name in facts.keys() - gone], known.site, self._only, self._releases, not_borrowing=gone
+            [facts[name] for name in facts.keys() - gone],
+            known.site,
+            self._only,
+            self._releases,
+            not_borrowing=gone,
+            maps_for=None if known.dest else known.reports.keys(),
         )
         check_output(rendering)
-        return rendering
+        self.rendering, self._rendered_from = rendering, (facts, gone)
 
     def _hold_unrenderable(self, error: NodeRenderError) -> None:
         if not self.known.reports or error.nodes <= self.unrenderable:

@@ -37,7 +37,7 @@ class SlurmCopy:
         """Whether there is such a file, and gresgen did not write it."""
         return path in self.texts and not is_ours(to_bytes(self.texts[path or ""][:1024]))
 
-    @property
+    @functools.cached_property
     def is_ours(self) -> bool:
         return (
             self.gres_path in self.texts

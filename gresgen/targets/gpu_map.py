@@ -28,7 +28,7 @@ def render(rendering: Rendering) -> None:
             )
             for gpu in hardware.gpus
         ]
-        for name in names:
+        for name in filter(rendering.maps_for.__contains__, names):
             node = rendering.fleet.nodes[name]
             cards = zip(halves, node.gpu_facts, nic_columns(node.nics), strict=True)
             rows = [f"{left} {card.uuid or UNKNOWN} {right} {last}" for (left, right), card, last in cards]

@@ -86,8 +86,15 @@ class Target(Struct, frozen=True):
 class Rendering:
     """The files and warnings for a fleet. Each target's render function adds its own."""
 
-    def __init__(self, fleet: Fleet, targets: Mapping[str, Target], only: str | None = None) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        targets: Mapping[str, Target],
+        only: str | None = None,
+        maps_for: Collection[str] | None = None,
+    ) -> None:
         self.fleet, self.targets, self.only = fleet, targets, only
+        self.maps_for = fleet.nodes.keys() if maps_for is None else maps_for
         self._shapes = [target.unmarked_shape for target in targets.values() if target.unmarked_shape]
         # The fleet's files, and each node's own by its real path.
         self.files: list[File] = []

@@ -12,18 +12,23 @@ _ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 _BOUND_TO_CONTENT = ("security.ima", "security.evm", "security.capability")
 
 
-def staged_name(path: str) -> str:
+def new_tag() -> str:
+    """A word that keeps one run's staged files apart from another's."""
+    return os.urandom(4).hex()
+
+
+def staged_name(path: str, tag: str = "") -> str:
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}.{os.urandom(4).hex()}{STAGED}")
+    return os.path.join(folder, f".{name}.{tag or new_tag()}{STAGED}")
 
 
-def stage(path: str, content: bytes, mode: int, like: Optional[str] = None, sync: bool = True) -> str:
+def stage(path: str, content: bytes, mode: int, like: Optional[str] = None, sync: bool = True, tag: str = "") -> str:
     """Write the content beside path, and return the name to pass to os.replace.
 
     The file gets the owner, group, ACL, SELinux label and other extended attributes of the file `like`. Without
     one it gets its folder's defaults.
     """
-    staged = staged_name(path)
+    staged = staged_name(path, tag)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if like else mode)
     try:
         with open(descriptor, "wb") as file:

@@ -23,7 +23,7 @@ UNFINISHED = f"nodes/.unfinished{atomic.STAGED}"
 _encoded = functools.lru_cache(maxsize=64)(to_bytes)
 
 
-class OutputChange(Struct, frozen=True):
+class OutputChange(Struct, frozen=True, gc=False):
     """A file under OUT that differs. `before` is None for a new file, and `after` for one that goes."""
 
     path: str

@@ -50,36 +50,39 @@ def _marked_unfinished(prefix: str) -> Iterator[None]:
 
 
 def _write(changes: list[OutputChange], prefix: str) -> None:
-    staged: list[tuple[str, OutputChange]] = []
+    # One tag gives every staged name, so that a million of them need not be kept.
+    tag = atomic.new_tag()
+    staged: list[str] = []
     copies: dict[int, list[str]] = {}
     try:
         for change in changes:
             if change.after:
                 path = prefix + change.path
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                staged.append((_stage(path, change.after, copies), change))
+                _stage(path, change.after, tag, copies)
+                staged.append(change.path)
                 if change.before is not None and change.is_foreign:
                     atomic.write(backup_name(path), change.before, os.stat(path).st_mode & 0o777)
-        for source, change in staged:
-            os.replace(source, prefix + change.path)
+        for path in staged:
+            os.replace(atomic.staged_name(prefix + path, tag), prefix + path)
     except BaseException:
-        for source, _ in staged:
-            atomic.discard(source)
+        for path in staged:
+            atomic.discard(atomic.staged_name(prefix + path, tag))
         raise
 
 
-def _stage(path: str, file: File, copies: dict[int, list[str]]) -> str:
+def _stage(path: str, file: File, tag: str, copies: dict[int, list[str]]) -> None:
+    """Write the file beside its path. `copies` has, for each large text, the staged names of its newest inode."""
     earlier = copies.setdefault(id(file.text), []) if len(file.text) >= LINK_FROM_BYTES else []
-    if len(earlier) % MAX_LINKS:
-        staged = atomic.staged_name(path)
+    if 0 < len(earlier) < MAX_LINKS:
+        staged = atomic.staged_name(path, tag)
         # Some file systems have no hard links.
         with contextlib.suppress(OSError):
             os.link(earlier[-1], staged)
             earlier.append(staged)
-            return staged
+            return
     # OUT can be made again, so it is not worth a flush to disk for each file.
-    earlier.append(atomic.stage(path, to_bytes(file.text), file.mode, sync=False))
-    return earlier[-1]
+    earlier[:] = [atomic.stage(path, to_bytes(file.text), file.mode, sync=False, tag=tag)]
 
 
 def _prune(prefix: str, folder: str) -> None:

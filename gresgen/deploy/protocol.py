@@ -31,12 +31,22 @@ class ModprobeSurvey(Struct, frozen=True):
     module_names: list[str]
 
 
+class Vnode(Struct, frozen=True):
+    """A vnode as OpenPBS's server lists it. `count` is its ngpus."""
+
+    name: str
+    host: str
+    count: int | None
+
+
 class OpenpbsSurvey(Struct, frozen=True):
     # The ngpus in our vnode file there, and whether the MOM has started since that file was written.
     file_count: int | None = None
     mom_has_read_file: bool = False
-    # On the server: each vnode's ngpus, or why they could not be read.
-    server_counts: dict[str, int | None] = {}
+    # The site's own vnode files that set ngpus, by path: the count of each vnode.
+    other_files: dict[str, dict[str, int]] = {}
+    # On the server: its vnodes, or why they could not be read.
+    vnodes: list[Vnode] = []
     server_error: str | None = None
 
 

@@ -29,8 +29,10 @@ class Site(Cluster):
         self.put_live(server)
         self.hosts["head"] |= {"gresgen_root": "", "gresgen_sysroot": "/"}
         self.from_qmgr, self.from_mom = {}, {}
+        # The host of each vnode.
+        self.vnodes = {name: name for name in (*NODES, "unknown; reboot")}
         self.conf = server.path("/etc/pbs.conf")
-        self.conf.write_text(f"PBS_EXEC={folder}\nPBS_START_SERVER=1\n")
+        self.conf.write_text(f'PBS_EXEC="{folder}"\nPBS_START_SERVER=1\n')
         self.calls = folder / "calls"
         (folder / "bin").mkdir()
         self.answer_with(f'echo "$@" >>{self.calls}; cat {folder}/listing')
@@ -45,9 +47,10 @@ class Site(Cluster):
 
     def run(self, limit=None, settings=SETTINGS, **options):
         with open(self.folder / "listing", "w") as listing:
-            for name in (*NODES, "unknown; reboot"):
+            for name, host in self.vnodes.items():
                 count = f"     resources_available.ngpus = {self.counts[name]}\n" if name in self.counts else ""
-                listing.write(f"{name}\n     state = free\n{count}     resources_assigned.ngpus = 7\n\n")
+                listing.write(f"{name}\n     state = free\n     resources_available.host = {host}\n{count}")
+                listing.write("     resources_assigned.ngpus = 7\n     comment = was resources_available.ngpus = 8\n\n")
         return play(self, limit, settings=settings, **options)
 
     def run_printed_commands(self, text):
@@ -109,14 +112,48 @@ def test_a_node_that_lost_its_count_is_told_to_restart_its_mom(site):
     assert warning.startswith("n2: ") and "Restart their MOMs" in warning and "qmgr" not in warning
 
 
-def test_a_node_outside_the_run_gets_a_warning(site):
-    site.run()
-    site.from_qmgr = {"n1": 4}
-    assert [warning[:3] for warning in on_counts(site.run("head"))] == ["n1:"]
-
-
 def test_a_node_without_our_vnode_file_keeps_its_count(site):
     site.from_qmgr, site.hosts["n1"]["gresgen_openpbs_home"] = {"n1": 4}, ""
+    assert on_counts(site.run()) == [] and on_counts(site.run("head,n3")) == []
+
+
+@pytest.mark.parametrize("own_count", [{}, {"n1": 0}, {"n1": "@n1[0]"}])
+def test_gpus_that_the_server_counts_on_other_vnodes_are_not_counted_again(site, own_count):
+    site.vnodes |= {"n1[0]": "n1", "n1[1]": "n1", "n2[0]": "n2"}
+    site.from_mom = {"n1[0]": 1, "n1[1]": 1, "n2": 2, "n2[0]": "@n2", **own_count}
+    run = site.run(failed=["n1"])
+    assert "on the vnode n1[0]" in run.failures["n1"] and "pbs_mom -s remove" not in run.text
+    assert not site.file("n1", VNODES).exists() and on_counts(run) == []
+    site.hosts["n1"]["gresgen_openpbs_home"] = ""
+    assert on_counts(site.run()) == []
+
+
+def test_a_node_that_already_has_our_file_beside_other_vnodes_is_told_to_remove_it(site):
+    site.run()
+    site.vnodes["n1[0]"], site.from_mom["n1[0]"] = "n1", 2
+    assert "pbs_mom -s remove gresgen" in site.run(failed=["n1"]).failures["n1"]
+
+
+@pytest.mark.parametrize("known_as", ["n1.example.org", "N1"])
+def test_no_vnode_file_is_written_under_another_name_than_the_servers(site, known_as):
+    site.vnodes[known_as], site.from_qmgr[known_as] = site.vnodes.pop("n1"), 2
+    assert f"knows it as {known_as}." in site.run(failed=["n1"]).failures["n1"]
+    site.hosts["n1"]["gresgen_node_name"] = known_as
+    assert on_counts(site.run()) == [] and f"\n{known_as}: " in site.file("n1", VNODES).read_text()
+
+
+def test_a_vnode_file_of_the_sites_is_seen_without_the_server(tmp_path):
+    cluster = Cluster(tmp_path, *map(node, NODES))
+    lines = {"n1": "n1[0]: resources_available.ngpus = 2", "n2": "n2:resources_available.ngpus=1\r"}
+    for name, line in (lines | {"n3": "n3: resources_available.ngpus = 2"}).items():
+        cluster.seed(name, f"{os.path.dirname(VNODES)}/cards", f"$configversion 2\n{line}\n")
+    run = play(cluster, settings=SETTINGS, failed=["n1", "n2"])
+    assert all("config.d/cards sets ngpus" in cause for cause in run.failures.values())
+    assert [name for name in NODES if cluster.file(name, VNODES).exists()] == ["n3"]
+
+
+def test_a_server_without_nodes_has_answered(site):
+    site.answer_with("echo pbsnodes: Server has no node list >&2; exit 1")
     assert on_counts(site.run()) == []
 
 
@@ -140,7 +177,7 @@ def test_only_the_server_is_asked_and_only_for_the_openpbs_target(site):
 def test_no_server_is_asked_under_a_root_prefix(tmp_path):
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/pbs.conf").write_text(f"PBS_EXEC={tmp_path}\nPBS_START_SERVER=1\n")
-    assert openpbs.survey(str(tmp_path), VNODES, 5) == {}
+    assert openpbs.survey(str(tmp_path), VNODES, 5) == {"other_files": {}}
 
 
 def test_a_long_list_of_nodes_is_split_between_commands(site, monkeypatch):

@@ -80,7 +80,13 @@ def unasked_changes(
         except GresgenError:
             continue
         for name in names:
-            unasked[name] = [change for change in unasked[name] if any(map(change.is_same_as, anyway.get(name, ())))]
+            # Under Types that do not fit Gres=, Slurm finds no GPUs and so no Cores=. Only slurm.cores asks for those.
+            had_cores = earlier.for_node(name).slurm.cores
+            unasked[name] = [
+                change
+                for change in unasked[name]
+                if (change.kind == "cores" and had_cores) or any(map(change.is_same_as, anyway.get(name, ())))
+            ]
     return {name: of_node for name, of_node in unasked.items() if of_node}
 
 

@@ -85,7 +85,9 @@ class Plugin(NamedTuple):
 
     def judge(self, value: str, version: str) -> BadValue | None:
         items = filter(None, value.split(",") if self.is_list else [value])
-        return next(filter(None, (self._judge_name(item, version) for item in items)), None)
+        bad = next(filter(None, (self._judge_name(item, version) for item in items)), None)
+        may_mean_none = "none" in value.lower() and version >= _NONE_MATCHES_LOOSELY
+        return bad._replace(certain=False) if bad and may_mean_none else bad
 
     def _judge_name(self, item: str, version: str) -> BadValue | None:
         known = {f"{self.family}/{name}": word for name, word in _words(self.names).items()}
@@ -97,16 +99,16 @@ class Plugin(NamedTuple):
         if is_well_formed and full in known:
             cause = _absence(known[full], version)
             return BadValue(f"names a plugin that {cause}", version >= self.fatal_from) if cause else None
-        meant = one_slip_from(full.lower(), known)
+        present = [name for name, word in known.items() if not _absence(word, version)]
+        meant = full.lower() if full.lower() in known else one_slip_from(full.lower(), [*present, *known])
         # A site may name its own version of a plugin by adding a digit.
         may_be_own = is_well_formed and (meant is None or (full[:-1] == meant and full[-1].isdigit()))
         # Without its family, a word such as `on` is far more often a mistake than a plugin.
         is_own = may_be_own and full == written
-        may_mean_none = "none" in item.lower() and version >= _NONE_MATCHES_LOOSELY
         cause = "names no plugin of Slurm's" + (f" (did you mean {meant}?)" if meant else "")
         if may_be_own and not is_own:
             cause += f" (if it is your own, write it as {clip(full)})"
-        return BadValue(cause, version >= self.fatal_from, certain=not (is_own or may_mean_none))
+        return BadValue(cause, version >= self.fatal_from, certain=not is_own)
 
 
 @functools.cache
@@ -223,7 +225,7 @@ KINDS: dict[str, Kind] = {
     "profile-plugin": Plugin("acct_gather_profile", "none hdf5 influxdb"),
     "sched-plugin": Plugin("sched", "backfill builtin hold-21.08 wiki-20.02 wiki2-20.02"),
     # The removal of cons_res has a lint rule of its own.
-    "select-plugin": Plugin("select", "cons_res cons_tres cray_aries-24.05 linear serial-20.02"),
+    "select-plugin": Plugin("select", "cons_tres cons_res cray_aries-24.05 linear serial-20.02"),
     "switch-plugin": Plugin("switch", "none cray_aries-24.05 generic-20.11 hpe_slingshot nvidia_imex+24.05"),
     "task-plugins": Plugin("task", "none affinity cgroup cray_aries-24.05", bare_from=OLDEST_READ, is_list=True),
     "topology-plugin": Plugin(

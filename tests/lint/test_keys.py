@@ -42,6 +42,7 @@ def test_every_kind_in_the_table_is_known_and_used():
         ("SchedulerType=sched/backfill2", "24.11", UNSURE, "names no plugin"),
         ("SchedulerType=sched/acme", "24.11", UNSURE, "names no plugin"),
         ("AuthType=acme", "26.05", "value-invalid", "if it is your own, write it as auth/acme"),
+        ("SchedulerType=backfill", "24.11", "value-invalid", "did you mean sched/backfill?"),
         ("AuthType=auth/acme", "26.05", UNSURE, "names no plugin"),
         ("DebugFlags=Gres,,steps,", "24.11", None, None),
         ("DebugFlags=Gres,Stepps", "24.11", "value-invalid", "did you mean Steps?"),
@@ -56,6 +57,17 @@ def test_a_line_of_slurm_conf(line, version, rule, said, tmp_path):
     findings = [each for each in lint(tmp_path, setting(line), version) if each.rule.id in reading.RULES.by_id]
     assert [finding.rule.id for finding in findings] == ([rule] if rule else [])
     assert all(said in finding.message for finding in findings)
+
+
+@pytest.mark.parametrize("written", ["cons_tres", "select/con_tres", "select/cons_tre"])
+def test_the_plugin_that_is_suggested_is_one_that_the_release_has(written, tmp_path):
+    (finding,) = lint(tmp_path, edit("select/cons_tres", written), "24.11")
+    assert "did you mean select/cons_tres?" in finding.message
+
+
+def test_a_list_of_plugins_with_none_in_it_may_work(tmp_path):
+    (finding,) = lint(tmp_path, edit("task/affinity", "task/none,acme"), "24.11")
+    assert finding.rule.id == UNSURE
 
 
 @pytest.mark.parametrize("key", ["GresConf", "SuspendTime"])

@@ -85,6 +85,8 @@ class Adoption:
         self.not_kept = {
             name: each.cause for each in self._decisions if each.outcome != "kept" for name in each.nodes.names
         }
+        # The nodes that no edit of slurm.conf frees, since mending them takes something from users.
+        self.would_lose = {name for each in self._decisions if each.outcome == "held" for name in each.nodes.names}
         self.held = {
             name
             for each in self._decisions

@@ -73,8 +73,8 @@ def _notes(decision: Decision) -> Iterator[str]:
         yield f"they work, and keep their own lines, because gresgen cannot write the same: {decision.cause}."
     elif decision.outcome == "held":
         yield (
-            "they are wrong today, and cannot be mended without a loss, so gresgen.gpu.site holds them back: "
-            f"{decision.cause}."
+            "their lines do not fit the hardware as gresgen orders it, and cannot be mended without a loss, so "
+            f"gresgen.gpu.site holds them back: {decision.cause}."
         )
         yield from (f"{warning}." for warning in trial.warnings)
     else:

@@ -66,6 +66,11 @@ def needs_drain(before: NodeOffer | None, after: NodeOffer | None) -> bool:
     )
 
 
+def has_several_types(offer: NodeOffer | None) -> bool:
+    """Whether the order of Gres= decides which GPU has which number."""
+    return offer is not None and len(offer.shared.gpus) > 1
+
+
 def lost_lines(before: SlurmConf, after: SlurmConf) -> list[Statement]:
     """The lines of slurm.conf and its includes that are gone, other than node lines and GresTypes."""
     kept = {_meaning(statement) for statement in after.other_lines}
@@ -196,10 +201,9 @@ def _differences(old: tuple[BoundGpu, ...], new: tuple[BoundGpu, ...]) -> Iterat
     paths = [[gpu.file for gpu in side] for side in (old, new)]
     if paths[0] != paths[1]:
         names = [[path.rpartition("/")[2] for path in side] for side in paths]
-        before, after = (
-            clip(" ".join(side), 200) or "of no GPUs" for side in (paths if names[0] == names[1] else names)
-        )
-        yield f"the order {before} becomes the order {after}"
+        sides = paths if names[0] == names[1] else names
+        before, after = (f"the order {clip(' '.join(side), 200)}" if side else "no GPU at all" for side in sides)
+        yield f"{before} becomes {after}"
     if [gpu.cores for gpu in old] != [gpu.cores for gpu in new] and any(gpu.cores is not None for gpu in (*old, *new)):
         yield f"{_cores(old)} becomes {_cores(new)}"
 

@@ -56,7 +56,9 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     plan = FleetPlan(_known_fleet(state, adoption.settings, facts_dir), Consent(), play, assume_installed=True)
     if not check:
         _write(facts_dir, stored, None if existing else path, adoption.text)
-    on_prolog = "\n".join(f"{cause}." for cause in by_cause(plan.awaiting_prolog))
+    # The prolog would not free a node that adopt holds for another cause, and jobs there would fail for lack of it.
+    awaiting = {name: cause for name, cause in plan.awaiting_prolog.items() if name not in adoption.would_lose}
+    on_prolog = "\n".join(f"{cause}." for cause in by_cause(awaiting))
     said = [_about_settings(adoption, existing, path, check), adoption.advice(on_prolog), *_describe(plan, adoption)]
     return {
         "changed": bool(stored) or not existing,

@@ -69,7 +69,7 @@ def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan
             *dict.fromkeys(known.warnings),
             *plan.rendering.warnings(),
             *by_cause(untold),
-            *(_notes(plan) if plan.host_plans and not play.later else []),
+            *(_notes(plan, play) if plan.host_plans and not play.later else []),
             *_warnings_for(
                 needs | {"restart": needs["restart"] - _yet_to_start(plan)}, has_later_batch=bool(play.later)
             ),
@@ -137,7 +137,7 @@ def _names_prolog_later(plan: FleetPlan) -> bool:
     return installed != PROLOG and plan.slurm is not None and plan.slurm.final_prolog.is_named
 
 
-def _notes(plan: FleetPlan) -> Iterator[str]:
+def _notes(plan: FleetPlan, play: PlayHosts) -> Iterator[str]:
     """What the admin should know about the cluster as a whole."""
     baselines = plan.known.baselines
     if behind := baselines.behind() - plan.known.reports.keys():
@@ -175,6 +175,7 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
         step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
     yield from _on_prolog(plan, plan.slurm)
+    yield from _on_missing_prolog(plan, plan.slurm, play)
     yield from _on_new_and_removed_nodes(plan.slurm)
     yield from plan.slurm.topology.notes
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
@@ -191,11 +192,25 @@ def _on_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
             f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
             "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
         )
-    conf = slurm_plan.review.reference.after.slurm_conf
-    if conf.value("taskprolog") == PROLOG and (lacking := _left_without_prolog(plan) & conf.line_of.keys()):
+
+
+def _on_missing_prolog(plan: FleetPlan, slurm_plan: SlurmPlan, play: PlayHosts) -> Iterator[str]:
+    review = slurm_plan.review.reference
+    conf = review.after.slurm_conf
+    if conf.value("taskprolog") != PROLOG:
+        return
+    if lacking := _left_without_prolog(plan) & conf.line_of.keys():
         yield (
             f"{fold(lacking)}: slurm.conf names the TaskProlog {PROLOG}, and this run does not install it there. Every "
             "job would fail on them, so do not restart or reconfigure Slurm until they have that file"
+        )
+    inspected = {name for name, report in plan.known.reports.items() if report.inspection}
+    unseen = conf.line_of.keys() - inspected - plan.hosts_with_prolog(assume_installed=True)
+    # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
+    if unseen := unseen if review.copy.is_foreign(review.copy.gres_path) else unseen.intersection(play.inventory):
+        yield (
+            f"{fold(unseen)}: slurm.conf names the TaskProlog {PROLOG}, and that file is not known to be there. Every "
+            "job fails on a node that lacks it, so do not restart or reconfigure Slurm until they have it"
         )
 
 

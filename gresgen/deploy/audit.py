@@ -7,6 +7,7 @@ from typing import Any
 from gresgen.audit.files import JobOrder, audit_files
 from gresgen.audit.formats import FORMATS
 from gresgen.audit.report import FAILING, Audit, Judgement
+from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.common import atomic
 from gresgen.deploy.known_fleet import KnownFleet
@@ -25,6 +26,10 @@ MAX_VERSIONS_SHOWN = 5
 _ADOPT_AND_INSTALL = (
     "Mend the lines above by hand, or let gresgen do it. The playbook gresgen.gpu.adopt writes settings that keep your "
     "Types and node lines. Then gresgen.gpu.site installs the mended files."
+)
+_PROLOG_IS_MISSING = (
+    f"slurm.conf names the TaskProlog {PROLOG}, and the node lacks that file. Once Slurm has read that line, every "
+    "job fails there. Run gresgen.gpu.site on the node before you restart or reconfigure Slurm."
 )
 _MEND_FIRST = "Mend the lines above before a Slurm daemon restarts. Then run the audit again."
 _INSTALL_AGAIN = (
@@ -72,6 +77,8 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.reports[name])]
         prolog = conf.value("taskprolog")
         with_prolog = {name for name in nodes if known.slurm.prolog_sets_order(prolog, known.reports[name])}
+        if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.reports[name])]):
+            audit.note("files", _PROLOG_IS_MISSING, lacking, "error")
         order = JobOrder(with_prolog, known.slurm.login_sets_order)
         audit_files(audit, copy.view(fleet, None, nodes), known.site.settings.lint.ignore, order)
         for name in nodes:
@@ -80,6 +87,10 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
             if (verdict := audit.judgements[name].verdict) in FAILING:
                 on_sites_files = _MEND_FIRST if verdict == "broken" else _ADOPT_AND_INSTALL
                 audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
+
+
+def _lacks_prolog(report: HostReport) -> bool:
+    return report.inspection is not None and PROLOG not in report.inspection.before.files
 
 
 def _sound_facts(report: HostReport) -> Facts:

@@ -4,6 +4,7 @@ It lets a play from an empty or an old folder know the whole fleet. It has no ti
 one with the higher revision is the later.
 """
 
+import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -18,6 +19,7 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts import codec
 from gresgen.facts.fabric import fabrics_of, shared_by_rack, with_fabrics, without_fabric
 from gresgen.facts.schema import Fabric, Facts, GpuFacts
+from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 from gresgen.util import hostlist
 
@@ -73,6 +75,14 @@ class InstallRecord(Struct):
     def site(self, key: str) -> Site:
         """The settings under this key, less their folder of templates, which may be gone. Raises GresgenError."""
         return Site(self.settings.get(key, {}) | {"templates": None})
+
+    def settings_by_node(self) -> dict[str, NodeSettings]:
+        """The settings that made each node's lines. Those that another release wrote may be left out."""
+        sites = {}
+        for key in set(self.made_with.values()):
+            with contextlib.suppress(GresgenError):
+                sites[key] = self.site(key)
+        return {name: sites[key].for_node(name) for name, key in self.made_with.items() if key in sites}
 
 
 class _StoredGroup(Struct, omit_defaults=True):

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from gresgen.cluster.changes import OfferChange, needs_drain, node_changes
+from gresgen.cluster.changes import OfferChange, has_several_types, needs_drain, node_changes
+from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.common.device_paths import STABLE_FOLDER
@@ -17,7 +18,7 @@ from gresgen.deploy.refusal_text import HOW_TO_OWN_A_FILE
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.topology_plan import causes_against_removal
-from gresgen.deploy.type_order import edits_to_take_back, gres_before_adopt
+from gresgen.deploy.type_order import edits_to_keep, edits_to_take_back
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -36,7 +37,10 @@ class RemovalReview:
     def __init__(self, known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSurvey], play: PlayHosts) -> None:
         self._known, self._fleet, self._surveys = known, fleet, surveys
         self._after: dict[object, SlurmCopy] = {}
-        self._earlier_gres = gres_before_adopt(known.reference_record)
+        installed = known.reference_record.settings_by_node()
+        # For each node whose Types adopt put into another order, the Gres= that it had.
+        self._earlier_gres = {name: gres for name, each in installed.items() if (gres := each.slurm.gres_before_adopt)}
+        self._sites_prologs = {each.slurm.task_prolog for each in installed.values()} - {None, PROLOG}
         # For each cause to refuse, the nodes that it is about.
         self.refusals: defaultdict[str, set[str]] = defaultdict(set)
         # The same for the causes that only drain nodes, which the admin may accept.
@@ -106,11 +110,21 @@ class RemovalReview:
     def _refuse_dependencies(self, change: CopyChange, names: list[str]) -> bool:
         """Refuse each line that needs one of our files. Return whether there is one."""
         removed = set().union(*map(self._removed_from, names)) - change.before.texts.keys()
-        causes = [*_lines_that_name(change.after.installed.sources, removed), *_needs_for_removed_files(change, names)]
+        causes = [
+            f"{place} names {path}, which would be gone. {self._how_to_do_without(path)}"
+            for place, path in _lines_that_name(change.after.installed.sources, removed)
+        ]
+        causes += _needs_for_removed_files(change, names)
         causes += causes_against_removal(*change, self._fleet)
         for cause in causes:
             self.refusals[cause].update(name for name in names if name in self._known.reports)
         return bool(causes)
+
+    def _how_to_do_without(self, path: str) -> str:
+        if path != PROLOG or not self._sites_prologs:
+            return "Change that line, or take it out"
+        yours = " or ".join(sorted(f"TaskProlog={each}" for each in self._sites_prologs))
+        return f"That script runs your own prolog, so change the line back to {yours}"
 
     def _refuse_new_errors(self, change: CopyChange, names: list[str]) -> None:
         if change.after is change.before:
@@ -119,11 +133,14 @@ class RemovalReview:
         stopped = {name for finding, nodes in had if finding.rule.effect != "misbound" for name in nodes}
         for finding, nodes in has:
             if finding.rule.effect == "misbound":
-                self.misbound.update(nodes)
+                self.misbound.update(name for name in nodes if self._may_have_gpus(name))
             elif working := nodes - stopped:
                 causes = self._drains if finding.rule.effect == "drained" else self.refusals
                 fix = "Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit"
                 causes[f"with the earlier files back, {finding.describe(with_nodes=False, fix=fix)}"].update(working)
+
+    def _may_have_gpus(self, name: str) -> bool:
+        return name not in self._fleet.nodes or bool(self._fleet.nodes[name].hardware.gpus)
 
     def _errors(self, view: ClusterView) -> list[tuple[Finding, set[str]]]:
         findings = Findings(self._fleet.site.settings.lint.ignore)
@@ -137,6 +154,10 @@ class RemovalReview:
         # A withheld card has an index too.
         all_before, all_after = map(offers_of, views)
         self.nodes_to_drain.update(name for name in names if needs_drain(all_before.get(name), all_after.get(name)))
+        if change.after is not change.before:
+            # The admin takes back an edit of such a Gres= before the play, so the files no longer show the change.
+            on_sites_lines = change.before.site_nodes.intersection(names)
+            self.nodes_to_drain.update(name for name in on_sites_lines if has_several_types(all_after.get(name)))
         # Without a controller in the run, the node's own files stand for its files.
         was, will_be = self._controllers_offers or (before, after)
         on_controllers = (was, will_be) if self._a_controller_stays else (will_be,)
@@ -159,7 +180,8 @@ class RemovalReview:
         surveys = (report.inspection.before for report in self._known.reports.values() if report.inspection)
         if any(prolog in survey.prologs_that_set_order for survey in surveys):
             return
-        for name, text in edits_to_take_back(change.after.view(self._fleet, None, edited), self._earlier_gres):
+        find = edits_to_keep if self._known.slurm.login_sets_order else edits_to_take_back
+        for name, text in find(change.after.view(self._fleet, None, edited), self._earlier_gres):
             self.changes.setdefault(name, []).append(OfferChange("types", text, True))
             self.nodes_to_drain.add(name)
 
@@ -209,11 +231,11 @@ def names_path(text: str, path: str) -> bool:
     return path in text and re.search(rf"(?m)^[^#\n]*{re.escape(path)}(?![\w.-])", text) is not None
 
 
-def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[str]:
+def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[tuple[str, str]]:
     for source in sources:
         for path in sorted(path for path in paths if names_path(source.text, path)):
             number = next(n for n, line in enumerate(source.text.split("\n"), 1) if names_path(line, path))
-            yield f"{source.path}:{number} names {path}, which would be gone. Change that line, or take it out"
+            yield f"{source.path}:{number}", path
 
 
 def _needs_for_removed_files(change: CopyChange, readers: Collection[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from gresgen.cluster.changes import OfferChange, lost_lines, needs_drain, node_changes
+from gresgen.cluster.changes import OfferChange, has_several_types, lost_lines, needs_drain, node_changes
 from gresgen.cluster.offer import NodeOffer, offers_of
 from gresgen.cluster.view import ClusterView
 from gresgen.deploy.slurm_copies import SlurmCopy
@@ -35,7 +35,11 @@ class CopyReview:
         return node_changes(self.offers_before.get(name), self.offers_after.get(name))
 
     def needs_drain(self, name: str) -> bool:
-        return needs_drain(self.offers_before.get(name), self.offers_after.get(name))
+        before, after = self.offers_before.get(name), self.offers_after.get(name)
+        # The admin reorders such a Gres= before the play, so the files no longer show how Slurm numbers the GPUs now.
+        may_be_reordered = has_several_types(before) and name in self.copy.site_nodes
+        gets_new_lines = may_be_reordered and (self.copy.is_foreign(self.copy.gres_path) or self.changes_binding(name))
+        return gets_new_lines or needs_drain(before, after)
 
     def changes_binding(self, name: str) -> bool:
         return any(change.kind == "binding" for change in self.changes(name))

@@ -43,10 +43,11 @@ def choose_prolog(
     if lacking := conf.line_of.keys() - set(hosts_with_prolog):
         advice = (
             f"Slurm has no TaskProlog yet, so {_UNSET}. The prolog {PROLOG} mends that, but Slurm may use it only once "
-            f"every node has it. It is not known to be on {fold(lacking)}. Run the play on them, or put the file into "
-            "their image"
+            f"every node has it. It is not known to be on {fold(lacking)}. Run the play on them"
         )
-        return PrologChoice(advice=advice)
+        if changes_cards:
+            return PrologChoice(advice=f"{advice}. Do not add one yourself while {_why_at_risk(at_risk)}")
+        return PrologChoice(advice=f"{advice}, or put the file into their image")
     if changes_cards:
         advice = (
             f"Slurm has no TaskProlog yet, so {_UNSET}. The play adds none while {_why_at_risk(at_risk)}. Once those "

@@ -6,10 +6,12 @@ import pytest
 
 from gresgen import api
 from gresgen.deploy import record
+from gresgen.errors import GresgenError
 from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
+from gresgen.util.hostlist import expand
 from tests.adopt import steps, story
 from tests.adopt.real_slurm import observe
-from tests.deploy.runs import audit, play
+from tests.deploy.runs import audit, play, remove
 from tests.deploy.test_plan import COUNTS, GRES_CONF, INCLUDING, NODES_CONF, PYXIS, SLURM_CONF, node, text
 from tests.plays.harness import Cluster
 from tests.sim.catalog import at, no_gpus
@@ -195,3 +197,68 @@ def test_the_audit_goes_by_the_order_that_jobs_get(tmp_path, line, files, verdic
     said = " ".join(report["summary"].split())
     assert report["nodes"]["mix1"] == verdict and words in said and "echo" not in said
     assert ("[gpu-order]" in said) == (verdict == "misbound")
+
+
+def after_adopt(folder):
+    cluster = hand_written(folder)
+    cluster.version = "24.11"
+    steps.adopt(cluster)
+    return cluster
+
+
+def test_a_node_whose_types_were_reordered_by_hand_is_drained_on_the_way_in_and_out(tmp_path):
+    cluster = seed(after_adopt(tmp_path), {SLURM_CONF: in_pci_order() + PROLOG_LINE})
+    assert "mix1" in expand(steps.install(cluster).fleet["drain"])
+    assert not steps.install(cluster).fleet["drain"]
+    (drain,) = [each for each in remove(seed(cluster, {SLURM_CONF: OWN_LINES})).fleet["warnings"] if "Drain" in each]
+    assert "mix1" in expand(drain.partition(":")[0])
+
+
+def test_a_removal_keeps_the_pci_order_where_a_login_script_sets_the_variable(tmp_path):
+    cluster = seed(after_adopt(tmp_path), {SLURM_CONF: in_pci_order(), "/etc/profile.d/cuda.sh": EXPORT})
+    steps.install(cluster)
+    with pytest.raises(GresgenError, match=r"mix1: .* because your login script sets"):
+        remove(seed(cluster, {SLURM_CONF: OWN_LINES}))
+    remove(seed(cluster, {SLURM_CONF: in_pci_order()}))
+    assert text(cluster, GRES_CONF, "mix1").startswith(GRES_LINES)
+
+
+def test_a_removal_says_to_put_the_sites_own_prolog_back(tmp_path):
+    cluster = hand_written(tmp_path, in_pci_order() + PROLOG_LINE)
+    play(cluster, **TAKE_OVER | {"settings": KEEPING | {"slurm": KEEPING["slurm"] | {"task_prolog": "/mine"}}})
+    with pytest.raises(GresgenError, match="change the line back to TaskProlog=/mine"):
+        remove(cluster)
+
+
+def test_a_node_that_no_play_has_given_the_named_prolog_is_told_of_until_one_has(tmp_path):
+    cluster = seed(after_adopt(tmp_path), {SLURM_CONF: in_pci_order() + PROLOG_LINE})
+    report = audit(cluster)
+    assert not report["passed"] and "the node lacks that file" in " ".join(report["summary"].split())
+    for _ in range(2):
+        assert "n1: slurm.conf names the TaskProlog" in steps.install(cluster, "head,mix1").text
+    steps.install(cluster)
+    assert "TaskProlog" not in steps.install(cluster, "head").text and audit(cluster)["passed"]
+
+
+def test_a_limited_play_does_not_advise_the_prolog_over_a_gpu_node_that_it_has_not_seen(tmp_path):
+    said = play(included(tmp_path), "head,n1", **TAKE_OVER | {"allow": "memory,parameters,types"}).text
+    assert "Do not add one yourself while mix1 keeps your lines" in said and "into their image" not in said
+
+
+def test_adopt_does_not_advise_the_prolog_for_a_node_that_it_would_not_free(tmp_path):
+    gpus = [Gpu(at(bus), minor, 0, model) for bus, minor, model in ((1, 1, V100), (2, 0, A100), (3, 2, V100))]
+    cluster = Cluster(tmp_path, no_gpus(), node("n1"), Machine("mix1", Cpus(), gpus, hostname="mix1"))
+    seed(cluster, {SLURM_CONF: OWN_LINES, GRES_CONF: GRES_LINES + PLAIN_NODE[1]}).version = "24.11"
+    result = steps.adopt(cluster)
+    assert result["held"] == "mix1" and "interleaved_types" in result["summary"]
+    assert PROLOG_LINE.strip() not in result["summary"]
+
+
+def test_pinned_types_do_not_ask_for_a_first_cores(tmp_path):
+    files = {
+        SLURM_CONF: INCLUDING.replace("Include nodes.conf\n", f"GresTypes=gpu\nNodeName=n1 {COUNTS} Gres=gpu:own:2\n"),
+        GRES_CONF: "Name=gpu Type=own File=/dev/nvidia[0-1]\n",
+    }
+    cluster = seed(Cluster(tmp_path, no_gpus(), node("n1")), files)
+    run = play(cluster, settings={"types": {"*": "own"}}, replace_foreign=True, failed=["n1"])
+    assert "the GPUs get Cores=" in run.failures["n1"]

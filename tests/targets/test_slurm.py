@@ -107,7 +107,7 @@ def test_what_cannot_be_right_is_refused(machine, settings, message):
     ("machine", "settings", "message"),
     [
         (catalog.odd_numa, {}, "numa_node_as_socket"),
-        (alternating, {}, "set slurm.interleaved_types to autodetect or constrained"),
+        (alternating, {}, "set slurm.interleaved_types to autodetect, or to constrained if jobs are confined"),
         (two_vendors, {}, "only NVIDIA's are listed"),
         (catalog.switched, {"nvlink": "disabled"}, "it has NVSwitches"),
         (catalog.four_v100, {"driver_options": {"NVreg_Nope": 1}}, "does not list NVreg_Nope"),

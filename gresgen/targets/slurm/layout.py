@@ -213,7 +213,8 @@ class LayoutBuilder:
             else:
                 self._drop_types(
                     "its GPU models alternate in PCI order, and Slurm would regroup typed lines and bind wrongly, so "
-                    "they have no Type=. To keep types, set slurm.interleaved_types to autodetect or constrained"
+                    "they have no Type=. To keep types, set slurm.interleaved_types to autodetect, or to "
+                    "constrained if jobs are confined to their GPUs"
                 )
 
     def _drop_types(self, warning: str) -> None:

@@ -34,7 +34,7 @@ expected: $(VENV)
 rig:
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends acl debian-archive-keyring debootstrap e2fsprogs \
-		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server qemu-system-x86 shellcheck sudo systemd wget >/dev/null
+		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server qemu-system-x86 shellcheck sudo systemd tcsh wget >/dev/null
 	tests/rig/install-slurm.sh 20.11 22.05 24.11
 	PYTHON=$(PYTHON) tests/vm/build-image.sh vm
 	tests/rig/install-promtool.sh

@@ -20,7 +20,10 @@ HOOK = "/etc/profile.d/gresgen-torque.sh"
 PBSDSH_FOLDER = "/usr/local/libexec/gresgen-torque"
 PBSDSH = f"{PBSDSH_FOLDER}/pbsdsh"
 PBSDSH_PATH_SCRIPT = "/etc/profile.d/zz-gresgen-pbsdsh.sh"
-NODE_PATHS = (HOOK, PBSDSH, PBSDSH_PATH_SCRIPT)
+# tcsh's login script, where Red Hat and SUSE look for one and where Debian does, and the script that it asks.
+TCSH_HOOKS = ("/etc/profile.d/zz-gresgen-torque.csh", "/etc/csh/login.d/zz-gresgen-torque.csh")
+TCSH_VALUES = f"{PBSDSH_FOLDER}/values-for-tcsh.sh"
+NODE_PATHS = (HOOK, PBSDSH, PBSDSH_PATH_SCRIPT, TCSH_VALUES, *TCSH_HOOKS)
 # Shell patterns for the releases whose "GPU N" is an NVML index. In the others it is a minor.
 NVML_INDEX_RELEASES = "TORQUE-[1-5].* | TORQUE-6.0.[0-3][!0-9]* | TORQUE-6.1.[01][!0-9]*"
 
@@ -105,16 +108,31 @@ def render(rendering: Rendering) -> None:
 def _add_job_scripts(rendering: Rendering) -> None:
     """Add the hook and the wrapper of pbsdsh. Hosts without GPUs get them too, since a GPU job may start there."""
     hosts = (rendering.fleet.nodes[name] for name in sorted(rendering.hosts_for("torque")))
-    nodes = [node for node in hosts if not node.hardware.settings.torque.cgroups]
+    nodes = [node for node in hosts if _gets_hook(node.hardware)]
     for node in nodes:
         rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
-    names = [node.name for node in nodes]
-    wrapper = rendering.text("torque/pbsdsh", task_scripts=(HOOK, PBSDSH_PATH_SCRIPT))
-    rendering.add_to_nodes(names, PBSDSH, wrapper, 0o755)
-    rendering.add_to_nodes(names, PBSDSH_PATH_SCRIPT, rendering.text("torque/pbsdsh-path.sh", folder=PBSDSH_FOLDER))
+    names, scripts = [node.name for node in nodes], (HOOK, PBSDSH_PATH_SCRIPT)
+    rendering.add_to_nodes(names, PBSDSH, rendering.text("torque/pbsdsh", task_scripts=scripts), 0o755)
+    # A job can tell a function from a program, so there is one only where some node needs it.
+    with_function = any(map(_is_numbered_differently, {node.hardware for node in nodes}))
+    path_script = rendering.text("torque/pbsdsh-path.sh", folder=PBSDSH_FOLDER, with_function=with_function)
+    rendering.add_to_nodes(names, PBSDSH_PATH_SCRIPT, path_script)
+    rendering.add_to_nodes(names, TCSH_VALUES, rendering.text("torque/values-for-tcsh.sh", scripts=scripts))
+    for path in TCSH_HOOKS:
+        rendering.add_to_nodes(names, path, rendering.text("torque/hook.csh", values_script=TCSH_VALUES))
 
 
-def _counts_by_minor(version: str | None) -> bool:
+def _gets_hook(hardware: Hardware) -> bool:
+    return hardware.settings.torque.translate and not hardware.settings.torque.cgroups
+
+
+def _is_numbered_differently(hardware: Hardware) -> bool:
+    """Whether Torque's number of some GPU is not its place in PCI order."""
+    by_minor = counts_by_minor(hardware.settings.torque.version)
+    return any((gpu.minor if by_minor else gpu.nvml_index) not in (None, gpu.ordinal) for gpu in hardware.nvidia_gpus)
+
+
+def counts_by_minor(version: str | None) -> bool:
     """Whether "GPU N" is a minor in this release. The hook takes an unknown release for such a one too."""
     return not any(fnmatchcase(f"TORQUE-{version}.", pattern) for pattern in NVML_INDEX_RELEASES.split(" | "))
 
@@ -122,7 +140,7 @@ def _counts_by_minor(version: str | None) -> bool:
 def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str]) -> None:
     """Refuse GPU numbers that Torque cannot work with, and warn where only the hook makes them right."""
     torque, gpus = hardware.settings.torque, hardware.nvidia_gpus
-    by_minor = _counts_by_minor(torque.version)
+    by_minor = counts_by_minor(torque.version)
     if any((gpu.minor or 0) >= len(gpus) for gpu in gpus):
         # The devices cgroup takes N for a minor in every release.
         if by_minor or torque.cgroups:
@@ -139,13 +157,13 @@ def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str])
                 "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all jobs. Set "
                 "torque.cgroups to say which build you have",
             )
-    numbers = ((gpu.minor if by_minor else gpu.nvml_index, gpu.ordinal) for gpu in gpus)
-    if not torque.cgroups and any(number not in (None, ordinal) for number, ordinal in numbers):
+    if _gets_hook(hardware) and _is_numbered_differently(hardware):
         rendering.warn(
             names,
-            "Torque and CUDA number its GPUs differently. Without cgroups, gresgen corrects that for job scripts and "
-            "pbsdsh. A job still gets the wrong card if its login shell is csh, or if it calls Torque's pbsdsh by its "
-            "path or puts that first in PATH",
+            "Torque and CUDA number its GPUs differently. Without cgroups, gresgen's hook translates the numbers for "
+            "job scripts and pbsdsh. A task that misses the hook can then share a card with another job. Open MPI's "
+            "ranks on a job's other nodes miss it, and so does a pbsdsh that is called by its path. If your users "
+            "depend on those, set torque.translate: false",
         )
 
 

@@ -1,7 +1,8 @@
 /* A stand-in for Torque's pbsdsh and for the MOMs that start its tasks, one after the other.
  *
  * Each line of $PBS_NODEFILE is a slot. Its task runs in the folder ../HOST, with no shell. It gets the variables in the
- * file mom.env there, and over them the caller's that -e or -E names. */
+ * file mom.env there, and over them the caller's that -e or -E names. As in Torque, a task that fails does not fail
+ * the call. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,8 +25,8 @@ static void become_task(const char *host, int slot, char **passed, char **comman
 }
 
 int main(int argc, char **argv) {
-    char host[256], previous[256] = "", *only_host = NULL, *named[2] = {NULL, NULL}, **passed = named;
-    int option, copies = 1 << 20, only_slot = -1, unique = 0, failed = 0, status;
+    char host[256], previous[256] = "", *only_host = NULL, *named[16] = {NULL}, **passed = named;
+    int option, copies = 1 << 20, only_slot = -1, unique = 0, names = 0, status;
     /* No release has -x. It stands for an option of a later one. */
     while ((option = getopt(argc, argv, "+c:e:h:n:x:Eosuv")) != -1) {
         if (option == '?') return 2;
@@ -33,7 +34,10 @@ int main(int argc, char **argv) {
         if (option == 'n') only_slot = atoi(optarg);
         if (option == 'h') only_host = optarg;
         if (option == 'u') unique = 1;
-        if (option == 'e') named[0] = optarg;
+        for (char *item; option == 'e' && names < 15 && (item = strsep(&optarg, ","));) {
+            if (strchr(item, '=')) named[names++] = item;
+            else if (getenv(item) && asprintf(&named[names++], "%s=%s", item, getenv(item)) < 0) return 2;
+        }
         if (option == 'E') passed = environ;
     }
     if (optind == argc) return 2;
@@ -46,7 +50,7 @@ int main(int argc, char **argv) {
         if ((only_host && strcmp(host, only_host)) || (is_repeat && (unique || only_host))) continue;
         if (!fork()) become_task(host, slot, passed, argv + optind);
         wait(&status);
-        failed |= status != 0;
+        if (status) fprintf(stderr, "pbsdsh: task %d exit status %d\n", slot, WEXITSTATUS(status));
     }
-    return failed;
+    return 0;
 }

@@ -48,8 +48,13 @@ def test_drift_tells_a_gap_from_another_order():
 
 def test_torque_names_the_nodes_where_a_job_that_misses_the_hook_gets_the_wrong_card():
     (warning,) = torque(node("n1"), node("n2", (1, 0))).warnings()
-    assert warning.startswith("n2: ") and "csh" in warning
+    assert warning.startswith("n2: ") and "share a card" in warning
     assert torque(node("n2", (1, 0)), cgroups=True).warnings() == []
+
+
+def test_torque_without_the_translation_gets_no_script_for_jobs():
+    rendering = torque(node("n2", (1, 0)), translate=False)
+    assert not rendering.node_files and rendering.warnings() == []
 
 
 @pytest.mark.parametrize(

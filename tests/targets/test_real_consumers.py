@@ -74,5 +74,5 @@ def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
 
 def test_shellcheck_passes_the_scripts(root):
     scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
-    installed = [path[1:] for path in (*torque.NODE_PATHS, PROFILE, PROLOG)]
+    installed = [path[1:] for path in (*torque.NODE_PATHS, PROFILE, PROLOG) if path not in torque.TCSH_HOOKS]
     assert output(require_program("shellcheck"), *(root / path for path in installed), *scripts) == ""

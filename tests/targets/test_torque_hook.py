@@ -88,6 +88,11 @@ def test_cgroup_builds_are_left_alone(shell, controller, expected, tmp_path):
     assert job(shell, tmp_path, hook().replace("/proc/self/cgroup", "cgroup"), ["g1-gpu0"])[0] == expected
 
 
-def test_another_task_of_the_job_is_corrected_anew(shell, tmp_path):
-    twice = f"{hook()}\nPBS_TASKNUM=2 CUDA_VISIBLE_DEVICES=0\n{hook()}"
-    assert job(shell, tmp_path, twice, ["g1-gpu0"], PBS_TASKNUM="1")[0] == "2"
+def test_a_ranks_own_choice_survives_an_upgrade(shell, tmp_path):
+    mark_of_first_release = f"g1:{tmp_path}/gpus"
+    assert job(shell, tmp_path, hook(), ["g1-gpu0"], GRESGEN_TORQUE_JOB=mark_of_first_release)[0] == "untouched"
+
+
+def test_an_unknown_gpu_warns_even_where_torque_sets_no_variable(shell, tmp_path):
+    text = f"unset CUDA_VISIBLE_DEVICES\n{hook()}\nCUDA_VISIBLE_DEVICES=x"
+    assert "or an unknown one" in job(shell, tmp_path, text, ["g1-gpu8"])[2]

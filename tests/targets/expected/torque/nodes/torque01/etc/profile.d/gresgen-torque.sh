@@ -1,5 +1,5 @@
 # Written by gresgen. Change its facts or settings and render again; edits here are lost.
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2016
 # In a Torque job, turns the GPU numbers in $PBS_GPUFILE into the CUDA_VISIBLE_DEVICES of those very cards.
 
 gresgen_torque_gpus() {
@@ -10,7 +10,7 @@ gresgen_torque_gpus() {
         *) set -- 1 ;;
     esac
     # The table is gresgen's own: minor:NVML index:value for each GPU, in PCI order.
-    printf '%s\n' "$GRESGEN_TORQUE_GPUS" | tr ' ' '\n' | awk -v node='torque01' -v column="$1" -v table='2:0:0 3:1:1 0:2:2 1:3:3 4:4:4 5:5:5 6:6:6 7:7:7' '
+    printf '%s\n' "$GRESGEN_TORQUE_GPUS" | command -p awk -v RS=' ' -v node='torque01' -v column="$1" -v table='2:0:0 3:1:1 0:2:2 1:3:3 4:4:4 5:5:5 6:6:6 7:7:7' '
         match($1, /-gpu[0-9]+$/) {
             host = tolower(substr($1, 1, RSTART - 1))
             number = substr($1, RSTART + 4) + 0
@@ -29,7 +29,6 @@ gresgen_torque_gpus() {
                 }
             }
             for (number in exact) exit 1
-            if (separator == "") exit 1
             print devices
         }'
 }
@@ -39,21 +38,27 @@ case ${GRESGEN_TORQUE_GPUS-} in
     "${PBS_JOBID-}: "*) ;;
     *)
         unset GRESGEN_TORQUE_GPUS
-        if [ -s "${PBS_GPUFILE-}" ]; then GRESGEN_TORQUE_GPUS="${PBS_JOBID-}: $(tr '\n' ' ' <"$PBS_GPUFILE")"; fi
+        if [ -s "${PBS_GPUFILE-}" ]; then
+            GRESGEN_TORQUE_GPUS="${PBS_JOBID-}: $(command -p tr '\n' ' ' <"$PBS_GPUFILE")"
+        fi
         ;;
 esac
 
-# Once for each task that Torque starts, so that a later login shell does not undo a rank's own choice.
-if [ -n "${GRESGEN_TORQUE_GPUS-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "torque01:${PBS_JOBID-}:${PBS_TASKNUM-}" ]; then
-    export GRESGEN_TORQUE_JOB="torque01:${PBS_JOBID-}:${PBS_TASKNUM-}"
-    if gresgen_devices=$(gresgen_torque_gpus); then
+# Once a job and node, so that a later login shell does not undo a rank's own choice.
+# Running jobs carry this mark through an upgrade, so its form must stay.
+gresgen_mark="torque01:${PBS_GPUFILE:-${PBS_JOBID-}}"
+if [ -n "${GRESGEN_TORQUE_GPUS-}" ] && [ "${GRESGEN_TORQUE_JOB-}" != "$gresgen_mark" ]; then
+    gresgen_devices=$(gresgen_torque_gpus) || gresgen_devices=unknown
+    if [ -n "${gresgen_devices#unknown}" ]; then
         export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="$gresgen_devices"
-    # Torque leaves the variable empty on a node where the job has no GPU.
-    elif [ -n "${CUDA_VISIBLE_DEVICES-unset}" ]; then
+    # On a node where the job has no GPU, Torque gives it none either.
+    elif [ -n "$gresgen_devices${CUDA_VISIBLE_DEVICES-}" ]; then
         echo "gresgen: this job has no GPU of torque01, or an unknown one; CUDA_VISIBLE_DEVICES is left alone" >&2
     fi
-    unset gresgen_devices
+    # The wrapper of pbsdsh takes any other value than this one for the job's own choice.
+    export GRESGEN_TORQUE_GIVEN="${CUDA_VISIBLE_DEVICES-}" GRESGEN_TORQUE_JOB="$gresgen_mark"
     # Linux starts no program that has a variable of 128 KiB.
     if [ "${#GRESGEN_TORQUE_GPUS}" -lt 100000 ]; then export GRESGEN_TORQUE_GPUS; fi
 fi
+unset gresgen_devices gresgen_mark
 unset -f gresgen_torque_gpus

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 
 from gresgen.common import boot_conf
 from gresgen.common.file_modes import installed_mode
-from gresgen.deploy import module_options, record
+from gresgen.deploy import module_options, record, torque_jobs
 from gresgen.deploy.protocol import Edit, FileState, Survey
 from gresgen.deploy.run_state import HostPlan, Inspection, RunState
 from gresgen.errors import GresgenError
 from gresgen.normalize.model import Node
-from gresgen.targets import boot, modprobe, slurm
+from gresgen.targets import boot, modprobe, slurm, torque
 from gresgen.targets.merging import HostNames, MergeError
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm import task_prolog
@@ -61,6 +61,7 @@ class HostPlanner:
         node, survey = self._rendering.fleet.nodes[name], inspection.now
         plan = HostPlan(name, edits=list(self._edits(node, inspection, slurm_files)))
         module_options.check_conflicts(node, survey.modprobe, self._rendering)
+        self._spare_torque_jobs(node, inspection, plan)
         paths = {edit.path for edit in plan.edits}
         if not inspection.paths.prefix:
             plan.rebuild_initramfs = not paths.isdisjoint(modprobe.NODE_PATHS)
@@ -73,6 +74,25 @@ class HostPlanner:
         if module_options.needs_reboot(node, survey.files.get(modprobe.PATH), modprobe.PATH in paths):
             plan.needs.append("reboot")
         return plan
+
+    def _spare_torque_jobs(self, node: Node, inspection: Inspection, plan: HostPlan) -> None:
+        """Refuse to renumber the GPUs under running jobs, and leave those jobs their wrapper of pbsdsh."""
+        survey, paths = inspection.now.torque, inspection.paths
+        if survey is None or not plan.edits:
+            return
+        edits = [edit for edit in plan.edits if edit.path in paths.torque_numbering_paths]
+        changed = {edit.path: edit.new_digest and self._state.text(edit.new_digest) for edit in edits}
+        change = torque_jobs.JobFilesChange(node.hardware, paths, survey, changed)
+        if change.renumbers():
+            if survey.has_jobs:
+                raise GresgenError(torque_jobs.BUSY)
+            plan.refusal_if_busy = torque_jobs.BUSY
+        if change.renumbers_at_restart():
+            self._rendering.warn([node.name], torque_jobs.RESTART_WHILE_IDLE)
+        kept = [edit for edit in plan.edits if edit.path != torque.PBSDSH or edit.new_digest]
+        if survey.has_jobs and kept != plan.edits:
+            plan.edits = kept
+            self._rendering.warn([node.name], torque_jobs.WRAPPER_STAYS)
 
     def record_edit(self, survey: Survey, text: str) -> list[Edit]:
         """The edit that brings a host's record up to date. A damaged record is replaced too."""

@@ -71,6 +71,7 @@ def _install(
         "check": check,
         "diff": diff,
         "look": msgspec.structs.asdict(report.request),
+        "refusal_if_busy": plan.refusal_if_busy,
         "run_boot": plan.run_boot,
         "force_modes": plan.force_modes,
         "reload_units": plan.reload_units,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gresgen.common import gpu_map
 from gresgen.deploy import record
 from gresgen.errors import GresgenError
-from gresgen.targets import openpbs, slurm
+from gresgen.targets import openpbs, slurm, torque
 from gresgen.targets.rendering import InstallLocation
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
@@ -59,6 +59,17 @@ class InstallPaths(Struct, frozen=True):
         """Where to look for slurm.conf, even on a host that gets no Slurm files from us."""
         return os.path.normpath(self.paths["slurm"] or SCHEDULERS["slurm"].default_folder)
 
+    @property
+    def torque_home(self) -> str:
+        """Where to look for Torque's jobs, even on a host that gets none of its files from us."""
+        return os.path.normpath(self.paths["torque"] or SCHEDULERS["torque"].default_folder)
+
+    @property
+    def torque_numbering_paths(self) -> tuple[str, str, str]:
+        """The files that decide which cards a Torque job sees."""
+        home = self.torque_home
+        return torque.HOOK, f"{home}/{torque.ENVIRONMENT.name}", f"{home}/{torque.MOM_CONFIG.name}"
+
     def path(self, place: InstallLocation) -> str | None:
         folder, name = self.paths[place.target], place.name.format(lsf_cluster=self.lsf_cluster or "*")
         if place.path_key in self.paths:
@@ -78,4 +89,10 @@ class InstallPaths(Struct, frozen=True):
             "slurm_folder": self.slurm_folder,
             "nodes_conf": self.path(slurm.NODES_CONF) or f"{self.slurm_folder}/nodes.conf",
             "openpbs_vnodes": (self.path(openpbs.VNODES) or "") if "openpbs" in schedulers else None,
+            "torque": {
+                "is_target": "torque" in schedulers,
+                "scripts": torque.NODE_PATHS,
+                "home": self.torque_home,
+                "numbering_paths": self.torque_numbering_paths,
+            },
         }

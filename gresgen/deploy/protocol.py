@@ -50,6 +50,13 @@ class OpenpbsSurvey(Struct, frozen=True):
     server_error: str | None = None
 
 
+class TorqueSurvey(Struct, frozen=True):
+    # Whether a job runs on the host that no devices cgroup confines.
+    has_jobs: bool
+    # The texts of those of InstallPaths.torque_numbering_paths that exist.
+    texts: dict[str, str]
+
+
 class Survey(Struct, frozen=True):
     """What is installed on a host. Paths lack the root prefix."""
 
@@ -75,6 +82,8 @@ class Survey(Struct, frozen=True):
     links: dict[str, str]
     # Given at a play's first visit, if the openpbs target is on.
     openpbs: OpenpbsSurvey | None = None
+    # Given if the torque target is on, or if the host still has its scripts.
+    torque: TorqueSurvey | None = None
 
 
 class Edit(Struct, frozen=True):
@@ -133,8 +142,7 @@ class RemovalSurvey(Struct):
     included: dict[str, str]
     # The Slurm files that changed after the running slurmd started; None if none runs.
     changed_since_slurmd: list[str] | None
-    # Whether the script of a Torque job with GPUs runs on the host.
-    has_torque_gpu_jobs: bool = False
+    torque: TorqueSurvey
 
 
 class RemovalReply(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.deploy import record
+from gresgen.deploy import record, torque_jobs
 from gresgen.deploy.advice import ADVICE
 from gresgen.deploy.host_plan import needs_restart
 from gresgen.deploy.host_work import ahead_of_own_task, carry_out_once
@@ -23,6 +23,7 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
+from gresgen.normalize.model import Node
 from gresgen.targets import boot, modprobe, torque
 from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import SCHEDULERS
@@ -47,7 +48,6 @@ def survey_removal(transport: Transport, state: RunState, host: str) -> dict[str
         "watch": report.inspection.paths.paths_to_inspect(SCHEDULERS),
         "sysroot": report.request.sysroot,
         "record": record.PATH,
-        "torque_home": report.inspection.paths.paths["torque"] or SCHEDULERS["torque"].default_folder,
         "slurm_paths": [path for path in report.inspection.before.slurm_paths if path in report.inspection.now.files],
     }
     state.put(host, HostRemoval(call_agent(transport, "survey_removal", request, RemovalSurvey)))
@@ -71,12 +71,13 @@ def plan_removal(state: RunState, options: dict[str, Any], play: PlayHosts, chec
     advice: dict[str, dict[str, str]] = {}
     for name, removal in removals.items():
         report = known.reports[name]
-        kept = [*_keep_what_slurmd_uses(known, report, removal.survey), *_keep_what_torque_jobs_use(removal.survey)]
-        for text in [*kept, *_advice(removal.survey)]:
+        kept = _keep_what_slurmd_uses(known, report, removal.survey)
+        kept += _spare_torque_jobs(fleet.nodes.get(name), report, removal)
+        for text in [] if removal.error else [*kept, *_advice(removal.survey)]:
             advice.setdefault(text, {})[name] = text
         removal.approved, removal.waits_for = True, [] if report.host in controllers else controllers
         state.put(report.host, removal)
-    has_work = any(removal.survey.edits for removal in removals.values())
+    has_work = any(removal.survey.edits and not removal.error for removal in removals.values())
     return {
         "changed": has_work and _forget_install([options["facts_dir"], options["dest"]], check),
         "first": controllers,
@@ -123,16 +124,23 @@ def _keep_what_slurmd_uses(known: KnownFleet, report: HostReport, survey: Remova
     ]
 
 
-def _keep_what_torque_jobs_use(survey: RemovalSurvey) -> list[str]:
-    """Leave the wrapper of pbsdsh for running jobs, because bash remembers where it found it. Return the advice."""
-    if not survey.has_torque_gpu_jobs or all(edit.path != torque.PBSDSH for edit in survey.edits):
-        return []
-    # The notes stay with it, since they name its folder.
-    survey.edits = [edit for edit in survey.edits if edit.path not in (torque.PBSDSH, survey.notes_path)]
-    return [
-        f"running jobs may still call {torque.PBSDSH}, so that stays. New jobs do not use it. Once the node has no "
-        "GPU job, run the play again to remove it"
-    ]
+def _spare_torque_jobs(node: Node | None, report: HostReport, removal: HostRemoval) -> list[str]:
+    """Refuse to renumber the GPUs under running jobs, and leave them the wrapper of pbsdsh. Return the advice."""
+    assert report.inspection
+    survey, advice = removal.survey, []
+    changed = {edit.path: edit.text for edit in survey.edits}
+    change = node and torque_jobs.JobFilesChange(node.hardware, report.inspection.paths, survey.torque, changed)
+    # Without facts, nothing shows that the hook leaves the numbers alone.
+    if change.renumbers() if change else torque.HOOK in changed:
+        removal.refusal_if_busy = torque_jobs.BUSY
+        removal.error = f"{report.node}: {torque_jobs.BUSY}" if survey.torque.has_jobs else None
+    if change and change.renumbers_at_restart():
+        advice.append(torque_jobs.RESTART_WHILE_IDLE)
+    if survey.torque.has_jobs and torque.PBSDSH in changed:
+        # The notes stay with it, since they name its folder.
+        survey.edits = [edit for edit in survey.edits if edit.path not in (torque.PBSDSH, survey.notes_path)]
+        advice.append(torque_jobs.WRAPPER_STAYS)
+    return advice
 
 
 def _advice(survey: RemovalSurvey) -> list[str]:
@@ -169,7 +177,7 @@ def remove_from_host(transport: Transport, state: RunState, host: str, check: bo
 
     def remove() -> dict[str, Any]:
         _check_controllers(state, removal)
-        return _remove(transport, report, removal.survey, check, diff)
+        return _remove(transport, report, removal, check, diff)
 
     return carry_out_once(state, host, removal, remove)
 
@@ -188,8 +196,9 @@ def _check_controllers(state: RunState, removal: HostRemoval) -> None:
             )
 
 
-def _remove(transport: Transport, report: HostReport, survey: RemovalSurvey, check: bool, diff: bool) -> dict[str, Any]:
+def _remove(transport: Transport, report: HostReport, removal: HostRemoval, check: bool, diff: bool) -> dict[str, Any]:
     assert report.inspection
+    survey = removal.survey
     root, texts = report.inspection.paths.prefix, {edit.path: edit.text for edit in survey.edits}
     reply = RemovalReply([], [])
     if survey.edits or survey.has_links:
@@ -202,6 +211,8 @@ def _remove(transport: Transport, report: HostReport, survey: RemovalSurvey, che
             "reload_units": not root and any(path.startswith(boot.UNITS) for path in texts),
             "timeout": report.request.timeout,
             "check": check,
+            "look": msgspec.structs.asdict(report.request),
+            "refusal_if_busy": removal.refusal_if_busy,
         }
         reply = call_agent(transport, "remove", request, RemovalReply)
     result: dict[str, Any] = {

@@ -63,6 +63,8 @@ class HostWork(Struct, kw_only=True):
 
     # The hosts, Slurm's controllers, on which the work must have succeeded first.
     waits_for: list[str] = msgspec.field(default_factory=list)
+    # The error for a host on which a Torque job has started since the plan, if the work needs an idle host.
+    refusal_if_busy: str | None = None
     # The task's result, once it has worked.
     result: dict[str, Any] | None = None
     error: str | None = None

@@ -10,7 +10,6 @@ import pytest
 from gresgen.errors import GresgenError
 from gresgen.node.agent.undo_notes import HOST_NOTES
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
-from gresgen.targets import torque
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, node_lines, site, tree
 from tests.deploy.runs import play, remove
@@ -170,17 +169,6 @@ def test_no_host_changes_after_the_controller_has_failed(tmp_path):
 )
 def test_the_files_of_other_schedulers_come_back_without_the_settings(tmp_path, target, files):
     cluster, before = installed(tmp_path, files, {"targets": [target]})
-    remove(cluster)
-    assert tree(cluster) == before
-
-
-def test_the_wrapper_of_pbsdsh_stays_while_a_gpu_job_runs(tmp_path):
-    cluster, before = installed(tmp_path, {"/var/spool/torque/aux/6.server": "n1\n"}, TORQUE)
-    gpu_file = cluster.seed("n1", "/var/spool/torque/aux/7.servergpu", "n1-gpu0\n")
-    assert f"n1: running jobs may still call {torque.PBSDSH}" in remove(cluster).text
-    left = [(host, path) for host in cluster.hosts for path in torque.NODE_PATHS if cluster.file(host, path).exists()]
-    assert left == [("n1", torque.PBSDSH)]
-    gpu_file.unlink()
     remove(cluster)
     assert tree(cluster) == before
 

@@ -73,6 +73,7 @@ def read(request: Dict[str, Any]) -> List[str]:
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
     from gresgen.node.agent import file_install, undo_notes
 
+    _refuse_if_busy(request)
     reply: Dict[str, Any] = {"actions": []}
     notes = undo_notes.edits_for_notes(request["root"], request["edits"], request["gpus"])
 
@@ -108,10 +109,18 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
 def remove(request: Dict[str, Any]) -> Dict[str, Any]:
     from gresgen.node.agent import removal
 
+    _refuse_if_busy(request)
     reply = removal.remove(request)
     # No unit is stopped: systemd would stop the scheduler's daemon, which requires ours, along with it.
     _reload_units(request)
     return reply
+
+
+def _refuse_if_busy(request: Dict[str, Any]) -> None:
+    if request["refusal_if_busy"]:
+        from gresgen.node.agent import torque_jobs
+
+        torque_jobs.refuse_if_busy(request["look"], request["refusal_if_busy"])
 
 
 def _reload_units(request: Dict[str, Any]) -> None:

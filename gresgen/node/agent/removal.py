@@ -1,7 +1,6 @@
 """Find what gresgen has put on a host, and take it away. The controller judges the result between the two steps."""
 
 import contextlib
-import glob
 import os
 import re
 import time
@@ -10,7 +9,7 @@ from typing import Any, Dict, List, Optional
 from gresgen.common.content import to_bytes
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.ownership import is_ours
-from gresgen.node.agent import file_install, survey, undo_notes
+from gresgen.node.agent import file_install, survey, torque_jobs, undo_notes
 from gresgen.node.agent.file_reading import InstallError, resolve
 from gresgen.node.agent.undo_notes import HOST_NOTES, edit_for, read_text
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
@@ -44,8 +43,7 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
         "notes_path": HOST_NOTES,
         "included": {path: text for path, text in slurm_texts.items() if text and path not in request["slurm_paths"]},
         "changed_since_slurmd": _changed_since_slurmd(root, request["sysroot"], request["slurm_paths"]),
-        # Torque keeps this file on a job's first node for as long as the job runs.
-        "has_torque_gpu_jobs": bool(glob.glob(glob.escape(root + request["torque_home"]) + "/aux/*gpu")),
+        "torque": torque_jobs.survey(watch, request["sysroot"]),
     }
 
 

@@ -86,7 +86,17 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "root_is_in_memory": not root and _root_is_in_memory(),
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else devices.read_links(),
+        "torque": _survey_torque(watch, sysroot, files),
     }
+
+
+def _survey_torque(watch: Dict[str, Any], sysroot: str, files: _Files) -> Optional[Dict[str, Any]]:
+    # A play without the target takes its scripts away, which matters to running jobs too.
+    if not watch["torque"]["is_target"] and files.states.keys().isdisjoint(watch["torque"]["scripts"]):
+        return None
+    from gresgen.node.agent import torque_jobs
+
+    return torque_jobs.survey(watch, sysroot)
 
 
 def read_texts(root: str, paths: List[str]) -> List[str]:

@@ -1,0 +1,31 @@
+"""Look for Torque's running jobs on a host."""
+
+import glob
+from typing import Any, Dict
+
+from gresgen.common.content import to_text
+from gresgen.node.agent.file_reading import InstallError, read_file
+
+# A MOM keeps the first on each node of a job, and the second on a GPU job's first node.
+JOB_FILES = ("/mom_priv/jobs/*.JB", "/aux/*gpu")
+JOB_CGROUPS = "/sys/fs/cgroup/devices/torque/*/"
+
+
+def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
+    """Whether jobs run, and what gives them their GPU numbers. gresgen.deploy.protocol.TorqueSurvey describes it."""
+    contents = ((path, read_file(watch["root"] + path)) for path in watch["torque"]["numbering_paths"])
+    texts = {path: to_text(content) for path, content in contents if content is not None}
+    return {"has_jobs": _has_jobs(watch, sysroot), "texts": texts}
+
+
+def refuse_if_busy(look: Dict[str, Any], refusal: str) -> None:
+    """Stop a change that was planned for an idle host, if a job has started since."""
+    if _has_jobs(look["watch"], look["sysroot"]):
+        raise InstallError(refusal)
+
+
+def _has_jobs(watch: Dict[str, Any], sysroot: str) -> bool:
+    """Whether a job runs here that can reach another job's GPU. Under a devices cgroup none can."""
+    home = glob.escape(watch["root"] + watch["torque"]["home"])
+    runs = any(glob.glob(home + pattern) for pattern in JOB_FILES)
+    return runs and not glob.glob(glob.escape(sysroot.rstrip("/")) + JOB_CGROUPS)

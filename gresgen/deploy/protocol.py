@@ -142,7 +142,7 @@ class RemovalSurvey(Struct):
     included: dict[str, str]
     # The Slurm files that changed after the running slurmd started; None if none runs.
     changed_since_slurmd: list[str] | None
-    torque: TorqueSurvey
+    torque: TorqueSurvey = TorqueSurvey(has_jobs=False, texts={})
 
 
 class RemovalReply(Struct, frozen=True):

@@ -45,6 +45,28 @@ def test_one_cpu_to_a_core_pins_jobs_beside_their_gpus(release):
         assert pinned_sockets(slurm) == {0: {0}, 1: {1}}
 
 
+def test_the_prolog_keeps_a_withheld_card_from_exclusive_jobs_and_a_copy_of_it_does_nothing(release):
+    with slurm_on(machine(), release) as slurm:
+        work, (withheld, _) = slurm.node.work, slurm.node.machine.usable()
+        out = collect_and_render(slurm.node, {"withhold": [withheld.pci]})
+        (prolog,), (conf,) = out.glob(f"**/*{PROLOG}"), out.glob("**/bind.conf")
+        # Slurm's chroot does not have the node's /etc/gresgen.
+        prolog.write_text(prolog.read_text().replace("/etc/gresgen/bind.conf", f"/mnt/{conf.relative_to(work)}"))
+        slurm.configure(slurm_files(out), f"TaskProlog=/mnt/{prolog.relative_to(work)}")
+        assert slurm.start() == "idle"
+
+        def given():
+            script = "echo $CUDA_VISIBLE_DEVICES $SLURM_GPUS_ON_NODE"
+            slurm.run("sbatch", "--wait", "--exclusive", "--gres=gpu:1", "--output=/mnt/given", f"--wrap={script}")
+            return (work / "given").read_text().split()
+
+        # 20.11 gives such a job only the GPUs that it asks for, and no count.
+        gets_every_gpu = slurm.version > "20.11"
+        assert given() == (["1", "1"] if gets_every_gpu else ["1"])
+        conf.unlink()
+        assert given()[0] == ("0,1" if gets_every_gpu else "1")
+
+
 @pytest.mark.parametrize("chained", [None, "/mnt/site-prolog"])
 def test_jobs_get_the_order_from_the_prolog(chained, release):
     with slurm_on(machine(), release) as slurm:

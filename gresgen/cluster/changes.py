@@ -117,10 +117,20 @@ def _other_gres_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChang
         if was != now:
             text = f"{name}:{was} becomes {name}:{now}"
             yield OfferChange("gres", text, now < was, "less" if follows_gpus else None)
+    for name, was in old.largest_shares:
+        now = dict(new.largest_shares).get(name, was)
+        # A smaller total is told above.
+        if now < was and _total(new, name) >= _total(old, name):
+            yield OfferChange("gres", f"a GPU has at most {name}:{now}, where one had {was}", True, in_gres_conf=True)
     for detail in sorted(old.gres_details - new.gres_details):
         # The flags of GPUs go with the last GPU.
         if new.gpus or not detail.startswith("gpu "):
             yield OfferChange("gres", f"loses {clip(detail)}", True, in_gres_conf=True)
+
+
+def _total(offer: ClassOffer, name: str) -> int:
+    """The amount of a GRES, over all of its Types."""
+    return sum(amount for each, amount in offer.other_gres if each.partition(":")[0] == name)
 
 
 def _size_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
@@ -166,7 +176,7 @@ def _cores_changes(old: ClassOffer, new: ClassOffer) -> Iterator[OfferChange]:
     if new.enforces_cores and not old.enforces_cores:
         text = "with ENFORCE_BINDING_GRES, a job can no longer have more cores than are near its GPUs"
         yield OfferChange("cores", text, True, in_gres_conf=True)
-    elif new.ties_gpus_to_sockets and _has_no_cores(old):
+    elif new.ties_gpus_to_sockets and (_has_no_cores(old) or old.gpus_have_all_cores):
         text = "the GPUs get Cores=, so Slurm refuses some jobs that need more cores than are near their GPUs"
         yield OfferChange("cores", text, True, in_gres_conf=True)
     elif old.ties_gpus_to_sockets and _has_no_cores(new):

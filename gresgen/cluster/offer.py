@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gresgen.cluster import values
+from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
@@ -45,6 +45,10 @@ class ClassOffer(NamedTuple):
     enforces_cores: bool
     # Whether the node has several sockets, and a GPU has only some of the cores. Slurm then refuses some large jobs.
     ties_gpus_to_sockets: bool
+    # Whether the node has several sockets, and each GPU's Cores= is all of them. That is as free as no Cores=.
+    gpus_have_all_cores: bool
+    # For shard and mps, the most that one GPU has. A job's shares come from one GPU.
+    largest_shares: tuple[tuple[str, int], ...]
 
 
 class NodeOffer(NamedTuple):
@@ -99,6 +103,12 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
         ties_gpus_to_sockets=_ties_gpus_to_sockets(node),
+        gpus_have_all_cores=_gpus_have_all_cores(node),
+        largest_shares=tuple(
+            (name, max(merge.shares(records, node.gpus)))
+            for name, (records, _) in node.matched.items()
+            if node.is_shared(name) and node.gpus
+        ),
     )
 
 
@@ -107,6 +117,12 @@ def _ties_gpus_to_sockets(node: SlurmNodeView) -> bool:
     if topology is None or topology.sockets < 2:
         return False
     return node.autodetect_unknown or any(gpu.cores and gpu.cores.bit_count() < topology.cores for gpu in node.gpus)
+
+
+def _gpus_have_all_cores(node: SlurmNodeView) -> bool:
+    if node.topology is None or node.topology.sockets < 2:
+        return False
+    return {gpu.cores for gpu in node.gpus} - {None, 0} == {values.span(0, node.topology.cores)}
 
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:

@@ -59,6 +59,9 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     # The prolog would not free a node that adopt holds for another cause, and jobs there would fail for lack of it.
     awaiting = {name: cause for name, cause in plan.awaiting_prolog.items() if name not in adoption.would_lose}
     on_prolog = "\n".join(f"{cause}." for cause in by_cause(awaiting))
+    if awaiting and (harmed := plan.awaiting_prolog.keys() - awaiting.keys()):
+        cause = "It keeps your lines, and the variable could give its jobs another model than they ask for"
+        on_prolog += f"\nDo none of that while {fold(harmed)} is held back. {cause}."
     said = [_about_settings(adoption, existing, path, check), adoption.advice(on_prolog), *_describe(plan, adoption)]
     return {
         "changed": bool(stored) or not existing,

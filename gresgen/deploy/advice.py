@@ -23,7 +23,7 @@ from gresgen.util.hostlist import fold
 ADVICE = {
     "drain": (
         "their GPU lines change, so after a restart Slurm could give a GPU that is in use to a second job, or end "
-        "a running job. Drain them and wait until they are idle before the restart"
+        "a running job. Drain them and wait until they are idle before the restart. A later run does not repeat this"
     ),
     "restart": (
         "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "
@@ -175,6 +175,7 @@ def _notes(plan: FleetPlan, play: PlayHosts) -> Iterator[str]:
         step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
     yield from _on_prolog(plan, plan.slurm)
+    yield from _on_nodes_that_rely_on_cudas_order(plan, plan.slurm)
     yield from _on_missing_prolog(plan, plan.slurm, play)
     yield from _on_new_and_removed_nodes(plan.slurm)
     yield from plan.slurm.topology.notes
@@ -191,6 +192,22 @@ def _on_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
         yield (
             f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
             "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
+        )
+
+
+def _on_nodes_that_rely_on_cudas_order(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
+    site, review = plan.known.slurm, slurm_plan.review.reference
+    if site.login_sets_order:
+        source, until = "a login script", "Keep GPU jobs off it"
+    elif site.prolog_sets_order(review.after.slurm_conf.value("taskprolog")):
+        source, until = "the TaskProlog", "Do not restart or reconfigure Slurm with a new TaskProlog line"
+    else:
+        return
+    if nodes := review.may_follow_cudas_order(slurm_plan.at_risk):
+        yield (
+            f"{fold(nodes)}: it keeps your lines, and {source} makes its jobs count GPUs in PCI order. If those lines "
+            f"put the fastest model first, jobs there get another model than they ask for. {until} until "
+            "gresgen.gpu.audit says that this node is right"
         )
 
 

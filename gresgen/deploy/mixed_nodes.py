@@ -83,9 +83,11 @@ class MixedNodes:
             return ". ".join(filter(None, [steps, self._on_nodes_without_prolog()]))
         return (
             f"{why_plugins_forbid_prolog(self._site)}. With such a plugin, confine jobs with ConstrainDevices=yes and "
-            "TaskPlugin=task/cgroup, and run the play again. Or drain the node and wait until it is idle. Then export "
-            "CUDA_DEVICE_ORDER=PCI_BUS_ID from a script in /etc/profile.d on every host, run the play, and restart "
-            f"Slurm. If your plugins start no containers, use the prolog instead. {steps}"
+            "TaskPlugin=task/cgroup, and run the play again. Or use a login script, which reaches the jobs on all "
+            "nodes at once. For that, run gresgen.gpu.adopt on every GPU node, drain each one that mixes models, and "
+            "wait until they are idle. Then export CUDA_DEVICE_ORDER=PCI_BUS_ID from a script in /etc/profile.d on "
+            "every host, run the play on every node until it holds none back, and restart Slurm. If your plugins "
+            f"start no containers, use the prolog instead. {steps}"
         )
 
     def _on_nodes_without_prolog(self) -> str:

@@ -18,7 +18,7 @@ from gresgen.deploy.refusal_text import HOW_TO_OWN_A_FILE
 from gresgen.deploy.run_state import HostReport
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.topology_plan import causes_against_removal
-from gresgen.deploy.type_order import edits_to_keep, edits_to_take_back
+from gresgen.deploy.type_order import edits_by_hand, edits_to_keep, edits_to_take_back
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_view
@@ -173,15 +173,19 @@ class RemovalReview:
                 self.refusals[cause].add(name)
 
     def _note_wrong_models(self, change: CopyChange, names: list[str]) -> None:
-        edited = [name for name in names if name in self._earlier_gres]
-        if change.after is change.before or not edited:
+        if change.after is change.before:
             return
         prolog = change.after.installed.slurm_conf.value("taskprolog")
         surveys = (report.inspection.before for report in self._known.reports.values() if report.inspection)
         if any(prolog in survey.prologs_that_set_order for survey in surveys):
             return
-        find = edits_to_keep if self._known.slurm.login_sets_order else edits_to_take_back
-        for name, text in find(change.after.view(self._fleet, None, edited), self._earlier_gres):
+        edited = change.after.view(self._fleet, None, self._earlier_gres.keys() & names)
+        if self._known.slurm.login_sets_order:
+            found = list(edits_to_keep(edited, self._earlier_gres))
+        else:
+            others = change.after.view(self._fleet, None, set(names) - self._earlier_gres.keys())
+            found = [*edits_to_take_back(edited, self._earlier_gres), *edits_by_hand(others)]
+        for name, text in found:
             self.changes.setdefault(name, []).append(OfferChange("types", text, True))
             self.nodes_to_drain.add(name)
 

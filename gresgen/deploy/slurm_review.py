@@ -64,6 +64,15 @@ class CopyReview:
                 f"{before.gres_conf.lines[before.gres_conf.common[0]].place}: the line that dynamic nodes read",
             )
 
+    def may_follow_cudas_order(self, names: set[str]) -> set[str]:
+        """Those of these nodes whose lines are not in PCI order, or that have several Types and unknown hardware."""
+        if not names:
+            return set()
+        view = self.copy.view(self._fleet, None, names)
+        wrong = {name for name, found in _errors_in(view)[1].items() if any(f.rule.id == "gpu-order" for f in found)}
+        offers = offers_of(view)
+        return wrong | {name for name in names - self._fleet.nodes.keys() if has_several_types(offers.get(name))}
+
     def errors(self, managed: Collection[str]) -> tuple[list[Finding], dict[str, list[Finding]]]:
         """The errors in the result: those about the whole cluster, and each node's.
 

@@ -6,6 +6,8 @@
 from collections.abc import Iterator
 
 from gresgen.adopt.patch import has_other_type_order
+from gresgen.cluster.cuda_order import has_mixed_models
+from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.slurm_releases import Since
@@ -21,6 +23,26 @@ def edits_to_take_back(restored: ClusterView, earlier: dict[str, str]) -> Iterat
                 f"if it has one, change Gres={now} back to Gres={earlier[name]} on every host"
             )
             yield name, text
+
+
+def edits_by_hand(restored: ClusterView) -> Iterator[tuple[str, str]]:
+    """Yield each mixed node whose Gres= looks reordered although no setting says so, with a sentence.
+
+    The sign is that it makes PCI order of gres.conf lines which stand in another. It is for jobs without the variable.
+    """
+    for names, node, hardware in restored.node_classes():
+        if not (node.line and hardware and _goes_by_index(node) and has_mixed_models(hardware.gpus)):
+            continue
+        now = node.line.spec.pairs.get("gres", "")
+        by_lines = list(dict.fromkeys(line.entry.type or "" for line in node.lines_of.get("gpu", ())))
+        places = [gpu.index for record in node.gpus if (gpu := hardware.gpu_of(record))]
+        if places == sorted(places) and has_other_type_order(",".join(f"gpu:{name}:" for name in by_lines), now):
+            text = (
+                f"jobs may get another model than their Type stands for, because Gres={now} is in PCI order, and CUDA "
+                f"will count the fastest GPU first. If you reordered it for gresgen, put the Types at "
+                f"{node.line.place} back on every host, to the order of your gres.conf: {', '.join(by_lines)}"
+            )
+            yield from ((name, text) for name in names)
 
 
 def edits_to_keep(restored: ClusterView, earlier: dict[str, str]) -> Iterator[tuple[str, str]]:
@@ -39,6 +61,10 @@ def edits_to_keep(restored: ClusterView, earlier: dict[str, str]) -> Iterator[tu
 def _where_order_decides(view: ClusterView, earlier: dict[str, str]) -> Iterator[tuple[str, NodeLine, str]]:
     """The edited nodes on which the order of the Types decides a job's GPU, each with its line and its Gres=."""
     for names, node, _ in view.node_classes():
-        if node.line and not node.confined and node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX):
+        if node.line and _goes_by_index(node):
             for name in filter(earlier.__contains__, names):
                 yield name, node.line, node.line.spec.pairs.get("gres", "")
+
+
+def _goes_by_index(node: SlurmNodeView) -> bool:
+    return not node.confined and node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)

@@ -1,13 +1,10 @@
 """The paths of a GPU's device files."""
 
-import functools
-
 from gresgen.common.vendors import VENDORS
 
 STABLE_FOLDER = "/dev/gresgen"
 
 
-@functools.lru_cache(maxsize=1 << 10)
 def kernel_path(vendor: str, minor: int) -> str:
     return f"{VENDORS[vendor].device_prefix}{minor}"
 

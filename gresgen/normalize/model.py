@@ -3,6 +3,7 @@
 Its GPUs stand in the order of common.vendors.order_key. targets/slurm/devices.py regroups them only where Slurm does.
 """
 
+import functools
 from typing import Literal
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from gresgen.settings.site import Site
 from gresgen.slurm_releases import FleetReleases
 
 SocketKind = Literal["package", "numa", "l3"]
+_kernel_path = functools.lru_cache(maxsize=1 << 10)(device_paths.kernel_path)
 
 
 class MigInstance(Struct, frozen=True):
@@ -59,7 +61,7 @@ class Gpu(Struct, frozen=True):
 
     @property
     def kernel_path(self) -> str | None:
-        return None if self.minor is None else device_paths.kernel_path(self.vendor, self.minor)
+        return None if self.minor is None else _kernel_path(self.vendor, self.minor)
 
     @property
     def stable_path(self) -> str:

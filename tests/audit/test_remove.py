@@ -17,7 +17,7 @@ from tests.plays.harness import Cluster
 from tests.rig.node import SimulatedNode
 from tests.support import BIN, require_root
 
-TYPED = {"types": {"*": "a100"}}
+TYPED = {"types": {"*": "a100"}, "slurm": {"cores": True}}
 HAND_WRITTEN = {SLURM_CONF: BASE + node_lines("gpu:a100:2"), GRES_CONF: lines("[0-1] Type=a100 # caf\xe9\r")}
 INCLUDING = f"{BASE}Include nodes.conf\n"
 TORQUE = {"targets": ["torque"]}

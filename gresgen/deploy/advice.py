@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gresgen.deploy import borrowed_nodes, new_record
+from gresgen.deploy import borrowed_nodes, new_record, prolog_advice
 from gresgen.deploy.fleet_plan import FleetPlan
 from gresgen.deploy.install_paths import folder_variable
 from gresgen.deploy.openpbs_counts import OpenpbsCounts
@@ -17,7 +17,6 @@ from gresgen.deploy.slurm_review import CopyReview
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
-from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
 ADVICE = {
@@ -80,7 +79,7 @@ def tell(plan: FleetPlan, installed: InstallRecord, plans: Mapping[str, HostPlan
 def _add_needs(plan: FleetPlan, plans: Mapping[str, HostPlan], drain: set[str]) -> None:
     """Note in the hosts' plans the drains and restarts that follow from Slurm's files as a whole."""
     known = plan.known
-    names_prolog = bool(plans) and _names_prolog_later(plan)
+    names_prolog = bool(plans) and prolog_advice.names_prolog_later(plan)
     new_lines = drain | _nodes_where(plan, CopyReview.changes_binding)
     for name, each in plans.items():
         if name in drain:
@@ -132,11 +131,6 @@ def _stale_hosts(plan: FleetPlan) -> set[str]:
     return sharing - known.reports.keys()
 
 
-def _names_prolog_later(plan: FleetPlan) -> bool:
-    installed = plan.known.slurm.reference.installed.slurm_conf.value("taskprolog")
-    return installed != PROLOG and plan.slurm is not None and plan.slurm.final_prolog.is_named
-
-
 def _notes(plan: FleetPlan, play: PlayHosts) -> Iterator[str]:
     """What the admin should know about the cluster as a whole."""
     baselines = plan.known.baselines
@@ -174,72 +168,10 @@ def _notes(plan: FleetPlan, play: PlayHosts) -> Iterator[str]:
     if undefined and reference.has_slurm_conf and not reference.includes_nodes_conf:
         step = _how_to_add_nodes(plan, plan.slurm.texts.managed, undefined)
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {step}"
-    yield from _on_prolog(plan, plan.slurm)
-    yield from _on_nodes_that_rely_on_cudas_order(plan, plan.slurm)
-    yield from _on_missing_prolog(plan, plan.slurm, play)
+    yield from prolog_advice.notes(plan, plan.slurm, play)
     yield from _on_new_and_removed_nodes(plan.slurm)
     yield from plan.slurm.topology.notes
     yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
-
-
-def _on_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
-    yield from slurm_plan.mixed.notes(line_comes_last=not slurm_plan.texts.task_prolog)
-    # What is said of a mixed node has the steps, in the order that is safe for it.
-    is_said = plan.awaiting_prolog or slurm_plan.mixed.unordered
-    if slurm_plan.texts.managed and slurm_plan.final_prolog.advice and not is_said:
-        yield slurm_plan.final_prolog.advice
-    if slurm_plan.texts.managed and _names_prolog_later(plan):
-        yield (
-            f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
-            "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
-        )
-
-
-def _on_nodes_that_rely_on_cudas_order(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
-    site, review = plan.known.slurm, slurm_plan.review.reference
-    if site.login_sets_order:
-        source, until = "a login script", "Keep GPU jobs off it"
-    elif site.prolog_sets_order(review.after.slurm_conf.value("taskprolog")):
-        source, until = "the TaskProlog", "Do not restart or reconfigure Slurm with a new TaskProlog line"
-    else:
-        return
-    if nodes := review.may_follow_cudas_order(slurm_plan.at_risk):
-        yield (
-            f"{fold(nodes)}: it keeps your lines, and {source} makes its jobs count GPUs in PCI order. If those lines "
-            f"put the fastest model first, jobs there get another model than they ask for. {until} until "
-            "gresgen.gpu.audit says that this node is right"
-        )
-
-
-def _on_missing_prolog(plan: FleetPlan, slurm_plan: SlurmPlan, play: PlayHosts) -> Iterator[str]:
-    review = slurm_plan.review.reference
-    conf = review.after.slurm_conf
-    if conf.value("taskprolog") != PROLOG:
-        return
-    if lacking := _left_without_prolog(plan) & conf.line_of.keys():
-        yield (
-            f"{fold(lacking)}: slurm.conf names the TaskProlog {PROLOG}, and this run does not install it there. Every "
-            "job would fail on them, so do not restart or reconfigure Slurm until they have that file"
-        )
-    inspected = {name for name, report in plan.known.reports.items() if report.inspection}
-    unseen = conf.line_of.keys() - inspected - plan.hosts_with_prolog(assume_installed=True)
-    # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
-    if unseen := unseen if review.copy.is_foreign(review.copy.gres_path) else unseen.intersection(play.inventory):
-        yield (
-            f"{fold(unseen)}: slurm.conf names the TaskProlog {PROLOG}, and that file is not known to be there. Every "
-            "job fails on a node that lacks it, so do not restart or reconfigure Slurm until they have it"
-        )
-
-
-def _left_without_prolog(plan: FleetPlan) -> set[str]:
-    """The hosts of this run that neither have our task prolog nor get it."""
-    return {
-        name
-        for name, report in plan.known.reports.items()
-        if report.inspection
-        and PROLOG not in report.inspection.now.files
-        and not (name in plan.host_plans and any(edit.path == PROLOG for edit in plan.host_plans[name].edits))
-    }
 
 
 def _on_new_and_removed_nodes(plan: SlurmPlan) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The real command and the real pynvml, on simulated NVIDIA machines."""
 
+import json
 import shutil
 
 import pytest
@@ -60,6 +61,13 @@ def test_a_broken_nvml_is_a_fault_that_nobody_can_accept(nvml, cause, tmp_path):
     deadline = ["--timeout", 1] if nvml == "hang" else []
     assert cause in collect(three(nvml=nvml), *deadline, "--accept", "-o", tmp_path, status=1).stderr
     assert not (tmp_path / "n1.json").exists()
+
+
+@pytest.mark.parametrize(("nvml", "kind"), [("hang", "driver-hung"), ("crash", "driver-error")])
+def test_only_a_driver_that_gives_no_answer_counts_as_hung(nvml, kind):
+    """After a hang, the boot check waits ten minutes before it asks again."""
+    printed = collect(three(nvml=nvml), "--timeout", 1 if nvml == "hang" else 60, status=1).stdout
+    assert [fault["kind"] for fault in json.loads(printed)["faults"]] == [kind]
 
 
 @pytest.mark.parametrize("error", [3, 4, 25], ids=["unsupported", "no-permission", "struct-version"])

@@ -7,7 +7,7 @@ from gresgen.common.pci import pci_key
 from gresgen.common.vendors import NVIDIA
 from gresgen.node.probe.pci import BusGpu
 from gresgen.node.probe.result import ProbeResult
-from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
+from gresgen.node.shared.deadline import DriverCallFailed, DriverCallHung, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot, parsed
 
 DRIVER = "/proc/driver/nvidia"
@@ -83,7 +83,8 @@ def _call_driver(found: ProbeResult, source: str, timeout: float, question: Any)
     try:
         return run_with_timeout(timeout, question)
     except DriverCallFailed as error:
-        found.add_fault("driver-hung", f"NVIDIA's driver hung or failed ({source}: {error})")
+        kind = "driver-hung" if isinstance(error, DriverCallHung) else "driver-error"
+        found.add_fault(kind, f"NVIDIA's driver hung or failed ({source}: {error})")
         return {}
 
 

@@ -14,6 +14,10 @@ class DriverCallFailed(Exception):
     """The child hung, crashed or raised."""
 
 
+class DriverCallHung(DriverCallFailed):
+    """The child gave no answer, and may never end."""
+
+
 def run_with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
     """Call work() in a child process, and return its result, which must be JSON data."""
     reader, writer = os.pipe()
@@ -28,7 +32,7 @@ def run_with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
             if not select.select([pipe], [], [], max(0, end - time.monotonic()))[0]:
                 # No wait: a process stuck in the driver may never end.
                 os.kill(child, signal.SIGKILL)
-                raise DriverCallFailed(f"no answer within {seconds:g} s")
+                raise DriverCallHung(f"no answer within {seconds:g} s")
             chunk = pipe.read(1 << 16)
             if not chunk:
                 raise DriverCallFailed(f"the query crashed with wait status {os.waitpid(child, 0)[1]}")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from typing import Any, Dict, Optional
 
 from gresgen.common.content import to_text
@@ -45,6 +44,9 @@ def _mom_started_after(vnode_file: str) -> bool:
 
 
 def _ask_server(program: str, timeout: float) -> Dict[str, Any]:
+    # Imported late, since only the server needs it, and it takes a twentieth of a node's time.
+    import subprocess
+
     try:
         done = subprocess.run([program, "-av"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, timeout=timeout)
     except subprocess.TimeoutExpired:

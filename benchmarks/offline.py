@@ -61,7 +61,7 @@ def all_differ(scratch, seed):
 def scale(scratch, seed):
     kinds = fleets.kinds(seed)
     small = in_turns(3, **_runs(scratch / "small", kinds, 10_000, seed))
-    large = in_turns(1, **_runs(scratch / "large", kinds, 100_000, seed))
+    large = in_turns(3, **_runs(scratch / "large", kinds, 100_000, seed))
     for command in COMMANDS:
         report(f"{command}, 100,000 nodes against 10,000", large[command], small[command], 12)
         report_memory(f"{command}, 100,000 nodes", large[command], 750)

@@ -45,7 +45,8 @@ def test_every_kind_of_fault_is_a_kind_of_change():
 
 def test_renumbered_minors_matter_under_torque_because_its_hook_changes():
     (finding,) = findings(facts(linked), with_minors(facts(linked), [3, 2, 1, 0]), {"targets": ["torque"]})
-    assert finding.matters and "/etc/profile.d/gresgen-torque.sh" in paths(finding.files)
+    scripts = {"/etc/profile.d/gresgen-torque.sh", "/etc/profile.d/zz-gresgen-pbsdsh.sh"}
+    assert finding.matters and set(paths(finding.files)) - {MAP} == scripts
 
 
 def test_the_order_of_a_files_gpus_is_no_change():

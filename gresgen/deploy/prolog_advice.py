@@ -37,15 +37,15 @@ def _on_naming_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
 def _on_nodes_that_rely_on_cudas_order(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
     site, review = plan.known.slurm, slurm_plan.review.reference
     if site.login_sets_order:
-        source, until = "a login script", "Keep GPU jobs off it"
+        source, precaution = "a login script", "Keep GPU jobs off it"
     elif site.prolog_sets_order(review.after.slurm_conf.value("taskprolog")):
-        source, until = "the TaskProlog", "Do not restart or reconfigure Slurm with a new TaskProlog line"
+        source, precaution = "the TaskProlog", "Do not restart or reconfigure Slurm with a new TaskProlog line"
     else:
         return
     if nodes := review.may_follow_cudas_order(slurm_plan.at_risk):
         yield (
             f"{fold(nodes)}: it keeps your lines, and {source} makes its jobs count GPUs in PCI order. If those lines "
-            f"put the fastest model first, jobs there get another model than they ask for. {until} until "
+            f"put the fastest model first, jobs there get another model than they ask for. {precaution} until "
             "gresgen.gpu.audit says that this node is right"
         )
 
@@ -63,7 +63,9 @@ def _on_missing_prolog(plan: FleetPlan, slurm_plan: SlurmPlan, play: PlayHosts) 
     inspected = {name for name, report in plan.known.reports.items() if report.inspection}
     unseen = conf.line_of.keys() - inspected - plan.hosts_with_prolog(assume_installed=True)
     # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
-    if unseen := unseen if review.copy.is_foreign(review.copy.gres_path) else unseen.intersection(play.inventory):
+    if not review.copy.is_foreign(review.copy.gres_path):
+        unseen.intersection_update(play.inventory)
+    if unseen:
         yield (
             f"{fold(unseen)}: slurm.conf names the TaskProlog {PROLOG}, and that file is not known to be there. Every "
             "job fails on a node that lacks it, so do not restart or reconfigure Slurm until they have it"

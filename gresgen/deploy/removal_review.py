@@ -143,10 +143,9 @@ class RemovalReview:
         return name not in self._fleet.nodes or bool(self._fleet.nodes[name].hardware.gpus)
 
     def _errors(self, view: ClusterView) -> list[tuple[Finding, set[str]]]:
-        findings = Findings(self._fleet.site.settings.lint.ignore)
+        findings = Findings(self._fleet.site.settings.lint.ignore, with_warnings=False)
         lint_view(view, findings)
-        errors = (finding for finding in findings.listed() if finding.rule.severity == "error")
-        return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in errors]
+        return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in findings.listed()]
 
     def _compare_offers(self, change: CopyChange, names: list[str]) -> None:
         views = [copy.view(self._fleet, None, names) for copy in change]
@@ -179,12 +178,12 @@ class RemovalReview:
         surveys = (report.inspection.before for report in self._known.reports.values() if report.inspection)
         if any(prolog in survey.prologs_that_set_order for survey in surveys):
             return
-        edited = change.after.view(self._fleet, None, self._earlier_gres.keys() & names)
+        restored, earlier = change.after.view(self._fleet, None, names), self._earlier_gres
         if self._known.slurm.login_sets_order:
-            found = list(edits_to_keep(edited, self._earlier_gres))
+            found = list(edits_to_keep(restored, earlier))
         else:
-            others = change.after.view(self._fleet, None, set(names) - self._earlier_gres.keys())
-            found = [*edits_to_take_back(edited, self._earlier_gres), *edits_by_hand(others)]
+            found = list(edits_to_take_back(restored, earlier))
+            found += [(name, text) for name, text in edits_by_hand(restored) if name not in earlier]
         for name, text in found:
             self.changes.setdefault(name, []).append(OfferChange("types", text, True))
             self.nodes_to_drain.add(name)

@@ -61,10 +61,9 @@ class SlurmPlan:
         self._left_out = self.not_nodes.union(kept)
         self.removed = self._removed_nodes().difference(kept)
         self.texts = SlurmTexts(rendering, self._site.reference, self._left_out, self.removed)
-        at_risk = may_be_mixed(self._site.reference.installed.slurm_conf, self._fleet)
-        at_risk -= self.texts.managed | self._nodes_with_our_lines
+        maybe_mixed = may_be_mixed(self._site.reference.installed.slurm_conf, self._fleet)
         # The nodes that keep lines of the site's, which may be right only without CUDA_DEVICE_ORDER.
-        self.at_risk = at_risk
+        self.at_risk = at_risk = maybe_mixed - self.texts.managed - self._nodes_with_our_lines
         self.final_prolog = choose_prolog(self._site, self.texts, hosts_with_prolog_later, at_risk)
         if self.final_prolog.is_named and choose_prolog(self._site, self.texts, hosts_with_prolog, at_risk).is_named:
             self.texts.task_prolog = PROLOG

@@ -3,22 +3,26 @@ BIN := .venv/bin
 VENV := .venv/.ready
 OLDEST := build/ansible-oldest
 NEWEST := build/ansible-newest
+# The seeds and layouts to try; see --cases in `pytest --help`.
+CASES ?= sample
+PYTEST_OPTIONS = -q -n auto --dist loadgroup --cases=$(CASES)
 VERSION_TESTS ?= test_it_installs_what or test_one_serial_run or test_facts_then_render
 
-.PHONY: demo test test-all test-vm check expected rig rig-newest rig-mpi versions dist bench
+.PHONY: demo test test-slow test-vm check expected rig rig-newest versions dist bench
 
 demo: $(VENV)
 	$(BIN)/python -m examples.demo
 
+# The quick tests. With TESTS=PATH, all the tests under that path.
 test: $(VENV)
-	$(BIN)/pytest -q -n auto --dist loadgroup $(or $(TESTS),--sample)
+	$(BIN)/pytest $(PYTEST_OPTIONS) $(or $(TESTS),-m 'not slow')
 
-test-all: $(VENV)
-	$(BIN)/pytest -q -n auto --dist loadgroup
+# Every test that `make test` leaves out.
+test-slow: $(VENV)
+	$(BIN)/pytest $(PYTEST_OPTIONS) -m slow
 
-# Every test in the virtual machine, also those that `make test` has no time for.
 test-vm: $(VENV)
-	GRESGEN_ALL_VM_TESTS=1 $(BIN)/pytest -q $(or $(TESTS),tests/vm tests/verify)
+	$(BIN)/pytest $(PYTEST_OPTIONS) tests/vm
 
 check: $(VENV)
 	$(BIN)/ruff check .
@@ -37,10 +41,8 @@ rig:
 		gcc git hwloc-nox iproute2 kmod libc6-dev openssh-client openssh-server qemu-system-x86 shellcheck sudo systemd tcsh wget >/dev/null
 	tests/rig/install-slurm.sh 20.11 22.05 24.11
 	PYTHON=$(PYTHON) tests/vm/build-image.sh vm
+	PYTHON=$(PYTHON) tests/vm/build-image.sh vm-mpi openmpi-bin
 	tests/rig/install-promtool.sh
-
-rig-mpi: rig
-	PYTHON=$(PYTHON) tests/vm/build-image.sh vm-mpi openmpi-bin python3-mpi4py
 
 rig-newest: rig
 	tests/rig/install-slurm.sh newest
@@ -56,7 +58,7 @@ versions: dist build/python3.6 $(OLDEST) $(NEWEST)
 	for env in $(OLDEST) $(NEWEST); do \
 		$$env/bin/pip install -q --force-reinstall --no-deps dist/*.whl && \
 		$$env/bin/ansible --version </dev/null | sed -n 1p && \
-		$$env/bin/pytest -q -n auto --sample tests/plays -k '$(VERSION_TESTS)' || exit 1; \
+		$$env/bin/pytest $(PYTEST_OPTIONS) tests/plays -k '$(VERSION_TESTS)' || exit 1; \
 	done
 	tests/plays/ansible-checks.sh $(NEWEST) $(OLDEST) dist/gresgen-gpu-*.tar.gz
 

@@ -1,46 +1,88 @@
-"""Which cases of the slow tests `make test` runs, to keep CI under 15 minutes. `make test-all` runs them all."""
+"""Which seeds and layouts a run tries. The sample rotates with the commit, and `--cases` chooses another.
 
-from collections import defaultdict
+Mark only a parameter whose values are more of the same. A value that tests a behaviour of its own belongs in
+`pytest.mark.parametrize`, or in `always`. Every value of a pool must be known to pass, which
+`--cases=all` checks.
+"""
 
-# The start of a test's id, and how many cases of each test function under it are run. The first match counts.
-CASES_RUN = {
-    "tests/vm/test_verify.py::test_verify_and_lint_give_the_same_verdict": 0,
-    "tests/plays/test_ssh.py": 1,
-    "tests/plays/test_slices.py": 0,
-    "tests/plays/test_drift.py::test_each_kind_of_change": 0,
-    "tests/plays/test_drift.py::test_it_fails_if_no_host_answers": 0,
-    "tests/plays/test_site.py::test_it_installs_what": 1,
-    "tests/plays/test_site.py::test_one_serial_run": 1,
-    "tests/plays/test_site.py::test_nodes_outside_the_limit": 1,
-    "tests/plays/test_site.py::test_a_sites_own_gres_conf": 1,
-    "tests/plays/test_site.py": 0,
-    "tests/plays/test_modules.py": 1,
-    "tests/release/test_install.py::test_a_git_url": 0,
-    "tests/release/test_install.py::test_the_galaxy_tarball": 0,
-    "tests/working_cluster/test_histories.py": 2,
-    "tests/working_cluster/": 1,
-    "tests/real_slurm/test_boot.py::test_slurm_20_11": 0,
-    "tests/real_slurm/test_binding.py": 3,
-    "tests/real_slurm/": 2,
-    "tests/adopt/test_random_sites.py": 2,
-    "tests/core/test_baseline.py::test_a_run_killed": 0,
-    "tests/core/test_baseline.py": 2,
-    "tests/deploy/test_plan.py": 2,
-    "tests/drift/test_kinds.py": 7,
-    "tests/lint/test_differential.py": 11,
-    "tests/lint/test_rendered.py": 7,
-    "tests/targets/test_boot_program.py": 2,
-}
+import argparse
+import random
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import gresgen
+
+HELP = (
+    "the seeds and layouts to try: 'sample' (that of this commit, the default), 'sample:NAME' (that of another run),"
+    " 'all' (every pool whole), or seeds such as '17' or '0-299', which need not be in a pool"
+)
 
 
-def left_out(items):
-    """Return the cases that a sampled run leaves out. Those that stay are spread evenly over each function's cases."""
-    functions = defaultdict(list)
-    for item in items:
-        functions[item.nodeid.partition("[")[0]].append(item)
-    left = []
-    for name, cases in functions.items():
-        count = next((count for start, count in CASES_RUN.items() if name.startswith(start)), len(cases))
-        kept = {len(cases) - 1 - step * len(cases) // count for step in range(count)}
-        left += [case for index, case in enumerate(cases) if index not in kept]
-    return left
+@dataclass(frozen=True)
+class Pool:
+    """The values of one argument of a test. A sample has `sample_size` of the `values`, and all of `always`."""
+
+    argument: str
+    values: tuple
+    sample_size: int
+    always: tuple
+
+    def __post_init__(self):
+        if not 1 <= self.sample_size <= len(self.values):
+            raise ValueError(f"a sample needs from 1 to {len(self.values)} cases, and not {self.sample_size}")
+
+
+def seeds(pool, *, sample, always=()):
+    """Mark a test that takes a `seed`, and that any other number would suit too."""
+    return layouts("seed", pool, sample=sample, always=always)
+
+
+def layouts(argument, pool, *, sample, always=()):
+    """Mark a test whose `argument` takes each value of a closed list."""
+    rotating = tuple(value for value in pool if value not in always)
+    return pytest.mark.sampled(Pool(argument, rotating, sample, tuple(always)))
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The value of `--cases`. Without a sample's name, pools are tried whole."""
+
+    text: str
+    sample_name: str | None = None
+    seeds: range | None = None
+
+    def of(self, pool, test_name):
+        """Return the values that this test runs with."""
+        if self.seeds and pool.argument == "seed":
+            return list(self.seeds)
+        if self.sample_name is None:
+            return [*pool.always, *pool.values]
+        drawn = random.Random(f"{self.sample_name} {test_name}").sample(range(len(pool.values)), pool.sample_size)
+        return [*pool.always, *(pool.values[index] for index in sorted(drawn))]
+
+
+def parse_cases(text):
+    if text == "sample":
+        return parse_cases(f"sample:{revision(Path(__file__).parent)}")
+    if text == "all":
+        return Cases(text)
+    if named := re.fullmatch(r"sample:(\S+)", text):
+        return Cases(text, sample_name=named[1])
+    if numbers := re.fullmatch(r"(\d+)(?:-(\d+))?", text):
+        first, last = int(numbers[1]), int(numbers[2] or numbers[1])
+        if first <= last:
+            return Cases(text, seeds=range(first, last + 1))
+    raise argparse.ArgumentTypeError(f"{text!r} does not name {HELP}")
+
+
+def revision(folder):
+    """Return the commit that is checked out, or gresgen's version where git cannot tell."""
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return gresgen.__version__
+    return done.stdout[:10]

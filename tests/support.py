@@ -20,17 +20,17 @@ REPOSITORY = Path(__file__).parents[1]
 CORPUS = Path(os.environ.get("GRESGEN_CORPUS", REPOSITORY.parent / "shared/corpus"))
 BIN = Path(sys.executable).parent
 GRESGEN = BIN / "gresgen"
-IN_CI = os.environ.get("CI") == "true"
 # The newest release is a moving one, so it is tried only where it was installed.
 RELEASES = ["20.11", "22.05", "24.11", *(["newest"] if os.geteuid() == 0 and slurm.installed("newest") else [])]
 
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus of captures (GRESGEN_CORPUS)")
+NO_CORPUS = "no corpus of captures (GRESGEN_CORPUS)"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=NO_CORPUS)
 
 
 def require(condition, what):
-    """Skip for a developer, and fail in CI."""
+    """Skip for a developer. In CI, conftest.py turns that into a failure."""
     if not condition:
-        (pytest.fail if IN_CI else pytest.skip)(f"needs {what}")
+        pytest.skip(f"needs {what}")
 
 
 def require_root():

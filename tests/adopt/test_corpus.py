@@ -1,7 +1,6 @@
 """Real sites' files, on simulated nodes that fit them and have shuffled minors.
 
 A site keeps its gres.conf, its node lines and how it selects resources. Its daemons, logs and addresses are the rig's.
-CI runs one site; GRESGEN_ALL_SITES=1 runs them all.
 
 These sites do not go through the whole story:
 - qfw-qpu has no GPUs. nec-sx-aurora's "gpu" are NEC's vector engines, which gresgen does not read.
@@ -11,7 +10,6 @@ These sites do not go through the whole story:
   is right only for confined jobs, and the rig confines none.
 """
 
-import os
 import random
 import re
 
@@ -21,6 +19,7 @@ from gresgen.errors import GresgenError
 from gresgen.util.hostlist import expand
 from tests.adopt import steps, story
 from tests.adopt.random_sites import shuffled_machine
+from tests.sampling import layouts
 from tests.sim.machine import Cpus, Machine
 from tests.support import CORPUS, needs_corpus
 from tests.working_cluster.site import Site
@@ -98,7 +97,7 @@ def build(name, folder, edit=lambda text: text):
     )
 
 
-@pytest.mark.parametrize("name", SITES if os.environ.get("GRESGEN_ALL_SITES") else SITES[:1])
+@layouts("name", SITES, sample=2)
 def test_only_the_binding_changes(name, tmp_path):
     story.tell(*build(name, tmp_path, lambda text: text.replace(" ealMemory", " RealMemory")))
 

@@ -1,16 +1,10 @@
-"""GRESGEN_RANDOM_SITES=200 runs that many sites, and GRESGEN_FIRST_SITE names the first seed."""
-
-import os
-
-import pytest
+"""Audit, adopt and remove on random sites. `--cases=0-199` runs 200 of them."""
 
 from tests.adopt import random_sites, story
-
-FIRST = int(os.environ.get("GRESGEN_FIRST_SITE", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("GRESGEN_RANDOM_SITES", 3)))
+from tests.sampling import seeds
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(range(12), sample=3)
 def test_only_the_binding_changes(seed, tmp_path):
     site, kinds, move = random_sites.build(seed, tmp_path)
     names = [machine.name for kind in kinds for machine in kind.machines]

@@ -13,7 +13,7 @@ from gresgen.facts.schema import Fabric
 from gresgen.settings.site import Site
 from gresgen.show import pages, terminal, views
 from tests.sim.racks import STARTING, rack_facts, tray
-from tests.support import CORPUS, facts_of
+from tests.support import CORPUS, facts_of, needs_corpus
 
 CLUSTER = "11111111-1111-1111-1111-111111111111"
 USUAL = Fabric(state="completed", cluster=CLUSTER, clique=32766, health="healthy", chassis="1820000000001", tray=2)
@@ -52,9 +52,8 @@ def test_nvml(answers, expected):
         ("h200-vm/smi.xml", None),
     ],
 )
+@needs_corpus
 def test_real_captures(path, expected):
-    if not (CORPUS / path).exists():
-        pytest.skip("needs the corpus")
     facts, _ = import_captures("n1", [CORPUS / path])
     assert {gpu.fabric for gpu in facts.gpus} == {expected}
 

@@ -21,10 +21,12 @@ pytestmark = needs_corpus
 NOT_IN_FILES = {("reverse-lines-autodetect-nvml-unavailable", "20.11.9")}
 
 
-def cases(name):
+def cases(name, is_left_out):
     path = CORPUS / "slurm-cases" / name
     loaded = json.loads(path.read_text().replace("@DIR@", "/dev"))["cases"] if path.exists() else []
-    return pytest.mark.parametrize("case", loaded, ids=lambda case: case["id"])
+    return pytest.mark.parametrize(
+        "case", [case for case in loaded if not is_left_out(case)], ids=lambda case: case["id"]
+    )
 
 
 def model(node_line, types, gres_lines, detected, version):
@@ -59,10 +61,9 @@ def shares_of(node, name):
     return merge.shares(node.matched[name].records, node.gpus)
 
 
-@cases("observed-static.json")
+# Only facts show a missing file; see the rule file-missing.
+@cases("observed-static.json", is_left_out=lambda case: case["id"] == "missing-file")
 def test_observed_cases(case):
-    if case["id"] == "missing-file":
-        pytest.skip("only facts show it; see the rule file-missing")
     fake = case["fake_gpus_conf"]
     rows = [[None if field == "(null)" else field for field in line.split("|")] for line in fake or ()]
     detected = None if fake is None else [(row[0], row[2], row[3], row[4]) for row in rows]
@@ -83,10 +84,9 @@ def test_observed_cases(case):
             assert (outcome == "drained") == (not case["controller_validation_26.05.3"]["accepted"])
 
 
-@cases("upstream-39.18-22.05.11.json")
+# The cases for the NVML plugin are about its CPU masks, which facts hold already decoded.
+@cases("upstream-39.18-22.05.11.json", is_left_out=lambda case: case["needs_nvml_plugin"])
 def test_slurms_own_merge_cases(case):
-    if case["needs_nvml_plugin"]:
-        pytest.skip("about NVML's CPU masks, which facts hold already decoded")
     detected = [(gpu["type"], gpu["cores"], gpu["links"], gpu["file"]) for gpu in case["detected"]]
     node_line = "NodeName=tux0 CPUs=4" + (f" Gres={case['gres']}" if case["gres"] else "")
     node, outcome = model(node_line, "gpu,mps,nic,mic,tmpdisk", case["gres_conf"], detected, "22.05")

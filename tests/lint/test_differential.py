@@ -1,18 +1,14 @@
-"""Lint's verdict on seeded configurations equals that of real Slurm. GRESGEN_LINT_CASES sets how many."""
+"""Lint's verdict on seeded configurations equals that of real Slurm. `--cases=0-999` tries 1,000."""
 
-import os
 import re
-
-import pytest
 
 from tests.lint.configs import Config
 from tests.lint.linting import lint, random_facts, verdict
 from tests.rig.scenario import slurm_on
 from tests.rig.slurm import version_of
 from tests.rig.verdict import runtime_order, wrong_bindings
+from tests.sampling import seeds
 from tests.support import RELEASES, slurm_chroot
-
-SEEDS = range(int(os.environ.get("GRESGEN_LINT_CASES", 36)))
 
 
 def real_verdict(slurm, config):
@@ -35,7 +31,7 @@ def real_verdict(slurm, config):
     return "misbound" if problems else "right", problems
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds(range(120), sample=36)
 def test_lint_gives_real_slurms_verdict(seed, tmp_path, record_property):
     release = RELEASES[seed % len(RELEASES)]
     slurm_chroot(release)

@@ -1,10 +1,5 @@
-"""Lint says that a daemon would exit on slurm.conf or cgroup.conf just when real Slurm does.
+"""Lint says that a daemon would exit on slurm.conf or cgroup.conf just when real Slurm does."""
 
-GRESGEN_LINT_MUTATIONS is the number of mutations for each release. GRESGEN_LINT_EVERY_KEY=1 tries each key and word
-of the table, and not only a sample.
-"""
-
-import os
 import random
 import re
 from collections import Counter
@@ -17,10 +12,12 @@ from tests.lint import mutations
 from tests.lint.linting import lint
 from tests.rig.slurm import cgroup_conf, version_of
 from tests.rig.startup import startup_judge
+from tests.sampling import layouts, seeds
 from tests.support import RELEASES
 
-MUTATIONS = int(os.environ.get("GRESGEN_LINT_MUTATIONS", "30"))
-EVERY_KEY = bool(os.environ.get("GRESGEN_LINT_EVERY_KEY"))
+MUTATIONS_PER_SEED = 25
+# The table's values are tried in this many parts.
+PARTS = 15
 # What Slurm needs beside a word of a list.
 BESIDE = {"select-parameters": "CR_Core,", "preempt-modes": "GANG,"}
 # Words that also need other keys, or exclude the word beside them.
@@ -90,13 +87,14 @@ def test_whole_files(bench):
     assert set(bench.counts) <= {"exits", "starts"}
 
 
-def test_mutations(bench):
+@seeds(range(4), sample=1)
+def test_mutations(bench, seed):
     texts = [text.replace("select/cons_res", "select/cons_tres") for text in mutations.whole_files().values()]
     mended = list(filter(None, (bench.mended(bench.files(text)) for text in texts)))
-    for seed in range(MUTATIONS):
-        seeded = random.Random(f"{bench.version} {seed}")
+    for number in range(seed * MUTATIONS_PER_SEED, (seed + 1) * MUTATIONS_PER_SEED):
+        seeded = random.Random(f"{bench.version} {number}")
         files, what = mutations.mutated(seeded.choice(mended), bench.version, seeded)
-        bench.compare(files, f"{seed}, {what}")
+        bench.compare(files, f"{number}, {what}")
     assert not bench.disagreements
     assert set(bench.counts) == {"exits", "starts"}
 
@@ -113,10 +111,10 @@ def table_entries():
                 yield from ((section, name, BESIDE.get(key.kind, "") + word) for word in words)
 
 
-def test_the_values_of_the_table(bench):
+@layouts("part", range(PARTS), sample=1)
+def test_the_values_of_the_table(bench, part):
     plain = bench.files(mutations.fitted(mutations.OWN))
-    entries = list(table_entries())
-    for section, name, value in entries if EVERY_KEY else random.Random(bench.version).sample(entries, 15):
+    for section, name, value in list(table_entries())[part::PARTS]:
         bench.compare(mutations.with_key(plain, section, name, value), f"{name}={value} in {section}")
     assert not bench.disagreements
 
@@ -133,6 +131,6 @@ def test_the_release_knows_the_keys_that_the_table_gives_it(bench, section):
     errors = bench.refusal("slurmd", mutations.with_key(known, section, "Last", "1"))
     assert set(re.findall(r"unrecognized key: (\w+)", errors)) == {"Last"}
     lacks = sorted(set(keys_of(section).values()) - has)
-    for key in lacks if EVERY_KEY else lacks[::5]:
+    for key in lacks:
         added = mutations.with_key(files, section, key.word.name, mutations.good_value(key) or "1")
         assert bench.slurm_refusal(added) is not None, key.word.name

@@ -15,6 +15,7 @@ from gresgen.targets.table import TARGETS
 from gresgen.util.files import TEMPLATES
 from tests.lint.cases import two_vendors
 from tests.lint.linting import lint, random_facts
+from tests.sampling import layouts
 from tests.sim import catalog
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
@@ -34,7 +35,7 @@ def partitioned():
 
 
 MACHINES = [*catalog.FIELD_MACHINES, catalog.switched, catalog.partly_mig, catalog.amd_four, partitioned]
-MACHINES += [two_vendors, uneven, hybrid, *range(16)]
+MACHINES += [two_vendors, uneven, hybrid]
 OTHER_GRES = [{"name": "Scratch", "count": "10G"}, {"name": "nic", "type": "ib", "file": "/dev/ib[0-1]"}]
 SETTINGS = [
     {"targets": ["slurm", "torque", "lsf"], "nvlink": "disabled", "nvlink_bandwidth": "half"},
@@ -66,7 +67,7 @@ def renderings(machine):
                 assert "the output has errors" not in str(error)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@layouts("machine", range(16), sample=3, always=MACHINES)
 def test_our_output_is_clean(machine, tmp_path):
     tried = 0
     for tried, (version, rendering) in enumerate(renderings(machine), 1):

@@ -1,6 +1,5 @@
 """Real Slurm judges what collect and render give."""
 
-import os
 import re
 
 import pytest
@@ -8,14 +7,15 @@ import pytest
 from tests.rig.scenario import collect_and_render, slurm_files, slurm_on, start_rendered
 from tests.rig.slurm import numbers
 from tests.rig.verdict import wrong_bindings
+from tests.sampling import seeds
 from tests.sim import catalog
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import RELEASES, gresgen
 
 pytestmark = pytest.mark.parametrize("release", RELEASES[1:])
-# The two last are machines with no NUMA data.
-SEEDS = sorted({*range(int(os.environ.get("GRESGEN_RANDOM_MACHINES", 12))), 41, 78})
+# The machines 41 and 78 have no NUMA data.
+random_machines = seeds(range(12), sample=3, always=[41, 78])
 NUMA_AS_SOCKET = "SlurmdParameters=numa_node_as_socket"
 
 
@@ -31,7 +31,7 @@ def test_known_machines_bind_rightly(machine, release):
         assert wrong_bindings(slurm) == []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@random_machines
 def test_random_machines_bind_rightly(seed, release):
     by_numa = seed % 3 == 0
     with slurm_on(catalog.random_machine(seed), release) as slurm:
@@ -74,9 +74,7 @@ def comparable(records):
     return [(record["File"], numbers(record["Cores"]), record["Links"].rstrip(",")) for record in records]
 
 
-@pytest.mark.parametrize("machine", [*catalog.FIELD_MACHINES, catalog.switched, *SEEDS])
-def test_our_records_equal_those_of_autodetect(machine, release):
-    machine = machine() if callable(machine) else catalog.random_machine(machine)
+def assert_our_records_equal_those_of_autodetect(machine, release):
     with slurm_on(machine, release) as slurm:
         files = slurm_files(collect_and_render(slurm.node, {"slurm": {"sockets": "numa"}}))
         slurm.configure(files, NUMA_AS_SOCKET)
@@ -85,6 +83,16 @@ def test_our_records_equal_those_of_autodetect(machine, release):
         detected = slurm.records()
     assert len(ours) == len(machine.gpus)
     assert comparable(ours) == comparable(detected)
+
+
+@pytest.mark.parametrize("machine", [*catalog.FIELD_MACHINES, catalog.switched])
+def test_known_machines_get_the_records_of_autodetect(machine, release):
+    assert_our_records_equal_those_of_autodetect(machine(), release)
+
+
+@random_machines
+def test_random_machines_get_the_records_of_autodetect(seed, release):
+    assert_our_records_equal_those_of_autodetect(catalog.random_machine(seed), release)
 
 
 def test_autodetect_drains_several_numa_nodes_a_socket_from_24_11(release):

@@ -194,7 +194,7 @@ def start_recheck(node):
     return subprocess.Popen(command, env=node.environment(), stdout=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("release", ["24.11", "newest"])
+@pytest.mark.parametrize("release", [release for release in RELEASES if release >= "24.11"])
 def test_under_auth_slurm_slurmd_starts_for_running_jobs_and_the_recheck_drains_first(release):
     with slurm_on(catalog.lsf_exclusive(), release) as slurm:
         node = slurm.node

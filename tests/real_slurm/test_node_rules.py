@@ -13,7 +13,7 @@ from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import RELEASES, facts_of
 
-pytestmark = pytest.mark.parametrize("release", RELEASES)
+each_release = pytest.mark.parametrize("release", RELEASES)
 
 TRUE_COUNTS = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2"
 PARAMETERS = """
@@ -71,6 +71,7 @@ def controller_starts(slurm):
     return started
 
 
+@each_release
 def test_lines_on_which_the_controller_exits(release, tmp_path):
     with slurm_on(machine(), release) as slurm:
         with open(slurm.node.work / "hosts", "a") as hosts:
@@ -87,13 +88,15 @@ def test_lines_on_which_the_controller_exits(release, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gres_conf", "refused"),
-    [(gpu_lines("0-3", "4-7"), True), (gpu_lines("0-3", "0-7"), False), ("AutoDetect=nvml\n", True)],
-    ids=["by socket", "one near all", "detected"],
+    ("gres_conf", "refused", "release"),
+    [
+        *(pytest.param(gpu_lines("0-3", "4-7"), True, each, id=f"by socket-{each}") for each in RELEASES),
+        *(pytest.param(gpu_lines("0-3", "0-7"), False, each, id=f"one near all-{each}") for each in RELEASES),
+        # Debian has no NVML plugin for 20.11.
+        *(pytest.param("AutoDetect=nvml\n", True, each, id=f"detected-{each}") for each in RELEASES[1:]),
+    ],
 )
 def test_select_linear_refuses_a_gpu_that_is_near_only_some_cores(gres_conf, refused, release, tmp_path):
-    if "nvml" in gres_conf and release == "20.11":
-        pytest.skip("Debian has no NVML plugin for 20.11")
     with slurm_on(machine(), release) as slurm:
         configure(slurm, TRUE_COUNTS, gres_conf, "", "cons_tres\nSelectTypeParameters=CR_Core", "linear")
         assert slurm.start() == "idle"
@@ -110,6 +113,7 @@ def test_select_linear_refuses_a_gpu_that_is_near_only_some_cores(gres_conf, ref
         (300000, "SlurmctldParameters=node_reg_mem_percent=80"),
     ],
 )
+@each_release
 def test_memory_above_the_nodes(memory, extra, release, tmp_path):
     with slurm_on(machine(), release) as slurm:
         configure(slurm, f"{TRUE_COUNTS} RealMemory={memory}", gpu_lines("0-3", "4-7"), extra)
@@ -150,6 +154,7 @@ def pinned_sockets(slurm):
         ("CPUs=16", ("0-7", "8-15")),
     ],
 )
+@each_release
 def test_counts_that_differ_from_the_hardware(counts, cores, release, tmp_path):
     with slurm_on(machine(), release) as slurm:
         configure(slurm, counts, gpu_lines(*cores), "SlurmdDebug=debug3", "task/none", "task/affinity")
@@ -158,6 +163,7 @@ def test_counts_that_differ_from_the_hardware(counts, cores, release, tmp_path):
         assert lint_verdict(slurm, tmp_path) == real
 
 
+@each_release
 def test_one_socket_in_place_of_two(release, tmp_path):
     with slurm_on(machine(), release) as slurm:
         configure(slurm, "Sockets=1 CoresPerSocket=8 ThreadsPerCore=2", gpu_lines("0-3", "4-7"))

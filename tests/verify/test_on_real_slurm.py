@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -19,7 +18,6 @@ from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import GRESGEN, REPOSITORY, python36
 
-long_run = pytest.mark.skipif(not os.environ.get("GRESGEN_ALL_VM_TESTS"), reason="runs with `make test-vm`")
 SCHEMA = REPOSITORY / "schemas/verify.schema.json"
 
 
@@ -62,7 +60,7 @@ def queued(slurm):
     return slurm.run("squeue", "--noheader", "--format=%A").stdout.split()
 
 
-@pytest.mark.parametrize("release", ["24.11", *(pytest.param(old, marks=long_run) for old in ("20.11", "22.05"))])
+@pytest.mark.parametrize("release", ["20.11", "22.05", "24.11"])
 def test_our_files_are_right_and_a_node_without_cuda_or_with_a_job_is_not(release):
     machine = pair()
     if release == "20.11":
@@ -121,14 +119,12 @@ def wait_until(condition):
         time.sleep(0.2)
 
 
-@long_run
 def test_a_withheld_card_is_passed_over():
     with cluster(pair(), settings={"withhold": [at(1)]}) as slurm:
         status, node, _ = verify(slurm)
         assert (status, [gpu["got"] for gpu in node["gpus"]]) == (0, [None, at(2)]), node
 
 
-@long_run
 def test_mig_instances_are_told_apart_under_autodetect():
     machine = catalog.partly_mig("n1")
     machine.gpus = machine.gpus[1:2]
@@ -137,7 +133,6 @@ def test_mig_instances_are_told_apart_under_autodetect():
         assert (status, len({gpu["got"] for gpu in node["gpus"]})) == (0, 3), node
 
 
-@long_run
 def test_a_site_that_counts_memory_and_has_no_default_partition_and_a_node_that_turns_busy():
     with cluster(pair(), extra="SelectTypeParameters=CR_Core_Memory") as slurm:
         assert slurm.run("scontrol", "update", "PartitionName=all", "Default=NO").returncode == 0
@@ -153,7 +148,6 @@ def test_a_site_that_counts_memory_and_has_no_default_partition_and_a_node_that_
         assert len(queued(slurm)) == 1
 
 
-@long_run
 @pytest.mark.parametrize(
     ("second_model", "lines", "expected"),
     [

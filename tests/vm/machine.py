@@ -6,15 +6,12 @@ A command takes some twenty times as long as outside, so let one boot serve many
 
 import base64
 import json
-import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-
-import pytest
 
 from tests.rig.slurm import RIG_DIR
 from tests.sim.catalog import at
@@ -34,9 +31,6 @@ PAYLOAD_MIB = 4096
 # It is unpacked before systemd starts, so that units in it take part in the boot.
 INIT = f"mount -t devtmpfs dev /dev && rm -rf /sim && dd if=/dev/nvme0n1 bs=1M skip={PAYLOAD_MIB} | tar -xmC /"
 INIT += " && exec /sbin/init"
-
-# For tests that CI has no time for.
-long_run = pytest.mark.skipif(not os.environ.get("GRESGEN_ALL_VM_TESTS"), reason="runs with `make test-vm`")
 
 
 def small_machine(name="gpu01", **cpus):
@@ -59,13 +53,13 @@ def _topology_options(cpus):
 class VirtualMachine:
     """A context manager, entered while units still start. `files` take part in the first boot; see `put`.
 
-    Slurm is installed and not enabled. The image 'vm-mpi' also has Open MPI and mpi4py.
+    Slurm is installed and not enabled. The image 'vm-mpi' also has Open MPI.
     """
 
     def __init__(self, machine, files=None, make_devices=True, image="vm"):
         require_root()
         self.qemu, self.image = require_program("qemu-system-x86_64"), RIG_DIR / image
-        require((self.image / ".ready").exists(), f"the image {image}, which root builds with `make rig` or `rig-mpi`")
+        require((self.image / ".ready").exists(), f"the image {image}, which root builds with `make rig`")
         self.machine, self.files, self.make_devices = machine, files or {}, make_devices
         self.process = None
 

@@ -8,10 +8,10 @@ import pytest
 from tests.bind.nodes import node_files
 from tests.sim.catalog import with_nics
 from tests.support import facts_of, rendered
-from tests.vm.machine import USER, VirtualMachine, long_run, small_machine
+from tests.vm.machine import USER, VirtualMachine, small_machine
 from tests.vm.slurm import start_slurm
 
-pytestmark = [long_run, pytest.mark.xdist_group("vm-mpi")]
+pytestmark = pytest.mark.xdist_group("vm-mpi")
 REPORT = """\
 #!/usr/bin/python3 -IS
 import ctypes, os

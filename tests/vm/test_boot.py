@@ -8,7 +8,7 @@ import pytest
 from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
-from tests.vm.machine import USER, VirtualMachine, long_run, small_machine
+from tests.vm.machine import USER, VirtualMachine, small_machine
 from tests.vm.slurm import STOP, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
 
 BOOT = "/usr/local/sbin/gresgen-boot"
@@ -121,7 +121,6 @@ def test_a_gpu_dies_under_running_jobs(vm):
         wait_until_idle(vm)
 
 
-@long_run
 @pytest.mark.parametrize(
     ("slurm", "job"),
     [({"device_paths": "stable"}, JOB), ({"cross_check": True}, JOB_WITH_ONE_STEP)],
@@ -141,7 +140,6 @@ def test_jobs_also_outlive_a_gpu_where_slurm_finds_it_otherwise(vm, slurm, job):
         assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
 
 
-@long_run
 def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
     with installed(vm) as files:
         assert start_slurm(vm, files, extra="SlurmdTimeout=20") == IDLE
@@ -165,7 +163,6 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
         assert reasons(vm).startswith("new fans") and node_state(vm)[0] in ("drain", "down")
 
 
-@long_run
 def test_running_jobs_get_their_slurmd_back_when_the_controller_returns(vm):
     with installed(vm) as files:
         assert start_slurm(vm, files, extra="MessageTimeout=15") == IDLE
@@ -179,7 +176,6 @@ def test_running_jobs_get_their_slurmd_back_when_the_controller_returns(vm):
         finish_the_job(vm)
 
 
-@long_run
 def test_no_job_starts_on_a_wrong_node_while_the_controller_is_away(vm):
     with installed(vm) as files:
         assert start_slurm(vm, files, extra="MessageTimeout=15") == IDLE
@@ -199,7 +195,6 @@ def test_no_job_starts_on_a_wrong_node_while_the_controller_is_away(vm):
         assert "started" not in vm.sh("ls", user=USER)
 
 
-@long_run
 def test_a_configless_node_is_judged_by_what_the_controller_has(vm):
     more = {
         f"{UNITS}/slurmctld.service.d/own.conf": "[Unit]\nConditionPathExists=\n"
@@ -230,7 +225,6 @@ def test_a_configless_node_is_judged_by_what_the_controller_has(vm):
         assert vm.run(BOOT, "--check").stdout == ""
 
 
-@long_run
 def test_shifted_bus_numbers_pass_and_modes_reach_the_same_cards(vm):
     with installed(vm, {"withhold": [CARDS[1]], "slurm": {"device_paths": "stable"}}) as files:
         shifted = small_machine()
@@ -242,7 +236,6 @@ def test_shifted_bus_numbers_pass_and_modes_reach_the_same_cards(vm):
         assert [cards for cards, _ in what_tasks_get(vm, "-n3", "--gpus-per-task=1")] == [[at(n)] for n in (32, 64, 80)]
 
 
-@long_run
 def test_lost_links_are_reported_and_stop_nothing(vm):
     linked = changed(lambda machine: link_all(machine.gpus, 6))
     vm.change_hardware(linked)
@@ -256,7 +249,6 @@ def test_lost_links_are_reported_and_stop_nothing(vm):
         ]
 
 
-@long_run
 def test_no_device_file_is_made_where_the_driver_is_told_to_make_none(vm):
     with installed(vm) as files:
         vm.change_hardware(changed(lambda machine: machine.params.update(ModifyDeviceFiles=0)), make_devices=False)
@@ -266,7 +258,6 @@ def test_no_device_file_is_made_where_the_driver_is_told_to_make_none(vm):
         assert "/dev/nvidia3 does not exist" in reasons(vm) and "nvidia" not in vm.sh("ls /dev")
 
 
-@long_run
 def test_another_schedulers_daemon_waits_until_the_node_is_right(vm):
     mom = {f"{UNITS}/pbs_mom.service": "[Service]\nExecStart=sleep infinity\n"}
     with installed(vm, {"targets": ["torque"]}, mom):
@@ -277,7 +268,6 @@ def test_another_schedulers_daemon_waits_until_the_node_is_right(vm):
         vm.sh("systemctl stop pbs_mom")
 
 
-@long_run
 def test_more_cores_come_online():
     wide = small_machine(cores_per_numa=4)
     with booted_with(wide, small_machine()) as vm:
@@ -290,7 +280,6 @@ def test_more_cores_come_online():
         wait_until_idle(vm)
 
 
-@long_run
 def test_the_bios_splits_each_socket_into_numa_nodes():
     split = small_machine(numa_per_socket=2, cores_per_numa=1)
     for node, gpu in enumerate(split.gpus):
@@ -300,7 +289,6 @@ def test_the_bios_splits_each_socket_into_numa_nodes():
         assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
 
 
-@long_run
 @pytest.mark.parametrize("unit", ["dkms", "site-driver"])
 def test_the_driver_is_built_at_boot(unit):
     """Debian's dkms.service comes before network-online.target, and a site orders slurmd after a unit of its own."""

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 from tests.deploy import runs
 from tests.sim.catalog import at
-from tests.vm.machine import long_run
 from tests.vm.slurm import STOP, registered_state, start_slurm, what_tasks_get
 
 SITES_OWN = {
@@ -21,7 +20,6 @@ systemctl show -p DropInPaths -p ExecStartPre -p NeedDaemonReload slurmd multi-u
 """
 
 
-@long_run
 def test_nothing_is_left_and_slurmd_still_restarts(vm, tmp_path, monkeypatch):
     def call_in_guest(program):
         done = vm.run("python3", "-I", "-S", "-", input=program, check=False)

@@ -1,10 +1,9 @@
 """The virtual machine confines and pins jobs, and its stand-in CUDA counts as the real one is documented to."""
 
 from tests.sim.catalog import at
-from tests.vm.machine import USER, long_run, small_machine
+from tests.vm.machine import USER, small_machine
 from tests.vm.slurm import cuda_devices, rendered_in, srun, start_slurm, what_tasks_get
 
-pytestmark = long_run
 CARDS = [at(0x10), at(0x20), at(0x30), at(0x40)]
 
 

@@ -9,7 +9,7 @@ from gresgen.facts import codec
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.lint.linting import lint
 from tests.support import rendered
-from tests.vm.machine import USER, long_run, small_machine
+from tests.vm.machine import USER, small_machine
 from tests.vm.slurm import slurm_files, start_slurm
 
 # The case, what verify finds wrong without and with confinement, and lint's errors.
@@ -20,7 +20,6 @@ CASES = {
     "crossed types": ({"type"}, {"type"}, {"types-crossed"}),
     "no order variable": ({"card", "type", "cores", "whole_node"}, {"whole_node"}, {"mixed-models-unordered"}),
 }
-IN_CI = [("ours", True), ("ours", False)]
 
 
 def swapped(text, one, other):
@@ -43,14 +42,8 @@ def files_for(case, facts):
     return {"gres.conf": gres, "nodes.conf": nodes}, prolog
 
 
-@pytest.mark.parametrize(
-    ("case", "confine"),
-    [
-        pytest.param(case, confine, marks=() if (case, confine) in IN_CI else long_run)
-        for case in CASES
-        for confine in (True, False)
-    ],
-)
+@pytest.mark.parametrize("confine", [True, False], ids=["confined", "not-confined"])
+@pytest.mark.parametrize("case", CASES)
 def test_verify_and_lint_give_the_same_verdict(vm, case, confine, tmp_path):
     if case != "minor order":
         machine = small_machine()

@@ -1,19 +1,15 @@
-"""Random histories on random working sites. GRESGEN_HISTORIES=300 runs the seeds from 0 to 299."""
+"""Random histories on random working sites. `--cases=0-299` runs 300 of them."""
 
 import os
 
-import pytest
-
+from tests.sampling import seeds
 from tests.working_cluster import without_ansible
 from tests.working_cluster.history import SEEDS_PER_LAYOUT, History
 from tests.working_cluster.site import Site
 
-COUNT = int(os.environ.get("GRESGEN_HISTORIES", 0))
-# By default, one site that gresgen manages and one that was written by hand.
-SEEDS = range(COUNT) if COUNT else [10, 35]
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+# Two take every step: on a site that gresgen manages, and on one that was written by hand.
+@seeds(range(1, 40, 3), sample=2, always=[10, 35])
 def test_no_play_breaks_the_cluster_and_a_healthy_one_converges(seed, tmp_path, monkeypatch):
     if os.environ.get("GRESGEN_WITHOUT_ANSIBLE"):
         monkeypatch.setattr(Site, "play", without_ansible.play)

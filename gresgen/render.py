@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.lint.rendered import lint_rendered
@@ -9,7 +10,6 @@ from gresgen.normalize.borrowed import LenderWithoutFactsError, borrow, without_
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.settings.site import Site
-from gresgen.slurm_releases import FleetReleases
 from gresgen.targets import input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm import node_local

@@ -10,10 +10,10 @@ from gresgen.adopt.cards import OfferedCard
 from gresgen.adopt.node_class import NodeClass
 from gresgen.cluster import values
 from gresgen.cluster.offer import ACCOUNTING_DETECTORS
+from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.slurm_node_line import COUNT_KEYS, SPELLING
 from gresgen.normalize.model import Gpu
-from gresgen.slurm_releases import SOCKET_PARAMETERS, Since
 from gresgen.targets.slurm.other_gres import spread
 
 Value = TypeVar("Value")

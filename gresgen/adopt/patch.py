@@ -8,12 +8,12 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
+from gresgen.common.slurm_releases import NEWEST
 from gresgen.formats.openers import MemoryOpener
 from gresgen.formats.problems import Problems
 from gresgen.formats.slurm import StatementReader, pairs_of
 from gresgen.formats.slurm_node_line import format_parameters
 from gresgen.formats.sources import Source, SourceLocation, split_lines
-from gresgen.slurm_releases import NEWEST
 from gresgen.util.hostlist import fold
 
 _GRES = re.compile(r'^([^#]*?\bGres\s*=\s*)("[^"]*"|[^\s#\\]+)', re.IGNORECASE)

@@ -8,10 +8,10 @@ from gresgen.audit.verdicts import judge_class, judge_daemons
 from gresgen.cluster.cuda_order import has_mixed_models
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.view import ClusterView
+from gresgen.common.slurm_releases import NEWEST, OLDEST_READ
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.rules import all_rules
 from gresgen.lint.slurm import lint_files
-from gresgen.slurm_releases import NEWEST, OLDEST_READ
 
 # The audit sees each node's own gres.conf, and knows on which nodes CUDA's order matters.
 _JUDGED_BY_NODE = ("mixed-models-unordered", "cuda-order-unset", "gres-conf-missing", "node-left-out")

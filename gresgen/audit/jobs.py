@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from gresgen.cluster import values
 from gresgen.cluster.merge import GresRecord
+from gresgen.common.slurm_releases import Since
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.problems import clip
 from gresgen.lint.rules.hardware import Comparison, cores_far, topology_misbinds
 from gresgen.normalize.model import Gpu
-from gresgen.slurm_releases import Since
 
 
 class Job(NamedTuple):

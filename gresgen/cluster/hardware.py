@@ -8,12 +8,12 @@ from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.slurm_conf import NodeLine, NodeLineTopology, SlurmConf
 from gresgen.cluster.values import span
 from gresgen.common.device_paths import STABLE_FOLDER
+from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.sources import SourceLocation
 from gresgen.normalize.cores import local_cores, slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, SlurmCores, SocketKind
 from gresgen.normalize.names import detected_mig_type, detected_type
-from gresgen.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 
 # AutoDetect=nvidia reads the driver's files, and so finds neither links nor MIG instances.
 _VENDOR_OF_DETECTOR = {"nvidia": NVIDIA.name} | {vendor.slurm_detector: name for name, vendor in VENDORS.items()}

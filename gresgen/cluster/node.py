@@ -8,8 +8,8 @@ from gresgen.cluster import merge, values
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.slurm_conf import GresRequest, NodeLine, SlurmConf
+from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.errors import GresgenError
-from gresgen.slurm_releases import Since, SlurmRelease
 
 if TYPE_CHECKING:
     from gresgen.cluster.hardware import ActualHardware

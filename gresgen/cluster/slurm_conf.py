@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from gresgen.cluster import values
+from gresgen.common.slurm_releases import NEWEST, FleetReleases
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
@@ -17,7 +18,6 @@ from gresgen.formats.slurm_node_line import (
     values_by_node,
 )
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.slurm_releases import NEWEST, FleetReleases
 from gresgen.util.hostlist import HostlistError
 
 YES = ("yes", "true", "up", "1")

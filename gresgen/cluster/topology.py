@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gresgen.common.slurm_releases import OLDEST_READ
 from gresgen.formats.lists import Expander
 from gresgen.formats.openers import Opener
 from gresgen.formats.problems import Problems, clip
 from gresgen.formats.slurm import Statement, StatementReader, describe_stray_text, read_pairs, split_pairs
 from gresgen.formats.sources import Source, SourceLocation
-from gresgen.slurm_releases import OLDEST_READ
 from gresgen.util.hostlist import HostlistError
 
 CONF, YAML = "topology.conf", "topology.yaml"

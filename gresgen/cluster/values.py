@@ -4,9 +4,9 @@ import functools
 import re
 
 from gresgen.common.number_list import format_list
+from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import core_mask as core_mask
 from gresgen.common.slurm_syntax import span as span
-from gresgen.slurm_releases import Since
 
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
 _LINK = re.compile(r"[-+]?[0-9]{1,4}")

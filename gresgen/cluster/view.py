@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.errors import GresgenError
 from gresgen.formats.lists import Expander
 from gresgen.formats.openers import DiskOpener, Opener
 from gresgen.formats.problems import Problems
 from gresgen.formats.slurm import StatementReader
 from gresgen.formats.sources import Source
-from gresgen.slurm_releases import FleetReleases
 from gresgen.util.hostlist import pair_full_and_short
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gresgen.cluster.topology import CONF, DEFAULT_NAME, YAML, BlockTopology, TopologyFile
 from gresgen.cluster.view import ClusterView
+from gresgen.common.slurm_releases import Since
 from gresgen.deploy.block_places import new_places, places_in
 from gresgen.deploy.consent import HELD_BACK
 from gresgen.deploy.options import Consent
@@ -21,7 +22,6 @@ from gresgen.lint.rules import reading
 from gresgen.lint.rules import topology as rules
 from gresgen.normalize.model import Fleet
 from gresgen.normalize.racks import racks_of
-from gresgen.slurm_releases import Since
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm import topology as target
 from gresgen.util.hostlist import fold

@@ -10,7 +10,7 @@ from gresgen.cluster.cuda_order import has_mixed_models
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
-from gresgen.slurm_releases import Since
+from gresgen.common.slurm_releases import Since
 
 
 def edits_to_take_back(restored: ClusterView, earlier: dict[str, str]) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gresgen.common import bind_conf, gpu_map
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
 from gresgen.drift.offered import changed_gres, offered_gres
 from gresgen.drift.report import FileChange
@@ -16,7 +17,6 @@ from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.present.describe import arrow, counted, models
 from gresgen.settings.site import Site
-from gresgen.slurm_releases import FleetReleases
 
 # A node's own files stand under their absolute paths, so that all nodes have the same ones.
 TextByPath = dict[str, str]

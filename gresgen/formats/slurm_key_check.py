@@ -8,13 +8,13 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gresgen.common.slurm_releases import NEWEST, FleetReleases
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import MAX_PAIRS, Flaw, Statement, describe_stray_text, split_pairs
 from gresgen.formats.slurm_keys import SECTION_OF_LINE, SECTIONS, SLURM_CONF, TESTED_RELEASES, Key, keys_of
 from gresgen.formats.slurm_values import KINDS, Number
 from gresgen.formats.sources import SourceLocation
 from gresgen.formats.spelling import closest, one_slip_from
-from gresgen.slurm_releases import NEWEST, FleetReleases
 
 # The search for the key that was meant is slow, and a file with more unknown keys than this is no slurm.conf.
 MAX_SUGGESTIONS = 100

@@ -4,11 +4,11 @@ import functools
 import re
 from typing import NamedTuple, Protocol
 
+from gresgen.common.slurm_releases import OLDEST_READ
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm_keys import NEVER, Word, read_word
 from gresgen.formats.slurm_numbers import BAD_VALUE_IS_FATAL, BITS, WEIGHTS, read_number, why_not_a_number
 from gresgen.formats.spelling import closest, one_slip_from
-from gresgen.slurm_releases import OLDEST_READ
 
 # From it, Slurm takes most plugin names that contain "none" for no plugin at all.
 _NONE_MATCHES_LOOSELY = "23.11"

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
+from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.problems import MAX_FINDINGS
 from gresgen.formats.sources import SourceLocation
-from gresgen.slurm_releases import SlurmRelease
 from gresgen.util.hostlist import fold
 
 # fatal: a daemon exits. drained: the node gets no jobs. misbound: jobs get the wrong device or the wrong cores.

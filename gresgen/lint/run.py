@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gresgen.cluster.view import ClusterView, SlurmFiles, releases_to_judge
+from gresgen.common.slurm_releases import NEWEST, OLDEST_READ, VERSION_PATTERN
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.problems import clip
 from gresgen.formats.sources import Source, SourceLocation
@@ -15,7 +16,6 @@ from gresgen.lint.context import Context
 from gresgen.lint.findings import Finding
 from gresgen.lint.rules import all_rules, reading
 from gresgen.lint.slurm import lint_view
-from gresgen.slurm_releases import NEWEST, OLDEST_READ, VERSION_PATTERN
 
 KindsAndSources = list[tuple[str, Source]]
 

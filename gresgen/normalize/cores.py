@@ -6,10 +6,10 @@ import msgspec
 
 from gresgen.common.cores import SlurmCores, Topology
 from gresgen.common.number_list import format_list
+from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu
 from gresgen.normalize.model import Hardware, SocketKind
-from gresgen.slurm_releases import SlurmRelease
 
 
 @functools.lru_cache(maxsize=1 << 10)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.common.vendors import NVIDIA, order_key
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Link, MigDevice, Network
 from gresgen.normalize import cores, names, nics
@@ -16,7 +17,6 @@ from gresgen.normalize.keys import fields_except
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
-from gresgen.slurm_releases import FleetReleases
 
 # The fields that are named here shape no file that the nodes of a class share.
 _NODE = fields_except(Facts, "node", "gpus", "driver", "unavailable", "faults", "undescribed_gpus", "network")

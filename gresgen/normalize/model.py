@@ -11,11 +11,11 @@ from msgspec import Struct
 from gresgen.common import device_paths, memory
 from gresgen.common.cores import SlurmCores as SlurmCores
 from gresgen.common.cores import Topology as Topology
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.common.vendors import AMD, NVIDIA
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Nic, VendorName
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
-from gresgen.slurm_releases import FleetReleases
 
 SocketKind = Literal["package", "numa", "l3"]
 _kernel_path = functools.lru_cache(maxsize=1 << 10)(device_paths.kernel_path)

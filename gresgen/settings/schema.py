@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gresgen.slurm_releases import VERSION_PATTERN
+from gresgen.common.slurm_releases import VERSION_PATTERN
 from gresgen.util.validation import NodeName, text_like
 
 DEFAULT_TARGETS = ("slurm",)

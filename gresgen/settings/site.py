@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
+from gresgen.common.slurm_releases import NEWEST, OLDEST_WRITTEN, are_block_sizes
 from gresgen.errors import GresgenError
 from gresgen.settings import node_parameters
 from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
-from gresgen.slurm_releases import NEWEST, OLDEST_WRITTEN, are_block_sizes
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain

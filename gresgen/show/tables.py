@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from gresgen.common.number_list import format_list
+from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.errors import printable
 from gresgen.facts.schema import GpuFacts
 from gresgen.normalize.cores import counted_cores, local_cores
 from gresgen.normalize.model import Gpu, Node
 from gresgen.present.describe import listed, nic_names, shown
-from gresgen.slurm_releases import SlurmRelease
 
 UNKNOWN = "-"
 MARK = "*"

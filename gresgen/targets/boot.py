@@ -2,8 +2,8 @@
 
 from gresgen.bundle import program
 from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT
+from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.normalize.model import Hardware
-from gresgen.slurm_releases import Since, SlurmRelease
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.layout import Layout

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gresgen.cluster.slurm_conf import YES, GresRequest, gres_requests
 from gresgen.common.number_list import parse_list
+from gresgen.common.slurm_releases import VERSION_PATTERN
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.problems import clip
-from gresgen.slurm_releases import VERSION_PATTERN
 from gresgen.util.hostlist import expand
 
 COMMAND_SECONDS = 30

@@ -3,12 +3,12 @@
 import pytest
 
 from gresgen.cluster.view import ClusterView, SlurmFiles
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.formats.slurm_key_check import KeyCheck
 from gresgen.formats.slurm_keys import CGROUP_CONF, SECTIONS, SLURM_CONF, keys_of
 from gresgen.formats.slurm_values import KINDS
 from gresgen.formats.sources import Source
 from gresgen.lint.rules import reading
-from gresgen.slurm_releases import FleetReleases
 from tests.lint.cases import edit, setting
 from tests.lint.linting import lint
 

@@ -9,9 +9,9 @@ from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLineTopology
 from gresgen.cluster.values import core_mask, format_mask, span
+from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
-from gresgen.slurm_releases import Since
 
 RULES: RuleSet[SlurmNodeView] = RuleSet("Cores")
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
-from gresgen.slurm_releases import Since
 
 # The keys of slurm.conf that can ask for figures from the GPUs, with the values that do.
 _GPU_MEASUREMENTS = {

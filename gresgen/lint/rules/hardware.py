@@ -9,12 +9,12 @@ from gresgen.cluster.hardware import ActualHardware
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common import memory
+from gresgen.common.slurm_releases import Since
 from gresgen.common.vendors import NVIDIA
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.lint.rules.affinity import described, whole_sockets
 from gresgen.normalize.model import Gpu
-from gresgen.slurm_releases import Since
 
 
 class Comparison:

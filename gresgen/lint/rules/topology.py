@@ -6,11 +6,11 @@ from collections import defaultdict
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.topology import Block, BlockTopology, TopologyFile
 from gresgen.cluster.view import ClusterView, releases_to_judge
+from gresgen.common.slurm_releases import Since, are_block_sizes
 from gresgen.formats.problems import Problems, clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import Findings, Hits, RuleSet
 from gresgen.lint.rules import reading
-from gresgen.slurm_releases import Since, are_block_sizes
 from gresgen.util.hostlist import fold
 
 PLUGIN_LINE = "TopologyPlugin=topology/block"

@@ -4,9 +4,9 @@ import functools
 from collections import Counter
 
 from gresgen.common.number_list import format_list
+from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.normalize.cores import local_cores
 from gresgen.normalize.model import SlurmCores
-from gresgen.slurm_releases import Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError
 
 WIDENED = (

@@ -5,13 +5,13 @@ from collections import Counter
 
 from msgspec import Struct
 
+from gresgen.common.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.slurm_node_line import number_of
 from gresgen.normalize.cores import counted_cores
 from gresgen.normalize.model import Hardware, SlurmCores
 from gresgen.settings.node_parameters import by_lower_key
 from gresgen.settings.schema import OtherGres
-from gresgen.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import LayoutError
 from gresgen.targets.slurm import affinity, other_gres
 from gresgen.targets.slurm import devices as slurm_devices

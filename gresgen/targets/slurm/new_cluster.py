@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from gresgen.common.ownership import MARK
+from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Hardware, SocketKind
-from gresgen.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.devices import WITHHELD
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet

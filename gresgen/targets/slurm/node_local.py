@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from gresgen.common.boot_conf import PROGRAM
 from gresgen.common.content import digest
+from gresgen.common.slurm_releases import Since
 from gresgen.formats.slurm_node_line import LIST_KEYS
 from gresgen.normalize.model import Hardware
-from gresgen.slurm_releases import Since
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.node_lines import node_lines

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from gresgen.cluster.topology import CONF, YAML
+from gresgen.common.slurm_releases import Since
 from gresgen.normalize.model import Fleet
 from gresgen.normalize.racks import racks_of
-from gresgen.slurm_releases import Since
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.util.hostlist import fold
 from gresgen.util.validation import InvalidField

@@ -1,7 +1,6 @@
 """What changed in which Slurm release, and which release a node runs. 'YY.MM' texts compare rightly."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Iterable, NamedTuple, Optional, Sequence
 
 OLDEST_READ, OLDEST_WRITTEN, NEWEST = "20.02", "20.11", "26.05"
 VERSION_PATTERN = r"[0-9]{2}\.(?:0[1-9]|1[0-2])(?:\.[0-9]{1,3})?"
@@ -79,15 +78,15 @@ class SlurmRelease(NamedTuple):
 class FleetReleases(NamedTuple):
     """Says which release each node runs. The newest version in the fleet is taken for the controller's."""
 
-    oldest: str | None
-    newest: str | None
+    oldest: Optional[str]
+    newest: Optional[str]
 
     @classmethod
-    def among(cls, versions: Iterable[str | None]) -> "FleetReleases":
+    def among(cls, versions: Iterable[Optional[str]]) -> "FleetReleases":
         known = sorted(set(filter(None, versions)), key=lambda version: [*map(int, version.split(".")), 999])
         return cls(known[0], known[-1]) if known else cls(None, None)
 
-    def of_node(self, version: str | None) -> SlurmRelease:
+    def of_node(self, version: Optional[str]) -> SlurmRelease:
         """The release of a node with this version. One without is taken to run the fleet's newest, or Slurm's."""
         slurmd = version or self.newest or NEWEST
         controller = max(slurmd[:5], (self.newest or slurmd)[:5])

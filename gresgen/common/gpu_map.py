@@ -20,9 +20,9 @@ def word(value: object) -> str:
 
 
 def without_nics(text: str) -> List[List[str]]:
-    """The words of each GPU's line, up to the columns of its NICs."""
+    """The words of each GPU's line, less its NICs and CUDA's default order. No scheduler's line rests on those."""
     lines = (line.partition("#")[0].split() for line in text.splitlines())
-    return [words[: len(GPU_COLUMNS)] for words in lines if words]
+    return [[word for column, word in zip(GPU_COLUMNS, words) if column != "cuda"] for words in lines if words]
 
 
 def parse(text: str) -> List[Dict[str, str]]:

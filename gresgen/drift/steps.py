@@ -15,6 +15,7 @@ from gresgen.common.vendors import NVIDIA
 from gresgen.drift import matching, nic_changes
 from gresgen.drift.change_kinds import DriftAction
 from gresgen.facts.baseline import lanes_up, nvlink_is_disabled
+from gresgen.facts.cuda_order import knows_cuda_order, without_cuda_order
 from gresgen.facts.schema import Driver, Facts, GpuFacts
 from gresgen.normalize.model import Node
 from gresgen.present import describe
@@ -77,6 +78,9 @@ class ChangeSplitter:
     """Turns the old facts into the new ones, one cause at a time. `facts` are those after the last step."""
 
     def __init__(self, old: Node, new: Node) -> None:
+        if not knows_cuda_order(old.facts):
+            # An order that is only newly known is no change.
+            new = replace(new, gpu_facts=without_cuda_order(new.gpu_facts))
         self.old, self.new = old, new
         self.facts = replace(old.facts, gpus=old.gpu_facts)
         self.steps: list[tuple[list[FactsChange], Facts]] = []

@@ -11,6 +11,7 @@ from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 from gresgen.facts import store
 from gresgen.facts.codec import cpu_set
+from gresgen.facts.cuda_order import with_stored_cuda_order
 from gresgen.facts.fabric import with_stored_fabric
 from gresgen.facts.network import with_stored_nics
 from gresgen.facts.schema import Cpu, Facts, GpuFacts, empty_facts
@@ -71,6 +72,8 @@ def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> Baseli
         return BaselineDecision(stored, False, {kind: "; ".join(details)}, acceptable=False)
     if stored and (fresh.memory_mib or not accept):
         fresh = with_stored_memory(stored, fresh)
+    if stored and not accept:
+        fresh = with_stored_cuda_order(stored, fresh)
     fresh = with_stored_fabric(stored, fresh) if stored else fresh
     losses = {} if accept else _losses(stored or empty_facts(fresh.node), fresh)
     if losses:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from gresgen.common.memory import is_same_size
 from gresgen.facts.baseline import lanes_up
+from gresgen.facts.cuda_order import knows_cuda_order
 from gresgen.facts.schema import Driver, GpuFacts
 from gresgen.normalize.keys import driver_key
 from gresgen.present import describe
@@ -39,6 +40,8 @@ def _states(member: Member, field: str) -> dict[str, str]:
         return version | options | {f"driver.{name}": describe.shown(value) for name, value in values.items()}
     if field == "network":
         return {NODE_STATE[field]: describe.nic_counts(member.facts.network)} if member.facts.network else {}
+    if field == "cuda_index" and not knows_cuda_order(member.facts):
+        return {}
     if field in NODE_STATE:
         return {NODE_STATE[field]: describe.shown(getattr(member.facts, field))}
     each = [describe.shown(getattr(gpu, field)) for gpu in member.gpus]

@@ -128,7 +128,8 @@ def test_cudas_default_order_matters_once_both_sides_know_it():
         return replace(facts(linked), gpus=tuple(gpus))
 
     assert brief(findings(ordered([0, 1, 2, 3]), ordered([2, 3, 0, 1]))) == [("cuda-order", "render", True)]
-    assert brief(findings(facts(linked), ordered([2, 3, 0, 1]))) == [("details", "render", False)]
+    assert brief(findings(facts(linked), ordered([2, 3, 0, 1]))) == []
+    assert brief(findings(ordered([2, 3, 0, 1]), facts(linked))) == []
 
 
 def test_replacing_a_card_that_is_withheld_by_uuid_is_told_for_that_node_alone():

@@ -68,6 +68,13 @@ def partly_mig(name="mig01"):
     return Machine(name, Cpus(), gpus)
 
 
+def two_models(name="mixed01", cuda="ok"):
+    """Modelled: two T4s before two A100s, which CUDA by default counts first."""
+    models = [("Tesla T4", 15360)] * 2 + [("NVIDIA A100-PCIE-40GB", 40960)] * 2
+    gpus = [Gpu(at(0x10 * (rank + 1)), rank, rank // 2, *model) for rank, model in enumerate(models)]
+    return Machine(name, Cpus(), gpus, cuda=cuda)
+
+
 def amd_four(name="amd01", partitions=1):
     """Modelled: four linked AMD GPUs that KFD lists out of PCI order, with render minors in neither order."""
     places = [(0x63, 1, 136), (0x43, 1, 128), (0x03, 0, 152), (0x26, 0, 144)]

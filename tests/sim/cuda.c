@@ -36,7 +36,7 @@ static int list_cards(device *cards) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     int found = 0, by_address = order && !strcmp(order, "PCI_BUS_ID");
     for (device d = 256; d <= value(0, "count") * 256; d += 256) {
-        if (gate(d, "handle") || open_error(d, "/dev/nvidia", "minor")) continue;
+        if (gate(d, "handle") || gate(d, "cuda_handle") || open_error(d, "/dev/nvidia", "minor")) continue;
         int place = found++;
         for (; place && !by_address && value(cards[place - 1], "speed") < value(d, "speed"); place--)
             cards[place] = cards[place - 1];
@@ -57,6 +57,7 @@ static device named(const char *word, device *cards, int found) {
 int cuInit(unsigned flags) {
     if (count < 0) {
         int status = gate(0, "init");
+        if (!status) status = gate(0, "cuda_init");
         if (status) return status == 18 ? DRIVER_MISMATCH : NO_DEVICE;
         device cards[MOST], d;
         int found = list_cards(cards);

@@ -133,6 +133,9 @@ class Machine:
     # What the kernel calls the host. With None a tree does not say, and a live node has `name`.
     hostname: str | None = None
     nics: list = field(default_factory=list)
+    # How CUDA's driver answers the collector: ok, missing, hang, crash, mismatch.
+    # The virtual machine always has the library, so there missing is ok.
+    cuda: str = "missing"
 
     def __post_init__(self):
         for gpu in self.gpus:
@@ -143,6 +146,10 @@ class Machine:
         healthy = [gpu for gpu in self.gpus if gpu.state == "ok"]
         nvidia = sorted((gpu for gpu in healthy if gpu.vendor == "nvidia"), key=lambda gpu: gpu.rank)
         return nvidia + [gpu for gpu in healthy if gpu.vendor == "amd"]
+
+    def in_cuda_order(self):
+        """NVIDIA's GPUs as CUDA counts them by default."""
+        return sorted((gpu for gpu in self.usable() if gpu.vendor == "nvidia"), key=lambda gpu: -gpu.speed)
 
 
 def link_all(gpus, lanes):

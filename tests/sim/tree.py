@@ -11,7 +11,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build"
-NVML_STATES = {"hang": "!hang", "crash": "!crash", "mismatch": "!18"}
+LIBRARY_STATES = {"hang": "!hang", "crash": "!crash", "mismatch": "!18"}
 HANDLE_ERRORS = {"lost": "!15", "lost_unknown": "!999", "hidden": "!4"}
 DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
 # PCI vendor, device and class, and the ports' link layer.
@@ -45,10 +45,13 @@ def build_library(source, name, *options):
 
 
 def environment(machine, root):
-    """What makes pynvml talk to the simulated machine."""
+    """What makes pynvml and CUDA talk to the simulated machine."""
     if machine.nvml == "missing":
         return {"SIM_NVML": "", "LD_LIBRARY_PATH": ""}
-    return {"SIM_NVML": str(Path(root) / "nvml"), "LD_LIBRARY_PATH": str(nvml_library_folder())}
+    folders = [nvml_library_folder()]
+    if machine.cuda != "missing":
+        folders.append(build_library(HERE / "cuda.c", "libcuda.so.1").parent)
+    return {"SIM_NVML": str(Path(root) / "nvml"), "LD_LIBRARY_PATH": ":".join(map(str, folders))}
 
 
 def write_tree(machine, root):
@@ -214,7 +217,8 @@ def _write_nvidia_procfs(machine, driver):
 
 def _write_nvml(machine, folder):
     gpus = [gpu for gpu in _nvidia_gpus(machine) if gpu.state != "excluded"]
-    _put(folder, "", count=len(gpus), driver=machine.driver, init=NVML_STATES.get(machine.nvml, 0 if gpus else "!9"))
+    _put(folder, "", count=len(gpus), driver=machine.driver, cuda_init=LIBRARY_STATES.get(machine.cuda, 0))
+    _put(folder, "", init=LIBRARY_STATES.get(machine.nvml, 0 if gpus else "!9"))
     # NVML's own version starts with that of CUDA.
     _put(folder, "", version=f"{13 if machine.driver >= '580' else 12}.{machine.driver}")
     for index, gpu in enumerate(gpus):

@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Optional
 from gresgen.common.device_paths import capability_path
 from gresgen.common.number_list import format_list
 from gresgen.common.vendors import VENDORS
-from gresgen.node.job import runtimes
+from gresgen.node.shared import runtimes
 from gresgen.node.shared.deadline import DEFAULT_SECONDS, DriverCallFailed, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot
 

@@ -44,5 +44,7 @@ def test_nothing_is_left_and_slurmd_still_restarts(vm, tmp_path, monkeypatch):
     assert vm.sh(STATE).splitlines() == before.splitlines()
     assert registered_state(vm) == ("idle", "none")
     assert what_tasks_get(vm, "-n4", "--gpus-per-task=1") == [[[at(0x10 * (n + 1))], [n]] for n in range(4)]
+    # A recheck that was under way ends at its next round.
+    vm.wait_for("! systemctl is-active gresgen-recheck")
     assert vm.sh("systemctl list-units --no-legend --state=active,failed 'gresgen*'") == ""
     vm.sh(f"{STOP}rm -rf /run/gresgen")

@@ -14,7 +14,7 @@ from gresgen.formats.openers import DiskOpener, Opener
 from gresgen.formats.problems import Problems
 from gresgen.formats.slurm import StatementReader
 from gresgen.formats.sources import Source
-from gresgen.util.hostlist import pair_full_and_short
+from gresgen.util.host_names import pair_spellings
 
 if TYPE_CHECKING:
     from gresgen.cluster.hardware import ActualHardware
@@ -101,7 +101,7 @@ class ClusterView:
         if self.fleet:
             in_gres_conf = (names for names, _ in self.gres_conf.blocks.values())
             listed = [self.slurm_conf.line_of, *(() if self.slurm_conf.lists_all_nodes() else in_gres_conf)]
-            self.name_in_facts = pair_full_and_short((name for names in listed for name in names), self.fleet.nodes)
+            self.name_in_facts = pair_spellings((name for names in listed for name in names), self.fleet.nodes)
 
     def node_classes(self) -> Iterator[tuple[list[str], SlurmNodeView, "ActualHardware | None"]]:
         """Yield each class's names, merged view and hardware, even where a daemon would exit; lint tells that."""

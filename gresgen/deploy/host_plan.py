@@ -12,10 +12,11 @@ from gresgen.deploy.run_state import HostPlan, Inspection, RunState
 from gresgen.errors import GresgenError
 from gresgen.normalize.model import Node
 from gresgen.targets import boot, modprobe, slurm, torque
-from gresgen.targets.merging import HostNames, MergeError
+from gresgen.targets.merging import MergeError
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 from gresgen.targets.slurm import task_prolog
 from gresgen.targets.table import NODE_PATHS, SCHEDULERS
+from gresgen.util.host_names import HostNames
 
 # The files on a host that no scheduler's daemon reads, so that a change in them needs no restart.
 _NOT_FOR_DAEMONS = {*NODE_PATHS, task_prolog.PROLOG, record.PATH}

@@ -1,11 +1,11 @@
 """Find the name under which its scheduler knows a host, which the inventory may spell otherwise."""
 
 import functools
-import ipaddress
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from gresgen.deploy.run_state import HostReport
+from gresgen.util.host_names import HostNames, is_address, is_same_host, short_name
 
 
 class KnownNames:
@@ -22,38 +22,41 @@ class KnownNames:
         self._aliases += name_by_alias.items()
 
     @functools.cached_property
-    def _by_alias(self) -> dict[str, set[str]]:
-        """Made at the first look-up, which most fleets never need."""
-        by_alias: dict[str, set[str]] = {}
-        for alias, name in (*((name, name) for name in self.names), *self._aliases):
-            for spelling in (alias.lower(), _short(alias).lower()):
-                by_alias.setdefault(spelling, set()).add(name)
-        return by_alias
+    def _index(self) -> tuple[HostNames, dict[str, set[str]]]:
+        """Every spelling, and the nodes that each stands for. Made at the first look-up, which few fleets need."""
+        nodes = {name: {name} for name in self.names}
+        for alias, name in self._aliases:
+            nodes.setdefault(alias, set()).add(name)
+        return HostNames(nodes), nodes
 
-    def find(self, spellings: Iterable[str]) -> str | None:
-        """The node that the first of these spellings names, if it names just one."""
-        for spelling in spellings:
-            if spelling in self.names:
-                return spelling
-            found = self._by_alias.get(spelling.lower(), set())
-            # n1.a and n1.b are two hosts.
-            if len(found) == 1 and not _differ_in_domain(spelling, *found):
-                return next(iter(found))
+    def find(self, host_names: Iterable[str | None]) -> str | None:
+        """The node that the first of these names means, if it means just one.
+
+        A daemon goes by its host's short name too, so the domain in which a host was reached does not count.
+        """
+        for name in filter(None, host_names):
+            for spelling in (name, short_name(name)):
+                if spelling in self.names:
+                    return spelling
+                spellings, nodes = self._index
+                found = {node for each in spellings.matching(spelling) for node in nodes[each]}
+                if len(found) == 1:
+                    return found.pop()
         return None
 
 
 def drop_shared_hostnames(reports: list[HostReport]) -> None:
     """Forget a short host name that several hosts report, as images on one machine or hosts of two domains do."""
-    counts = Counter(_short(report.hostname or "") for report in reports)
+    counts = Counter(short_name(report.hostname or "") for report in reports)
     for report in reports:
-        if counts[_short(report.hostname or "")] > 1:
+        if counts[short_name(report.hostname or "")] > 1:
             report.hostname = None
 
 
 def name_by_host_alone(report: HostReport) -> str:
     """The name that a scheduler's daemon would take on this host, where no scheduler's file says more."""
     if report.hostname and not report.name_is_explicit and _is_other_spelling(report):
-        return _short(report.hostname)
+        return short_name(report.hostname)
     return report.node
 
 
@@ -68,47 +71,16 @@ def node_name(report: HostReport, by_site: KnownNames, by_us: KnownNames, earlie
         return report.daemons_name
     if report.host in by_site.names or (report.host in by_us.names and not _is_other_spelling(report)):
         return report.host
-    if found := by_site.find(_spellings(report)) or earlier:
+    if found := by_site.find([report.hostname, report.host]) or earlier:
         return found
     # slurmd finds its line by its host's full name too, but never by an address or in another letter case.
-    if report.host in by_us.names and _short(report.host) == _short(report.hostname or ""):
+    if report.host in by_us.names and short_name(report.host) == short_name(report.hostname or ""):
         return report.host
     own = name_by_host_alone(report)
-    return own if own != report.host else by_us.find(_spellings(report)) or own
-
-
-def _spellings(report: HostReport) -> Iterator[str]:
-    for name in filter(None, (report.hostname, report.host)):
-        yield from with_short_name(name)
-
-
-def with_short_name(name: str) -> tuple[str, str]:
-    return name, _short(name)
+    return own if own != report.host else by_us.find([report.hostname, report.host]) or own
 
 
 def _is_other_spelling(report: HostReport) -> bool:
     """Whether the inventory's name is the host's address, its full name, or its name in another letter case."""
-    short = _short(report.hostname or "")
-    return (
-        bool(short)
-        and report.host != short
-        and (_is_address(report.host) or _short(report.host).lower() == short.lower())
-    )
-
-
-def _short(name: str) -> str:
-    return name if _is_address(name) else name.partition(".")[0]
-
-
-def _differ_in_domain(first: str, second: str) -> bool:
-    return all(_short(name) != name for name in (first, second)) and first.lower() != second.lower()
-
-
-def _is_address(name: str) -> bool:
-    if not name[:1].isdigit() and ":" not in name:
-        return False
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
+    short = short_name(report.hostname or "")
+    return bool(short) and report.host != short and (is_address(report.host) or is_same_host(report.host, short))

@@ -12,8 +12,8 @@ from gresgen.deploy.protocol import OpenpbsSurvey
 from gresgen.deploy.run_state import HostReport
 from gresgen.errors import printable
 from gresgen.targets import openpbs
-from gresgen.targets.merging import HostNames
 from gresgen.targets.rendering import Rendering
+from gresgen.util.host_names import HostNames
 from gresgen.util.hostlist import fold
 
 MAX_NODES_IN_A_COMMAND = 50

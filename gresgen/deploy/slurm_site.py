@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.partitions import partitions_of
-from gresgen.deploy.node_names import KnownNames, with_short_name
+from gresgen.deploy.node_names import KnownNames
 from gresgen.deploy.run_state import HostReport, RunState
 from gresgen.deploy.slurm_copies import SlurmCopies, SlurmCopy, copy_in_output_folder
 from gresgen.normalize.model import Fleet
@@ -152,4 +152,4 @@ def _known_as(spellings: Iterable[str]) -> KnownNames:
 
 
 def _is_among(names: KnownNames, hosts: Iterable[str | None]) -> bool:
-    return any(names.find(with_short_name(host)) for host in hosts if host)
+    return names.find(hosts) is not None

@@ -15,9 +15,10 @@ from gresgen.formats.lsf import (
 )
 from gresgen.formats.sources import Source
 from gresgen.normalize.model import Hardware
-from gresgen.targets.merging import FittedText, HostNames, MergeError, append, content_lines, line_end, merge_keys
+from gresgen.targets.merging import FittedText, MergeError, append, content_lines, line_end, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 from gresgen.util import hostlist
+from gresgen.util.host_names import HostNames
 
 COUNT_LABEL, MODEL_LABEL = LABELS = (f"{OUR_PREFIX}count", f"{OUR_PREFIX}model")
 # For each label, its value by host.

@@ -1,8 +1,7 @@
 """Edit a site's own file line by line, and keep every other byte."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 # (key, their value, our value) -> the value to stand in the file
@@ -11,20 +10,6 @@ Combine = Callable[[str, str, str], str]
 
 class MergeError(ValueError):
     """The site's file is not in a state that can be edited safely."""
-
-
-class HostNames:
-    """Host names that are found in any letter case, with or without a domain."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._by_short_name: defaultdict[str, list[str]] = defaultdict(list)
-        for name in names:
-            self._by_short_name[name.partition(".")[0].lower()].append(name)
-
-    def matching(self, name: str) -> list[str]:
-        """Find the names for a host. g01 and g01.example.org are one host; g01.a and g01.b are not."""
-        alike = self._by_short_name.get(name.partition(".")[0].lower(), ())
-        return [each for each in alike if "." not in name or "." not in each or name.lower() == each.lower()]
 
 
 class FittedText(NamedTuple):

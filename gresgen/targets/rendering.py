@@ -10,8 +10,9 @@ from msgspec import Struct
 from gresgen.common.ownership import MARK, is_ours
 from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Fleet, Hardware
-from gresgen.targets.merging import FittedText, HostNames
+from gresgen.targets.merging import FittedText
 from gresgen.util.files import TEMPLATES
+from gresgen.util.host_names import HostNames
 from gresgen.util.hostlist import fold
 
 HEADER = f"# {MARK}. Change its facts or settings and render again; edits here are lost."

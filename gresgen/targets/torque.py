@@ -8,9 +8,10 @@ from gresgen.formats.sources import split_lines
 from gresgen.formats.torque import GPUS_VALUE, node_names, read_line
 from gresgen.normalize.model import Hardware, Node
 from gresgen.settings.schema import NodeSettings
-from gresgen.targets.merging import HostNames, MergeError, append, content_lines, line_end, merge_keys
+from gresgen.targets.merging import MergeError, append, content_lines, line_end, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, NodeRenderError, Rendering
 from gresgen.util import hostlist
+from gresgen.util.host_names import HostNames
 
 _merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<value>[^\r\n]*)")
 _merge_config = functools.partial(merge_keys, pattern=r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)", any_case=True)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from gresgen.common.hostlist_syntax import MAX_NAMES as MAX_NAMES
 from gresgen.common.hostlist_syntax import HostlistError as HostlistError
@@ -54,19 +54,3 @@ def _fold_numbers(numbers: set[str]) -> str:
                 high = min(low + MAX_RANGE - 1, last)
                 parts.append(f"{low:0{width}}" if low == high else f"{low:0{width}}-{high:0{width}}")
     return ",".join(parts)
-
-
-def pair_full_and_short(written: Iterable[str], known: Collection[str]) -> dict[str, str]:
-    """Pair names such as g1.example.org and g1: for each written name that is not known, the known one that it means.
-
-    A pair is made only where each side has just one host with that short name, and one of the two has no domain.
-    """
-    unknown = set(written)
-    spare = set(known) - unknown
-    unknown.difference_update(known)
-    sides: defaultdict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for side, names in enumerate((unknown, spare) if unknown and spare else ()):
-        for name in names:
-            sides[name.partition(".")[0]][side].append(name)
-    alone = ((short, *ours, *theirs) for short, (ours, theirs) in sides.items() if len(ours) == len(theirs) == 1)
-    return {ours: theirs for short, ours, theirs in alone if short in (ours, theirs)}

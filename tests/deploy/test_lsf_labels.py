@@ -2,7 +2,7 @@
 
 from gresgen.facts import store
 from gresgen.targets import lsf
-from gresgen.targets.merging import HostNames
+from gresgen.util.host_names import HostNames
 from tests.deploy.runs import play, remove
 from tests.plays.harness import Cluster
 from tests.sim.catalog import at

@@ -8,7 +8,7 @@ from gresgen import api
 from gresgen.errors import GresgenError
 from gresgen.lint import report
 from gresgen.lint.json_report import as_json
-from gresgen.util.hostlist import pair_full_and_short
+from gresgen.util.host_names import pair_spellings
 from tests.lint.cases import BASE, FIRST, SECOND, edit, pair, setting
 from tests.lint.linting import lint, write
 from tests.rig.scenario import slurm_on
@@ -60,7 +60,7 @@ def test_full_and_short_names_match(in_files, in_facts, tmp_path):
     [(["a.x"], ["a.y"]), (["a.x", "a.y"], ["a"]), (["a"], ["a.x", "a.y"]), (["a", "a.x"], ["a"]), (["a.x"], ["b"])],
 )
 def test_names_that_may_be_different_hosts_do_not_match(written, known):
-    assert pair_full_and_short(written, known) == {}
+    assert pair_spellings(written, known) == {}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from gresgen.formats.sources import Source, SourceLocation
 from gresgen.formats.torque import TorqueNodeLine, read_nodes
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Hits, RuleSet
-from gresgen.util.hostlist import pair_full_and_short
+from gresgen.util.host_names import pair_spellings
 
 ATTRIBUTES = {
     *("np", "gpus", "mics", "state", "ntype", "note", "properties", "power_state", "ttl", "acl", "requestid"),
@@ -23,7 +23,7 @@ class NodesFile:
         self.lines = list(read_nodes(self.source))
         named = {name for _, _, names in self.lines for name in names}
         known = context.fleet.nodes if context.fleet else {}
-        name_in_facts = {name: name for name in named & known.keys()} | pair_full_and_short(named, known)
+        name_in_facts = {name: name for name in named & known.keys()} | pair_spellings(named, known)
         self.hardware_of = {name: known[other].hardware for name, other in name_in_facts.items()}
         context.coverage.named |= named
         context.coverage.checked.update(self.hardware_of)

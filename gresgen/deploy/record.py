@@ -118,7 +118,8 @@ def settings_key(data: dict[str, Any]) -> str:
 
 
 def facts_key(facts: Facts) -> str:
-    return digest(msgspec.json.encode(shared_facts(without_fabric(facts), ())))[:16]
+    # Installed records hold keys that were made in format 2.
+    return digest(msgspec.json.encode(replace(shared_facts(without_fabric(facts), ()), format=2)))[:16]
 
 
 def named_uuids(site: Site) -> frozenset[str]:

@@ -63,14 +63,10 @@ def _converted(data: Any) -> Facts:
         raise explain(data, Facts, failure) from failure
 
 
-def _migrate(facts: Facts) -> None:
-    """Bring facts of an earlier format to the current one. Format 2 only adds fields, and these stay unknown."""
-    force_setattr(facts, "format", FORMAT)
-
-
 def _checked(facts: Facts) -> Facts:
     """Check what the types cannot, give addresses one spelling, and let equal nodes share their largest parts."""
-    _migrate(facts)
+    # Each format only adds values, which stay unknown in facts of an earlier one.
+    force_setattr(facts, "format", FORMAT)
     if facts.cpu:
         force_setattr(facts, "cpu", _checked_cpu(facts.cpu))
     if facts.network:

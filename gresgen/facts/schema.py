@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from gresgen.common.vendors import VENDORS
 from gresgen.util.validation import NodeName, text_like
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 PciAddress = Annotated[
     str, text_like(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]", "a PCI address such as 0000:c1:00.0")
@@ -164,7 +164,7 @@ class Fault(FactsStruct, frozen=True):
 class Facts(FactsStruct, frozen=True):
     """What gresgen observed on one node."""
 
-    format: Annotated[Literal[1, 2], Meta(description="Format 1 has fewer fields. It is read as format 2.")]
+    format: Annotated[Literal[1, 2, 3], Meta(description="Earlier formats have fewer values, which stay unknown.")]
     node: NodeName
     gpus: Annotated[tuple[GpuFacts, ...], Meta(max_length=256)]
     unavailable: Annotated[tuple[Unavailable, ...], Meta(max_length=256)] = ()

@@ -10,7 +10,7 @@ PATH = Path(__file__).with_name("real") / "h100-vm.json"
 
 def test_they_open_whole_and_hold_what_nvidia_smi_said():
     facts = store.read_file(PATH)
-    assert codec.encode(facts) == PATH.read_bytes()
+    assert codec.encode(facts) == PATH.read_bytes().replace(b'"format": 2', b'"format": 3')
     (gpu,) = facts.gpus
     assert (gpu.pci, gpu.minor, gpu.nvml_index, gpu.memory_mib, gpu.local_cpus) == ("0000:00:06.0", 0, 0, 81559, "0-15")
 

@@ -62,7 +62,7 @@ def test_bad_settings(text, message, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 2', '"format": 3, "new": 0', "lsf01.json: format: 3 is newer than format 2"),
+        ('"format": 3', '"format": 4, "new": 0', "lsf01.json: format: 4 is newer than format 3"),
         ('"minor": 1', '"minr": 1', "lsf01.json: gpus[1].minr: unknown key; did you mean 'minor'?"),
         ('"minor": 1', '"minor": "1"', "lsf01.json: gpus[1].minor: expected integer, not '1'"),
         ('"minor": 1', '"minor": 0', "lsf01.json: gpus[1].minor: two GPUs with the minor 0"),

@@ -118,7 +118,7 @@ def test_meminfo_may_be_missing_but_not_malformed(tmp_path):
 def test_format_1_opens_whole_and_newly_known_memory_is_no_drift(path):
     written, old = json.loads(path.read_text()), store.read_file(path)
     assert written["format"] == 1
-    assert json.loads(codec.encode(old)) == written | {"format": 2}
+    assert json.loads(codec.encode(old)) == written | {"format": 3}
     new = replace(old, memory_mib=257_024)
     assert baseline.evaluate(old, new) == baseline.BaselineDecision(new, changed=True)
     assert compare({old.node: old}, {new.node: new}, Site()).findings == ()

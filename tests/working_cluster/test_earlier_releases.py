@@ -1,0 +1,96 @@
+"""What the earlier releases stored and installed opens whole. Each release itself wrote its sample, in a play."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gresgen.common import boot_conf, gpu_map
+from gresgen.deploy import steps
+from gresgen.facts import codec, store
+from gresgen.facts.schema import FORMAT
+from tests.deploy import runs
+from tests.sim import catalog
+from tests.working_cluster.site import Site, gpu_node
+
+HERE = Path(__file__).parent
+SECOND_RELEASE = HERE / "installed-by-0.2.0"
+SETTINGS = json.loads((SECOND_RELEASE / "settings.json").read_text())
+FACTS_FILES = sorted(HERE.glob("installed-by-*/**/facts/[!.]*.json"))
+
+
+def mixed_node(cuda):
+    machine = gpu_node("gpu03", cuda=cuda)
+    for gpu in machine.gpus[2:]:
+        gpu.model, gpu.memory_mib = "NVIDIA A10", 23028
+    return machine
+
+
+@pytest.fixture
+def site(tmp_path):
+    """As 0.2.0 left it. That release did not ask CUDA, which now answers on the node that mixes models."""
+    site = Site(tmp_path, catalog.with_nics(gpu_node("gpu01")), gpu_node("gpu02", (3, 2, 1, 0)), mixed_node("ok"))
+    site.write_slurm_files(None, None)
+    for host in site.machines:
+        for folder in ("every-host", host):
+            shutil.copytree(SECOND_RELEASE / folder, site.root(host), dirs_exist_ok=True)
+    shutil.copytree(SECOND_RELEASE / "facts", site.facts)
+    return site
+
+
+def slurm_files(site):
+    return {path: content for path, content in site.snapshot().items() if "/etc/slurm/" in path}
+
+
+def drift(site):
+    """The kind, the nodes and the files of each finding of the drift playbook."""
+    hosts = list(site.hosts)
+    with tempfile.TemporaryDirectory() as scratch:
+        state, report = steps.RunState(scratch), Path(scratch, "drift.json")
+        runs.collect(site, state, runs.Run(), hosts, SETTINGS)
+        options = {"settings": SETTINGS, "facts_dir": str(site.facts), "report": str(report)}
+        steps.check_drift(state, options, steps.PlayHosts.around(hosts, hosts, hosts, hosts))
+        findings = json.loads(report.read_text())["findings"]
+    return [(each["kind"], each["nodes"], {file["path"] for file in each["files"]}) for each in findings]
+
+
+@pytest.mark.parametrize("path", FACTS_FILES, ids=lambda path: str(path.relative_to(HERE)))
+def test_facts_lose_no_value(path):
+    written = json.loads(path.read_text())
+    assert written["format"] == (2 if SECOND_RELEASE in path.parents else 1)
+    assert json.loads(codec.encode(store.read_file(path))) == written | {"format": FORMAT}
+
+
+def test_an_order_that_is_newly_known_is_no_drift(site):
+    ((kind, nodes, paths),) = drift(site)
+    # Each release has its own programs, on the nodes with one model too.
+    assert (kind, nodes) == ("stale-files", site.nodes)
+    assert boot_conf.PROGRAM in paths and gpu_map.PATH not in paths
+
+
+def test_the_upgrade_needs_no_flag_and_changes_no_line_of_slurms(site):
+    before = slurm_files(site)
+    run = runs.play(site, settings=SETTINGS)
+    assert slurm_files(site) == before and "restart" not in run.text
+    rows = gpu_map.parse(site.file("gpu03", gpu_map.PATH).read_text())
+    assert [row["cuda"] for row in rows] == ["0", "1", "2", "3"]
+    assert drift(site) == []
+
+
+@pytest.mark.parametrize("keeps_facts", [True, False])
+def test_nothing_changes_once_cuda_stops_answering(site, keeps_facts):
+    runs.play(site, settings=SETTINGS)
+    site.put(mixed_node("missing"))
+    assert drift(site) == []
+    if not keeps_facts:
+        shutil.rmtree(site.facts)
+    assert runs.play(site, settings=SETTINGS).changed == set()
+
+
+def test_facts_that_the_release_had_replaced_are_known_to_be_old(site):
+    shutil.copy(SECOND_RELEASE / "superseded-gpu02.json", site.facts / "gpu02.json")
+    before = slurm_files(site)
+    runs.play(site, "head,gpu01", settings=SETTINGS)
+    assert slurm_files(site) == before

@@ -20,10 +20,9 @@
       run_once: true
       register: gresgen_audit
 
-    - name: Fail on errors  # noqa: run-once[task]
+    - name: Fail unless it passed  # noqa: run-once[task]
       ansible.builtin.fail:
         msg: >-
-          The audit found errors, and changed nothing. The summary above says what they do to jobs.
-          To mend a wrong binding, run gresgen.gpu.adopt and then gresgen.gpu.site.
+          The audit did not pass, and changed nothing. The summary above says why, and what to do next.
       when: not gresgen_audit.passed
       run_once: true

@@ -1,9 +1,9 @@
 """Work out which card each of the site's GPU lines is meant for."""
 
-import re
 from typing import NamedTuple
 
 from gresgen.adopt.node_class import NodeClass
+from gresgen.common.gpu_types import names_model
 from gresgen.normalize.model import Gpu
 
 
@@ -47,10 +47,10 @@ def _by_count(nodes: NodeClass) -> list[OfferedCard] | None:
 
 
 def _by_name(cards: list[OfferedCard]) -> list[OfferedCard] | None:
-    """Give each line a card whose model has its Type in its name. The other Types get the other cards."""
-    types = sorted({card.type or "" for card in cards}, key=lambda name: (-len(name), name))
+    """Give each line a card whose model its Type names. The other Types get the other cards."""
+    types = sorted({card.type for card in cards if card.type}, key=lambda name: (-len(name), name))
     type_of = {
-        card.gpu.index: next((name for name in types if _plain(name) in _plain(card.gpu.model or "")), None)
+        card.gpu.index: next((name for name in types if names_model(name, card.gpu.model or "")), None)
         for card in cards
     }
     free, gpus = [card.gpu for card in cards], []
@@ -70,7 +70,3 @@ def _with_gpus(cards: list[OfferedCard], gpus: list[Gpu]) -> list[OfferedCard]:
 
 def _each_type_has_one_model(cards: list[OfferedCard]) -> bool:
     return len({(card.type, card.gpu.model) for card in cards}) == len({card.type for card in cards})
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from gresgen.adopt.cards import OfferedCard
 from gresgen.adopt.node_class import NodeClass
-from gresgen.cluster import values
 from gresgen.cluster.offer import ACCOUNTING_DETECTORS
+from gresgen.common import gres_flags
+from gresgen.common.node_cores import COUNT_KEYS
 from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since
 from gresgen.common.vendors import NVIDIA, VENDORS
-from gresgen.formats.slurm_node_line import COUNT_KEYS, SPELLING
+from gresgen.formats.slurm_node_line import SPELLING
 from gresgen.normalize.model import Gpu
 from gresgen.targets.slurm.other_gres import spread
 
@@ -174,14 +175,14 @@ def _ways_to_list(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Choice
 
 def _written_flags(nodes: NodeClass, name: str) -> list[str]:
     lines = nodes.node.lines_of.get(name, ())
-    return sorted({flag for line in lines for flag in values.flags_of(line.entry.flags or "", nodes.node.version)})
+    return sorted({flag for line in lines for flag in gres_flags.flags_of(line.entry.flags or "", nodes.node.version)})
 
 
 def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
     written = _written_flags(nodes, "gpu")
     usual = sorted({VENDORS[card.gpu.vendor].slurm_env_flag for card in cards})
-    has_variables = bool(values.ENV_FLAGS.keys() & written)
-    if values.NO_ENV not in written and (has_variables or usual != [NVIDIA.slurm_env_flag] or nodes.node.detector):
+    has_variables = bool(gres_flags.ENV_FLAGS.keys() & written)
+    if gres_flags.NO_ENV not in written and (has_variables or usual != [NVIDIA.slurm_env_flag] or nodes.node.detector):
         # Jobs need their vendor's variable, and ROCm must not get the others' too.
         written = sorted({*written, *usual})
     why = "The Flags= of your GPU lines." if written else "No Flags=, so jobs still get every vendor's variable."

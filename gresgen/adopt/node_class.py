@@ -48,7 +48,7 @@ def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
 
 
 def errors_of(node: SlurmNodeView) -> list[Finding]:
-    findings = Findings()
+    findings = Findings(ignored={"mixed-models-unordered"})
     lint_node(node, [], findings)
     return [finding for finding in findings.listed() if finding.rule.severity == "error"]
 

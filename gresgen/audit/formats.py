@@ -31,9 +31,9 @@ def headline(report: AuditReport) -> str:
     counts = report.counts
     if counts["misbound"]:
         conclusion = "Jobs are bound wrongly"
-    elif not report.passed:
+    elif counts["broken"] or any(note.severity == "error" for note in report.notes):
         conclusion = "Slurm will not work with these files"
-    elif not counts["right"] + counts["harmless"]:
+    elif not report.passed:
         conclusion = "No GPU node was judged"
     else:
         conclusion = "Jobs are bound rightly" + (" on the nodes that were judged" if counts["unknown"] else "")

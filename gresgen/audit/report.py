@@ -14,6 +14,7 @@ from gresgen.util.hostlist import fold
 Verdict = Literal["broken", "misbound", "unknown", "harmless", "right", "no-gpus"]
 NoteKind = Literal["files", "cuda-order", "upgrade", "copies", "version", "next-step"]
 FAILING: tuple[Verdict, ...] = ("broken", "misbound")
+_PASSED = "A GPU node was judged, no node is broken or misbound, and no note is an error."
 _VERDICTS = (
     "broken: a daemon exits, or the node is drained. misbound: jobs get the wrong GPU or the wrong cores. "
     "unknown: it could not be judged. harmless: the files do not match the hardware, and jobs do not suffer. "
@@ -70,7 +71,9 @@ class AuditReport(Struct, frozen=True):
     """What the playbook gresgen.gpu.audit found. Classes stand worst first."""
 
     format: Literal[1]
-    passed: Annotated[bool, Meta(description="No node is broken or misbound, and no note is an error.")]
+    passed: Annotated[
+        bool, Meta(description="A GPU node was judged, and none is broken or misbound. No note is an error.")
+    ]
     counts: dict[Verdict, int]
     nodes: Annotated[dict[str, Verdict], Meta(description=_VERDICTS)]
     classes: tuple[NodeClass, ...]
@@ -92,7 +95,8 @@ class Audit:
         tally = Counter(verdicts.values())
         notes = [Note(kind, level, printable(fold(nodes)), text) for (kind, level, text), nodes in self._notes.items()]
         notes.sort(key=lambda note: (note.severity, get_args(NoteKind).index(note.kind), note.text))
-        passed = not any(tally[verdict] for verdict in FAILING) and all(note.severity != "error" for note in notes)
+        has_errors = any(tally[verdict] for verdict in FAILING) or any(note.severity == "error" for note in notes)
+        passed = not has_errors and bool(tally["right"] or tally["harmless"])
         counts = {verdict: tally[verdict] for verdict in get_args(Verdict)}
         return AuditReport(1, passed, counts, verdicts, _classes(self.judgements), tuple(notes))
 

@@ -1,21 +1,19 @@
 """Whether Slurm's jobs get CUDA_DEVICE_ORDER, on which the order of NVIDIA's GPUs rests."""
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from gresgen.cluster import values
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.cluster.view import ClusterView
-from gresgen.common.order_scripts import sets_pci_order
+from gresgen.common import gres_flags
+from gresgen.common.order_scripts import PROLOG as PROLOG
+from gresgen.common.order_scripts import has_mixed_models as has_mixed_models
 from gresgen.common.vendors import NVIDIA
-from gresgen.errors import GresgenError, printable
+from gresgen.errors import printable
 
 if TYPE_CHECKING:
-    from gresgen.normalize.model import Gpu, Hardware
+    from gresgen.normalize.model import Hardware
 
-# The task prolog that the role installs.
-PROLOG = "/usr/local/libexec/gresgen-task-prolog"
 WHY_PROLOG_IS_NEEDED = (
     "it mixes GPU models, its jobs are not confined, and no TaskProlog sets CUDA_DEVICE_ORDER. CUDA then counts the "
     "fastest model first, so with lines in PCI order a job could get the wrong card"
@@ -26,17 +24,12 @@ def has_nvidia_gpus(view: ClusterView) -> bool:
     """Whether gres.conf or the facts show NVIDIA GPUs on a node of this cluster."""
     gres_conf, version = view.gres_conf, view.newest_release.slurmd
     for _, entry, _ in filter(None, [gres_conf.autodetect, *gres_conf.lines]):
-        is_detected = values.detector_of(entry.autodetect or "", version) in (NVIDIA.slurm_detector, "nvidia")
+        is_detected = gres_flags.detector_of(entry.autodetect or "", version) in (NVIDIA.slurm_detector, "nvidia")
         has_flag = NVIDIA.slurm_env_flag in (entry.flags or "").lower()
         if is_detected or has_flag or any(path.startswith(NVIDIA.device_prefix) for path in entry.paths):
             return True
     classes = view.fleet.classes.items() if view.fleet else ()
     return any(kind.nvidia_gpus and not view.slurm_conf.line_of.keys().isdisjoint(names) for kind, names in classes)
-
-
-def has_mixed_models(gpus: Iterable["Gpu"]) -> bool:
-    """Whether the whole NVIDIA cards among these GPUs are of several models."""
-    return len({gpu.model for gpu in gpus if gpu.vendor == NVIDIA.name and gpu.model and not gpu.mig_mode}) > 1
 
 
 def needs_variable(hardware: "Hardware") -> bool:
@@ -49,7 +42,8 @@ def decides_card(hardware: "Hardware", conf: SlurmConf) -> bool:
     """Whether, under gresgen's lines, the variable decides which card a job with one GPU gets on this node."""
     settings, confined = hardware.settings.slurm, conf.confines_jobs()
     is_confined = settings.is_constrained if confined is None else confined
-    return needs_variable(hardware) and not is_confined and "env_uuid" not in (settings.flags or ())
+    gets_uuids = "env_uuid" in (settings.flags or ()) and settings.cross_check
+    return needs_variable(hardware) and not is_confined and not gets_uuids
 
 
 def how_to_name_prolog(sites_prolog: str | None) -> str:
@@ -70,20 +64,7 @@ def how_to_name_prolog(sites_prolog: str | None) -> str:
 def nodes_without_prolog(view: ClusterView, names: Iterable[str]) -> list[str]:
     """Those of these nodes whose jobs need the variable, if the files show no TaskProlog that sets it."""
     conf, fleet = view.slurm_conf, view.fleet
-    if fleet is None or ((prolog := conf.value("taskprolog")) and prolog_sets_order(view, prolog)):
+    if fleet is None or view.prolog_sets_order:
         return []
     deciding = {hardware for hardware in fleet.classes if decides_card(hardware, conf)}
     return [name for name in names if fleet.nodes[name].hardware in deciding]
-
-
-def prolog_sets_order(view: ClusterView, prolog: str) -> bool | None:
-    """Whether this TaskProlog sets the variable to PCI order; None if it cannot be read."""
-    if prolog == PROLOG:
-        return True
-    path = view.opener.locate(prolog, os.path.dirname(view.slurm_sources[0].path), set())
-    if path is None:
-        return None
-    try:
-        return sets_pci_order(view.opener.read(path).text)
-    except GresgenError:
-        return None

@@ -1,22 +1,20 @@
 """A node's hardware in Slurm's terms, and what AutoDetect finds on it."""
 
-import functools
 import re
 from typing import cast
 
 from gresgen.cluster.merge import GresRecord
-from gresgen.cluster.slurm_conf import NodeLine, NodeLineTopology, SlurmConf
-from gresgen.cluster.values import span
+from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
+from gresgen.common.gres_flags import VENDOR_OF_DETECTOR
+from gresgen.common.node_cores import NodeCores, NodeLineTopology, node_cores, socket_kind
+from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.sources import SourceLocation
-from gresgen.normalize.cores import local_cores, slurm_cores
+from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, SlurmCores, SocketKind
 from gresgen.normalize.names import detected_mig_type, detected_type
 
-# AutoDetect=nvidia reads the driver's files, and so finds neither links nor MIG instances.
-_VENDOR_OF_DETECTOR = {"nvidia": NVIDIA.name} | {vendor.slurm_detector: name for name, vendor in VENDORS.items()}
 _VENDOR_OF_PREFIX = {vendor.device_prefix: vendor for vendor in VENDORS.values()}
 _GPU_PATH = re.compile(rf"({'|'.join(_VENDOR_OF_PREFIX)})[0-9]+|{STABLE_FOLDER}/gpu[0-9]+")
 
@@ -29,20 +27,16 @@ class ActualHardware:
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)
         self.memory_mib = None if hardware.has_cpuless_numa_nodes else hardware.memory_mib
-        self._has_affinity_plugin = "affinity" in slurm_conf.value("taskplugin")
         self._at = {path: gpu for gpu in self.gpus for path in (gpu.kernel_path, gpu.stable_path) if path}
         self._at |= {path: gpu for gpu in self.gpus for instance in gpu.mig for path in instance.files}
         parameters = f"{slurm_conf.value('slurmdparameters').lower()},{line.spec.parameters if line else ''}"
         self.config_overrides = "config_overrides" in parameters
         configured = line.spec.topology if line else None
-        self.slurm_cores = cores = self._count_cores(hardware, parameters, slurm_conf.is_main_config, configured)
-        self.topology = (
-            NodeLineTopology(cores.sockets, cores.cores_per_socket, cores.threads_per_core) if cores else None
-        )
-        # The topology by which Slurm reads Cores=.
-        self.effective_topology = configured or self.topology
-        if configured and self.topology and slurm_conf.is_main_config and self._replaces(configured):
-            self.effective_topology = self.topology._replace(threads=configured.threads)
+        self.cores: NodeCores | None = None
+        if counted := self._count_cores(hardware, parameters, slurm_conf.is_main_config, configured):
+            trusts_line = self.config_overrides or not slurm_conf.is_main_config
+            self.cores = node_cores(counted, configured, release, slurm_conf.value("taskplugin"), trusts_line)
+        self.topology = self.cores.real if self.cores else None
 
     def gpu_of(self, record: GresRecord) -> Gpu | None:
         return record.detected_gpu or self._at.get(record.files[0])
@@ -56,31 +50,10 @@ class ActualHardware:
         # Where all vendors share the minors, the file may be that of a card that is no GPU.
         return not self.lacks_minors and (vendor.minors_count_from_zero or self.vendors == {vendor.name})
 
-    def near(self, gpu: Gpu) -> tuple[int, int] | None:
-        """Masks of the GPU's local cores, and of the cores of their packages."""
-        return _near(self.slurm_cores, gpu.cpus) if self.slurm_cores and gpu.cpus else None
-
-    def pins_far(self, gpu: Gpu, cores: int, configured: NodeLineTopology) -> bool:
-        """Whether one of these cores of the node line is surely in another package than the GPU."""
-        near, real = self.near(gpu), self.topology
-        if not (near and real and self.slurm_cores):
-            return False
-        numbers = [core for core in range(cores.bit_length()) if cores >> core & 1]
-        by_line = [core * configured.threads // real.threads for core in numbers]
-        readings = [numbers, by_line]
-        if self._counts_only_cpus(configured) or (
-            self._has_affinity_plugin and self._release.pins_by_node_line_threads
-        ):
-            readings = [by_line]
-        elif self._has_affinity_plugin and self._release.slurmd_has(Since.PINS_BY_REAL_THREADS):
-            readings = [numbers]
-        # A number beyond the hardware's cores wraps round.
-        return all(any(not near[1] >> core % real.cores & 1 for core in reading) for reading in readings)
-
     def gpus_for(self, detector: str) -> list[Gpu] | None:
         """The GPUs that this AutoDetect= finds, in its order; None if the facts do not tell enough."""
         is_only_vendor = detector == "full" and len(self.vendors) == 1
-        vendor = self.gpus[0].vendor if is_only_vendor else _VENDOR_OF_DETECTOR.get(detector)
+        vendor = self.gpus[0].vendor if is_only_vendor else VENDOR_OF_DETECTOR.get(detector)
         gpus = [gpu for gpu in self.gpus if gpu.vendor == vendor]
         if vendor is None or not all(gpu.model and all(instance.profile for instance in gpu.mig) for gpu in gpus):
             return None
@@ -93,7 +66,7 @@ class ActualHardware:
         records = []
         for gpu in gpus:
             is_nvidia = gpu.vendor == NVIDIA.name
-            cores = self._detected_cores(gpu) if is_nvidia else None
+            cores = self.cores.detected(gpu.cpus) if is_nvidia and self.cores else None
             files = (gpu.kernel_path or gpu.stable_path,)
             whole = GresRecord(place, detected_type(gpu.model or ""), 1, files, cores, None, gpu)
             if detector == "nvidia":
@@ -111,29 +84,13 @@ class ActualHardware:
         """Count cores by SlurmdParameters. Where slurm.conf was not read, the settings and the node line stand in."""
         if hardware.topology is None:
             return None
-        has = self._release.slurmd_has
-        asked = (kind for kind, (word, since) in SOCKET_PARAMETERS.items() if word in parameters and has(since))
-        sockets = cast(SocketKind, next(asked, "package" if is_main_config else self.settings.slurm.sockets))
+        usual = "package" if is_main_config else self.settings.slurm.sockets
+        sockets = cast(SocketKind, socket_kind(parameters, self._release) or usual)
         ecores = self._release.counts_efficiency_cores("allow_ecores" in parameters)
         if not ecores and not is_main_config:
             without = len(slurm_cores(hardware.topology, sockets, False).cores)
             ecores = self.settings.slurm.allow_ecores or bool(configured and configured.cores > without)
         return slurm_cores(hardware.topology, sockets, ecores)
-
-    def _replaces(self, configured: NodeLineTopology) -> bool:
-        """Whether slurmd takes the real sockets. Older ones do if the node line only groups the cores otherwise."""
-        real = self.topology
-        fits = real is not None and real.cores == configured.cores and not self._counts_only_cpus(configured)
-        return fits and not self.config_overrides and self._release.slurmd < "25.11"
-
-    def _counts_only_cpus(self, configured: NodeLineTopology) -> bool:
-        """Whether the line has only CPUs=, at the true number. slurmd then takes each thread for a socket."""
-        return self.topology is not None and configured == (self.topology.cpus, 1, 1)
-
-    def _detected_cores(self, gpu: Gpu) -> int | None:
-        if not (self.slurm_cores and self.effective_topology and gpu.cpus):
-            return None
-        return _in_configured_cores(self.slurm_cores, gpu.cpus, self.effective_topology) or None
 
 
 def _instances(whole: GresRecord, gpu: Gpu, release: SlurmRelease) -> list[GresRecord]:
@@ -145,20 +102,3 @@ def _instances(whole: GresRecord, gpu: Gpu, release: SlurmRelease) -> list[GresR
         )
         for instance in gpu.mig
     ]
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _near(layout: SlurmCores, cpus: str) -> tuple[int, int] | None:
-    local = local_cores(layout, cpus)
-    packages = {layout.cores[core].package for core in local}
-    in_packages = sum(1 << number for number, core in enumerate(layout.cores) if core.package in packages)
-    return (sum(1 << core for core in local), in_packages) if local else None
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _in_configured_cores(layout: SlurmCores, cpus: str, configured: NodeLineTopology) -> int:
-    """Turn local CPUs into a core mask. slurmd goes by the node line's ThreadsPerCore, whatever the hardware has."""
-    threads = layout.threads_per_core
-    local = (core * threads + thread for core in local_cores(layout, cpus) for thread in range(threads))
-    mask = sum({1 << cpu // configured.threads for cpu in local})
-    return mask & span(0, min(configured.cores, mask.bit_length()))

@@ -8,6 +8,8 @@ from gresgen.cluster import merge, values
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.slurm_conf import GresRequest, NodeLine, SlurmConf
+from gresgen.common import gres_flags
+from gresgen.common.job_environment import JobEnvironment, job_environment
 from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.errors import GresgenError
 
@@ -30,20 +32,23 @@ class SlurmNodeView:
         release: SlurmRelease,
         hardware: "ActualHardware | None",
         confined: bool | None,
+        in_pci_order: bool | None,
     ) -> None:
         self.slurm_conf, self.lines, self.line, self.hardware = slurm_conf, lines, line, hardware
         self.release, self.version = release, release.slurmd
-        # Whether a job sees only its own devices; None if nothing tells.
-        self.confined = confined
+        # As in JobEnvironment.
+        self.confined, self._in_pci_order = confined, in_pci_order
         self.place = line.place if line else lines[0].place if lines else gres_conf.start
-        self.topology = hardware.effective_topology if hardware else line.spec.topology if line else None
+        configured = line.spec.topology if line else None
+        # The topology by which Slurm reads Cores=.
+        self.topology = hardware.cores.effective if hardware and hardware.cores else configured
         self.cloud = bool(line and line.spec.cloud)
 
         self.autodetect_lines = [each for each in lines if each.entry.autodetect and not each.for_all_nodes]
         self.global_autodetect = gres_conf.autodetect
         self.autodetect_line = self.autodetect_lines[-1] if self.autodetect_lines else gres_conf.autodetect
         written = self.autodetect_line and self.autodetect_line.entry.autodetect
-        detector = values.detector_of(written, self.version) if written else None
+        detector = gres_flags.detector_of(written, self.version) if written else None
         self.detector = None if detector == "off" else detector
         self.detected: list[GresRecord] | None = None
         self.autodetect_unknown = self.detector is not None
@@ -53,6 +58,11 @@ class SlurmNodeView:
         self.requests = self._requests_by_name(declared)
         self._detect()
         self.merge()
+
+    @property
+    def environment(self) -> JobEnvironment:
+        flags = [line.entry.flags or "" for line in self.lines_of.get("gpu", ())]
+        return job_environment(self.confined, self._in_pci_order, flags, self.detector is not None, self.version)
 
     def is_shared(self, name: str) -> bool:
         return values.is_shared(name, self.version)

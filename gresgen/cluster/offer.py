@@ -8,7 +8,8 @@ from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
-from gresgen.formats.slurm_node_line import COUNT_KEYS, LIST_KEYS
+from gresgen.common.node_cores import COUNT_KEYS
+from gresgen.formats.slurm_node_line import LIST_KEYS
 
 # The detectors through which Slurm records how much of a GPU a job used.
 ACCOUNTING_DETECTORS = ("nvml", "rsmi", "full")

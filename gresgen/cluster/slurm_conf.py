@@ -4,13 +4,13 @@ import re
 from typing import NamedTuple
 
 from gresgen.cluster import values
+from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology, line_topology
 from gresgen.common.slurm_releases import NEWEST, FleetReleases
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm_keys import CGROUP_CONF, SECTION_OF_LINE, SLURM_CONF
 from gresgen.formats.slurm_node_line import (
-    COUNT_KEYS,
     LIST_KEYS,
     count_mismatch,
     number_of,
@@ -21,20 +21,6 @@ from gresgen.formats.sources import Source, SourceLocation
 from gresgen.util.hostlist import HostlistError
 
 YES = ("yes", "true", "up", "1")
-
-
-class NodeLineTopology(NamedTuple):
-    sockets: int
-    cores_per_socket: int
-    threads: int
-
-    @property
-    def cores(self) -> int:
-        return self.sockets * self.cores_per_socket
-
-    @property
-    def cpus(self) -> int:
-        return self.cores * self.threads
 
 
 class GresRequest(NamedTuple):
@@ -227,12 +213,9 @@ def _number(pairs: dict[str, str], key: str) -> int:
 
 
 def _spec(pairs: dict[str, str]) -> NodeSpec:
-    cpus, procs, boards, sockets, per_board, cores, threads = (_number(pairs, key) for key in COUNT_KEYS)
-    boards, cores, threads = boards or 1, cores or 1, threads or 1
-    sockets = boards * per_board or sockets or (cpus or procs) // (cores * threads) or boards
     cloud = "cloud" in pairs.get("state", "").lower()
     return NodeSpec(
-        NodeLineTopology(sockets, cores, threads),
+        line_topology([_number(pairs, key) for key in COUNT_KEYS]),
         gres_requests(pairs.get("gres", "")),
         cloud,
         pairs.get("parameters", "").lower(),

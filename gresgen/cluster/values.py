@@ -1,37 +1,16 @@
-"""Slurm's readings of counts, core lists, links and flags."""
+"""Slurm's readings of counts, links and names."""
 
 import functools
 import re
 
-from gresgen.common.number_list import format_list
+from gresgen.common.gres_flags import flags_of as flags_of
+from gresgen.common.node_cores import format_mask as format_mask
 from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import core_mask as core_mask
 from gresgen.common.slurm_syntax import span as span
 
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
 _LINK = re.compile(r"[-+]?[0-9]{1,4}")
-
-ENV_FLAGS = {"nvidia_gpu_env": "21.08", "amd_gpu_env": "21.08", "opencl_env": "21.08", "intel_gpu_env": "22.05"}
-NO_ENV = "no_gpu_env"
-# The first release that knows each.
-FLAGS = {
-    **ENV_FLAGS,
-    NO_ENV: "21.08",
-    "countonly": "20.02",
-    "one_sharing": "22.05",
-    "all_sharing": "22.05",
-    "explicit": "23.02",
-    "env_uuid": "26.05",
-}
-DETECTORS = {
-    "nvml": "20.02",
-    "rsmi": "20.02",
-    "oneapi": "22.05",
-    "nrt": "23.11",
-    "nvidia": "24.11",
-    "full": "26.05",
-    "off": "20.11",
-}
 
 
 def count_of(text: str) -> int | None:
@@ -43,10 +22,6 @@ def count_of(text: str) -> int | None:
     return count if count < 1 << 63 else None
 
 
-def format_mask(mask: int) -> str:
-    return format_list(bit for bit, digit in enumerate(reversed(f"{mask:b}")) if digit == "1")
-
-
 @functools.lru_cache(maxsize=1 << 12)
 def links_of(text: str, version: str) -> tuple[int, ...] | None:
     """Read Links=. Return None if slurmd would drop them. It skips an empty item, which the controller counts as 0."""
@@ -55,17 +30,6 @@ def links_of(text: str, version: str) -> tuple[int, ...] | None:
         return None
     links = tuple(int(word or 0) for word in text.split(","))
     return links if links.count(-1) == 1 or version < "21.08" else None
-
-
-@functools.lru_cache(maxsize=1 << 8)
-def flags_of(text: str, version: str) -> frozenset[str]:
-    """Read Flags=. Slurm searches the text for each flag that it knows."""
-    return frozenset(flag for flag, since in FLAGS.items() if since <= version and flag in text.lower())
-
-
-@functools.lru_cache(maxsize=1 << 8)
-def detector_of(text: str, version: str) -> str | None:
-    return next((name for name, since in DETECTORS.items() if since <= version and name in text.lower()), None)
 
 
 @functools.lru_cache(maxsize=1 << 10)

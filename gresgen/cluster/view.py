@@ -1,12 +1,15 @@
 """Read one cluster's Slurm files, and say what Slurm makes of them for each class of equal nodes."""
 
+import functools
+import os
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
+from gresgen.common.order_scripts import PROLOG, has_mixed_models, sets_pci_order
 from gresgen.common.slurm_releases import FleetReleases
 from gresgen.errors import GresgenError
 from gresgen.formats.lists import Expander
@@ -32,13 +35,23 @@ class SlurmFiles(NamedTuple):
     nodes: Source | None = None
 
 
+class OrderSources(NamedTuple):
+    """What only the hosts know of how jobs get CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+
+    login_sets_order: bool
+    # Given a node's name and a TaskProlog's path; None if that is not known.
+    prolog_sets_order: Callable[[str, str], bool | None]
+
+
 class EqualNodes(NamedTuple):
-    """Nodes with the same node line, lines in gres.conf, and hardware."""
+    """Nodes with the same node line, lines in gres.conf, hardware, and order in their jobs."""
 
     names: list[str]
     line: NodeLine | None
     lines: list[GresLine]
     hardware: "Hardware | None"
+    # As in JobEnvironment. It is None, too, where all cards are of one model, so that it does not matter.
+    in_pci_order: bool | None
 
     def apart_from_minors(self) -> Hashable:
         """The hardware's family, and the lines with each GPU's index in place of its file. None without facts."""
@@ -50,7 +63,7 @@ class EqualNodes(NamedTuple):
             for _, entry, for_all_nodes in self.lines
         ]
         lacks_minors = None in index_of
-        return self.hardware.family, lacks_minors, self.line and id(self.line.spec), *lines
+        return self.hardware.family, lacks_minors, self.in_pci_order, self.line and id(self.line.spec), *lines
 
 
 class ClusterView:
@@ -58,7 +71,7 @@ class ClusterView:
 
     `slurm_version` overrides the fleet's versions. `assume_confined` holds where neither the files nor a node's
     settings say that jobs see only their own devices. `ignored` are the ids of problems to leave out. With
-    `only`, node_classes() is about those nodes alone.
+    `only`, node_classes() is about those nodes alone. Without `order_sources`, the TaskProlog is read like the files.
     """
 
     def __init__(
@@ -71,9 +84,10 @@ class ClusterView:
         assume_confined: bool | None = None,
         ignored: Collection[str] = (),
         only: Collection[str] | None = None,
+        order_sources: OrderSources | None = None,
     ) -> None:
         self.files, self.fleet, self.opener = files, fleet, opener or DiskOpener()
-        self.only = only
+        self.only, self.order_sources = only, order_sources
         # For a node whose facts go by its full or its short name, that name. See match_host_names().
         self.name_in_facts: dict[str, str] = {}
         self._forced_version, self._assume_confined = slurm_version, assume_confined
@@ -95,6 +109,18 @@ class ClusterView:
         # The files that were read, with those that they include.
         self.slurm_sources = main.sources
         self.sources = main.sources + cgroup.sources + (gres.sources if files.gres else [])
+
+    def under_release(self, version: str, only: Collection[str]) -> "ClusterView":
+        """The same files as another release of Slurm reads them, for some of the nodes."""
+        return ClusterView(
+            self.files,
+            self.fleet,
+            opener=self.opener,
+            slurm_version=version,
+            assume_confined=self._assume_confined,
+            only=only,
+            order_sources=self.order_sources,
+        )
 
     def match_host_names(self) -> None:
         """Let the facts of g1 stand for a node g1.example.org, and the other way round."""
@@ -118,7 +144,7 @@ class ClusterView:
 
     def merged(self, nodes: EqualNodes) -> SlurmNodeView:
         """What slurmd and the controller make of one class."""
-        _, line, lines, hardware = nodes
+        _, line, lines, hardware, in_pci_order = nodes
         release, actual = self._releases.of_node(self._version_of(hardware)), None
         if hardware:
             # Imported late, since lint without facts must start fast.
@@ -128,7 +154,7 @@ class ClusterView:
         confined = self.slurm_conf.confines_jobs()
         if confined is None:
             confined = True if hardware and hardware.settings.slurm.is_constrained else self._assume_confined
-        return SlurmNodeView(self.gres_conf, self.slurm_conf, lines, line, release, actual, confined)
+        return SlurmNodeView(self.gres_conf, self.slurm_conf, lines, line, release, actual, confined, in_pci_order)
 
     def _equal_nodes(self) -> Iterator[EqualNodes]:
         gres_conf, slurm_conf = self.gres_conf, self.slurm_conf
@@ -142,7 +168,37 @@ class ClusterView:
                 limit = f"{MAX_LINES_OF_CLASSES:,} lines in all classes of nodes"
                 raise GresgenError(f"{gres_conf.start}: more than the limit of {limit}")
             lines = [gres_conf.lines[number] for number in numbers] if reads_gres_conf else []
-            yield EqualNodes(names, None if position is None else slurm_conf.node_lines[position], lines, hardware)
+            line = None if position is None else slurm_conf.node_lines[position]
+            for in_pci_order, alike in self._by_order_in_jobs(names, hardware).items():
+                yield EqualNodes(alike, line, lines, hardware, in_pci_order)
+
+    def _by_order_in_jobs(self, names: list[str], hardware: "Hardware | None") -> dict[bool | None, list[str]]:
+        """Group nodes by whether their jobs get CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+        prolog, sources = self.slurm_conf.value("taskprolog"), self.order_sources
+        if not self.slurm_conf.is_main_config or (hardware and not has_mixed_models(hardware.gpus)):
+            return {None: names}
+        if sources and sources.login_sets_order:
+            return {True: names}
+        if not prolog:
+            return {False: names}
+        if not (sources and names):
+            return {self.prolog_sets_order: names}
+        grouped: dict[bool | None, list[str]] = {}
+        for name in names:
+            grouped.setdefault(sources.prolog_sets_order(name, prolog), []).append(name)
+        return grouped
+
+    @functools.cached_property
+    def prolog_sets_order(self) -> bool | None:
+        """Whether there is a TaskProlog that sets CUDA_DEVICE_ORDER=PCI_BUS_ID; None if it cannot be read."""
+        prolog = self.slurm_conf.value("taskprolog")
+        if prolog in ("", PROLOG):
+            return bool(prolog)
+        path = self.opener.locate(prolog, os.path.dirname(self.slurm_sources[0].path), set())
+        try:
+            return sets_pci_order(self.opener.read(path).text) if path else None
+        except GresgenError:
+            return None
 
     def _version_of(self, hardware: "Hardware | None") -> str | None:
         if self._forced_version or not self.fleet:

@@ -4,11 +4,12 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from gresgen.audit.files import JobOrder, audit_files
+from gresgen.audit.files import audit_files
 from gresgen.audit.formats import FORMATS
 from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.cluster.view import OrderSources
 from gresgen.common import atomic
 from gresgen.deploy.known_fleet import KnownFleet
 from gresgen.deploy.options import PlayHosts
@@ -71,16 +72,19 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         if copy and not cause:
             readers[copy].append(name)
     fleet = normalize(facts.values(), known.site)
+    sources = OrderSources(
+        known.slurm.login_sets_order, lambda name, prolog: known.slurm.prolog_sets_order(prolog, known.reports[name])
+    )
     for copy, names in readers.items():
         conf = copy.installed.slurm_conf
         # A dynamic node has no line, and neither has a login host.
         nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.reports[name])]
         prolog = conf.value("taskprolog")
-        with_prolog = {name for name in nodes if known.slurm.prolog_sets_order(prolog, known.reports[name])}
         if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.reports[name])]):
             audit.note("files", _PROLOG_IS_MISSING, lacking, "error")
-        order = JobOrder(with_prolog, known.slurm.login_sets_order)
-        audit_files(audit, copy.view(fleet, None, nodes), known.site.settings.lint.ignore, order)
+        view = copy.view(fleet, None, nodes)
+        view.order_sources = sources
+        audit_files(audit, view, known.site.settings.lint.ignore)
         for name in nodes:
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
                 audit.judgements[name] = Judgement("unknown", "It runs slurmd, and no line of Slurm's files names it.")

@@ -143,7 +143,7 @@ class RemovalReview:
         return name not in self._fleet.nodes or bool(self._fleet.nodes[name].hardware.gpus)
 
     def _errors(self, view: ClusterView) -> list[tuple[Finding, set[str]]]:
-        findings = Findings(self._fleet.site.settings.lint.ignore, with_warnings=False)
+        findings = Findings({*self._fleet.site.settings.lint.ignore, "withheld-gpu-offered"}, with_warnings=False)
         lint_view(view, findings)
         return [(finding, set(expand(finding.nodes) or view.only or ())) for finding in findings.listed()]
 

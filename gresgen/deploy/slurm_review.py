@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from gresgen.cluster.changes import OfferChange, has_several_types, lost_lines, needs_drain, node_changes
 from gresgen.cluster.offer import NodeOffer, offers_of
-from gresgen.cluster.view import ClusterView
+from gresgen.cluster.view import ClusterView, OrderSources
 from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.deploy.slurm_site import SlurmSite
 from gresgen.deploy.slurm_texts import SlurmTexts
@@ -90,8 +90,9 @@ class CopyReview:
 
 
 def _errors_in(view: ClusterView) -> tuple[list[Finding], dict[str, list[Finding]]]:
-    # The plan judges this one itself, since only the hosts tell what their prolog and login scripts do.
-    findings = Findings(ignored={"mixed-models-unordered"}, with_warnings=False)
+    # The plan sees to it that jobs get the variable together with these lines.
+    view.order_sources = OrderSources(True, lambda name, prolog: True)
+    findings = Findings(with_warnings=False)
     lint_view(view, findings)
     general: list[Finding] = []
     by_node: defaultdict[str, list[Finding]] = defaultdict(list)

@@ -12,7 +12,7 @@ _KEYS = keys_of(NODE_LINE)
 # By lower-case key: the first release that has it, and how Slurm's manual spells it.
 NODE_KEYS = {lower: key.word.added for lower, key in _KEYS.items()}
 SPELLING = {lower: key.word.name for lower, key in _KEYS.items()}
-COUNT_KEYS = ("cpus", "procs", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore")
+
 # These take a list, with one value for each node of the line.
 LIST_KEYS = ("nodeaddr", "nodehostname", "bcastaddr", "port")
 _STATE = re.compile(r"unknown|down|idle|allocated|mixed|future|(?:cloud|drain|fail).*")

@@ -54,7 +54,8 @@ def lint_node(node: SlurmNodeView, names: list[str], findings: Findings) -> bool
     steps = (lines.RULES, counts.RULES, affinity.RULES, links.RULES)
     if not (all(rules.run(node, findings, node.release, names) for rules in steps) and node.hardware):
         return False
-    from gresgen.lint.rules import hardware
+    from gresgen.lint.rules import binding, hardware
 
-    hardware.RULES.run(hardware.Comparison(node, node.hardware), findings, node.release, names)
+    binding.lint(node, findings, names)
+    hardware.RULES.run(node, findings, node.release, names)
     return True

@@ -1,13 +1,13 @@
 """Judge what a node's jobs got. It is pure, and each of its checks is a column of the table."""
 
-import re
-
 from msgspec.structs import astuple
 
-from gresgen.cluster.gpu_types import types_alternate, wrong_types
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.values import span
+from gresgen.common.gpu_types import TypedJob, jobs_on_other_models, names_other_profile
+from gresgen.common.mismatches import best_order
 from gresgen.common.number_list import format_list, parse_list
+from gresgen.common.order_scripts import ORDER_VARIABLE, has_mixed_models
 from gresgen.common.vendors import VENDORS
 from gresgen.errors import printable
 from gresgen.facts.codec import cpu_set
@@ -34,11 +34,10 @@ class NodeJudge:
         self._offered = [binding for binding in self.bindings if not binding.is_withheld]
         by_files = found.view.confined if found.view else None
         self._is_confined = found.config.confines_devices if by_files is None else by_files
-        # A Type is judged on the card that Slurm meant. Where that is unknown, the job's card stands in for it.
-        typed = [(each.index, each.type, each.meant or each.got) for each in self._offered]
-        whole = [(index, name, card.gpu.model) for index, name, card in typed if card and not card.instance]
-        causes = wrong_types([(name, model) for _, name, model in whole])
-        self._wrong_types = {whole[position][0]: cause for position, cause in causes.items()}
+        # Where the card that Slurm meant is unknown, the job's card stands in for it.
+        whole = [each for each in self._offered if each.card and not each.card.instance]
+        jobs = [TypedJob(each.type, _model(each.meant or each.got), _model(each.card)) for each in whole]
+        self._on_other_models = {whole[position].index for position in jobs_on_other_models(jobs)}
 
     def report(self, binding: Binding) -> GpuReport:
         job, card, devices = binding.job, binding.card, binding.devices
@@ -90,15 +89,9 @@ class NodeJudge:
             return not_checked("the card's model is unknown")
         if card.instance:
             return _instance_type(binding.type, card.instance.profile)
-        meant_model = binding.meant.gpu.model if binding.meant else None
-        if meant_model in (None, card.gpu.model):
-            return wrong(self._wrong_types[binding.index]) if binding.index in self._wrong_types else right()
-        # The job got another model. That is right only if the Type covers it too.
-        own = [each for each in self._offered if each.type == binding.type and each.index not in self._wrong_types]
-        if any(each.meant and each.meant.gpu.model == card.gpu.model for each in own):
+        if binding.index not in self._on_other_models or binding.type == card.gpu.type:
             return right()
-        asked = f"a job that asked for Type={clip(binding.type)} got the {clip(card.gpu.model)}"
-        return wrong(f"{asked}, and Slurm meant the {clip(meant_model or '')}")
+        return wrong(f"a job that asked for Type={clip(binding.type)} got the {clip(card.gpu.model)}")
 
     def _alone(self, binding: Binding) -> Check:
         held = [each for each in self._offered if each.job]
@@ -209,21 +202,23 @@ class NodeJudge:
         return wrong(f"no task of the whole-node job sees {meant.name}")
 
     def _expected_order(self, held: list[Binding]) -> list[Card]:
-        """Slurm's order. It must group Types that alternate, and confined jobs do not suffer from that."""
+        """Slurm's order, unless jobs are confined and Slurm could list the cards in no better one."""
         order = [binding.meant for binding in held if binding.meant]
-        type_of = {binding.meant: binding.type for binding in held}
-        in_hardware = [card for card in self._cards if card in type_of]
-        types = [binding.type for binding in held]
-        grouped = sorted(in_hardware, key=lambda card: types.index(type_of[card]))
-        is_forced = types_alternate([type_of[card] for card in in_hardware]) and grouped == order
-        return in_hardware if self._is_confined and is_forced else order
+        places = [self._cards.index(card) for card in order]
+        is_best = best_order(places, [binding.type for binding in held], bool(self._is_confined)) == places
+        return [self._cards[place] for place in sorted(places)] if is_best else order
+
+    def _has_order_of_its_own(self, task: TaskAnswer) -> bool:
+        """Whether a confined task counts its own cards by speed. No part takes that for a fault."""
+        is_unset = task.environment.get(ORDER_VARIABLE) != "PCI_BUS_ID"
+        return bool(self._is_confined) and is_unset and has_mixed_models(card.gpu for card in self._cards)
 
     def _in_task(self, meant: Card, expected: list[Card], task: TaskAnswer) -> Check:
         """Every task sees all of the job's GPUs, unless the site binds each task to some. Both are right."""
         devices = devices_of(task, meant, self._cards)
         if devices.error is not None:
             return not_checked(clip(devices.error, 200))
-        if len(devices.cards) < len(expected):
+        if len(devices.cards) < len(expected) or self._has_order_of_its_own(task):
             return right() if any(meant in candidates for candidates in devices.cards) else does_not_apply()
         place = expected.index(meant)
         if meant in devices.cards[place]:
@@ -232,9 +227,12 @@ class NodeJudge:
         return wrong(f"in a job with all GPUs, {there}, and Slurm's is {meant.name}")
 
 
+def _model(card: Card | None) -> str | None:
+    return card.gpu.model if card else None
+
+
 def _instance_type(type_name: str, profile: str | None) -> Check:
-    """Compare the slices in a Type such as a100_3g.20gb. Releases differ in how they round the memory."""
-    asked, real = (re.search(r"([0-9]+)g\.[0-9]+gb", text or "") for text in (type_name, profile))
-    if asked and not real:
+    is_other = names_other_profile(type_name, profile)
+    if is_other is None:
         return not_checked("the instance's profile is unknown")
-    return wrong(f"Type={type_name} stands for a {profile}") if asked and real and asked[1] != real[1] else right()
+    return wrong(f"Type={type_name} stands for a {profile}") if is_other else right()

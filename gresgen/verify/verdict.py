@@ -2,15 +2,23 @@
 
 import os
 
-from msgspec.structs import astuple
-
+from gresgen.common.faults import FAILS_ON, Part, Scope
+from gresgen.common.order_scripts import ORDER_VARIABLE, has_mixed_models
 from gresgen.errors import printable
 from gresgen.facts.schema import Facts
 from gresgen.verify.evidence import NodeEvidence
 from gresgen.verify.judge import NodeJudge
 from gresgen.verify.report import NodeReport, Verdict
 
-ORDER_VARIABLE = "CUDA_DEVICE_ORDER"
+# The scope of the fault that each check finds.
+SCOPES = {
+    "card": Scope.NUMBERS,
+    "type": Scope.JOBS,
+    "alone": Scope.JOBS,
+    "cores": Scope.JOBS,
+    "confined": Scope.JOBS,
+    "whole_node": Scope.NUMBERS,
+}
 
 
 def node_report(found: NodeEvidence, stored: Facts | None) -> NodeReport:
@@ -19,7 +27,8 @@ def node_report(found: NodeEvidence, stored: Facts | None) -> NodeReport:
         return NodeReport(node=found.node.name, verdict="not checked", notes=list(map(printable, notes)))
     judge = NodeJudge(found)
     gpus = [judge.report(binding) for binding in judge.bindings]
-    outcomes = {check.outcome for gpu in gpus for check in astuple(gpu.checks)}
+    counted = [name for name, scope in SCOPES.items() if scope in FAILS_ON[Part.VERIFY]]
+    outcomes = {getattr(gpu.checks, name).outcome for gpu in gpus for name in counted}
     verdict: Verdict = "right"
     if "wrong" in outcomes:
         verdict = "wrong"
@@ -41,9 +50,8 @@ def _file_notes(found: NodeEvidence, judge: NodeJudge) -> list[str]:
 
 def _order_notes(found: NodeEvidence) -> list[str]:
     """Say where CUDA_DEVICE_ORDER comes from, on a node whose mixed models need it."""
-    models = {gpu.model for gpu in found.hardware.hardware.nvidia_gpus} if found.hardware else set()
     job = found.whole_job or found.single_jobs[0]
-    if len(models) < 2:
+    if not (found.hardware and has_mixed_models(found.hardware.hardware.gpus)):
         return []
     if job.tasks[0].environment.get(ORDER_VARIABLE) != "PCI_BUS_ID":
         return [

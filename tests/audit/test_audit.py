@@ -32,7 +32,9 @@ SCHEMA = REPOSITORY / "schemas/audit.schema.json"
 RIGHT = lines("1 Cores=0-3", "0 Cores=4-7")
 BY_FILE = lines("0 Cores=4-7", "1 Cores=0-3")
 BY_CUDA = lines("0 Cores=0-3", "1 Cores=4-7")
-TYPED = {"gres": "gpu:v100:1,gpu:a100:1", "models": (A100, V100)}
+TYPED = {"gres": "gpu:v100:1,gpu:a100:1", "models": (A100, V100), "cuda": "ok"}
+SLOW_FIRST = TYPED | {"models": (V100, A100)}
+SILENT = {"cuda": "missing"}
 ORDERED = {"more_files": {"/etc/profile.d/cuda.sh": "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"}}
 
 
@@ -57,7 +59,10 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
         (RIGHT, {"version": "20.11"}, "misbound", "the digits of the file's name"),
         (lines("[0-1]"), {}, "harmless", "each job has a GPU to itself"),
         (lines("[0-1]"), {}, "harmless", "There is no Cores="),
-        (lines("0 Type=v100", "1 Type=a100"), TYPED, "unknown", "which model is faster"),
+        (lines("0 Type=v100", "1 Type=a100"), TYPED, "misbound", "though the job asked for the Type v100"),
+        (lines("0 Type=v100", "1 Type=a100"), TYPED | SILENT, "unknown", "which model is faster"),
+        (lines("1 Type=v100", "0 Type=a100"), SLOW_FIRST, "misbound", "counts the fastest model first"),
+        (lines("0 Type=a100", "1 Type=v100"), SLOW_FIRST | {"gres": "gpu:a100:1,gpu:v100:1"}, "right", "rightly"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | ORDERED, "misbound", "though the job asked for the Type v100"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | {"confined": True}, "harmless", "confined"),
         (lines("0 Type=a100", "1 Type=v100"), TYPED | {"confined": True}, "misbound", "asked for the Type v100"),
@@ -74,7 +79,7 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
 )
 def test_the_verdict_follows_what_happens_to_jobs(tmp_path, gres_conf, options, verdict, words):
     report = judged(tmp_path, gres_conf, **options)
-    assert (report["nodes"], report["passed"]) == ({"n1": verdict}, verdict not in ("broken", "misbound"))
+    assert (report["nodes"], report["passed"]) == ({"n1": verdict}, verdict in ("right", "harmless"))
     assert words in report["summary"]
 
 
@@ -103,7 +108,7 @@ def test_it_names_the_release_that_would_break_a_node(tmp_path):
     ],
 )
 def test_cudas_order_is_named_only_where_it_matters(tmp_path, options, is_noted):
-    report = judged(tmp_path, RIGHT, **{"models": (A100, V100)} | options)
+    report = judged(tmp_path, RIGHT, **{"models": (V100, A100)} | options)
     assert ("CUDA_DEVICE_ORDER" in report["summary"]) == is_noted
 
 

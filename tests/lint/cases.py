@@ -97,6 +97,10 @@ DETECTING = BASE | {"gres.conf": "AutoDetect=nvml\n" + FIRST + SECOND}
 MEASURING = DATABASE | {"gres.conf": DETECTING["gres.conf"]}
 FLAGGED = edit("-1,4", "-1,4 Flags=nvidia_gpu_env")
 TWO_TYPES = node_with("gpu:a:1,gpu:b:1", FIRST.replace("a100", "a") + SECOND.replace("a100", "b"))
+STATIC_MIG = {
+    "gres.conf": "Name=gpu Type=3g.20gb "
+    "MultipleFiles=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap156,/dev/nvidia-caps/nvidia-cap157\n"
+}
 BOTH_VENDORS = node_with("gpu:2", "Name=gpu File=/dev/nvidia0,/dev/dri/renderD128\n")
 MIG_LINE = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12,/dev/nvidia-caps/nvidia-cap13\n"
 OWN_PROLOG = edit("/usr/local/libexec/gresgen-task-prolog", "/etc/slurm/prolog") | {
@@ -246,6 +250,8 @@ CASES = {
         machine=two_vendors,
     ),
     "mig-as-whole-gpu": slip("nvml", "nvidia", near=node_with("gpu:6", "AutoDetect=nvml\n"), machine=mig),
+    "mig-instance-wrong": slip("3g.20gb", "1g.5gb", near=STATIC_MIG, machine=mig),
+    "withheld-gpu-offered": slip('Cores=""', "Cores=4-7", near=edit("Cores=4-7", 'Cores=""'), machine="one withheld"),
     "cores-far": slip("Cores=4-7", "Cores=0-3", machine=pair),
     "cpus-too-few": slip("Core=2", "Core=4", machine=pair),
     "topology-differs": slip("Sockets=2 CoresPerSocket=4 ThreadsPerCore=2", "CPUs=16", machine=pair),

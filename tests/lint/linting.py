@@ -5,6 +5,7 @@ import functools
 from gresgen.lint.context import Context
 from gresgen.lint.run import lint_paths
 from gresgen.normalize.fleet import normalize
+from gresgen.settings.site import Site
 from tests.sim import catalog
 from tests.support import facts_of
 
@@ -18,8 +19,8 @@ def write(folder, files):
     return folder
 
 
-def lint(folder, files, version=None, facts=()):
-    context = Context(normalize(facts) if facts else None, slurm_version=version)
+def lint(folder, files, version=None, facts=(), settings=None):
+    context = Context(normalize(facts, Site(settings or {})) if facts else None, slurm_version=version)
     return lint_paths([str(write(folder, files))], context).findings
 
 

@@ -34,7 +34,9 @@ def fleet_of(machine):
 
 
 def found(folder, files, version, machine):
-    return {finding.rule.id for finding in lint(folder, files, version, fleet_of(machine))}
+    settings = {"withhold": [pair().gpus[1].pci]} if machine == "one withheld" else None
+    findings = lint(folder, files, version, fleet_of(pair if settings else machine), settings)
+    return {finding.rule.id for finding in findings}
 
 
 def test_every_rule_has_its_own_id_and_a_case():

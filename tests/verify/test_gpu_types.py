@@ -1,6 +1,6 @@
 import pytest
 
-from gresgen.cluster.gpu_types import wrong_types
+from gresgen.common.gpu_types import wrong_types
 
 A100, A100_80, A10, V100 = "NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB", "NVIDIA A10", "Tesla V100-SXM2-16GB"
 

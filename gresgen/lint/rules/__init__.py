@@ -7,7 +7,7 @@ from typing import Any
 from gresgen.lint.findings import Rule, RuleSet
 
 MODULES = (
-    *("reading", "cluster", "lines", "counts", "affinity", "links", "hardware", "models", "topology"),
+    *("reading", "cluster", "lines", "counts", "affinity", "links", "binding", "hardware", "models", "topology"),
     *("torque", "lsf", "modprobe", "settings"),
 )
 

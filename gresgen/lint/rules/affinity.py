@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
-from gresgen.cluster.slurm_conf import NodeLineTopology
-from gresgen.cluster.values import core_mask, format_mask, span
+from gresgen.common.node_cores import NodeLineTopology, format_mask, whole_sockets
 from gresgen.common.slurm_releases import Since
+from gresgen.common.slurm_syntax import core_mask, span
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 
@@ -17,13 +17,6 @@ RULES: RuleSet[SlurmNodeView] = RuleSet("Cores")
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _RANGE_FIX = "Use Slurm's core numbers, which count socket by socket and leave threads out, and not Linux CPU numbers."
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def whole_sockets(cores: int, per_socket: int) -> tuple[int, ...]:
-    """The mask of each socket that has one of these cores."""
-    firsts = range(0, cores.bit_length(), per_socket)
-    return tuple(span(first, per_socket) for first in firsts if cores >> first & span(0, per_socket))
 
 
 def described(record: GresRecord) -> str:

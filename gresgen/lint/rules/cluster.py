@@ -211,7 +211,7 @@ def cpus_count_sockets(cluster: ClusterView) -> Hits:
                 yield place, f"CPUs={spec.cpus} counts the sockets, and the line makes {spec.topology.cores} cores"
 
 
-_SET_TASK_PROLOG = (
+SET_TASK_PROLOG = (
     f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog. "
     "A node with mixed models must get it at the same restart as lines in PCI order. With pyxis, a TaskProlog fails "
     "container jobs, so confine jobs instead, and silence this rule."
@@ -221,7 +221,7 @@ _SET_TASK_PROLOG = (
 @RULES.warning(
     reason="Slurm does not set CUDA_DEVICE_ORDER. Without it CUDA counts the fastest GPU first, and not by PCI "
     "address, so a job can get another GPU than Slurm gave it.",
-    fix=_SET_TASK_PROLOG,
+    fix=SET_TASK_PROLOG,
 )
 def cuda_order_unset(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
@@ -229,24 +229,8 @@ def cuda_order_unset(cluster: ClusterView) -> Hits:
         return
     if not (prolog := slurm.value("taskprolog")):
         yield slurm.settings["grestypes"].place, "no TaskProlog sets CUDA_DEVICE_ORDER"
-    elif cuda_order.prolog_sets_order(cluster, prolog) is False:
+    elif cluster.prolog_sets_order is False:
         yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER=PCI_BUS_ID"
-
-
-@RULES.misbound(
-    reason="CUDA then counts the fastest model first. An unconfined job gets another GPU than Slurm gave it, and a "
-    "job with several GPUs numbers them otherwise than Slurm.",
-    fix=_SET_TASK_PROLOG,
-)
-def mixed_models_unordered(cluster: ClusterView) -> Hits:
-    unset = list(cuda_order_unset(cluster))
-    entries = (line.entry for line in cluster.gres_conf.lines)
-    if not (unset and cluster.fleet) or any("env_uuid" in (entry.flags or "").lower() for entry in entries):
-        return
-    classes = (names for kind, names in cluster.fleet.classes.items() if cuda_order.needs_variable(kind))
-    if mixed := [name for names in classes for name in names if name in cluster.slurm_conf.line_of]:
-        for place, cause in unset:
-            yield place, f"{cause}, and there are several GPU models in {clip(fold(mixed), 200)}"
 
 
 @RULES.warning(

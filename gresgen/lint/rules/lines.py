@@ -2,8 +2,8 @@
 
 import re
 
-from gresgen.cluster import values
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.common import gres_flags
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 
@@ -104,12 +104,12 @@ def line_repeated(node: SlurmNodeView) -> Hits:
 def flags_conflict(node: SlurmNodeView) -> Hits:
     previous_name, previous = None, _EVERY_VARIABLE
     for place, entry, _ in node.lines:
-        flags = values.flags_of(entry.flags, node.version) if entry.flags else frozenset()
-        names_variables = not flags.isdisjoint(values.ENV_FLAGS)
-        if names_variables and values.NO_ENV in flags:
+        flags = gres_flags.flags_of(entry.flags, node.version) if entry.flags else frozenset()
+        names_variables = not flags.isdisjoint(gres_flags.ENV_FLAGS)
+        if names_variables and gres_flags.NO_ENV in flags:
             yield place, f"Flags={clip(entry.flags or '')} has no_gpu_env beside a vendor's flag"
         # 24.11 compares any Flags=; the other releases, only those that speak of the variables.
-        elif names_variables or values.NO_ENV in flags or (entry.flags and node.version == "24.11"):
+        elif names_variables or gres_flags.NO_ENV in flags or (entry.flags and node.version == "24.11"):
             if entry.name == previous_name and flags != previous:
                 yield place, f"Flags={clip(entry.flags or '')} differs from the {clip(entry.name)} line before it"
             previous_name, previous = entry.name, flags
@@ -120,21 +120,21 @@ def flags_conflict(node: SlurmNodeView) -> Hits:
 @RULES.warning(reason="Slurm ignores it without a word.", fix="Correct the flag, or remove it.")
 def flag_unknown(node: SlurmNodeView) -> Hits:
     for place, entry, _ in node.lines:
-        if not entry.flags or entry.flags in values.ENV_FLAGS:
+        if not entry.flags or entry.flags in gres_flags.ENV_FLAGS:
             continue
         for flag in entry.flags.lower().split(","):
-            if flag not in values.FLAGS:
+            if flag not in gres_flags.FLAGS:
                 yield place, f"{clip(flag)!r} is not a flag"
             # Before 21.08 every vendor's variable is set anyway.
-            elif node.version < values.FLAGS[flag] and flag not in values.ENV_FLAGS:
-                yield place, f"the flag {flag} needs Slurm {values.FLAGS[flag]}"
+            elif node.version < gres_flags.FLAGS[flag] and flag not in gres_flags.ENV_FLAGS:
+                yield place, f"the flag {flag} needs Slurm {gres_flags.FLAGS[flag]}"
 
 
 @RULES.fatal(since="20.11", fix="Keep one AutoDetect= for each node.")
 def autodetect_conflict(node: SlurmNodeView) -> Hits:
     first = None
     for place, entry, _ in node.autodetect_lines:
-        detector = values.detector_of(entry.autodetect or "", node.version)
+        detector = gres_flags.detector_of(entry.autodetect or "", node.version)
         if first and detector != first:
             yield place, f"AutoDetect={clip(entry.autodetect or '')} follows AutoDetect={first}"
         first = first or detector
@@ -149,7 +149,7 @@ def autodetect_ignored(node: SlurmNodeView) -> Hits:
     for place, entry, for_all_nodes in lines:
         if entry.autodetect and for_all_nodes and entry.name:
             yield place, "AutoDetect stands on a Name= line"
-        elif entry.autodetect and not values.detector_of(entry.autodetect, node.version):
+        elif entry.autodetect and not gres_flags.detector_of(entry.autodetect, node.version):
             yield place, f"Slurm {node.version} does not know AutoDetect={clip(entry.autodetect)}"
 
 

@@ -135,7 +135,9 @@ def test_a_configless_node_keeps_the_prolog_that_the_controller_names(tmp_path):
 
 def test_the_prolog_stays_until_the_slurmd_that_may_name_it_is_gone(tmp_path):
     cluster, before = installed(tmp_path)
-    cluster.seed("n1", "/proc/7/stat", "7 (slurmd) S" + " 0" * 30)
+    process = {"stat": "7 (slurmd) S" + " 0" * 30, "status": "Name:\tslurmd\nUid:\t0\t0\t0\t0\n"}
+    for name, text in (process | {"comm": "slurmd", "cmdline": "slurmd"}).items():
+        cluster.seed("n1", f"/proc/7/{name}", text)
     assert "you have restarted slurmd" in remove(cluster).text and cluster.file("n1", PROLOG).exists()
     assert not remove(cluster).changed
     shutil.rmtree(cluster.file("n1", "/proc"))

@@ -9,7 +9,8 @@ import pytest
 from gresgen.common import boot_conf, gpu_map
 from gresgen.errors import GresgenError
 from gresgen.node.boot import binding, health
-from gresgen.node.boot.slurm_files import SlurmFiles
+from gresgen.node.boot.slurm_files import read_config
+from gresgen.node.shared.slurmd import Slurmd
 from tests.sim import catalog
 from tests.sim.machine import Cpus
 from tests.support import facts_of, rendered
@@ -38,8 +39,8 @@ def problems(facts, out, folder, confined, monkeypatch):
     files = {name: out[f"slurm/{name}"] for name in ("gres.conf", "nodes.conf")}
     for name, text in (files | CONFINED | ({} if confined else {"cgroup.conf": ""})).items():
         (folder / name).write_text(text)
-    slurmd = SimpleNamespace(option={"-N": facts.node}.get)
-    read, links = SlurmFiles(slurmd, str(folder / "slurm.conf"), {}), health.wanted_links(pairs)
+    slurmd = Slurmd(["slurmd", "-N", facts.node], {})
+    read, links = read_config(slurmd, str(folder / "slurm.conf"), {}), health.wanted_links(pairs)
     assert read.gpu_lines
     # This machine has none of the device files.
     paths = SimpleNamespace(exists=bool, realpath=lambda path: links.get(path, path))

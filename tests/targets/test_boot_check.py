@@ -101,6 +101,7 @@ def test_slurms_files_are_judged_by_the_binding_that_they_give(node, files, caus
     "service",
     [
         "ExecStart=/usr/sbin/slurmd -D -f /etc/other/slurm.conf -Nn7",
+        "ExecStart=/usr/sbin/slurmd -Df /etc/other/slurm.conf -sNn7",
         "Environment=A=b SLURM_CONF=/etc/other/slurm.conf\nExecStart=/usr/bin/numactl -l /usr/sbin/slurmd -N n7",
         "EnvironmentFile=-/etc/other/env\nExecStart=/usr/sbin/slurmd\nExecStart=\nExecStart=/usr/sbin/slurmd $OPTIONS",
         "EnvironmentFile=/etc/other/env\nExecStart=/bin/sh -c 'exec /usr/sbin/slurmd ${OPTIONS}'",
@@ -114,6 +115,13 @@ def test_it_reads_the_files_that_slurmds_unit_names(node, service):
     }
     write(node, {UNIT: f"[Service]\n{service}\n", **{f"/etc/other/{name}": text for name, text in other.items()}})
     assert f"/etc/other/gres.conf: {WRONG_ORDER}" in verdict(node)
+
+
+def test_an_unpaired_apostrophe_in_slurmds_options_does_not_stop_the_check(node):
+    unit = "[Service]\nEnvironmentFile=/etc/other/env\nExecStart=/usr/sbin/slurmd -D $SLURMD_OPTIONS\n"
+    write(node, {UNIT: unit, "/etc/other/env": "SLURMD_OPTIONS=-N n7 # Bob's name for it\n"})
+    assert verdict(node) is None
+    assert "has no node n7" in node.run(BOOT, "--check").stdout
 
 
 def reboot(node, **changes):

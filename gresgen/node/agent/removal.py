@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import time
 from typing import Any, Dict, List, Optional
 
 from gresgen.common.content import to_bytes
@@ -13,6 +12,7 @@ from gresgen.node.agent import file_install, survey, torque_jobs, undo_notes
 from gresgen.node.agent.file_reading import InstallError, resolve
 from gresgen.node.agent.undo_notes import HOST_NOTES, edit_for, read_text
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
+from gresgen.node.shared import slurmd
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -89,12 +89,9 @@ def _earlier_modes(notes: Dict[str, Any]) -> Dict[str, Dict[str, Any]]:
 
 def _changed_since_slurmd(root: str, sysroot: str, paths: List[str]) -> Optional[List[str]]:
     """The files that changed after the running slurmd started; None if none runs."""
-    system = Sysroot(root or sysroot)
-    stats = (system.text(f"/proc/{name}/stat") or "" for name in system.names("/proc") if name.isdigit())
-    ticks = [int(stat.rpartition(")")[2].split()[19]) for stat in stats if " (slurmd) " in stat]
-    if not ticks:
+    started = slurmd.started_at(Sysroot(root or sysroot))
+    if started is None:
         return None
-    started = time.time() - time.clock_gettime(survey.CLOCK_BOOTTIME) + min(ticks) / os.sysconf("SC_CLK_TCK")
     # A restored file has its old time of modification.
     return [path for path in paths if os.path.exists(root + path) and os.stat(root + path).st_ctime >= started]
 

@@ -10,13 +10,12 @@ from gresgen.node.agent.file_reading import read_file
 
 MAX_FILES = 200
 
-_SETTING = re.compile(r'(?im)^[ \t]*PlugStackConfig[ \t]*=[ \t]*"?([^\s"#]+)')
 _LINE = re.compile(r"(?im)^[ \t]*(required|optional|include)[ \t]+([^\s#]+)")
 
 
-def plugins(root: str, folders: Iterable[str], slurm_text: str) -> List[str]:
-    """The plugins' file names, from the plugstack.conf of Slurm's folders and all that it includes."""
-    names = _SETTING.findall(slurm_text) or ["plugstack.conf"]
+def plugins(root: str, folders: Iterable[str], configured: List[str]) -> List[str]:
+    """The plugins' file names, from the `configured` files or else plugstack.conf, and all that those include."""
+    names = configured or ["plugstack.conf"]
     paths = [os.path.join(folder, name) for folder in folders for name in names]
     found = set()
     # The list grows as includes are met.

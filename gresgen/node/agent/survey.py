@@ -3,31 +3,21 @@
 import glob
 import os
 import re
-import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from gresgen.common.content import digest, to_bytes, to_text
-from gresgen.common.order_scripts import sets_pci_order
+from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.boot import devices
-from gresgen.node.probe.slurm import pid_files
+from gresgen.node.shared import slurmd
+from gresgen.node.shared.order_variable import login_sets_pci_order, prolog_sets_pci_order
+from gresgen.node.shared.slurm_reader import SlurmReader, values_of
 from gresgen.node.shared.sysroot import Sysroot
 
 # A larger text is sent only on request, so that a fleet's equal copies cross the wire once.
 MAX_SENT_UNASKED = 4096
-MAX_SLURM_FILES = 2000
-# Where a configless slurmd keeps what the controller sent it.
-CONFIGLESS_CACHE = "/run/slurm/conf"
-PROGRAM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/slurm/bin", "/opt/slurm/sbin")
-SLURMD_IS_ENABLED = "/etc/systemd/system/multi-user.target.wants/slurmd.service"
-CLOCK_BOOTTIME = 7
-
-# These only find the files to send. The controller reads them with Slurm's full syntax.
-_INCLUDE = re.compile(r"(?im)^include[ \t]+([^\s#]+)")
-_CLUSTER_NAME = re.compile(r'(?im)^[ \t]*ClusterName[ \t]*=[ \t]*"?([\w.-]+)')
-_TASK_PROLOG = re.compile(r'(?im)^[ \t]*TaskProlog[ \t]*=[ \t]*"?(/[^\s"#]+)')
+SLURM_FILES = ("slurm.conf", "gres.conf", "cgroup.conf", "topology.conf", "topology.yaml")
 
 
 class _Files:
@@ -35,7 +25,7 @@ class _Files:
 
     def __init__(self, root: str, unmarked_shapes: List[str]) -> None:
         self.root, self._shapes = root, unmarked_shapes
-        self._booted = time.time() - time.clock_gettime(CLOCK_BOOTTIME)
+        self._booted = slurmd.booted_at()
         self.states: Dict[str, Dict[str, Any]] = {}
         self.texts: List[str] = []
 
@@ -66,27 +56,38 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         files.look_at(path, needs_text=False)
     for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
         files.look_at(path, needs_text=True)
-    slurm_texts: Dict[str, Optional[str]] = {}
-    slurm_folders = (watch["slurm_folder"], CONFIGLESS_CACHE)
-    for folder in slurm_folders:
-        slurm_texts.update(_read_slurm_files(root, lambda path: files.look_at(path, True), folder, watch["nodes_conf"]))
-    slurm_text = "\n".join(filter(None, slurm_texts.values()))
     return {
+        **_survey_slurm(watch, files),
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
-        "slurm_paths": {path: os.path.realpath(root + path) for path in slurm_texts},
-        "prologs_that_set_order": _prologs_that_set_order(root, slurm_text),
-        "spank_plugins": spank.plugins(root, slurm_folders, slurm_text),
-        "login_sets_order": _login_sets_order(Sysroot(root or "/")),
-        "has_slurm_client": _has_program(root, "sinfo"),
-        "has_slurmd": _has_program(root, "slurmd"),
-        "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + SLURMD_IS_ENABLED),
-        "runs_slurmctld": _has_pid_file(root, "slurmctld"),
         "root_is_in_memory": not root and _root_is_in_memory(),
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else devices.read_links(),
         "torque": _survey_torque(watch, sysroot, files),
+    }
+
+
+def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
+    root, host = files.root, Sysroot(files.root or "/")
+    folders = (watch["slurm_folder"], slurmd.CONFIGLESS_CACHE)
+    paths: List[str] = []
+    lines: List[str] = []
+    for folder in folders:
+        texts, own_lines = _read_slurm_files(watch, folder, lambda path: files.look_at(path, needs_text=True))
+        paths += texts
+        lines += own_lines
+    return {
+        "slurm_paths": {path: os.path.realpath(root + path) for path in paths},
+        "prologs_that_set_order": [
+            path for path in values_of(lines, "taskprolog") if prolog_sets_pci_order(host, path)
+        ],
+        "spank_plugins": spank.plugins(root, folders, values_of(lines, "plugstackconfig")),
+        "login_sets_order": login_sets_pci_order(host),
+        "has_slurm_client": any(slurmd.find_programs(host, "sinfo")),
+        "has_slurmd": any(slurmd.find_programs(host, "slurmd")),
+        "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + slurmd.ENABLED_UNIT),
+        "runs_slurmctld": _has_pid_file(root, "slurmctld"),
     }
 
 
@@ -117,54 +118,21 @@ def slurm_texts_after(watch: Dict[str, Any], changed: Dict[str, Optional[str]]) 
     def read(path: str) -> Optional[str]:
         return changed[path] if path in changed else read_texts(root, [path])[0]
 
-    return _read_slurm_files(root, read, watch["slurm_folder"], watch["nodes_conf"])
-
-
-def _read_slurm_files(
-    root: str, read: Callable[[str], Optional[str]], folder: str, nodes_conf: str
-) -> Dict[str, Optional[str]]:
-    """Read a folder's Slurm files and all that they include. None stands for a file that is missing."""
-    texts: Dict[str, Optional[str]] = {}
-    names = ("topology.yaml", "topology.conf", "cgroup.conf", "gres.conf", "slurm.conf")
-    pending = [nodes_conf, *(f"{folder}/{name}" for name in names)]
-    cluster_name = "%c"
-    while pending and len(texts) < MAX_SLURM_FILES:
-        path = os.path.normpath(pending.pop())
-        if path in texts:
-            continue
-        text = texts[path] = read(path) if os.path.isfile(root + path) else None
-        for name in _CLUSTER_NAME.findall(text or ""):
-            cluster_name = name.lower()
-        # Some releases look beside the including file, and some beside the first.
-        for name in _INCLUDE.findall(text or ""):
-            pending += [
-                os.path.join(each, name.replace("%c", cluster_name)) for each in (folder, os.path.dirname(path))
-            ]
+    texts, _ = _read_slurm_files(watch, watch["slurm_folder"], read)
     return texts
 
 
-def _prologs_that_set_order(root: str, slurm_text: str) -> List[str]:
-    paths = [path for path in _TASK_PROLOG.findall(slurm_text) if os.path.isfile(root + path)]
-    return [path for path in paths if sets_pci_order(to_text(read_file(root + path) or b""))]
-
-
-def _login_sets_order(files: Sysroot) -> bool:
-    # /etc/profile runs only what *.sh matches.
-    scripts = [name for name in files.names("/etc/profile.d") if name.endswith(".sh") and not name.startswith(".")]
-    paths = ["/etc/environment", *(f"/etc/profile.d/{name}" for name in scripts)]
-    texts = (files.text(path) or "" for path in paths)
-    return any(sets_pci_order(text) and not is_ours(to_bytes(text)) for text in texts)
-
-
-def _has_program(root: str, name: str) -> bool:
-    folders = list(PROGRAM_FOLDERS) if root else [*PROGRAM_FOLDERS, *os.get_exec_path()]
-    # A client in PATH may have its daemons in an sbin beside it.
-    folders += [os.path.join(os.path.dirname(folder), "sbin") for folder in folders]
-    return any(os.path.exists(f"{root}{folder}/{name}") for folder in folders)
+def _read_slurm_files(
+    watch: Dict[str, Any], folder: str, read: Callable[[str], Optional[str]]
+) -> Tuple[Dict[str, Optional[str]], List[str]]:
+    """The texts and the lines of a folder's Slurm files, and of all that they include. A missing file has None."""
+    reader = SlurmReader(folder, lambda path: read(path) if os.path.isfile(watch["root"] + path) else None)
+    lines = reader.lines_of_any_release([*SLURM_FILES, watch["nodes_conf"]])
+    return reader.texts, lines
 
 
 def _has_pid_file(root: str, daemon: str) -> bool:
-    return any(os.path.exists(root + path) for path in pid_files(daemon))
+    return any(os.path.exists(root + path) for path in slurmd.pid_files(daemon))
 
 
 def _root_is_in_memory() -> bool:

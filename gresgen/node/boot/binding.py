@@ -12,7 +12,7 @@ from gresgen.common.number_list import format_list, parse_list
 from gresgen.common.slurm_syntax import pairs_of
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.node.boot.health import MapRow, ProbedGpu
-from gresgen.node.boot.slurm_files import Device, GpuLines, SlurmFiles
+from gresgen.node.boot.slurm_files import GpuLines, GresDevice, SlurmdConfig
 
 
 def lines_written(conf: BootConf) -> GpuLines:
@@ -24,7 +24,7 @@ class Binding:
     """`pairs` has every row of the map with its GPU, so that a position in it is the GPU's index."""
 
     def __init__(
-        self, pairs: List[Tuple[MapRow, ProbedGpu]], cpu: Optional[Dict[str, Any]], conf: BootConf, files: SlurmFiles
+        self, pairs: List[Tuple[MapRow, ProbedGpu]], cpu: Optional[Dict[str, Any]], conf: BootConf, files: SlurmdConfig
     ) -> None:
         self._gpus, self._slurm, self._files = [gpu for _, gpu in pairs], conf.slurm, files
         ecores = conf.slurm.get("efficiency_cores") == "counted"
@@ -102,7 +102,7 @@ class Binding:
         model = (self._gpus[index].get("model") or "").lower().replace(" ", "_")
         return name in model or any(meant == index and line.type == name for meant, line in self._written)
 
-    def _wrong_type(self, device: Device, index: int) -> Optional[str]:
+    def _wrong_type(self, device: GresDevice, index: int) -> Optional[str]:
         """A site may name its Types freely, so a Type is wrong only if it is that of another model in the node."""
         model = self._gpus[index].get("model")
         others = (other for other, gpu in enumerate(self._gpus) if gpu.get("model") != model)
@@ -110,7 +110,7 @@ class Binding:
             return f"has Type={device.type}, which is another card's"
         return None
 
-    def _wrong_instance(self, device: Device, index: int) -> Optional[str]:
+    def _wrong_instance(self, device: GresDevice, index: int) -> Optional[str]:
         """The names of a MIG instance's files come from its GPU's minor."""
         named = {os.path.realpath(path) for path in device.files[1:] if "nvidia-cap" in path}
         instances = self._gpus[index].get("mig_devices", ())
@@ -118,7 +118,7 @@ class Binding:
             return f"has no MIG instance with the file {min(named)}"
         return None
 
-    def _wrong_cores(self, mask: Optional[int], index: int, ours: Optional[Device]) -> Optional[str]:
+    def _wrong_cores(self, mask: Optional[int], index: int, ours: Optional[GresDevice]) -> Optional[str]:
         if ours and ours.cores == 0 and mask != 0:
             return "is withheld, and its line offers it"
         counted, local = self._counted, set(parse_list(self._gpus[index].get("local_cpus", "")))

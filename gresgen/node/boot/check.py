@@ -7,14 +7,14 @@ from typing import Dict, List, Optional, Tuple
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.node.boot import devices, health
+from gresgen.node.boot import configless, devices, health
 from gresgen.node.boot.binding import Binding, lines_written
-from gresgen.node.boot.slurm_files import SlurmFiles
-from gresgen.node.boot.slurmd import Slurmd
+from gresgen.node.boot.slurm_files import SlurmdConfig, read_config
 from gresgen.node.probe import cpu
 from gresgen.node.probe.main import probe_gpus
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
+from gresgen.node.shared.slurmd import find_slurmd
 from gresgen.node.shared.sysroot import Sysroot
 
 # /dev is empty at each boot. The file lists the GPUs that we set to prohibited.
@@ -34,7 +34,7 @@ class Outcome:
         self.links: Dict[str, Tuple[int, int]] = {}
         self.slurm_indexes: Dict[int, str] = {}
         # On a Slurm node: its files, and the device files without which slurmd exits.
-        self.slurm_files: Optional[SlurmFiles] = None
+        self.slurm_files: Optional[SlurmdConfig] = None
         self.device_files: List[str] = []
 
     def explain_problems(self) -> str:
@@ -109,11 +109,14 @@ def _probe_with_device_files(check_only: bool, timeout: float, outcome: Outcome)
 
 
 def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], outcome: Outcome) -> None:
-    slurmd = Slurmd()
-    # During an install, what the controller sent is out of date.
-    slurm_conf = slurmd.own_conf() or (slurmd.fetched_conf(fetch) if staged is None else None)
+    slurmd = find_slurmd()
+    if staged is not None:
+        # During an install, what the controller sent is out of date.
+        slurm_conf = slurmd.own_conf()
+    else:
+        slurm_conf = configless.current_conf(slurmd) if fetch else slurmd.conf()
     by_real_path = {os.path.realpath(path): name for path, name in (staged or {}).items()}
-    files = outcome.slurm_files = SlurmFiles(slurmd, slurm_conf, by_real_path)
+    files = outcome.slurm_files = read_config(slurmd, slurm_conf, by_real_path)
     outcome.device_files = [
         path for device in (files.gpu_lines or lines_written(conf)).devices for path in device.files
     ]

@@ -6,8 +6,8 @@ import subprocess
 from typing import List, NamedTuple, Optional
 
 from gresgen.node.boot import marks
-from gresgen.node.boot.slurm_files import SlurmFiles
-from gresgen.node.boot.slurmd import Slurmd
+from gresgen.node.boot.slurm_files import read_config
+from gresgen.node.shared.slurmd import find_slurmd
 
 REASON = "gresgen: {cause} (resumes by itself)"
 MAX_CAUSE_LENGTH = 300
@@ -49,9 +49,13 @@ class NodeAtController:
     """This node, as the controller has it now. Making one, and each method, raises one of the errors above."""
 
     def __init__(self, identity: NodeIdentity) -> None:
-        slurmd = Slurmd()
-        self._program, self._name = slurmd.find_program("scontrol"), identity.name or SlurmFiles(slurmd, None, {}).name
-        found_by = {"SLURM_CONF": identity.slurm_conf or slurmd.own_conf(), "SLURM_CONF_SERVER": slurmd.conf_server}
+        slurmd = find_slurmd()
+        self._program = slurmd.find_program("scontrol")
+        self._name = identity.name or read_config(slurmd, None, {}).name
+        found_by = {
+            "SLURM_CONF": identity.slurm_conf or slurmd.own_conf(),
+            "SLURM_CONF_SERVER": slurmd.options.get("--conf-server"),
+        }
         self._environment = {**os.environ, **slurmd.variables, "SLURM_TIME_FORMAT": "%s"}
         self._environment.update((key, value) for key, value in found_by.items() if value)
         shown = self._scontrol("show", "node", self._name)

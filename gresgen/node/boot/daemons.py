@@ -12,7 +12,7 @@ from typing import Iterable, List
 
 from gresgen.common import boot_conf
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
-from gresgen.node.boot import check, devices, marks, slurmd, systemd
+from gresgen.node.boot import check, devices, marks, systemd
 from gresgen.node.boot.controller import (
     ControllerUnreachable,
     NeedsSlurmd,
@@ -21,6 +21,7 @@ from gresgen.node.boot.controller import (
     ScontrolFailed,
 )
 from gresgen.node.boot.marks import PENDING_DRAIN, SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
+from gresgen.node.shared import slurmd
 from gresgen.node.shared.sysroot import Sysroot
 
 # Slurm tries for up to 11 s to reach a slurmd that is down, before it gives up the launch of a job.

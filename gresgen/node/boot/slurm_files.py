@@ -2,20 +2,24 @@
 
 import os
 import socket
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from gresgen.common.hostlist_syntax import HostlistError, expand
-from gresgen.common.slurm_syntax import INCLUDE, core_mask, logical_lines, pairs_of
-from gresgen.node.boot.slurmd import Slurmd
+from gresgen.common.slurm_syntax import core_mask, pairs_of
+from gresgen.node.shared.slurm_reader import SlurmReader, values_of
+from gresgen.node.shared.slurmd import Slurmd
 
 Pairs = Dict[str, str]
 
 
-class Device(NamedTuple):
+class GresDevice(NamedTuple):
+    """A GPU or a MIG instance that gres.conf names. `type` and `flags` are in lower case, and '' if not given."""
+
     files: Tuple[str, ...]
     type: str
     # A bit mask; None without Cores=.
     cores: Optional[int]
+    flags: str
 
 
 class GpuLines:
@@ -26,23 +30,78 @@ class GpuLines:
         self.source = source
         detector = [line["autodetect"].lower() for line in lines if "autodetect" in line and not _starts(line, "name")]
         self.detector = detector[-1] if detector and detector[-1] != "off" else None
+        # Those with Name=gpu, in their written order. Under AutoDetect, a line may have flags and no file.
+        self.lines = [line for line in lines if line.get("name", "").lower() == "gpu"]
         # Slurm takes the lines of each Type in turn, in the order of Gres=.
         entries = (entry.partition("(")[0].lower().split(":") for entry in gres.split(","))
         types = [entry[1] for entry in entries if entry[0] == "gpu" and len(entry) > 1]
-        devices = (device for line in lines if line.get("name", "").lower() == "gpu" for device in _devices(line))
+        devices = (device for line in self.lines for device in _devices(line))
         self.devices = sorted(devices, key=lambda device: [*types, device.type].index(device.type))
+
+
+class SlurmdConfig(NamedTuple):
+    """What the files beside `slurm_conf` give this node. A value is None where they do not tell."""
+
+    slurm_conf: Optional[str]
+    # The name under which slurmd registers.
+    name: str
+    # By lower-case key, with what NodeName=DEFAULT gives it.
+    node_line: Optional[Pairs]
+    # Whether a job sees only its own devices.
+    confined: Optional[bool] = None
+    gpu_lines: Optional[GpuLines] = None
+    # '' if slurm.conf names none.
+    task_prolog: Optional[str] = None
+
+    @property
+    def threads(self) -> Optional[int]:
+        threads = (self.node_line or {}).get("threadspercore", "")
+        return int(threads) if threads.isdecimal() else None
+
+
+def read_config(slurmd: Slurmd, slurm_conf: Optional[str], staged: Dict[str, str]) -> SlurmdConfig:
+    """Read the files beside `slurm_conf`. `staged` gives the files that are about to replace some, by real path."""
+    folder, file_name = os.path.split(os.path.abspath(slurm_conf or "/"))
+    reader = SlurmReader(os.path.realpath(folder), lambda path: _read_text(staged.get(os.path.realpath(path), path)))
+    lines = reader.lines(file_name)
+    name, node_line = _own_node_line(slurmd, lines)
+    if not lines:
+        return SlurmdConfig(slurm_conf, name, node_line)
+    constrains = _last(reader.lines("cgroup.conf"), "constraindevices").lower() in ("yes", "true", "up", "1")
+    own_lines = _lines_for(name, reader.lines("gres.conf"))
+    gpu_lines = GpuLines(f"{folder}/gres.conf", own_lines, (node_line or {}).get("gres", ""))
+    return SlurmdConfig(
+        slurm_conf,
+        name,
+        node_line,
+        confined=constrains and "cgroup" in _last(lines, "taskplugin").lower(),
+        gpu_lines=gpu_lines if node_line is not None or gpu_lines.devices else None,
+        task_prolog=_last(lines, "taskprolog"),
+    )
+
+
+def _read_text(path: str) -> Optional[str]:
+    if not os.path.isfile(path):
+        return None
+    with open(path, encoding="utf-8", errors="replace", newline="\n") as file:
+        return file.read()
+
+
+def _last(lines: List[str], key: str) -> str:
+    return ["", *values_of(lines, key)][-1]
 
 
 def _starts(line: Pairs, key: str) -> bool:
     return next(iter(line), None) == key
 
 
-def _devices(line: Pairs) -> List[Device]:
+def _devices(line: Pairs) -> List[GresDevice]:
     cores = line.get("cores", line.get("cpus"))
     paths = expand(line.get("multiplefiles", line.get("file", line.get("files", ""))))
     groups: List[Tuple[str, ...]] = [tuple(paths)] if "multiplefiles" in line else [(path,) for path in paths]
     mask = None if cores is None else core_mask(cores)
-    return [Device(files, line.get("type", "").lower(), mask) for files in groups if files]
+    type_name, flags = line.get("type", "").lower(), line.get("flags", "").lower()
+    return [GresDevice(files, type_name, mask, flags) for files in groups if files]
 
 
 def _names(listed: str) -> List[str]:
@@ -53,71 +112,30 @@ def _names(listed: str) -> List[str]:
         return []
 
 
-class SlurmFiles:
-    """The files beside `slurm_conf`. `staged` gives the files that are about to replace some, by real path."""
-
-    def __init__(self, slurmd: Slurmd, slurm_conf: Optional[str], staged: Dict[str, str]) -> None:
-        self.slurm_conf, self._staged, self._cluster = slurm_conf, staged, "%c"
-        self._folder = os.path.dirname(slurm_conf or "")
-        lines = list(self._lines(slurm_conf)) if slurm_conf else []
-        self.name, node_line = _own_node_line(slurmd, lines)
-        threads = (node_line or {}).get("threadspercore", "")
-        self.threads = int(threads) if threads.isdecimal() else None
-        # Whether a job sees only its own devices, and the node's GPU lines. Each is None if the files do not tell.
-        self.confined: Optional[bool] = None
-        self.gpu_lines: Optional[GpuLines] = None
-        if lines:
-            constrain = _last(self._lines(f"{self._folder}/cgroup.conf"), "constraindevices")
-            self.confined = "cgroup" in _last(lines, "taskplugin") and constrain in ("yes", "true", "up", "1")
-            found = self._read_gres_conf((node_line or {}).get("gres", ""))
-            self.gpu_lines = found if node_line is not None or found.devices else None
-
-    def _read_gres_conf(self, gres: str) -> GpuLines:
-        path = f"{self._folder}/gres.conf"
-        lines = list(self._lines(path))
-        is_ours = {listed: self.name in _names(listed) for listed in {line.get("nodename", "") for line in lines}}
-        for_all = [line for line in lines if "nodename" not in line]
-        return GpuLines(path, for_all + [line for line in lines if is_ours[line.get("nodename", "")]], gres)
-
-    def _real(self, path: str) -> str:
-        return self._staged.get(os.path.realpath(path), path)
-
-    def _lines(self, path: str, within: Tuple[str, ...] = ()) -> Iterator[Pairs]:
-        """The lines of a file and of those that it includes. One that is missing has none."""
-        if not os.path.isfile(self._real(path)) or os.path.realpath(path) in within:
-            return
-        with open(self._real(path), encoding="utf-8-sig", errors="replace", newline="\n") as file:
-            numbered = enumerate(file.read().split("\n"), 1)
-        for _, line in logical_lines(numbered):
-            pairs, include = pairs_of(line), INCLUDE.match(line)
-            if pairs:
-                self._cluster = pairs.get("clustername", self._cluster).lower()
-                yield pairs
-            elif include:
-                # Some releases look beside the first file, and some beside the including one.
-                name = include[1].replace("%c", self._cluster)
-                places = (os.path.join(folder, name) for folder in (self._folder, os.path.dirname(path)))
-                included = next((place for place in places if os.path.isfile(self._real(place))), "")
-                yield from self._lines(included, (*within, os.path.realpath(path)))
+def _lines_for(name: str, gres_conf: List[str]) -> List[Pairs]:
+    """The lines for all nodes, and then those for this one."""
+    lines = [pairs_of(line) for line in gres_conf]
+    host_lists = {listed for listed in {line.get("nodename", "") for line in lines} if name in _names(listed)}
+    for_all = [line for line in lines if "nodename" not in line]
+    return for_all + [line for line in lines if line.get("nodename") in host_lists]
 
 
-def _last(lines: Iterable[Pairs], key: str) -> str:
-    return ["", *(line[key] for line in lines if key in line)][-1].lower()
-
-
-def _own_node_line(slurmd: Slurmd, lines: List[Pairs]) -> Tuple[str, Optional[Pairs]]:
+def _own_node_line(slurmd: Slurmd, lines: List[str]) -> Tuple[str, Optional[Pairs]]:
     """The name under which slurmd registers, and its node line if it has one."""
-    hostname, dynamic = socket.gethostname(), pairs_of(slurmd.option("--conf") or "")
-    short, given = hostname.partition(".")[0], slurmd.option("-N") or dynamic.get("nodename")
     by_name: Dict[str, Pairs] = {}
     name_of: Dict[str, str] = {}
     defaults: Pairs = {}
-    for line in (line for line in lines if _starts(line, "nodename")):
+    for line in map(pairs_of, lines):
+        if not _starts(line, "nodename"):
+            continue
         if line["nodename"].upper() == "DEFAULT":
             defaults = {**defaults, **line}
         else:
-            names, whole = _names(line["nodename"]), {**defaults, **line}
-            by_name.update(dict.fromkeys(names, whole))
+            names, with_defaults = _names(line["nodename"]), {**defaults, **line}
+            by_name.update(dict.fromkeys(names, with_defaults))
             name_of.update(zip(_names(line["nodehostname"]) if "nodehostname" in line else names, names))
-    name = given or next((name_of[host] for host in (short, hostname, "localhost") if host in name_of), short)
+    hostname, dynamic = socket.gethostname(), pairs_of(slurmd.options.get("--conf", ""))
+    short = hostname.partition(".")[0]
+    by_host = next((name_of[host] for host in (short, hostname, "localhost") if host in name_of), short)
+    name = slurmd.options.get("-N") or dynamic.get("nodename") or by_host
     return name, by_name.get(name, dynamic or None)

@@ -1,22 +1,15 @@
 """Find and read the files of this node's slurmd."""
 
 import os
-import re
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Dict, Optional
 
-from gresgen.node.shared.sysroot import Sysroot
+from gresgen.node.shared.slurmd import find_slurmd
 
-# Where a configless slurmd keeps what the controller sent it.
-CONFIGLESS_CACHE = "/run/slurm/conf"
-USUAL_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/opt/slurm/etc")
 MAX_BYTES = 16 << 20
 
 
 def find_slurm_conf() -> Optional[str]:
-    """The file that slurmd was started with, else its cache, else the one that the job is told, else a usual one."""
-    paths = [*_named_by_slurmd(Sysroot()), f"{CONFIGLESS_CACHE}/slurm.conf", os.environ.get("SLURM_CONF", "")]
-    paths += [f"{folder}/slurm.conf" for folder in USUAL_FOLDERS]
-    return next((path for path in paths if os.path.isabs(path) and os.path.isfile(path)), None)
+    return find_slurmd().conf()
 
 
 def read_file(path: str) -> Optional[Dict[str, Any]]:
@@ -28,10 +21,3 @@ def read_file(path: str) -> Optional[Dict[str, Any]]:
             return {"text": file.read().decode("utf-8", "replace"), "modified": os.path.getmtime(path)}
     except OSError:
         return None
-
-
-def _named_by_slurmd(sysroot: Sysroot) -> Iterator[str]:
-    for pid in filter(str.isdecimal, sysroot.names("/proc")):
-        status = sysroot.fields(f"/proc/{pid}/status", ":")
-        if status.get("Name") == "slurmd" and status.get("Uid", "").startswith("0\t"):
-            yield from re.findall(r"\0-[bcDMsvZ]*f\0?(/[^\0]+)", sysroot.text(f"/proc/{pid}/cmdline") or "")

@@ -15,8 +15,8 @@ from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, SlurmCores, SocketKind
 from gresgen.normalize.names import detected_mig_type, detected_type
 
-_VENDOR_OF_PREFIX = {vendor.device_prefix: vendor for vendor in VENDORS.values()}
-_GPU_PATH = re.compile(rf"({'|'.join(_VENDOR_OF_PREFIX)})[0-9]+|{STABLE_FOLDER}/gpu[0-9]+")
+_DEVICE_PREFIXES = "|".join(vendor.device_prefix for vendor in VENDORS.values())
+_GPU_PATH = re.compile(rf"({_DEVICE_PREFIXES})[0-9]+|{STABLE_FOLDER}/gpu[0-9]+")
 
 
 class ActualHardware:
@@ -44,11 +44,12 @@ class ActualHardware:
     def lacks(self, path: str) -> bool:
         """Whether the facts show that the node has no such file."""
         match = None if path in self._at else _GPU_PATH.fullmatch(path)
-        vendor = _VENDOR_OF_PREFIX.get(match[1]) if match else None
-        if vendor is None:
+        if not (match and match[1]):
             return match is not None
         # Where all vendors share the minors, the file may be that of a card that is no GPU.
-        return not self.lacks_minors and (vendor.minors_count_from_zero or self.vendors == {vendor.name})
+        has_only_such_gpus = {VENDORS[name].device_prefix for name in self.vendors} == {match[1]}
+        is_one_vendors = any(each.minors_count_from_zero for each in VENDORS.values() if each.device_prefix == match[1])
+        return not self.lacks_minors and (is_one_vendors or has_only_such_gpus)
 
     def gpus_for(self, detector: str) -> list[Gpu] | None:
         """The GPUs that this AutoDetect= finds, in its order; None if the facts do not tell enough."""

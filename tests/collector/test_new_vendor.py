@@ -1,7 +1,9 @@
 """A vendor is one row in the table and one probe module. This adds one to a copy of the package."""
 
+import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -9,7 +11,7 @@ from tests.collector.trees import change
 from tests.sim import tree
 from tests.sim.catalog import at
 from tests.sim.machine import Cpus, Gpu, Machine
-from tests.support import REPOSITORY, gresgen
+from tests.support import GRESGEN, REPOSITORY, gresgen
 
 RENDER = "/dev/dri/renderD"
 ROW = """\
@@ -41,6 +43,15 @@ def probe(sysroot, cards, timeout, found):
 def explain_unlisted(sysroot, address, found):
     found.mark_lost(address, INTEL.name, "lost", "it has no render node")
 """
+LISTER = """
+
+def _list_intel(sysroot):
+    minors = {pci: sysroot.numbered(f"{PCI_DEVICES}/{pci}/drm", "renderD") for pci in sysroot.addresses(PCI_DEVICES)}
+    return [(pci, str(found[0]), "", "") for pci, found in minors.items() if found]
+
+
+_LISTERS += (("intel", _list_intel),)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +60,8 @@ def package(tmp_path_factory):
     shutil.copytree(REPOSITORY / "gresgen", folder / "gresgen")
     table = (folder / "gresgen/common/vendors.py").read_text()
     table = table.replace("\nVENDORS = ", f"\n{ROW}VENDORS = ").replace("(NVIDIA, AMD)", "(NVIDIA, AMD, INTEL)")
-    change(folder / "gresgen", {"common/vendors.py": table, "node/probe/intel.py": PROBE})
+    cards = (folder / "gresgen/node/bind/cards.py").read_text() + LISTER
+    change(folder / "gresgen", {"common/vendors.py": table, "node/probe/intel.py": PROBE, "node/bind/cards.py": cards})
     return {"PYTHONPATH": str(folder)}
 
 
@@ -89,3 +101,33 @@ def test_each_vendors_gpus_stand_together_in_the_tables_order(package, tmp_path)
 
 def test_its_module_explains_a_card_that_its_driver_does_not_list(package, tmp_path):
     assert "it has no render node" in collect_with_intel(package, tmp_path, [], {1: None}, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("others", "minors", "is_reported"),
+    [
+        ([Gpu(at(2), 128, vendor="amd")], {}, True),
+        ([], {1: 128}, True),
+        ([Gpu(at(2), 128, vendor="amd")], {1: 129}, True),
+        # Its NVIDIA cards have render nodes too, which the facts do not list.
+        ([Gpu(at(2), 0)], {1: 128}, False),
+    ],
+    ids=["amd", "intel", "amd and intel", "nvidia and intel"],
+)
+def test_a_missing_render_node_is_found_for_each_vendor_that_has_them(package, tmp_path, others, minors, is_reported):
+    collect_with_intel(package, tmp_path, others, minors)
+    change(tmp_path, {"gres.conf": f"NodeName=n1 Name=gpu File={RENDER}140\n"})
+    lint = [GRESGEN, "lint", tmp_path / "gres.conf", "--facts", tmp_path / "facts"]
+    done = subprocess.run(lint, env=os.environ | package, capture_output=True, text=True)
+    assert done.returncode in (0, 1) and ("file-missing" in done.stdout) == is_reported, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("foreign", ["HIP_VISIBLE_DEVICES=1", "CUDA_VISIBLE_DEVICES=0,1", "GPU_DEVICE_ORDINAL=7"])
+def test_bind_neither_reads_nor_sets_hips_variables_for_its_gpus(package, tmp_path, foreign):
+    collect_with_intel(package, tmp_path, [], {1: 129, 2: 128})
+    gresgen("render", tmp_path / "facts", "-o", tmp_path / "out", env=package)
+    root = shutil.copytree(tmp_path / "out/nodes/n1", tmp_path / "root", dirs_exist_ok=True)
+    variables = ["ZE_AFFINITY_MASK=0,1", "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=2", foreign]
+    bind = ["env", *variables, root / "usr/local/bin/gresgen-bind", f"--sysroot={root}", "--print", "--keep-cpus"]
+    said = subprocess.run(bind, capture_output=True, text=True, check=True).stdout
+    assert said.split()[2:] == [f"gpu={at(1)}", "cpus=kept", "numa=kept", "ZE_AFFINITY_MASK=0"]

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from gresgen.common.vendors import NVIDIA, VENDORS
+from gresgen.common.vendors import AMD, NVIDIA, VENDORS, Vendor
 from gresgen.node.bind.cards import Card, reachable_instances
 from gresgen.node.bind.launcher import CannotTell
 from gresgen.node.shared.sysroot import Sysroot
@@ -23,28 +23,28 @@ class Device:
 
 class JobGpus:
     def __init__(self, sysroot: Sysroot, cards: List[Card], env: Dict[str, str]) -> None:
-        vendors = [VENDORS[card.vendor] for card in cards if card.is_reachable]
-        if not vendors:
-            raise CannotTell("this task can open no GPU", _ASK_FOR_GPUS)
-        vendor = next((each for each in vendors if env.get(each.visible_devices_variable)), vendors[0])
+        vendor = _vendor_in_use(cards, env)
         self._variable = vendor.visible_devices_variable
         reachable = [card for card in cards if card.is_reachable and card.vendor == vendor.name]
         listed = env.get(self._variable)
         # The variables that must be set for the devices' words to hold.
         self.order_variables: Dict[str, str] = {}
-        if vendor is NVIDIA and ORDER not in env and listed in (None, ",".join(map(str, range(len(reachable))))):
-            # The job has every card that it can open, so another order cannot lead it to another job's.
-            self.order_variables[ORDER] = PCI_ORDER
-        by_address = vendor is not NVIDIA or self.order_variables.get(ORDER, env.get(ORDER)) == PCI_ORDER
-        counted = reachable if by_address else _in_default_order(reachable)
+        counted: Optional[List[Card]] = reachable
+        if vendor is NVIDIA and env.get(ORDER) != PCI_ORDER:
+            if ORDER not in env and listed in (None, ",".join(map(str, range(len(reachable))))):
+                # The job has every card that it can open, so another order cannot lead it to another job's.
+                self.order_variables[ORDER] = PCI_ORDER
+            else:
+                counted = _in_default_order(reachable)
         if listed is None:
             self.devices = _every_device(sysroot, reachable, counted)
         else:
             self.devices = self._named(listed, reachable, counted)
-        foreign = {VENDORS[card.vendor].visible_devices_variable for card in cards}
-        self._hip_variables = [name for name in _HIP_VARIABLES if name in env and name not in foreign]
-        if vendor is NVIDIA:
-            self._hip_variables = []
+        self._hip_variables = _hip_variables(cards, env) if vendor is AMD else []
+        self._narrow(listed, env)
+
+    def _narrow(self, listed: Optional[str], env: Dict[str, str]) -> None:
+        """Apply HIP's variables, and make sure that what is left is the job's."""
         # Slurm can put one list into all of the variables.
         if self._hip_variables and env[self._hip_variables[0]] != listed:
             self._narrow_for_hip(env[self._hip_variables[0]])
@@ -83,6 +83,20 @@ class JobGpus:
             cause = f"{self._hip_variables[0]} is {listed[:60]!r}, which are not numbers of the job's GPUs"
             raise CannotTell(cause, _NAME_OWN_GPUS)
         self.devices = [by_number[word] for word in words]
+
+
+def _vendor_in_use(cards: List[Card], env: Dict[str, str]) -> Vendor:
+    """Of the vendors whose cards the task can open, the first whose variable is set, or else the first."""
+    vendors = [VENDORS[card.vendor] for card in cards if card.is_reachable]
+    if not vendors:
+        raise CannotTell("this task can open no GPU", _ASK_FOR_GPUS)
+    return next((each for each in vendors if env.get(each.visible_devices_variable)), vendors[0])
+
+
+def _hip_variables(cards: List[Card], env: Dict[str, str]) -> List[str]:
+    """Those that are set, less one that names another vendor's cards in this node."""
+    foreign = {VENDORS[card.vendor].visible_devices_variable for card in cards}
+    return [name for name in _HIP_VARIABLES if name in env and name not in foreign]
 
 
 def _in_default_order(cards: List[Card]) -> Optional[List[Card]]:

@@ -3,7 +3,7 @@
 import ast
 import functools
 import importlib.util
-import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # The packages of each program. Each may import only those before it.
@@ -77,9 +77,22 @@ def quick_program(job: str) -> str:
         text = "" if path.is_dir() else path.with_suffix(".py").read_text("utf-8")
         sources[name] = text.replace("\nfrom typing import ", "\nfrom gresgen.typing import ")
         pending.append(name.rpartition(".")[0] or name)
-        for module, names in re.findall(r"from (gresgen[\w.]*) import (.*)", text):
-            pending += [module, *(f"{module}.{each}" for each in names.split(", "))]
+        pending += [each for each in _imported(ast.parse(text).body) if each.startswith("gresgen.")]
     return _LOADER.format(sources=_table(sources), job=job, argument="")
+
+
+def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
+    """Each name that may be a module which these statements import, also inside their functions."""
+    for statement in statements:
+        match statement:
+            case ast.Import(names=aliases):
+                yield from (alias.name for alias in aliases)
+            case ast.ImportFrom(module=str(module), names=aliases):
+                yield from (module, *(f"{module}.{alias.name}" for alias in aliases))
+            case _:
+                # No expression holds an import, and they are most of the tree.
+                parts = ast.iter_child_nodes(statement)
+                yield from _imported(part for part in parts if not isinstance(part, ast.expr))
 
 
 @functools.cache
@@ -91,9 +104,17 @@ def _sources(job: str) -> str:
         sources[f"gresgen.{package}"] = ""
         for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
             sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
-    # So code for nodes must write each use as pynvml.NAME.
-    sources["pynvml"] = _pynvml(frozenset(re.findall(r"\bpynvml\.(\w+)", "".join(sources.values()))))
+    sources["pynvml"] = _pynvml(frozenset().union(*map(_used_of_pynvml, sources.values())))
     return _table(sources)
+
+
+@functools.cache
+def _used_of_pynvml(text: str) -> frozenset[str]:
+    """Each NAME of a pynvml.NAME. So code for nodes must write each use in that way."""
+    if "pynvml." not in text:
+        return frozenset()
+    attributes = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Attribute))
+    return frozenset(each.attr for each in attributes if isinstance(each.value, ast.Name) and each.value.id == "pynvml")
 
 
 def _table(sources: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gresgen import bundle
 from tests.collector.trees import change, collect_changed, faults
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
@@ -130,3 +131,14 @@ def test_node_code_uses_pynvml_only_as_the_bundle_can_see():
 )
 def test_a_use_of_pynvml_that_the_bundle_would_miss_is_noticed(text):
     assert hidden_uses_of_pynvml(text) == [1]
+
+
+def test_the_bundle_finds_an_import_however_it_is_written():
+    text = (
+        "import gresgen.a\n"
+        "from gresgen.b import (\n    c,\n    d as e,\n)\n"
+        "def f():\n    try:\n        pass\n    except OSError:\n        from gresgen.g import h  # late\n"
+        "'from gresgen.i import j'\n"
+    )
+    found = {name.removeprefix("gresgen.") for name in bundle._imported(ast.parse(text).body)}
+    assert found == {"a", "b", "b.c", "b.d", "g", "g.h"}

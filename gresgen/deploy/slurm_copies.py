@@ -11,7 +11,7 @@ from gresgen.common.ownership import is_ours
 from gresgen.deploy.run_state import HostReport, Inspection, RunState
 from gresgen.formats.openers import MemoryOpener
 from gresgen.formats.sources import Source
-from gresgen.node.shared.slurmd import CONFIGLESS_CACHE
+from gresgen.node.shared.slurm_host import CONFIGLESS_CACHE
 from gresgen.normalize.model import Fleet
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering

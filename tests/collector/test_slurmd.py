@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gresgen.node.boot.slurm_files import GresDevice, read_config
-from gresgen.node.shared import slurmd
+from gresgen.node.shared import slurm_host, slurmd
 from gresgen.node.shared.sysroot import Sysroot
 from tests.collector.trees import change
 from tests.rig.node import SimulatedNode
@@ -56,7 +56,7 @@ def test_options_are_read_as_getopt_does(words, options):
 )
 def test_the_units_command_is_read_as_systemd_does(service, defaults, words, tmp_path):
     change(tmp_path, {"etc/systemd/system/slurmd.service": f"[Service]\n{service}\n", "etc/default/slurmd": defaults})
-    command, _ = slurmd.unit_command(Sysroot(tmp_path), "slurmd")
+    command, _ = slurm_host.unit_command(Sysroot(tmp_path), "slurmd")
     assert command == ["/usr/sbin/slurmd", *words]
 
 

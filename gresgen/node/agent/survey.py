@@ -9,8 +9,8 @@ from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
-from gresgen.node.boot import devices
-from gresgen.node.shared import slurmd
+from gresgen.node.shared import slurm_host
+from gresgen.node.shared.device_links import read_links
 from gresgen.node.shared.order_variable import login_sets_pci_order, prolog_sets_pci_order
 from gresgen.node.shared.slurm_reader import SlurmReader, values_of
 from gresgen.node.shared.sysroot import Sysroot
@@ -25,7 +25,7 @@ class _Files:
 
     def __init__(self, root: str, unmarked_shapes: List[str]) -> None:
         self.root, self._shapes = root, unmarked_shapes
-        self._booted = slurmd.booted_at()
+        self._booted = slurm_host.booted_at()
         self.states: Dict[str, Dict[str, Any]] = {}
         self.texts: List[str] = []
 
@@ -63,14 +63,14 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "merge_paths": merge_paths,
         "root_is_in_memory": not root and _root_is_in_memory(),
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
-        "links": {} if root else devices.read_links(),
+        "links": {} if root else read_links(),
         "torque": _survey_torque(watch, sysroot, files),
     }
 
 
 def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
     root, host = files.root, Sysroot(files.root or "/")
-    folders = (watch["slurm_folder"], slurmd.CONFIGLESS_CACHE)
+    folders = (watch["slurm_folder"], slurm_host.CONFIGLESS_CACHE)
     paths: List[str] = []
     lines: List[str] = []
     for folder in folders:
@@ -84,9 +84,9 @@ def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
         ],
         "spank_plugins": spank.plugins(root, folders, values_of(lines, "plugstackconfig")),
         "login_sets_order": login_sets_pci_order(host),
-        "has_slurm_client": any(slurmd.find_programs(host, "sinfo")),
-        "has_slurmd": any(slurmd.find_programs(host, "slurmd")),
-        "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + slurmd.ENABLED_UNIT),
+        "has_slurm_client": any(slurm_host.find_programs(host, "sinfo")),
+        "has_slurmd": any(slurm_host.find_programs(host, "slurmd")),
+        "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + slurm_host.SLURMD_IS_ENABLED),
         "runs_slurmctld": _has_pid_file(root, "slurmctld"),
     }
 
@@ -132,7 +132,7 @@ def _read_slurm_files(
 
 
 def _has_pid_file(root: str, daemon: str) -> bool:
-    return any(os.path.exists(root + path) for path in slurmd.pid_files(daemon))
+    return any(os.path.exists(root + path) for path in slurm_host.pid_files(daemon))
 
 
 def _root_is_in_memory() -> bool:

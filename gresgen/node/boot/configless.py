@@ -5,7 +5,8 @@ import os
 import subprocess
 from typing import Optional
 
-from gresgen.node.shared.slurmd import CONFIGLESS_CACHE, Slurmd
+from gresgen.node.shared.slurm_host import CONFIGLESS_CACHE
+from gresgen.node.shared.slurmd import Slurmd
 
 SENT_CONF = f"{CONFIGLESS_CACHE}/slurm.conf"
 # slurmd waits 20 s for a missing device file, and for ever for a controller.

@@ -8,6 +8,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Tuple
 from gresgen.common import atomic
 from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path
 from gresgen.common.vendors import NVIDIA
+from gresgen.node.shared.device_links import is_placeholder, read_links
 from gresgen.node.shared.sysroot import Sysroot
 
 NVIDIA_MAJOR, NVIDIACTL_MINOR = 195, 255
@@ -33,7 +34,7 @@ def make_device_files(gpus: List[Dict[str, Any]], params: Dict[str, str]) -> Lis
     nvidia = [gpu for gpu in gpus if gpu["vendor"] == NVIDIA.name and gpu.get("minor") is not None]
     needed = list(_needed_files(nvidia, int(params.get("DeviceFileMode", 0o666)))) if nvidia else []
     own_files = {kernel_path(gpu["vendor"], gpu["minor"]) for gpu in gpus if gpu.get("minor") is not None}
-    for path in filter(_is_placeholder, own_files.union(file[0] for file in needed)):
+    for path in filter(is_placeholder, own_files.union(file[0] for file in needed)):
         os.unlink(path)
     if params.get("ModifyDeviceFiles") == "0":
         # The site makes the files itself, and NVIDIA's own tools then make none either.
@@ -56,19 +57,6 @@ def make_placeholders(paths: Iterable[str]) -> List[str]:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.mknod(path, stat.S_IFCHR, os.makedev(0, 0))
     return missing
-
-
-def _is_placeholder(path: str) -> bool:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return False
-    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
-
-
-def read_links() -> Dict[str, str]:
-    paths = (f"{STABLE_FOLDER}/{name}" for name in Sysroot().names(STABLE_FOLDER) if name.startswith("gpu"))
-    return {path: os.path.realpath(path) for path in paths if os.path.lexists(path) and not _is_placeholder(path)}
 
 
 def make_links(wanted: Dict[str, str]) -> List[str]:

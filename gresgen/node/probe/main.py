@@ -6,7 +6,7 @@ from typing import Any, Dict, Set
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import VENDORS
-from gresgen.node.probe import cpu, cuda_order, memory, nic, pci, slurm
+from gresgen.node.probe import cpu, memory, nic, pci, slurm
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
@@ -22,7 +22,11 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
     hidden = cpu.hidden_cpus(sysroot, online)
     if hidden:
         found.add_fault("confined", f"a container hides CPUs {format_list(hidden)}; collect on the host")
-    cuda_order.add_cuda_indexes(found, timeout)
+    if len({gpu.get("model") for gpu in found.gpus}) > 1:
+        # Most nodes have one model, and need not compile it.
+        from gresgen.node.probe.cuda_order import add_cuda_indexes
+
+        add_cuda_indexes(found, timeout)
     return {
         "cpu": cpu.read_topology(sysroot, online),
         "memory_mib": memory.read_memory(sysroot),

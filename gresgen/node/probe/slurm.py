@@ -4,7 +4,7 @@ import os
 import re
 from typing import Iterator, List, Optional
 
-from gresgen.node.shared import slurmd
+from gresgen.node.shared import slurm_host
 from gresgen.node.shared.sysroot import Sysroot
 
 DAEMONS = ("slurmctld", "slurmd")
@@ -28,17 +28,17 @@ def read_version(sysroot: Sysroot) -> Optional[str]:
 
 def _programs(sysroot: Sysroot) -> Iterator[str]:
     for daemon in DAEMONS:
-        for pid_file in slurmd.pid_files(daemon):
+        for pid_file in slurm_host.pid_files(daemon):
             pid = sysroot.text(pid_file) or ""
             if pid.isdecimal():
                 yield from _programs_of(f"/proc/{pid}", pid_file)
-    for process in slurmd.processes_of_root(sysroot, *DAEMONS):
+    for process in slurm_host.processes_of_root(sysroot, *DAEMONS):
         yield from _programs_of(process)
     for daemon in DAEMONS:
-        command, _ = slurmd.unit_command(sysroot, daemon)
+        command, _ = slurm_host.unit_command(sysroot, daemon)
         yield from filter(os.path.isabs, command[:1])
     for daemon in DAEMONS:
-        yield from slurmd.find_programs(sysroot, daemon)
+        yield from slurm_host.find_programs(sysroot, daemon)
 
 
 def _programs_of(process: str, pid_file: Optional[str] = None) -> List[str]:
@@ -47,7 +47,7 @@ def _programs_of(process: str, pid_file: Optional[str] = None) -> List[str]:
     try:
         target = os.readlink(running)
         path = target[: -len(DELETED)] if target.endswith(DELETED) else target
-        if os.path.basename(path) not in slurmd.program_names(*DAEMONS):
+        if os.path.basename(path) not in slurm_host.program_names(*DAEMONS):
             return []
         owner = os.stat(running).st_uid
         # slurmctld runs as SlurmUser. A stale pid file can name anyone's process, so the program's owner counts too.

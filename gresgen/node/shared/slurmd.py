@@ -2,18 +2,20 @@
 
 import os
 import re
-import time
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
+from gresgen.node.shared.slurm_host import (
+    CONFIGLESS_CACHE,
+    booted_at,
+    find_programs,
+    processes_of_root,
+    unit_command,
+    with_siblings,
+)
 from gresgen.node.shared.sysroot import Sysroot
 
-# A configless slurmd links this to the folder of what the controller sent it.
-CONFIGLESS_CACHE = "/run/slurm/conf"
 CONF_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/opt/slurm/etc")
-# Under sudo, PATH may lack these.
-PROGRAM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin")
 VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
-ENABLED_UNIT = "/etc/systemd/system/multi-user.target.wants/slurmd.service"
 
 # The options that take the next word as their value, unless one is joined to them. That of -F must be joined.
 _OPTIONS_WITH_VALUE = (
@@ -36,7 +38,7 @@ class Slurmd:
 
     def find_program(self, name: str) -> Optional[str]:
         """One of Slurm's programs, best from the same installation as this slurmd."""
-        beside = _with_siblings([os.path.dirname(self.program)]) if self.program else []
+        beside = with_siblings([os.path.dirname(self.program)]) if self.program else []
         return next((path for path in find_programs(Sysroot(), name, beside) if os.access(path, os.X_OK)), None)
 
     def own_conf(self) -> Optional[str]:
@@ -96,11 +98,6 @@ def started_at(sysroot: Sysroot) -> Optional[float]:
     return booted_at() + min(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
 
 
-def booted_at() -> float:
-    # Python 3.6 has no name for CLOCK_BOOTTIME.
-    return time.time() - time.clock_gettime(7)
-
-
 def has_job_steps() -> bool:
     """Whether a job runs here. Each step has a slurmstepd, which outlives slurmd and puts the step in its title."""
     sysroot = Sysroot()
@@ -114,42 +111,3 @@ def _running_slurmds(sysroot: Sysroot) -> Iterator[Tuple[str, List[str]]]:
         command = (sysroot.text(f"{folder}/cmdline") or "").split("\0")
         if command[0] and _PRINTING_OPTIONS.isdisjoint(parse_options(command[1:])):
             yield folder, command
-
-
-def program_names(*daemons: str) -> List[str]:
-    """In Debian, slurmd is a link to slurmd-wlm, and likewise the others."""
-    return [*daemons, *(f"{daemon}-wlm" for daemon in daemons)]
-
-
-def processes_of_root(sysroot: Sysroot, *daemons: str) -> Iterator[str]:
-    """The folders under /proc of these daemons. Any user can give a process such a name, so only root's count."""
-    names = program_names(*daemons)
-    for pid in filter(str.isdecimal, sysroot.names("/proc")):
-        folder = f"/proc/{pid}"
-        if sysroot.text(f"{folder}/comm") in names and "\nUid:\t0\t" in (sysroot.text(f"{folder}/status") or ""):
-            yield folder
-
-
-def pid_files(daemon: str) -> List[str]:
-    """Where the usual packages and units put a daemon's pid file."""
-    return [f"{folder}/{daemon}.pid" for folder in ("/run", "/run/slurm", "/run/slurm-llnl", f"/run/{daemon}")]
-
-
-def unit_command(sysroot: Sysroot, daemon: str) -> Tuple[List[str], Dict[str, str]]:
-    """The command line and the environment that a daemon gets from its unit. Without one, they are empty."""
-    # A host whose daemon runs need not compile it.
-    from gresgen.node.shared import unit_file
-
-    return unit_file.read_command(sysroot, f"{daemon}.service", program_names(daemon))
-
-
-def find_programs(sysroot: Sysroot, name: str, first_folders: Sequence[str] = ()) -> Iterator[str]:
-    """Each file of this name in the given folders, in PATH, and where Slurm is usually installed."""
-    searched = [*(os.get_exec_path() if sysroot.is_live else ()), *PROGRAM_FOLDERS]
-    paths = (f"{folder}/{name}" for folder in dict.fromkeys([*first_folders, *_with_siblings(searched)]))
-    return (path for path in paths if os.path.isabs(path) and os.path.isfile(sysroot.prefix + path))
-
-
-def _with_siblings(folders: List[str]) -> List[str]:
-    """Slurm's clients are in a bin, and its daemons in the sbin beside it."""
-    return folders + [os.path.join(os.path.dirname(folder), last) for folder in folders for last in ("sbin", "bin")]

@@ -89,10 +89,7 @@ def _read_summary(lines: list[str], place: CaptureLocation) -> list[Capture]:
 
 
 def _topology(values: dict[str, SourcedValue]) -> dict[str, object]:
-    counts = [values.get(key) for key in ("cpu(s)", "thread(s) per core", "socket(s)")]
-    total, threads, sockets = (
-        each.place.number(each.value, "a count") if each and each.value != "-" else 0 for each in counts
-    )
+    total, threads, sockets = (_count(values.get(key)) for key in ("cpu(s)", "thread(s) per core", "socket(s)"))
     numa_nodes = {
         int(key.split()[1].removeprefix("node")): set(each.place.cpus(each.value))
         for key, each in values.items()
@@ -102,17 +99,25 @@ def _topology(values: dict[str, SourcedValue]) -> dict[str, object]:
     listed = sorted(cpu for group in groups for cpu in group)
     if not (total and threads and sockets) or len(listed) != total or listed != list(range(total)):
         raise _Undetermined("which CPUs are online, in which sockets and NUMA nodes")
-    core_count = total // threads
-    # NUMA nodes such as 0-15,128-143 show that the second threads are numbered after all the first ones.
-    repeats = len(groups) > 1 and all((cpu + core_count) % total in group for group in groups for cpu in group)
-    if total % threads or (threads > 1 and not repeats):
-        raise _Undetermined("which CPUs share a core")
-    firsts = [sorted(cpu for cpu in group if cpu < core_count) for group in groups]
     packages = {
-        socket: [set(range(first, total, core_count)) for first in own]
-        for socket, own in enumerate(_by_socket(firsts, sockets))
+        socket: [set(range(first, total, total // threads)) for first in own]
+        for socket, own in enumerate(_by_socket(_first_threads(groups, total, threads), sockets))
     }
     return describe_topology(packages, numa_nodes, [], set())
+
+
+def _count(stated: SourcedValue | None) -> int:
+    return stated.place.number(stated.value, "a count") if stated and stated.value != "-" else 0
+
+
+def _first_threads(numa_nodes: list[set[int]], total: int, threads: int) -> list[list[int]]:
+    """Give the first CPU of each core, by NUMA node."""
+    core_count = total // threads
+    # NUMA nodes such as 0-15,128-143 show that the second threads are numbered after all the first ones.
+    repeats = len(numa_nodes) > 1 and all((cpu + core_count) % total in node for node in numa_nodes for cpu in node)
+    if total % threads or (threads > 1 and not repeats):
+        raise _Undetermined("which CPUs share a core")
+    return [sorted(cpu for cpu in node if cpu < core_count) for node in numa_nodes]
 
 
 def _by_socket(numa_nodes: list[list[int]], sockets: int) -> list[list[int]]:

@@ -23,43 +23,64 @@ def read(lines: list[str], source: str) -> list[Capture]:
 
 
 def _read_matrix(header: re.Match[str], lines: list[str], place: CaptureLocation) -> Capture:
-    columns = header.group(1).split()
-    gpu_count = sum(bool(re.fullmatch(r"gpu\d+", column.lower())) for column in columns)
-    if len(columns) > MAX_DEVICES:
-        raise place.error(f"the matrix has more than the limit of {MAX_DEVICES} devices")
-    if [column.upper() for column in columns[:gpu_count]] != [f"GPU{index}" for index in range(gpu_count)]:
-        raise place.error("the matrix does not count its GPUs from GPU0 on; save the whole of nvidia-smi topo -m")
+    capture, columns = Capture(place), header.group(1).split()
+    gpu_count = _count_gpus(columns, place)
     # The CPU column, then those of "NUMA Affinity" and "GPU NUMA ID" if the driver has them.
     last_columns = 1 + header.group(2).upper().count("NUMA")
     # Empty lines do no harm, and the legends have about a line for each device.
     following = enumerate(lines[place.line : place.line + 4 * len(columns) + 40], place.line + 1)
     bare = ((CaptureLocation(place.source, number), line.lstrip("#> \t").strip()) for number, line in following)
     body = [(at, line) for at, line in bare if line]
-    capture, rows = Capture(place), []
+    rows = []
     for index, label in enumerate(columns[:gpu_count]):
-        at, words = (body[index][0], body[index][1].split()) if index < len(body) else (place, [])
-        if len(words) <= len(columns) or words[0].upper() != label.upper():
-            raise at.error(f"truncated: the matrix lacks the whole row of {label}; save nvidia-smi topo -m unwrapped")
-        cells = [at.match(_CELL, word, "a connection such as NV4 or PIX")[0] for word in words[1 : len(columns) + 1]]
-        rest = words[len(columns) + 1 :]
+        at, line = body[index] if index < len(body) else (place, "")
+        cells, rest = _split_row(at, line, label, len(columns))
         if len(rest) != last_columns:
             # With one of these columns empty, a NUMA node could be taken for a CPU.
             cause = f"the row of {label} has an empty or extra column, so the matrix does not tell its nearest CPUs"
             capture.warnings.append(at.says(f"{cause}; lstopo's XML can give them"))
             rest = []
-        rows.append(_row(at, [cell.upper().replace("SOC", "SYS") for cell in cells], rest))
+        rows.append(_row(at, cells, rest))
     _check_symmetry(rows)
     labels = {column.upper() for column in columns}
     names, marks = _legends([line for _, line in body if line.split()[0].upper() not in labels])
-    nics = [names.get(each.upper()) if re.fullmatch(r"NIC\d+", each.upper()) else each for each in columns[gpu_count:]]
-    if None in nics or len(set(nics)) < len(nics):
-        cause = "the NIC Legend does not name each NIC once, so the NICs are left out"
-        capture.warnings.append(place.says(f"{cause}; save the output down to its last line"))
-        nics = []
-    # nvidia-smi topo -mp leaves NVLinks out, and has no NV# in its legend.
-    shows_nvlinks = "NV#" in marks or "PIX" not in marks or any(any(row.lanes) for row in rows)
-    capture.matrix = TopoMatrix(place, rows, [name for name in nics if name], shows_nvlinks)
+    nics = _nic_names(columns[gpu_count:], names, capture)
+    capture.matrix = TopoMatrix(place, rows, nics, _shows_nvlinks(marks, rows))
     return capture
+
+
+def _count_gpus(columns: list[str], place: CaptureLocation) -> int:
+    """Check the header's columns, and count those of GPUs. They stand first."""
+    gpu_count = sum(bool(re.fullmatch(r"gpu\d+", column.lower())) for column in columns)
+    if len(columns) > MAX_DEVICES:
+        raise place.error(f"the matrix has more than the limit of {MAX_DEVICES} devices")
+    if [column.upper() for column in columns[:gpu_count]] != [f"GPU{index}" for index in range(gpu_count)]:
+        raise place.error("the matrix does not count its GPUs from GPU0 on; save the whole of nvidia-smi topo -m")
+    return gpu_count
+
+
+def _split_row(place: CaptureLocation, line: str, label: str, device_count: int) -> tuple[list[str], list[str]]:
+    """Give a row's connection to each device, and the words after those."""
+    words = line.split()
+    if len(words) <= device_count or words[0].upper() != label.upper():
+        raise place.error(f"truncated: the matrix lacks the whole row of {label}; save nvidia-smi topo -m unwrapped")
+    cells = [place.match(_CELL, word, "a connection such as NV4 or PIX")[0] for word in words[1 : device_count + 1]]
+    return [cell.upper().replace("SOC", "SYS") for cell in cells], words[device_count + 1 :]
+
+
+def _nic_names(labels: list[str], legend: dict[str, str], capture: Capture) -> list[str]:
+    """Old drivers put a NIC's name into the header, and new ones a label that the legend explains."""
+    names = [legend.get(each.upper(), "") if re.fullmatch(r"NIC\d+", each.upper()) else each for each in labels]
+    if all(names) and len(set(names)) == len(names):
+        return names
+    cause = "the NIC Legend does not name each NIC once, so the NICs are left out"
+    capture.warnings.append(capture.place.says(f"{cause}; save the output down to its last line"))
+    return []
+
+
+def _shows_nvlinks(marks: set[str], rows: list[MatrixRow]) -> bool:
+    """nvidia-smi topo -mp leaves NVLinks out, and has no NV# in its legend."""
+    return "NV#" in marks or "PIX" not in marks or any(any(row.lanes) for row in rows)
 
 
 def _row(place: CaptureLocation, cells: list[str], rest: list[str]) -> MatrixRow:

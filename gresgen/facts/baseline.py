@@ -63,18 +63,11 @@ class BaselineDecision(Struct, frozen=True):
 
 
 def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> BaselineDecision:
-    # These leave the picture incomplete, so nobody can accept them.
-    fatal_faults = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
-    if fatal_faults:
-        details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in fatal_faults)
-        broken = any(fault.kind.startswith("driver") for fault in fatal_faults)
-        kind: FaultKind = "driver-fault" if broken else "facts-incomplete"
-        return BaselineDecision(stored, False, {kind: "; ".join(details)}, acceptable=False)
-    if stored and (fresh.memory_mib or not accept):
-        fresh = with_stored_memory(stored, fresh)
-    if stored and not accept:
-        fresh = with_stored_cuda_order(stored, fresh)
-    fresh = with_stored_fabric(stored, fresh) if stored else fresh
+    """Decide whether the fresh facts become the baseline. With `accept`, lost hardware does not prevent that."""
+    if incomplete := _why_incomplete(fresh):
+        return BaselineDecision(stored, False, incomplete, acceptable=False)
+    if stored:
+        fresh = _with_stored_values(stored, fresh, accept)
     losses = {} if accept else _losses(stored or empty_facts(fresh.node), fresh)
     if losses:
         return BaselineDecision(stored, False, losses)
@@ -83,6 +76,25 @@ def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> Baseli
     network, nic_losses = with_stored_nics(stored.network if stored and not accept else None, fresh.network)
     facts = replace(fresh, faults=(), had_gpus=had_gpus, network=network)
     return BaselineDecision(facts, facts != stored, nic_losses=tuple(nic_losses))
+
+
+def _why_incomplete(fresh: Facts) -> dict[FaultKind, str]:
+    """Describe the faults that leave the picture incomplete. Nobody can accept them."""
+    faults = [fault for fault in fresh.faults if fault.kind != "gpu-lost"]
+    if not faults:
+        return {}
+    details = (f"GPU {fault.pci}: {fault.detail}" if fault.pci else fault.detail for fault in faults)
+    is_drivers = any(fault.kind.startswith("driver") for fault in faults)
+    return {"driver-fault" if is_drivers else "facts-incomplete": "; ".join(details)}
+
+
+def _with_stored_values(stored: Facts, fresh: Facts, accept: bool) -> Facts:
+    """Keep the stored values that this reading does not know, or gives only a little differently."""
+    if fresh.memory_mib or not accept:
+        fresh = with_stored_memory(stored, fresh)
+    if not accept:
+        fresh = with_stored_cuda_order(stored, fresh)
+    return with_stored_fabric(stored, fresh)
 
 
 def record(folder: StrPath, fresh: Facts, accept: bool = False) -> BaselineDecision:

@@ -26,19 +26,10 @@ def pair(hardware: Hardware, network: Network) -> NicPairs:
     if not network.nics:
         return NicPairs(((),) * len(hardware.gpus), (None,) * len(hardware.gpus), {})
     cards = list({gpu.pci: gpu for gpu in hardware.gpus}.values())
-    paths = {each.pci: each.pci_path for each in network.gpu_paths}
-    sockets = {core.numa_node: core.package for core in hardware.topology.cores} if hardware.topology else {}
-    table = {nic: {gpu.pci: _nearness(gpu, paths.get(gpu.pci), nic, sockets) for gpu in cards} for nic in network.nics}
-    setting = hardware.settings.nics
-    if isinstance(setting, tuple):
-        named = _named(network.nics, setting)
-        left_out = {nic: "not in the setting `nics`" for nic in network.nics if nic not in named}
-    else:
-        left_out = _not_for_jobs(table, len(cards))
-    by_gpu = setting if isinstance(setting, dict) else {}
-    patterns = {gpu.pci: names.first_match(by_gpu, model=gpu.model, pci=gpu.pci, uuid=None) for gpu in cards}
+    table = _nearness_table(hardware, cards, network)
+    left_out = _left_out(hardware, table, len(cards))
     usable = [nic for nic in network.nics if nic not in left_out]
-    allowed = {pci: _named(network.nics, by_gpu[pattern]) if pattern else usable for pci, pattern in patterns.items()}
+    allowed = {gpu.pci: _allowed(hardware, gpu, network.nics, usable) for gpu in cards}
     chosen = _spread(allowed, table)
     paired = {nic for nics in chosen.values() for nic in nics}
     return NicPairs(
@@ -50,15 +41,41 @@ def pair(hardware: Hardware, network: Network) -> NicPairs:
     )
 
 
+def _nearness_table(hardware: Hardware, cards: list[Gpu], network: Network) -> _NearnessTable:
+    paths = {each.pci: each.pci_path for each in network.gpu_paths}
+    sockets = {core.numa_node: core.package for core in hardware.topology.cores} if hardware.topology else {}
+    return {nic: {gpu.pci: _nearness(gpu, paths.get(gpu.pci), nic, sockets) for gpu in cards} for nic in network.nics}
+
+
+def _left_out(hardware: Hardware, table: _NearnessTable, gpu_count: int) -> dict[Nic, str]:
+    """Give the reason for each NIC that a GPU gets only if the settings name it for that GPU."""
+    setting = hardware.settings.nics
+    if not isinstance(setting, tuple):
+        return _not_for_jobs(table, gpu_count)
+    named = _named(table, setting)
+    return {nic: "not in the setting `nics`" for nic in table if nic not in named}
+
+
+def _allowed(hardware: Hardware, gpu: Gpu, nics: Sequence[Nic], usable: list[Nic]) -> list[Nic]:
+    """The NICs that the settings name for this GPU, or else the usable ones."""
+    by_gpu = hardware.settings.nics if isinstance(hardware.settings.nics, dict) else {}
+    pattern = names.first_match(by_gpu, model=gpu.model, pci=gpu.pci, uuid=None)
+    return _named(nics, by_gpu[pattern]) if pattern else usable
+
+
 def matches(pattern: str, nic: Nic) -> bool:
     """Say whether a pattern of the settings is the NIC's PCI address, or a glob on its name."""
     return names.is_address(pattern, nic.pci) or fnmatch.fnmatchcase((nic.name or "").lower(), pattern.lower())
 
 
 def _named(nics: Iterable[Nic], patterns: Sequence[str]) -> list[Nic]:
-    """The NICs that the settings name. A wildcard does not take one that is down."""
-    exact = [pattern for pattern in patterns if set(pattern).isdisjoint("*?[")]
-    return [nic for nic in nics if any(matches(pattern, nic) for pattern in (exact if nic.up is False else patterns))]
+    """The NICs that the settings name."""
+    return [nic for nic in nics if any(_takes(pattern, nic) for pattern in patterns)]
+
+
+def _takes(pattern: str, nic: Nic) -> bool:
+    """A wildcard does not take a NIC that is down."""
+    return matches(pattern, nic) and (nic.up is not False or set(pattern).isdisjoint("*?["))
 
 
 def _nearness(gpu: Gpu, gpu_path: str | None, nic: Nic, sockets: dict[int | None, int]) -> _Nearness:
@@ -93,9 +110,15 @@ def _not_for_jobs(table: _NearnessTable, gpu_count: int) -> dict[Nic, str]:
     reasons |= {nic: "another kind of network" for kind, nics in kinds.items() if kind != best for nic in nics}
     if 2 * served[best] > gpu_count:
         reasons |= {nic: "not on a GPU's PCIe switch" for nic in kinds[best] if not beside[nic]}
-    rates = {nic: nic.gbit_per_s for nic in kinds[best] if nic.gbit_per_s and nic not in reasons}
+    left = [nic for nic in kinds[best] if nic not in reasons]
+    return reasons | dict.fromkeys(_much_slower(left), "much slower than the others")
+
+
+def _much_slower(nics: list[Nic]) -> list[Nic]:
+    """The NICs that have less than half the rate of the fastest."""
+    rates = {nic: nic.gbit_per_s for nic in nics if nic.gbit_per_s}
     fastest = max(rates.values(), default=0)
-    return reasons | {nic: "much slower than the others" for nic, rate in rates.items() if 2 * rate < fastest}
+    return [nic for nic, rate in rates.items() if 2 * rate < fastest]
 
 
 def _own_reason(nic: Nic, is_beside_a_gpu: bool) -> str | None:

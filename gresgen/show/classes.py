@@ -41,7 +41,7 @@ class Member(Struct, frozen=True):
     withheld: tuple[str, ...]
 
 
-class NodeClass(Struct, frozen=True, eq=False):
+class HardwareClass(Struct, frozen=True, eq=False):
     members: list[Member]
 
     @property
@@ -53,7 +53,7 @@ class NodeClass(Struct, frozen=True, eq=False):
         return [member.facts.node for member in self.members]
 
 
-def classes_of(fleet: Iterable[Facts], site: Site) -> list[NodeClass]:
+def classes_of(fleet: Iterable[Facts], site: Site) -> list[HardwareClass]:
     """Group the nodes by hardware, largest class first. Driver versions, minors and modes do not divide a class."""
     classes: defaultdict[Hashable, list[Member]] = defaultdict(list)
     for facts in sorted(fleet, key=operator.attrgetter("node")):
@@ -63,7 +63,7 @@ def classes_of(fleet: Iterable[Facts], site: Site) -> list[NodeClass]:
         mig = [(gpu.pci, frozenset(Counter(map(_MIG, gpu.mig_devices)).items())) for gpu in gpus if gpu.mig_devices]
         key = (_NODE(facts), *map(_GPU, gpus), *withheld, *mig)
         classes[key].append(Member(facts, gpus, tuple(withheld)))
-    return [NodeClass(members) for members in sorted(classes.values(), key=len, reverse=True)]
+    return [HardwareClass(members) for members in sorted(classes.values(), key=len, reverse=True)]
 
 
 def is_small_beside(few: int, many: int) -> bool:
@@ -71,10 +71,10 @@ def is_small_beside(few: int, many: int) -> bool:
     return 2 * few <= many and few <= max(2, many // 10)
 
 
-def peers_of(classes: list[NodeClass]) -> dict[NodeClass, NodeClass]:
+def peers_of(classes: list[HardwareClass]) -> dict[HardwareClass, HardwareClass]:
     """Give the nearest large class for each odd one. `classes` stand largest first."""
     peers = {}
-    usual: defaultdict[Hashable, list[tuple[NodeClass, frozenset[Hashable]]]] = defaultdict(list)
+    usual: defaultdict[Hashable, list[tuple[HardwareClass, frozenset[Hashable]]]] = defaultdict(list)
     for each in classes:
         keys, parts = _peer_keys(each), _parts(each)
         candidates = {
@@ -92,7 +92,7 @@ def peers_of(classes: list[NodeClass]) -> dict[NodeClass, NodeClass]:
     return peers
 
 
-def _is_damaged(each: NodeClass, other: NodeClass) -> bool:
+def _is_damaged(each: HardwareClass, other: HardwareClass) -> bool:
     """Say whether a smaller class only lacks one of several cards or some links. Nobody orders such nodes."""
     ours, theirs = ({gpu.pci: gpu for gpu in side.first.gpus} for side in (each, other))
     alike = each.first.facts.cpu == other.first.facts.cpu and all(
@@ -106,7 +106,7 @@ def _is_damaged(each: NodeClass, other: NodeClass) -> bool:
     return len(ours) == len(theirs) - 1 > 1
 
 
-def _peer_keys(each: NodeClass) -> list[Hashable]:
+def _peer_keys(each: HardwareClass) -> list[Hashable]:
     """Give each pair of four traits. Peers share a pair: one trait is too common, and a fault can take two."""
     facts, gpus = each.first.facts, each.first.gpus
     models = Counter(short_type(gpu.model) for gpu in gpus).most_common(1)
@@ -119,7 +119,7 @@ def _peer_keys(each: NodeClass) -> list[Hashable]:
     return list(itertools.combinations([trait for trait in traits.items() if trait[1]], 2))
 
 
-def _parts(each: NodeClass) -> frozenset[Hashable]:
+def _parts(each: HardwareClass) -> frozenset[Hashable]:
     gpus = each.first.gpus
     slots = [(gpu.pci, gpu.partition, value) for gpu in gpus for value in (gpu.model, gpu.numa_node, gpu.mig_mode)]
     return frozenset([each.first.facts.cpu, *slots])

@@ -13,10 +13,10 @@ from gresgen.facts.cuda_order import knows_cuda_order
 from gresgen.facts.schema import Driver, GpuFacts
 from gresgen.normalize.keys import driver_key
 from gresgen.present import describe
-from gresgen.show.classes import GPU_STATE, NODE_STATE, PER_NODE, Member, NodeClass, is_small_beside
+from gresgen.show.classes import GPU_STATE, NODE_STATE, PER_NODE, HardwareClass, Member, is_small_beside
 
 
-def outliers(classes: list[NodeClass], peers: dict[NodeClass, NodeClass]) -> dict[str, list[str]]:
+def outliers(classes: list[HardwareClass], peers: dict[HardwareClass, HardwareClass]) -> dict[str, list[str]]:
     """Give the nodes of each difference from their peers. Differences in hardware stand first."""
     found: defaultdict[str, list[str]] = defaultdict(list)
     families = {each: list(each.members) for each in classes if each not in peers}

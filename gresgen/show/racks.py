@@ -41,8 +41,9 @@ def odd_trays(fleet: Collection[Facts], racks: list[Rack]) -> dict[str, list[str
             odd[trouble].append(facts.node)
         elif racks and any(each.state == "starting" for each in fabrics_of(facts)):
             odd["its fabric was still starting, so its rack is unknown"].append(facts.node)
-    has_large_racks = any(len(rack.nodes) > 2 for rack in racks)
-    for rack in racks if has_large_racks else ():
+    if not any(len(rack.nodes) > 2 for rack in racks):
+        return odd
+    for rack in racks:
         trays_in = Counter(chassis[name] for name in rack.nodes)
         for name in rack.nodes:
             if len(rack.nodes) == 1:

@@ -12,7 +12,7 @@ from gresgen.normalize.racks import racks_of
 from gresgen.present import describe
 from gresgen.settings.site import Site
 from gresgen.show import binding
-from gresgen.show.classes import GPU_STATE, NODE_STATE, Member, NodeClass, classes_of, peers_of
+from gresgen.show.classes import GPU_STATE, NODE_STATE, HardwareClass, Member, classes_of, peers_of
 from gresgen.show.outliers import outliers, state_variants
 from gresgen.show.racks import hint, odd_trays, place_in_rack, rack_lines
 from gresgen.show.tables import Table, minor_disagrees, node_tables
@@ -29,7 +29,7 @@ Lines = list[tuple[str, str]]
 class ClassView:
     """One class of nodes. `node` is the one to draw."""
 
-    def __init__(self, each: NodeClass, site: Site, odd: bool = False, with_cpu_maps: bool = True) -> None:
+    def __init__(self, each: HardwareClass, site: Site, odd: bool = False, with_cpu_maps: bool = True) -> None:
         first = each.first
         (self.node,) = normalize([first.facts], site).nodes.values()
         cards = {gpu.pci: gpu for gpu in first.gpus}

@@ -85,9 +85,10 @@ class FileTransaction:
             except OSError as error:
                 failures.append(f"{path} ({error.strerror})")
         # After a failure, a copy may be all that is left of a site's file.
-        for path in [] if failures else self._scratch_files:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        if not failures:
+            for path in self._scratch_files:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
         for folder in reversed(self._new_folders):
             # On a shared file system, another host may have put a file there.
             with contextlib.suppress(OSError):

@@ -110,13 +110,23 @@ def remove(request: Dict[str, Any]) -> Dict[str, Any]:
     if request["remove_links"]:
         actions.append(f"removed {STABLE_FOLDER}")
     if not check:
-        for name in Sysroot().names(STABLE_FOLDER) if request["remove_links"] else []:
-            os.unlink(f"{STABLE_FOLDER}/{name}")
-        for folder in request["folders"] + ([STABLE_FOLDER] if request["remove_links"] else []):
-            # One that the site has put files into stays.
-            with contextlib.suppress(OSError):
-                os.rmdir(root + folder)
+        if request["remove_links"]:
+            _remove_links()
+        for folder in request["folders"]:
+            _remove_if_empty(root + folder)
     return {"files": files, "actions": actions}
+
+
+def _remove_links() -> None:
+    for name in Sysroot().names(STABLE_FOLDER):
+        os.unlink(f"{STABLE_FOLDER}/{name}")
+    _remove_if_empty(STABLE_FOLDER)
+
+
+def _remove_if_empty(folder: str) -> None:
+    """A folder that the site has put files into stays."""
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
 
 
 def _change_files(root: str, edits: List[Dict[str, Any]], check: bool) -> List[Dict[str, Any]]:

@@ -15,9 +15,7 @@ def unmerge(before: Optional[str], after: str, now: Optional[str]) -> Optional[s
     if now is None or now == before:
         return now
     theirs, ours, lines = ((text or "").splitlines(keepends=True) for text in (before, after, now))
-    position: Dict[int, int] = {}
-    for start, start_now, size in difflib.SequenceMatcher(None, ours, lines, autojunk=False).get_matching_blocks():
-        position.update(zip(range(start, start + size), range(start_now, start_now + size)))
+    position = _positions_now(ours, lines)
     result = list(lines)
     for first, end, original in reversed(list(_our_changes(ours, theirs))):
         found = [position[number] for number in range(first, end) if number in position]
@@ -28,9 +26,20 @@ def unmerge(before: Optional[str], after: str, now: Optional[str]) -> Optional[s
             result[found[0] : found[-1] + 1] = original
         elif not _was_undone(ours[first:end], original, lines):
             raise SiteEditedOurLines(next((line for line in ours[first:end] if line.strip()), "").strip())
-    # A file that ended without a line break may have been added to.
-    line_end = "\r\n" if "\r\n" in now else "\n"
-    return "".join([line if line.endswith("\n") else line + line_end for line in result[:-1]] + result[-1:])
+    return _joined(result, "\r\n" if "\r\n" in now else "\n")
+
+
+def _positions_now(ours: List[str], lines: List[str]) -> Dict[int, int]:
+    """For each line of the file as we left it that is still there, its position among `lines`."""
+    position: Dict[int, int] = {}
+    for start, start_now, size in difflib.SequenceMatcher(None, ours, lines, autojunk=False).get_matching_blocks():
+        position.update(zip(range(start, start + size), range(start_now, start_now + size)))
+    return position
+
+
+def _joined(lines: List[str], line_end: str) -> str:
+    """Join lines. A file that ended without a line break may have been added to, so such a line gets one."""
+    return "".join([line if line.endswith("\n") else line + line_end for line in lines[:-1]] + lines[-1:])
 
 
 def _our_changes(ours: List[str], theirs: List[str]) -> Iterator[Tuple[int, int, List[str]]]:

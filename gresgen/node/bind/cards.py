@@ -15,7 +15,7 @@ _NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
 _Listed = Tuple[str, Optional[str], str, str]
 
 
-class Card:
+class LiveCard:
     """A GPU, or a partition of an AMD GPU. `row` is its line of the map, less the unknown columns."""
 
     def __init__(self, sysroot: Sysroot, vendor: str, listed: _Listed, row: Dict[str, str]) -> None:
@@ -36,7 +36,7 @@ class Card:
             self.cpus = set(sysroot.cpus(f"{PCI_DEVICES}/{self.pci}/local_cpulist")) or self.cpus
 
 
-def read_cards(sysroot: Sysroot) -> List[Card]:
+def read_cards(sysroot: Sysroot) -> List[LiveCard]:
     """The GPUs of the vendors in the map, in gresgen's order."""
     text = sysroot.text(gpu_map.PATH)
     if text is None:
@@ -48,16 +48,18 @@ def read_cards(sysroot: Sysroot) -> List[Card]:
     cards = []
     for vendor, list_gpus in _LISTERS:
         own_rows = [row for row in rows if row.get("vendor") == vendor]
-        for listed in list_gpus(sysroot) if own_rows else []:
+        if not own_rows:
+            continue
+        for listed in list_gpus(sysroot):
             row = next((row for row in own_rows if row.get("pci") == listed[0]), {})
             own_rows = [other for other in own_rows if other is not row]
-            card = Card(sysroot, vendor, listed, row)
+            card = LiveCard(sysroot, vendor, listed, row)
             card.is_withheld, card.instances = card.pci in withheld, instances.get(card.pci, {})
             cards.append(card)
     return cards
 
 
-def reachable_instances(sysroot: Sysroot, card: Card) -> List[str]:
+def reachable_instances(sysroot: Sysroot, card: LiveCard) -> List[str]:
     """The UUIDs of the card's MIG instances that this process may open."""
     table = sysroot.fields("/proc/driver/nvidia-caps/mig-minors", " ")
     minors = {uuid: table.get(f"gpu{card.minor}/{place}/access") for uuid, place in card.instances.items()}

@@ -31,12 +31,7 @@ def user_chose_cpus(env: Dict[str, str], task: Task) -> bool:
 def job_cpus(sysroot: Sysroot, env: Dict[str, str], task: Task) -> Optional[Set[int]]:
     """None where the job has only part of the node, and nothing tells which part."""
     online, masks = set(sysroot.cpus(f"{CPUS}/online")), slurm_masks(env)
-    if task.rank_variable is None or (task.rank_variable == SLURM_RANK and not masks):
-        cpus = os.sched_getaffinity(0)
-    elif task.rank_variable == SLURM_RANK:
-        cpus = _within_cpuset(online)
-    else:
-        cpus = _within_cpuset(_launcher_cpus(task.rank_variable) or online)
+    cpus = _allowed_cpus(task, online, bool(masks))
     if env.get("LSB_BIND_CPU_LIST"):
         return cpus & set(parse_list(env["LSB_BIND_CPU_LIST"])) or None
     if "SLURM_JOB_ID" not in env:
@@ -46,6 +41,15 @@ def job_cpus(sysroot: Sysroot, env: Dict[str, str], task: Task) -> Optional[Set[
     if masks and (not fits or "SLURM_THREADS_PER_CORE" in env or env.get("SLURM_HINT") == "nomultithread"):
         return cpus & {cpu for mask in masks for cpu in mask} or None
     return cpus if fits or cpus != online else None
+
+
+def _allowed_cpus(task: Task, online: Set[int], slurm_has_pinned: bool) -> Set[int]:
+    """The CPUs that the task could run on before its launcher pinned it."""
+    if task.rank_variable is None or (task.rank_variable == SLURM_RANK and not slurm_has_pinned):
+        return os.sched_getaffinity(0)
+    if task.rank_variable == SLURM_RANK:
+        return _within_cpuset(online)
+    return _within_cpuset(_launcher_cpus(task.rank_variable) or online)
 
 
 def cores_of(sysroot: Sysroot, cpus: Set[int]) -> List[Set[int]]:

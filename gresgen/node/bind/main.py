@@ -16,7 +16,7 @@ from typing import Dict, List, Tuple
 
 from gresgen.common.number_list import format_list
 from gresgen.node.bind import process
-from gresgen.node.bind.choice import Choice, choose
+from gresgen.node.bind.choice import TaskChoice, choose
 from gresgen.node.bind.launcher import CannotTell, is_first_task
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -51,7 +51,7 @@ def main() -> None:
         process.execute(command, env, ignored_signals)
 
 
-def _finish_binding(choice: Choice, env: Dict[str, str]) -> None:
+def _finish_binding(choice: TaskChoice, env: Dict[str, str]) -> None:
     env.update(choice.variables)
     if choice.numa_node is not None:
         process.prefer_memory(choice.numa_node)
@@ -59,7 +59,7 @@ def _finish_binding(choice: Choice, env: Dict[str, str]) -> None:
         process.say(choice.warning)
 
 
-def describe(choice: Choice) -> str:
+def describe(choice: TaskChoice) -> str:
     words = [
         f"host={os.uname().nodename} task={choice.task.rank}",
         f"gpu={','.join(card.pci for card in choice.cards)}",

@@ -3,14 +3,14 @@
 from typing import Dict, List, Optional, Tuple
 
 from gresgen.common.nics import EFA, PORT_ACTIVE, kind_by_pci_id
-from gresgen.node.bind.cards import PCI_DEVICES, Card
+from gresgen.node.bind.cards import PCI_DEVICES, LiveCard
 from gresgen.node.shared.sysroot import Sysroot
 
 # These hide the other NICs from libfabric, and so from NCCL, which needs the same NICs in every task.
 LIBFABRIC_VARIABLES = _CXI_VARIABLE, _EFA_VARIABLE = ("FI_CXI_DEVICE_NAME", "FI_EFA_IFACE")
 
 
-def nic_variables(sysroot: Sysroot, cards: List[Card]) -> Dict[str, str]:
+def nic_variables(sysroot: Sysroot, cards: List[LiveCard]) -> Dict[str, str]:
     """Name the cards' NICs that are up, by the names that they have now."""
     names: Dict[str, List[str]] = {}
     for address in sorted({address for card in cards for address in card.row.get("nics", "").split(",") if address}):

@@ -55,7 +55,8 @@ def execute(command: List[str], env: Dict[str, str], ignored_signals: int) -> No
             signal.signal(number, signal.SIG_DFL)
     name, refusal = command[0], None
     folders = env.get("PATH", os.defpath).split(":")
-    for path in [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in folders]:
+    paths = [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in folders]
+    for path in paths:
         try:
             os.execve(path, [name or path, *command[1:]], env)
         except OSError as error:

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from gresgen.node.bind.cards import Card
+from gresgen.node.bind.cards import LiveCard
 from gresgen.node.bind.job_cpus import slurm_masks
 from gresgen.node.bind.launcher import SLURM_RANK, Task, number
 
@@ -14,13 +14,13 @@ def _slurm_deals_gpus(env: Dict[str, str]) -> bool:
     return is_bound or "SLURM_GPUS_PER_TASK" in env or "gpu" in env.get("SLURM_TRES_PER_TASK", "")
 
 
-def are_dealt_evenly(env: Dict[str, str], task: Task, visible: List[Card]) -> bool:
+def are_dealt_evenly(env: Dict[str, str], task: Task, visible: List[LiveCard]) -> bool:
     """Whether Slurm has given each task GPUs of its own, and hidden the others."""
     adds_up = number(env, "SLURM_GPUS_ON_NODE") == len(visible) * (task.count or 0)
     return task.rank_variable == SLURM_RANK and _slurm_deals_gpus(env) and adds_up
 
 
-def may_differ_by_task(env: Dict[str, str], task: Task, visible: List[Card]) -> bool:
+def may_differ_by_task(env: Dict[str, str], task: Task, visible: List[LiveCard]) -> bool:
     """Whether the other tasks may see other GPUs. A user's own list of several GPUs counts as every task's list."""
     if task.rank_variable != SLURM_RANK:
         return False
@@ -31,7 +31,9 @@ def may_differ_by_task(env: Dict[str, str], task: Task, visible: List[Card]) -> 
     return on_node > len(visible) and (_slurm_deals_gpus(env) or len(visible) == 1)
 
 
-def cards_of_step(env: Dict[str, str], task: Task, cards: List[Card], visible: List[Card]) -> Optional[List[Card]]:
+def cards_of_step(
+    env: Dict[str, str], task: Task, cards: List[LiveCard], visible: List[LiveCard]
+) -> Optional[List[LiveCard]]:
     """The cards of all tasks on this node, if they were dealt evenly. None where they are not known."""
     count = len(visible) * (task.count or 1)
     offered = [card for card in cards if not card.is_withheld]
@@ -40,7 +42,7 @@ def cards_of_step(env: Dict[str, str], task: Task, cards: List[Card], visible: L
     return step if len(step) == count and all(card in step and not card.instances for card in visible) else None
 
 
-def rank_among_near_tasks(env: Dict[str, str], task: Task, visible: List[Card]) -> int:
+def rank_among_near_tasks(env: Dict[str, str], task: Task, visible: List[LiveCard]) -> int:
     """Under --gpu-bind=closest, the tasks that Slurm pinned near these GPUs all see them, and must take turns."""
     near = {cpu for card in visible for cpu in card.cpus}
     ranks = [rank for rank, mask in enumerate(slurm_masks(env)) if mask & near]

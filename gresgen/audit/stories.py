@@ -47,7 +47,7 @@ def _story(node: NodeBinding, job: FollowedJob, effect: str) -> str:
     if job.runs_on is job.given:
         return f"{reserved} But that card {effect}."
     cause = _why_another_card(node, job, job.runs_on)
-    return f"{reserved} {cause} So the job runs on {job.runs_on.name}, which {effect}."
+    return f"{reserved} {cause} So the job runs on {job.runs_on.path}, which {effect}."
 
 
 def _what_job_is_told(node: NodeBinding, job: FollowedJob) -> str:
@@ -60,12 +60,12 @@ def _what_job_is_told(node: NodeBinding, job: FollowedJob) -> str:
 
 def _why_another_card(node: NodeBinding, job: FollowedJob, card: RealGpu) -> str:
     if node.environment.confined:
-        return f"But Slurm does not list {card.name}, so that card stays open to every job, and comes first there."
+        return f"But Slurm does not list {card.path}, so that card stays open to every job, and comes first there."
     order = "in its own order"
     if card.vendor == NVIDIA.name:
         by_address = [each for each in node.cards if each.vendor == card.vendor][job.number or 0] is card
         order = "by PCI address" if by_address else "the fastest model first"
-    counts = f"But {VENDORS[card.vendor].runtime} counts {order}, and its GPU {job.number} is {card.name}."
+    counts = f"But {VENDORS[card.vendor].runtime} counts {order}, and its GPU {job.number} is {card.path}."
     return f"{_what_job_is_told(node, job)} {counts}"
 
 

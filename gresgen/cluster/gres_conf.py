@@ -3,7 +3,7 @@
 import sys
 from typing import NamedTuple
 
-from gresgen.cluster import values
+from gresgen.common.gres_values import count_of
 from gresgen.errors import GresgenError
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
@@ -47,7 +47,7 @@ class GresEntry:
         # The files of each device.
         self.devices = [tuple(self.paths)] if self.multiple_files else [(path,) for path in self.paths]
         self.written_count = pairs.get("count")
-        self.count = (len(self.devices) or 1) if self.written_count is None else values.count_of(self.written_count)
+        self.count = (len(self.devices) or 1) if self.written_count is None else count_of(self.written_count)
         # One shared text for the entries that differ only in their files, so that they compare at once.
         others = {key: "" if key in _FILE_KEYS and self.paths else value for key, value in pairs.items()}
         self.apart_from_files = sys.intern(repr(others))

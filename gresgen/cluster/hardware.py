@@ -1,19 +1,18 @@
-"""A node's hardware in Slurm's terms, and what AutoDetect finds on it."""
+"""A node's hardware in Slurm's terms."""
 
+import functools
 import re
 from typing import cast
 
-from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
+from gresgen.common.autodetect import GresRecord
+from gresgen.common.binding import RealGpu, RealInstance
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.common.gres_flags import VENDOR_OF_DETECTOR
 from gresgen.common.node_cores import NodeCores, NodeLineTopology, node_cores, socket_kind
-from gresgen.common.slurm_releases import Since, SlurmRelease
-from gresgen.common.vendors import NVIDIA, VENDORS
-from gresgen.formats.sources import SourceLocation
+from gresgen.common.slurm_releases import SlurmRelease
+from gresgen.common.vendors import VENDORS
 from gresgen.normalize.cores import slurm_cores
 from gresgen.normalize.model import Gpu, Hardware, SlurmCores, SocketKind
-from gresgen.normalize.names import detected_mig_type, detected_type
 
 _DEVICE_PREFIXES = "|".join(vendor.device_prefix for vendor in VENDORS.values())
 _GPU_PATH = re.compile(rf"({_DEVICE_PREFIXES})[0-9]+|{STABLE_FOLDER}/gpu[0-9]+")
@@ -24,6 +23,7 @@ class ActualHardware:
 
     def __init__(self, hardware: Hardware, slurm_conf: SlurmConf, line: NodeLine | None, release: SlurmRelease) -> None:
         self.settings, self.gpus, self._release = hardware.settings, hardware.gpus, release
+        self.cards = tuple(map(_real_gpu, self.gpus))
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)
         self.memory_mib = None if hardware.has_cpuless_numa_nodes else hardware.memory_mib
@@ -39,7 +39,7 @@ class ActualHardware:
         self.topology = self.cores.real if self.cores else None
 
     def gpu_of(self, record: GresRecord) -> Gpu | None:
-        return record.detected_gpu or self._at.get(record.files[0])
+        return self.gpus[record.detected_gpu.place] if record.detected_gpu else self._at.get(record.files[0])
 
     def lacks(self, path: str) -> bool:
         """Whether the facts show that the node has no such file."""
@@ -50,34 +50,6 @@ class ActualHardware:
         has_only_such_gpus = {VENDORS[name].device_prefix for name in self.vendors} == {match[1]}
         is_one_vendors = any(each.minors_count_from_zero for each in VENDORS.values() if each.device_prefix == match[1])
         return not self.lacks_minors and (is_one_vendors or has_only_such_gpus)
-
-    def gpus_for(self, detector: str) -> list[Gpu] | None:
-        """The GPUs that this AutoDetect= finds, in its order; None if the facts do not tell enough."""
-        is_only_vendor = detector == "full" and len(self.vendors) == 1
-        vendor = self.gpus[0].vendor if is_only_vendor else VENDOR_OF_DETECTOR.get(detector)
-        gpus = [gpu for gpu in self.gpus if gpu.vendor == vendor]
-        if vendor is None or not all(gpu.model and all(instance.profile for instance in gpu.mig) for gpu in gpus):
-            return None
-        if all(gpu.nvml_index is not None for gpu in gpus):
-            gpus.sort(key=lambda gpu: gpu.nvml_index or 0)
-        return gpus
-
-    def detect(self, gpus: list[Gpu], detector: str, place: SourceLocation) -> list[GresRecord]:
-        """Describe these GPUs as AutoDetect does. Only NVIDIA's detectors tell cores, and only NVML tells lanes."""
-        records = []
-        for gpu in gpus:
-            is_nvidia = gpu.vendor == NVIDIA.name
-            cores = self.cores.detected(gpu.cpus) if is_nvidia and self.cores else None
-            files = (gpu.kernel_path or gpu.stable_path,)
-            whole = GresRecord(place, detected_type(gpu.model or ""), 1, files, cores, None, gpu)
-            if detector == "nvidia":
-                records.append(whole)
-            elif gpu.mig_mode and self._release.slurmd_has(Since.MIG):
-                records += _instances(whole, gpu, self._release)
-            else:
-                lanes = gpu.links if is_nvidia and gpu.links else [0] * len(self.gpus)
-                records.append(whole._replace(links=tuple(-1 if peer is gpu else lanes[peer.index] for peer in gpus)))
-        return records
 
     def _count_cores(
         self, hardware: Hardware, parameters: str, is_main_config: bool, configured: NodeLineTopology | None
@@ -94,12 +66,20 @@ class ActualHardware:
         return slurm_cores(hardware.topology, sockets, ecores)
 
 
-def _instances(whole: GresRecord, gpu: Gpu, release: SlurmRelease) -> list[GresRecord]:
-    from_size = not release.slurmd_has(Since.MIG_PROFILES_FROM_DRIVER)
-    return [
-        whole._replace(
-            type=detected_mig_type(gpu.model or "", instance.profile or "", instance.memory_mib, from_size),
-            files=whole.files + (instance.files or (f"instance {instance.gpu_instance}/{instance.compute_instance}",)),
-        )
-        for instance in gpu.mig
-    ]
+@functools.lru_cache(maxsize=1 << 12)
+def _real_gpu(gpu: Gpu) -> RealGpu:
+    return RealGpu(
+        place=gpu.index,
+        vendor=gpu.vendor,
+        pci=gpu.pci,
+        path=gpu.kernel_path or gpu.stable_path,
+        model=gpu.model,
+        type=gpu.type,
+        cpus=gpu.cpus,
+        cuda_index=gpu.cuda_index,
+        nvml_index=gpu.nvml_index,
+        links=gpu.links,
+        withheld=gpu.withheld,
+        mig_mode=gpu.mig_mode,
+        mig=tuple(RealInstance(each.profile, each.memory_mib, each.files) for each in gpu.mig),
+    )

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from gresgen.cluster import merge, values
 from gresgen.cluster.gres_conf import GresConf, GresLine
-from gresgen.cluster.merge import GresRecord
-from gresgen.cluster.slurm_conf import GresRequest, NodeLine, SlurmConf
+from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
 from gresgen.common import gres_flags
+from gresgen.common.autodetect import GresRecord, Mismatch, detect, with_detected
+from gresgen.common.gres_values import GresRequest
 from gresgen.common.job_environment import JobEnvironment, job_environment
 from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.errors import GresgenError
@@ -87,9 +88,9 @@ class SlurmNodeView:
         }
         configured = self.matched["gpu"].records if "gpu" in self.matched else []
         self.gpus = [record for record in configured if record.files]
-        self.mismatched: list[merge.Mismatch] = []
+        self.mismatched: list[Mismatch] = []
         if self.detected is not None:
-            self.gpus, self.mismatched = merge.with_detected(configured, self.detected, self.version)
+            self.gpus, self.mismatched = with_detected(configured, self.detected, self.version)
 
     def set_detected(self, detected: list[GresRecord] | None) -> None:
         """Say what AutoDetect finds, before merge(). None means that its library is absent."""
@@ -139,5 +140,6 @@ class SlurmNodeView:
             return
         if hardware.lacks_minors and any(line.entry.has_file for lines in self.lines_of.values() for line in lines):
             return
-        if (gpus := hardware.gpus_for(self.detector)) is not None:
-            self.set_detected(hardware.detect(gpus, self.detector, self.autodetect_line.place) if gpus else None)
+        found = detect(hardware.cards, self.detector, hardware.cores, self.release, self.autodetect_line.place)
+        if found is not None:
+            self.set_detected(found or None)

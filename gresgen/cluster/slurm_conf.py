@@ -1,9 +1,8 @@
 """The parts of slurm.conf and cgroup.conf that bear on GRES."""
 
-import re
 from typing import NamedTuple
 
-from gresgen.cluster import values
+from gresgen.common.gres_values import GresRequest, gres_requests
 from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology, line_topology
 from gresgen.common.slurm_releases import NEWEST, FleetReleases
 from gresgen.formats import slurm as syntax
@@ -21,14 +20,6 @@ from gresgen.formats.sources import Source, SourceLocation
 from gresgen.util.hostlist import HostlistError
 
 YES = ("yes", "true", "up", "1")
-
-
-class GresRequest(NamedTuple):
-    """One entry of a node's Gres=."""
-
-    name: str
-    type: str | None
-    amount: int
 
 
 class NodeSpec(NamedTuple):
@@ -222,13 +213,3 @@ def _spec(pairs: dict[str, str]) -> NodeSpec:
         _number(pairs, "restrictedcorespergpu"),
         pairs,
     )
-
-
-def gres_requests(text: str) -> tuple[GresRequest, ...]:
-    """Read Gres=. A last field that starts with a digit is the count, and Slurm takes an unreadable one for 0."""
-    requests = []
-    for entry in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):
-        name, *fields = entry.split(":")
-        count = (values.count_of(fields.pop()) or 0) if fields and fields[-1][:1].isdigit() else 1
-        requests.append(GresRequest(name, next((field for field in fields if field != "no_consume"), None), count))
-    return tuple(requests)

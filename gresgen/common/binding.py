@@ -18,16 +18,17 @@ class RealInstance(NamedTuple):
     """A MIG instance. `files` are its capability files, and empty if they are unknown."""
 
     profile: Optional[str]
+    memory_mib: Optional[int]
     files: Tuple[str, ...]
 
 
 class RealGpu(NamedTuple):
-    """A card of the node. `place` is its position in the hardware's order, and `name` its device file or address."""
+    """A card of the node. `place` is its position in the hardware's order, and `path` its device file."""
 
     place: int
     vendor: str
     pci: str
-    name: str
+    path: str
     model: Optional[str] = None
     # The Type that the settings give it, which is right whatever it says.
     type: Optional[str] = None
@@ -35,6 +36,9 @@ class RealGpu(NamedTuple):
     cpus: Optional[str] = None
     # Its ordinal in CUDA's default order.
     cuda_index: Optional[int] = None
+    nvml_index: Optional[int] = None
+    # Lanes to each card by place, with -1 for itself.
+    links: Optional[Tuple[int, ...]] = None
     withheld: bool = False
     mig_mode: bool = False
     mig: Tuple[RealInstance, ...] = ()

@@ -4,13 +4,14 @@ import functools
 import itertools
 import operator
 import re
-from typing import List, Tuple
+from typing import List, Tuple, Union
 
 MAX_NAMES = 1_000_000
 # A range repeats the rest of its name, so the number of names alone does not bound their size.
 MAX_RANGED_NAME = 255
 
 _ENTRY = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
+_NUMBERS = re.compile(r"([0-9]+)")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
@@ -55,3 +56,10 @@ def _range(part: str) -> Tuple[range, int]:
     if low > high:
         raise HostlistError(f"the range {part} runs backwards")
     return range(low, high + 1), len(match[1])
+
+
+def natural_key(name: str) -> Tuple[List[Union[str, int]], str]:
+    """Make a sort key that puts gpu9 before gpu10."""
+    pieces: List[Union[str, int]] = list(_NUMBERS.split(name))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name

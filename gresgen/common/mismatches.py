@@ -145,7 +145,7 @@ def _wrong_instances(known: List[KnownGpu]) -> Iterator[Fault]:
             yield Fault(Scope.LINES, f"{gpu.files[0]} is in MIG mode", "mig-as-whole-gpu", position)
         cause = why_not_its_instance(gpu, card)
         if cause:
-            yield Fault(Scope.LINES, f"{card.name} {cause}", "mig-instance-wrong", position)
+            yield Fault(Scope.LINES, f"{card.path} {cause}", "mig-instance-wrong", position)
 
 
 def why_not_its_instance(gpu: ListedGpu, card: RealGpu) -> Optional[str]:

@@ -19,20 +19,6 @@ def short_type(model: str | None) -> str | None:
     return words[:64].strip("_-") or None
 
 
-def detected_type(model: str) -> str:
-    """The name that Slurm's AutoDetect gives a model."""
-    return model.lower().replace(" ", "_")
-
-
-def detected_mig_type(model: str, profile: str, memory_mib: int | None, from_size: bool) -> str:
-    """Name a MIG instance as AutoDetect does. Old releases go `from_size`, so that 7g.80gb can become 7g.79gb."""
-    if from_size and memory_mib:
-        # They round to the nearest GB, and leave out the compute slices, as in 1c.3g.40gb.
-        slices = profile.partition("g.")[0].rpartition("c.")[2]
-        profile = f"{slices}g.{(memory_mib + 512) // 1024}gb"
-    return f"{detected_type(model).partition('-')[0]}_{profile}"
-
-
 def is_address(pattern: str, pci: str | None) -> bool:
     """Say whether a pattern is this PCI address, in any spelling."""
     return bool(_ADDRESS.fullmatch(pattern)) and canonical_pci(pattern) == pci

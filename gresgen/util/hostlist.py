@@ -1,7 +1,6 @@
-"""Slurm's host lists, such as gpu[01-04,09]: sorting and folding, beside the expansion that nodes need too."""
+"""Slurm's host lists, such as gpu[01-04,09]: folding, beside the expansion that nodes need too."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -9,20 +8,13 @@ from gresgen.common.hostlist_syntax import MAX_NAMES as MAX_NAMES
 from gresgen.common.hostlist_syntax import HostlistError as HostlistError
 from gresgen.common.hostlist_syntax import HostlistTooLong as HostlistTooLong
 from gresgen.common.hostlist_syntax import expand as expand
+from gresgen.common.hostlist_syntax import natural_key as natural_key
 from gresgen.common.number_list import runs
 
 # Slurm refuses a longer single range.
 MAX_RANGE = 65_536
 
-_NUMBERS = re.compile(r"([0-9]+)")
 _DIGITS = "0123456789"
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Make a sort key that puts gpu9 before gpu10."""
-    pieces: list[str | int] = list(_NUMBERS.split(name))
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces, name
 
 
 def fold(names: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gresgen.cluster.merge import GresRecord
+from gresgen.common.autodetect import GresRecord
 from gresgen.common.vendors import VENDORS
 from gresgen.verify.answers import TaskAnswer
 from gresgen.verify.cards import Card, identify

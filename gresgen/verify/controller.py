@@ -5,7 +5,8 @@ import re
 import subprocess
 from typing import NamedTuple
 
-from gresgen.cluster.slurm_conf import YES, GresRequest, gres_requests
+from gresgen.cluster.slurm_conf import YES
+from gresgen.common.gres_values import GresRequest, gres_requests
 from gresgen.common.number_list import parse_list
 from gresgen.common.slurm_releases import VERSION_PATTERN
 from gresgen.errors import GresgenError, printable

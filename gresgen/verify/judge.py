@@ -2,8 +2,8 @@
 
 from msgspec.structs import astuple
 
-from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.values import span
+from gresgen.common.autodetect import GresRecord
 from gresgen.common.gpu_types import TypedJob, jobs_on_other_models, names_other_profile
 from gresgen.common.mismatches import best_order
 from gresgen.common.number_list import format_list, parse_list

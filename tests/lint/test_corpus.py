@@ -5,8 +5,11 @@ import re
 
 import pytest
 
-from gresgen.cluster import merge, values
+from gresgen.cluster import merge
 from gresgen.cluster.view import ClusterView, SlurmFiles
+from gresgen.common.autodetect import GresRecord
+from gresgen.common.gres_values import links_of
+from gresgen.common.slurm_syntax import core_mask
 from gresgen.formats.sources import Source
 from gresgen.lint.context import Context
 from gresgen.lint.findings import Findings
@@ -38,13 +41,13 @@ def model(node_line, types, gres_lines, detected, version):
     if detected is not None:
         node.set_detected(
             [
-                merge.GresRecord(
+                GresRecord(
                     node.place,
                     kind,
                     1,
                     (file,),
-                    cores and values.core_mask(cores),
-                    links and values.links_of(links, version),
+                    cores and core_mask(cores),
+                    links and links_of(links, version),
                 )
                 for kind, cores, links, file in detected
                 if file
@@ -96,7 +99,7 @@ def test_slurms_own_merge_cases(case):
         return
     records = case["expected_records"] or []
     expected = [
-        (r["type"], (r["file"],), None if r["cores"] is None else values.core_mask(r["cores"]), r["links"])
+        (r["type"], (r["file"],), None if r["cores"] is None else core_mask(r["cores"]), r["links"])
         for r in records
         if r["name"] == "gpu" and r["file"]
     ]

@@ -5,7 +5,8 @@ import re
 import pytest
 from hypothesis import given, strategies
 
-from gresgen.normalize.names import detected_mig_type, detected_type, first_match, short_type
+from gresgen.common.autodetect import detected_mig_type, detected_type
+from gresgen.normalize.names import first_match, short_type
 
 TYPES = {
     "A100-SXM4-40GB": "a100-sxm4-40gb",

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.common.autodetect import GresRecord
 from gresgen.common.node_cores import NodeLineTopology, format_mask, whole_sockets
 from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import core_mask, span

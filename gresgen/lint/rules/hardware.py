@@ -2,9 +2,9 @@
 
 import re
 
-from gresgen.cluster.merge import GresRecord
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common import memory
+from gresgen.common.autodetect import GresRecord
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.normalize.model import Gpu

@@ -5,9 +5,9 @@ import re
 
 from msgspec import Struct
 
+from gresgen.common.autodetect import detected_mig_type, detected_type
 from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.normalize.model import Gpu, Hardware, MigInstance
-from gresgen.normalize.names import detected_mig_type, detected_type
 from gresgen.targets.rendering import LayoutError
 
 WITHHELD = "withheld"

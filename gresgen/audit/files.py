@@ -10,7 +10,7 @@ from gresgen.cluster.view import ClusterView
 from gresgen.common.binding import depends_on_variable
 from gresgen.common.slurm_releases import NEWEST, OLDEST_READ
 from gresgen.lint.findings import Finding, Findings
-from gresgen.lint.rules import all_rules
+from gresgen.lint.rules import all_rules, models
 from gresgen.lint.slurm import lint_files
 
 # The audit sees each node's own gres.conf, and knows on which nodes CUDA's order matters.
@@ -28,11 +28,11 @@ _ONLY_BY_LOGIN = (
 def audit_files(audit: Audit, view: ClusterView, ignored: Collection[str]) -> None:
     """Judge the nodes in `view.only`."""
     general = _general_findings(view, ignored)
-    for finding in general:
-        audit.note("files", describe(AuditFinding.from_lint(finding)), [], finding.rule.severity)
     today: dict[str, Judgement] = {}
+    types = models.ModelsOfTypes()
     for names, node, judgement in _judge_nodes(view, general, ignored):
         today |= dict.fromkeys(names, judgement)
+        types.add(names, node)
         if node.release.assumed and node.gpus:
             text = (
                 f"Its Slurm version was not found, so it is judged as if it ran {node.version}. If it runs another, "
@@ -42,6 +42,10 @@ def audit_files(audit: Audit, view: ClusterView, ignored: Collection[str]) -> No
         if depends_on_variable(binding_of(node)):
             _note_order(audit, view, names)
     audit.judgements |= today
+    across_nodes = Findings(ignored)
+    models.RULES.run(types, across_nodes)
+    for finding in general + across_nodes.listed():
+        audit.note("files", describe(AuditFinding.from_lint(finding)), [], finding.rule.severity)
     _note_upgrades(audit, view, today, ignored)
 
 

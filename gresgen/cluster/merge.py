@@ -42,3 +42,12 @@ def _records(line: GresLine, type_name: str | None, amount: int, version: str) -
     return [
         GresRecord(line.place, type_name, amount // len(devices), files, cores, links) for files in devices if amount
     ]
+
+
+def shares(records: list[GresRecord], gpus: list[GresRecord]) -> list[int]:
+    """How many shards or MPS shares each GPU gets."""
+    if gpus and len(records) == 1 and not records[0].files:
+        each, rest = divmod(records[0].amount, len(gpus))
+        return [each] * (len(gpus) - rest) + [each + 1] * rest
+    amounts = {record.files: record.amount for record in reversed(records)}
+    return [amounts.get(gpu.files, 0) for gpu in gpus]

@@ -140,12 +140,3 @@ def _by_file(record: GresRecord) -> Tuple[object, ...]:
 
 def _longest_type_first(record: GresRecord) -> Tuple[object, ...]:
     return -len(record.type or ""), record.type or "", _by_file(record)
-
-
-def shares(records: List[GresRecord], gpus: List[GresRecord]) -> List[int]:
-    """How many shards or MPS shares each GPU gets."""
-    if gpus and len(records) == 1 and not records[0].files:
-        each, rest = divmod(records[0].amount, len(gpus))
-        return [each] * (len(gpus) - rest) + [each + 1] * rest
-    amounts = {record.files: record.amount for record in reversed(records)}
-    return [amounts.get(gpu.files, 0) for gpu in gpus]

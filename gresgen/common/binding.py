@@ -91,7 +91,7 @@ def follow_jobs(node: NodeBinding, order: Sequence[RealGpu], confined: bool) -> 
         given = gpu.card
         if given is None or gpu.cores == 0:
             continue
-        if _needs_no_number(node, gpu) or (confined and not node.is_complete):
+        if _is_told_uuid(node, gpu) or (confined and (gpu.is_instance or not node.is_complete)):
             jobs.append(FollowedJob(position, gpu, given, None, given))
             continue
         visible = [card for card in order if card.vendor == given.vendor]
@@ -104,12 +104,12 @@ def follow_jobs(node: NodeBinding, order: Sequence[RealGpu], confined: bool) -> 
     return jobs
 
 
-def _needs_no_number(node: NodeBinding, gpu: ListedGpu) -> bool:
-    """Whether the job is told a UUID. A MIG instance counts too, since only its own files open it."""
-    if gpu.is_instance or (gpu.is_detected and node.environment.told_uuids):
-        return True
-    beside_mig = gpu.is_detected and any(other.is_instance for other in node.listed)
-    return beside_mig and node.release.slurmd_has(Since.UUIDS_BESIDE_MIG)
+def _is_told_uuid(node: NodeBinding, gpu: ListedGpu) -> bool:
+    """Only AutoDetect knows UUIDs."""
+    if not gpu.is_detected:
+        return False
+    beside_mig = node.release.slurmd_has(Since.UUIDS_BESIDE_MIG) and any(other.is_instance for other in node.listed)
+    return gpu.is_instance or node.environment.told_uuids or beside_mig
 
 
 def _number_told(node: NodeBinding, position: int, given: RealGpu) -> int:

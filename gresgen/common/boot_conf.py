@@ -8,7 +8,10 @@ BOOT_UNIT, RECHECK_UNIT = "gresgen-boot.service", "gresgen-recheck.service"
 SLURMD_UNIT = "slurmd.service"
 
 # The words of each kind of line. A gres line is followed by a line of gres.conf, of any length.
-WORDS = {"relies_on": 2, "modes": 2, "mig": 3, "compute_mode": 3, "persistence_mode": 3, "links": 3, "slurm": 3}
+WORDS = {
+    **dict.fromkeys(("relies_on", "modes", "withheld"), 2),
+    **dict.fromkeys(("mig", "compute_mode", "persistence_mode", "links", "slurm", "type"), 3),
+}
 
 
 class BootConf:
@@ -25,6 +28,9 @@ class BootConf:
         # How the node's Slurm counts, and the lines of gres.conf that were written for it. Empty without Slurm.
         self.slurm: Dict[str, str] = {}
         self.gres_lines: List[str] = []
+        # What the settings say of each GPU, for Slurm.
+        self.types: Dict[str, str] = {}
+        self.withheld: Set[str] = set()
         for number, line in enumerate(text.splitlines(), 1):
             words = line.partition("#")[0].split()
             if words[:1] == ["gres"]:
@@ -47,5 +53,9 @@ class BootConf:
             self.links[subject] = int(value)
         elif key == "slurm":
             self.slurm[subject] = value
+        elif key == "type":
+            self.types[subject] = value
+        elif key == "withheld":
+            self.withheld.add(subject)
         else:
             self.modes_once = True

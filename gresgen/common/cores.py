@@ -50,6 +50,12 @@ class Topology:
 
         self.cores = tuple(sorted(cores, key=path))
 
+    def near(self, cpus: AbstractSet[int], numa_node: Optional[int]) -> List[Core]:
+        """The cores that have one of a GPU's local CPUs. If it names none, they are those of its NUMA node."""
+        if cpus:
+            return [core for core in self.cores if not cpus.isdisjoint(core.cpus)]
+        return [core for core in self.cores if numa_node is not None and core.numa_node == numa_node]
+
 
 class SlurmCores:
     """A topology as slurmd counts it. A core's position in `cores` is its number in Cores=."""

@@ -5,9 +5,10 @@ from typing import Iterator, List, Optional, Sequence, Set
 from gresgen.common.binding import FollowedJob, NodeBinding, RealGpu, follow_jobs, possible_orders, tries_every_order
 from gresgen.common.faults import Fault, Scope
 from gresgen.common.gpu_types import TypedJob, jobs_on_other_models
-from gresgen.common.mismatches import mismatches, why_not_its_instance
+from gresgen.common.mismatches import is_in_best_order, mismatches, why_not_its_instance
 from gresgen.common.node_cores import NodeCores, format_mask
 from gresgen.common.slurm_releases import Since
+from gresgen.common.slurm_syntax import span
 from gresgen.common.vendors import VENDORS
 
 _FAR_TASKS = (
@@ -61,7 +62,9 @@ def _not_what_is_listed(job: FollowedJob, card: RealGpu) -> Optional[str]:
     # With one instance, CUDA takes that for the card.
     if card.mig_mode and not job.gpu.is_instance and len(card.mig) != 1:
         return "is in MIG mode, so a job cannot have the whole of it"
-    return why_not_its_instance(job.gpu, card)
+    if job.gpu.is_instance and job.number is not None and (card is not job.given or len(card.mig) > 1):
+        return "is named by a number, and that does not pick the job's MIG instance"
+    return why_not_its_instance(job.gpu, job.given)
 
 
 def _far(cores: Optional[NodeCores], job: FollowedJob, card: RealGpu) -> Optional[str]:
@@ -70,7 +73,8 @@ def _far(cores: Optional[NodeCores], job: FollowedJob, card: RealGpu) -> Optiona
     if not (cores and mask and near):
         return None
     if cores.are_dropped(mask):
-        return f"is near the cores {format_mask(near.local)}, while Slurm drops a Cores= that is out of range"
+        dropped = f"is near the cores {format_mask(near.local)}, while Slurm drops a Cores= that is out of range"
+        return dropped if near.packages < span(0, cores.real.cores) else None
     # What AutoDetect found out about one card is true of that card.
     if cores.are_far(mask, card.cpus) and not (job.gpu.is_detected and card is job.given):
         return f"is near the cores {format_mask(near.local)}, not {format_mask(mask)}"
@@ -89,7 +93,7 @@ def _on_other_models(jobs: List[FollowedJob]) -> Set[int]:
 
 def _misleads_tasks(node: NodeBinding, jobs: List[FollowedJob]) -> bool:
     """Before 21.08, a task sees all GPUs of its job, and picks one by its rank among them in Slurm's list."""
-    if node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX):
+    if node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX) or is_in_best_order(node):
         return False
     in_order = sorted(jobs, key=lambda job: job.given.place)
     return [job.gpu.cores for job in jobs] != [job.gpu.cores for job in in_order]

@@ -20,11 +20,15 @@ class KnownGpu(NamedTuple):
 
 
 def mismatches(node: NodeBinding) -> List[Fault]:
-    known = [KnownGpu(position, gpu, gpu.card) for position, gpu in enumerate(node.listed) if gpu.card]
+    known = _known(node)
     of_lines = [*_unlisted(node, known), *_far_cores(node, known), *_crossed_types(known), *_wrong_instances(known)]
     if _follows_cudas_own_order(node):
         return of_lines
     return [*_out_of_order(node, known), *_misread_numbers(node, known), *_unordered_models(node), *of_lines]
+
+
+def is_in_best_order(node: NodeBinding) -> bool:
+    return not any(_out_of_order(node, _known(node)))
 
 
 def best_order(places: Sequence[int], types: Sequence[Optional[str]], confined: bool) -> List[int]:
@@ -36,6 +40,10 @@ def best_order(places: Sequence[int], types: Sequence[Optional[str]], confined: 
     if confined and types_alternate([type_of[place] for place in right]) and not types_alternate(types):
         right.sort(key=lambda place: types.index(type_of[place]))
     return right
+
+
+def _known(node: NodeBinding) -> List[KnownGpu]:
+    return [KnownGpu(position, gpu, gpu.card) for position, gpu in enumerate(node.listed) if gpu.card]
 
 
 def _follows_cudas_own_order(node: NodeBinding) -> bool:
@@ -66,7 +74,11 @@ def _misread_numbers(node: NodeBinding, known: List[KnownGpu]) -> Iterator[Fault
     vendors = {each.card.vendor for each in known}
     if len(vendors) > 1:
         yield Fault(Scope.NUMBERS, "two vendors' GPUs are listed, and jobs are not confined", "index-needs-constraint")
-    if node.environment.lacks_cuda_variable and NVIDIA.name in vendors:
+    numbered = next((each for each in known if each.gpu.is_instance and not each.gpu.is_detected), None)
+    if numbered:
+        text = "a line names a MIG instance, and jobs are not confined"
+        yield Fault(Scope.NUMBERS, text, "index-needs-constraint", numbered.position)
+    elif node.environment.lacks_cuda_variable and NVIDIA.name in vendors:
         yield Fault(Scope.NUMBERS, f"Flags= lacks {NVIDIA.slurm_env_flag}", "flags-wrong-vendor", 0)
     elif not node.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX):
         for each in _sent_elsewhere(node, known)[:1]:
@@ -118,7 +130,9 @@ def _far_cores(node: NodeBinding, known: List[KnownGpu]) -> Iterator[Fault]:
         return
     for position, gpu, card in known:
         near = cores.near(card.cpus)
-        if gpu.cores and near and not gpu.is_detected and cores.are_far(gpu.cores, card.cpus):
+        if gpu.cores and cores.are_dropped(gpu.cores):
+            yield Fault(Scope.LINES, f"Cores={format_mask(gpu.cores)} is out of range", "cores-dropped", position)
+        elif gpu.cores and near and not gpu.is_detected and cores.are_far(gpu.cores, card.cpus):
             text = f"{gpu.files[0]} has Cores={format_mask(gpu.cores)}, and is near {format_mask(near.local)}"
             yield Fault(Scope.LINES, text, "cores-far", position)
     for _, gpu, card in known:

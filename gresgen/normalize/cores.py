@@ -39,10 +39,7 @@ def locality(topology: Topology | None, cpus: str | None, numa_node: int | None)
     """A GPU's local CPUs, and their package if they are in one."""
     if topology is None:
         return cpus, None
-    if cpus:
-        near = [core for core in topology.cores if not cpu_set(cpus).isdisjoint(core.cpus)]
-    else:
-        near = [core for core in topology.cores if numa_node is not None and core.numa_node == numa_node]
+    near = topology.near(cpu_set(cpus or ""), numa_node)
     packages = {core.package for core in near}
     package = packages.pop() if len(packages) == 1 else None
     return format_list(cpu for core in near for cpu in core.cpus) or None, package

@@ -2,7 +2,7 @@
 
 from gresgen.bundle import program
 from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT
-from gresgen.common.slurm_releases import Since, SlurmRelease
+from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
@@ -74,10 +74,13 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     relies_on = {"links": layout.uses_stable_paths, "mig": layout.relies_on_mig} if layout else {}
     relies_on["minor"] = bool(has_hook)
     # Slurm's order is judged from gres.conf. The other schedulers' files name no device, so the map stands for them.
-    relies_on["order"] = any(target != "slurm" for target in settings.targets) and len(nvidia) < len(hardware.gpus)
+    has_others = any(target != "slurm" for target in settings.targets)
+    relies_on["order"] = has_others and len(nvidia) < len(hardware.gpus)
+    relies_on["map"] = has_others and layout is not None
     relies_on["uuid"] = bool(hook_has_uuids or (nvidia and settings.mps_daemon))
     relies_on["model"] = hardware.is_borrowed
-    lines = [f"relies_on {kind}" for kind in ("minor", "uuid", "model", "order", "links", "mig") if relies_on.get(kind)]
+    kinds = ("minor", "uuid", "model", "order", "map", "links", "mig")
+    lines = [f"relies_on {kind}" for kind in kinds if relies_on.get(kind)]
     if relies_on.get("mig"):
         for gpu in nvidia:
             lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]
@@ -107,12 +110,13 @@ def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> l
     counts = {
         "sockets": slurm.sockets,
         "efficiency_cores": "counted" if release.counts_efficiency_cores(slurm.allow_ecores) else "no",
-        "names_gpus_by": "index" if release.slurmd_has(Since.GPUS_NAMED_BY_INDEX) else "file",
-        "pins_by_threads_of": "node_line" if release.pins_by_node_line_threads else "hardware",
+        "release": release.slurmd,
     }
     # Links= binds nothing, and grows with the square of the GPUs.
     lines = (" ".join(word for word in line.split() if not word.startswith("Links=")) for line in layout.gres_lines)
-    return [*(f"slurm {key} {value}" for key, value in counts.items()), *(f"gres {line}" for line in lines)]
+    of_gpus = [f"type {gpu.pci} {gpu.type}" for gpu in hardware.gpus if gpu.type]
+    of_gpus += [f"withheld {gpu.pci}" for gpu in hardware.gpus if gpu.withheld]
+    return [*(f"slurm {key} {value}" for key, value in counts.items()), *of_gpus, *(f"gres {line}" for line in lines)]
 
 
 def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], daemons: list[str]) -> None:

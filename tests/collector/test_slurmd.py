@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gresgen.node.boot.slurm_files import GresDevice, read_config
+from gresgen.node.boot.slurm_files import read_config
 from gresgen.node.shared import slurm_host, slurmd
 from gresgen.node.shared.sysroot import Sysroot
 from tests.collector.trees import change
@@ -94,6 +94,7 @@ def test_the_nodes_own_lines_are_read_through_includes_and_continued_lines(tmp_p
     }
     (change(tmp_path, files) / "slurm").symlink_to("real/slurm")
     config = read_config(slurmd.Slurmd(["slurmd", "-DNn1"], {}), f"{tmp_path}/slurm/slurm.conf", {})
-    assert (config.name, config.threads, config.confined, config.task_prolog) == ("n1", 2, True, "/Prolog")
+    assert (config.name, config.confined, config.task_prolog) == ("n1", True, "/Prolog")
     assert config.node_line == {"nodename": "n[1-2]", "threadspercore": "2", "gres": "gpu:b:1,gpu:a:1"}
-    assert config.gpu_lines.devices == [GresDevice(("/b",), "b", 0b10, ""), GresDevice(("/a",), "a", None, "explicit")]
+    records = config.gpu_lines.records("24.11")
+    assert [(each.files, each.type, each.cores) for each in records] == [(("/a",), "A", None), (("/b",), "b", 0b10)]

@@ -80,7 +80,7 @@ def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_
         slurm.node.reboot_as(shuffled(machine))
         refused = slurm.node.run(BOOT, check=False)
         assert refused.returncode == 1
-        assert "Slurm's GPU 0 is /dev/nvidia0, which CUDA counts as 2" in refused.stderr
+        assert "a job that is given /dev/nvidia" in refused.stderr
         slurm.configure({})
         assert slurm.start() == "idle"
         assert wrong_bindings(slurm) != []

@@ -9,6 +9,7 @@ import pytest
 
 from gresgen.common import gpu_map
 from gresgen.common.content import digest
+from gresgen.common.order_scripts import PROLOG
 from tests.rig.slurm import RIG_DIR
 from tests.sim import catalog
 from tests.sim.machine import Cpus, Gpu, Machine, link_all
@@ -23,7 +24,7 @@ MACHINE = Machine(
 )
 LINES = [f"Name=gpu File=/dev/nvidia{3 - rank} Cores={'0-3' if rank < 2 else '4-7'}\n" for rank in range(4)]
 RIGHT, IN_MINOR_ORDER = "".join(LINES), "".join(reversed(LINES))
-WRONG_ORDER = "Slurm's GPU 0 is /dev/nvidia0, which CUDA counts as 3"
+WRONG_ORDER = "a job that is given /dev/nvidia0 runs on /dev/nvidia3, which is near the cores 0-3, not 4-7"
 UNIT = "/etc/systemd/system/slurmd.service"
 
 
@@ -31,6 +32,7 @@ UNIT = "/etc/systemd/system/slurmd.service"
 def installed():
     with node_with(MACHINE, {"compute_mode": {catalog.at(0x20): "exclusive_process"}}) as node:
         node.run(BOOT)
+        write(node, {"slurm.conf": lambda text: f"{text}TaskProlog={PROLOG}\n", "cgroup.conf": ""})
         yield node, {path: path.read_text() for path in (node.work / "etc/slurm").iterdir()}
 
 
@@ -64,31 +66,39 @@ def swap(first, second):
     return lambda text: re.sub(f"{first}|{second}", lambda found: first if found[0] == second else second, text)
 
 
+CROSSED = swap("a100-sxm4-40gb", "l40s")
+CONFINED = {"slurm.conf": lambda text: f"{text}TaskPlugin=task/cgroup\n", "cgroup.conf": "ConstrainDevices=yes\n"}
+
+
+def untyped(gres_conf, count=4, **more):
+    """The files of a site that has no Types."""
+    return {"gres.conf": gres_conf, "nodes.conf": lambda text: re.sub(r"Gres=\S+", f"Gres=gpu:{count}", text), **more}
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
         ({"gres.conf": lambda text: f"# A note\n{text}NodeName=gpu[02-09] Name=gpu File=/dev/nvidia[0-7]\n"}, None),
-        ({"gres.conf": RIGHT.lower().replace(" ", " \\\n\t").replace("\n", "\r\n")}, None),
-        ({"gres.conf": "Name=gpu File=/dev/nvidia[3,2] Cores=0-3\nName=gpu File=/dev/nvidia[1,0] Cores=4-7\n"}, None),
+        (untyped(RIGHT.lower().replace(" ", " \\\n\t").replace("\n", "\r\n")), None),
+        (untyped("Name=gpu File=/dev/nvidia[3,2] Cores=0-3\nName=gpu File=/dev/nvidia[1,0] Cores=4-7\n"), None),
         ({"gres.conf": "AutoDetect=nvml\n"}, None),
-        ({"gres.conf": "AutoDetect=nvidia\n"}, "AutoDetect counts by minor"),
+        ({"gres.conf": "AutoDetect=nvidia\n"}, WRONG_ORDER),
         ({"gres.conf": lambda text: f"{text}AutoDetect=nvidia\n"}, None),
-        ({"gres.conf": IN_MINOR_ORDER}, WRONG_ORDER),
-        ({"gres.conf": "Include more.conf\n", "more.conf": f"Include gres.conf\n{IN_MINOR_ORDER}"}, WRONG_ORDER),
-        ({"gres.conf": "".join(f"NodeName=gpu[01-02] {line}" for line in LINES[:3]) + LINES[3]}, WRONG_ORDER),
-        ({"gres.conf": RIGHT.replace(LINES[1], "")}, "Slurm's GPU 1 is /dev/nvidia1, which CUDA counts as 2"),
-        ({"gres.conf": RIGHT.replace("nvidia0", "null")}, "/dev/null is no GPU of this node"),
-        (
-            {"gres.conf": swap("Cores=0-3", "Cores=4-7")},
-            "10:00.0 is near the cores 0-3, and has Cores=4-7",
-        ),
-        ({"gres.conf": RIGHT.replace("0-3", "0,2,4,6")}, "has Cores=0,2,4,6"),
-        ({"gres.conf": "Name=gpu File=/dev/nvidia[3,2,1,0]\n"}, "has no Cores="),
-        ({"gres.conf": swap("a100-sxm4-40gb", "l40s"), "nodes.conf": swap("a100-sxm4-40gb", "l40s")}, "another card's"),
+        (untyped(IN_MINOR_ORDER), WRONG_ORDER),
+        (untyped(IN_MINOR_ORDER, **CONFINED), None),
+        (untyped("Include more.conf\n", **{"more.conf": f"Include gres.conf\n{IN_MINOR_ORDER}"}), WRONG_ORDER),
+        (untyped("".join(f"NodeName=gpu[01-02] {line}" for line in LINES[:3]) + LINES[3]), WRONG_ORDER),
+        (untyped(RIGHT.replace(LINES[1], "")), "it has 3 of the 4 GPUs of the node gpu01"),
+        (untyped(RIGHT.replace(LINES[1], ""), 3), "runs on /dev/nvidia2, which is not meant for jobs"),
+        (untyped(RIGHT.replace("nvidia0", "nvidiactl")), "/dev/nvidiactl is no GPU of this node"),
+        ({"gres.conf": swap("Cores=0-3", "Cores=4-7")}, "/dev/nvidia3 is near the cores 0-3, not 4-7"),
+        (untyped(RIGHT.replace("0-3", "0,2,4,6")), None),
+        (untyped("Name=gpu File=/dev/nvidia[0-3]\n"), None),
+        ({"gres.conf": CROSSED, "nodes.conf": CROSSED}, "though the job asked for the Type l40s"),
         ({"gres.conf": swap("l40s", "small"), "nodes.conf": swap("l40s", "small")}, None),
-        ({"nodes.conf": swap("a100-sxm4-40gb", "l40s")}, "Slurm's GPU 0 is /dev/nvidia1, which CUDA counts as 2"),
-        ({"gres.conf": swap("gpu01", "gpu02")}, "it has no GPU for the node gpu01"),
-        ({"nodes.conf": swap("NodeName=gpu01", "NodeName=n[1-2] NodeHostname=x,gpu01")}, "no GPU for the node n2"),
+        ({"nodes.conf": CROSSED}, "a job that is given /dev/nvidia1 runs on /dev/nvidia3"),
+        ({"gres.conf": swap("gpu01", "gpu02")}, "it has 0 of the 4 GPUs of the node gpu01"),
+        ({"nodes.conf": swap("NodeName=gpu01", "NodeName=n[1-2] NodeHostname=x,gpu01")}, "4 GPUs of the node n2"),
     ],
 )
 def test_slurms_files_are_judged_by_the_binding_that_they_give(node, files, cause):
@@ -109,7 +119,7 @@ def test_slurms_files_are_judged_by_the_binding_that_they_give(node, files, caus
 )
 def test_it_reads_the_files_that_slurmds_unit_names(node, service):
     other = {
-        "slurm.conf": "NodeName=n7 Gres=gpu:4\n",
+        "slurm.conf": f"NodeName=n7 Gres=gpu:4\nTaskProlog={PROLOG}\n",
         "gres.conf": "".join(f"NodeName=n7 {line}" for line in reversed(LINES)),
         "env": '# Ours\nOPTIONS="-N n7 -f /etc/other/slurm.conf"\n',
     }
@@ -143,7 +153,7 @@ def test_other_bus_numbers_and_a_numa_split_pass_and_modes_reach_the_same_card(n
 
 
 def test_more_cores_fail(node):
-    assert "is near the cores 8-15, and has Cores=4-7" in reboot(node, cpus=Cpus(cores_per_numa=8)).stderr
+    assert "since the node line counts cores wrongly" in reboot(node, cpus=Cpus(cores_per_numa=8)).stderr
 
 
 def test_a_play_is_judged_by_the_files_that_it_is_about_to_install(node):
@@ -154,6 +164,7 @@ def test_a_play_is_judged_by_the_files_that_it_is_about_to_install(node):
         script = f"files.apply('', [{edit!r}], False, lambda staged: print(check.run(9, staged=staged).problems))"
         return node.run(sys.executable, "-c", f"{staged}; {script}").stdout
 
+    write(node, untyped(RIGHT))
     assert WRONG_ORDER in install(IN_MINOR_ORDER)
     assert install(RIGHT) == "[]\n"
 

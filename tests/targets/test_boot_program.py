@@ -16,6 +16,7 @@ from tests.support import python36, require_root
 from tests.working_cluster.starts import installed_by_first_release
 
 BOOT = "/usr/local/sbin/gresgen-boot"
+SLURM_AND_LSF = {"targets": ["slurm", "lsf"]}
 STABLE = {"slurm": {"device_paths": "stable"}}
 
 
@@ -57,17 +58,26 @@ def change(position, **values):
     [
         (lambda machine: machine.gpus.pop(1), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
         (change(1, state="lost"), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "0000:01:00.0 is new"),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "is not meant for jobs"),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), STABLE, None),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), {"targets": ["lsf"]}, "is new"),
+        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), SLURM_AND_LSF, "is new"),
         (change(0, minor=7), {}, "gres.conf: /dev/nvidia0 does not exist"),
         (change(0, minor=7), STABLE, None),
         (change(0, minor=7), {"targets": ["torque"]}, "has the minor 7"),
         (change(0, minor=7), {"targets": ["lsf"]}, None),
-        (change(0, numa=1), {}, "GPU 0 at 0000:02:00.0 is near the cores 18-35, and has Cores=0-17"),
+        (change(0, numa=1), {}, "/dev/nvidia0 is near the cores 18-35, not 0-17"),
         (change(0, uuid="GPU-2"), {}, None),
         (change(0, uuid="GPU-2"), {"mps_daemon": True, "compute_mode": "exclusive_process"}, "has the UUID GPU-2"),
-        (change(0, uuid="GPU-2", model="NVIDIA A10"), {}, "is now a NVIDIA_A10"),
+        (
+            change(0, uuid="GPU-2", model="NVIDIA A10"),
+            {},
+            "A10, though the job asked for the Type gtx_1080",
+        ),
+        (change(0, uuid="GPU-2", model="NVIDIA A10"), {"slurm": {"typed": False}}, None),
+        (change(0, uuid="GPU-2", model="NVIDIA A10"), {"targets": ["lsf"]}, "is now a NVIDIA_A10"),
         (change(0, model="NVIDIA GeForce GTX 1080"), {}, None),
-        (change(0, mig=[("3g.20gb", 1)]), {}, "another MIG layout"),
+        (change(0, mig=[("3g.20gb", 1), ("3g.20gb", 2)]), {}, "is in MIG mode"),
         (lambda machine: vars(machine).update(nvml="mismatch"), {}, "NVML does not start"),
         (lambda machine: vars(machine).update(nvml="hang"), {}, "no answer within 2 s"),
     ],
@@ -85,7 +95,7 @@ def test_it_fails_exactly_when_jobs_would_be_bound_wrongly(edit, settings, cause
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [(STABLE, "and has Cores=8-15"), ({"targets": ["lsf"]}, "ROCm counts the GPUs in another order")],
+    [(STABLE, "is near the cores 0-7, not 8-15"), ({"targets": ["lsf"]}, "ROCm counts the GPUs in another order")],
 )
 def test_amd_links_follow_rocms_order_and_a_new_order_is_caught(settings, cause):
     machine = catalog.amd_four(partitions=2)

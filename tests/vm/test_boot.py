@@ -150,7 +150,7 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
         vm.put({GRES_CONF: in_minor_order(files["gres.conf"])})
         assert not restart_slurmd(vm)
         vm.wait_for("scontrol show node | grep State=DOWN")
-        assert f"gresgen: {GRES_CONF}: Slurm's GPU 0 is /dev/nvidia0, which CUDA counts as 3" in reasons(vm)
+        assert f"gresgen: {GRES_CONF}: a job that is given /dev/nvidia0 runs on /dev/nvidia3" in reasons(vm)
         vm.put({GRES_CONF: files["gres.conf"]})
         wait_until_idle(vm)
 
@@ -272,7 +272,7 @@ def test_more_cores_come_online():
     wide = small_machine(cores_per_numa=4)
     with booted_with(wide, small_machine()) as vm:
         vm.wait_for("sinfo -R -o %E | grep gresgen")
-        assert "GPU 2 at 0000:30:00.0 is near the cores 4-7, and has Cores=2-3" in reasons(vm)
+        assert "since the node line counts cores wrongly" in reasons(vm)
         assert not slurmd_runs(vm)
         # The controller keeps the drain across the boot.
         vm.sh("systemctl stop slurmctld")

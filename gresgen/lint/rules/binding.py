@@ -34,7 +34,8 @@ RULES.declare(
 RULES.declare(
     "index-needs-constraint",
     "misbound",
-    reason="Slurm has one index for all of a node's devices, and unconfined jobs read it as their vendor's ordinal.",
+    reason="Slurm has one index for all of a node's devices, and unconfined jobs read it as the ordinal of "
+    "a whole card of their vendor.",
     fix=f"Set {_CONSTRAINED}.",
 )
 RULES.declare(
@@ -101,14 +102,16 @@ def lint(node: SlurmNodeView, findings: Findings, names: Collection[str]) -> Non
     # A host that is no Slurm node may keep its GPUs to itself.
     keeps_its_gpus = not node.gpus and node.hardware and "slurm" not in node.hardware.settings.targets
     for fault in failing(mismatches(binding_of(node)), Part.LINT):
-        rule = RULES.by_id[fault.rule or ""]
-        if not (keeps_its_gpus and rule is _UNLISTED):
+        # A rule that needs no facts, such as cores-dropped, has had its say.
+        rule = RULES.by_id.get(fault.rule or "")
+        if rule and not (keeps_its_gpus and rule is _UNLISTED):
             findings.add(rule, _place(node, fault), clip(fault.text, 450), names)
 
 
 def _place(node: SlurmNodeView, fault: Fault) -> SourceLocation:
     if fault.position is not None:
-        return node.gpus[fault.position].place
+        place: SourceLocation = node.gpus[fault.position].place
+        return place
     settings = node.slurm_conf.settings
     if fault.rule == _UNORDERED.id and (line := settings.get("taskprolog") or settings.get("grestypes")):
         return line.place

@@ -7,6 +7,7 @@ from collections import Counter
 from gresgen.cluster import cuda_order, values
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
+from gresgen.common.gres_values import name_hash
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import pairs_of
 from gresgen.formats.slurm_keys import PARTITION_LINE, keys_of
@@ -57,7 +58,7 @@ def cons_res_removed(cluster: ClusterView) -> Hits:
 def gres_types_collide(cluster: ClusterView) -> Hits:
     seen: dict[int, str] = {}
     for name in cluster.gres_types:
-        if (other := seen.setdefault(values.name_hash(name), name)) != name:
+        if (other := seen.setdefault(name_hash(name), name)) != name:
             yield cluster.slurm_conf.settings["grestypes"].place, f"{clip(other)} and {clip(name)} have the same hash"
 
 

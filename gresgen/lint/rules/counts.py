@@ -4,6 +4,7 @@ from collections import Counter
 
 from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.common.gres_values import name_hash
 from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
@@ -93,7 +94,7 @@ def letter_case(node: SlurmNodeView) -> Hits:
 def types_collide(node: SlurmNodeView) -> Hits:
     seen: dict[int, str] = {}
     for _, type_name, _ in node.requests.get("gpu", ()):
-        if type_name and (other := seen.setdefault(values.name_hash(type_name), type_name)) != type_name:
+        if type_name and (other := seen.setdefault(name_hash(type_name), type_name)) != type_name:
             yield node.place, f"the types {clip(other)} and {clip(type_name)} have the same hash"
 
 

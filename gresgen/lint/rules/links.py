@@ -1,7 +1,7 @@
 """Rules about Links= that need no facts."""
 
 from gresgen.cluster.node import SlurmNodeView
-from gresgen.cluster.values import links_of
+from gresgen.common.gres_values import links_of
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 

@@ -1,143 +1,182 @@
-"""Judge gres.conf against the hardware: does each job get the GPU that Slurm means, near its cores?"""
+"""Put this node's GPUs and Slurm files before the judge of the binding, in common/."""
 
 import os
-import re
-from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
+from gresgen.common.autodetect import GresRecord, detect, with_detected
+from gresgen.common.binding import NodeBinding, RealGpu, RealInstance
 from gresgen.common.boot_conf import BootConf
-from gresgen.common.cores import SlurmCores, Topology, socket_of
-from gresgen.common.device_paths import capability_path, kernel_path, stable_path
-from gresgen.common.gpu_map import UNKNOWN
+from gresgen.common.cores import SlurmCores, Topology
+from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path, stable_path
+from gresgen.common.faults import Fault, Part, failing
+from gresgen.common.gres_flags import detector_of
+from gresgen.common.gres_values import GresRequest, gres_requests, take_lines
+from gresgen.common.harms import all_faults
+from gresgen.common.job_environment import job_environment
+from gresgen.common.node_cores import COUNT_KEYS, NodeCores, line_topology, node_cores, socket_kind
 from gresgen.common.number_list import format_list, parse_list
+from gresgen.common.order_scripts import PROLOG
+from gresgen.common.slurm_releases import OLDEST_WRITTEN, FleetReleases, SlurmRelease
 from gresgen.common.slurm_syntax import pairs_of
-from gresgen.common.vendors import NVIDIA, VENDORS
-from gresgen.node.boot.health import MapRow, ProbedGpu
-from gresgen.node.boot.slurm_files import GpuLines, GresDevice, SlurmdConfig
+from gresgen.common.vendors import VENDORS
+from gresgen.node.boot import health
+from gresgen.node.boot.slurm_files import GpuLines, SlurmdConfig, gpu_lines_among
+from gresgen.node.shared.order_variable import prolog_sets_pci_order
+from gresgen.node.shared.sysroot import Sysroot
+
+_GPU_PATHS = (STABLE_FOLDER, *(vendor.device_prefix for vendor in VENDORS.values()))
 
 
-def lines_written(conf: BootConf) -> GpuLines:
-    """The lines that gresgen wrote for this node."""
-    return GpuLines("the gres.conf that gresgen wrote", [pairs_of(line) for line in conf.gres_lines])
+class BootVerdict(NamedTuple):
+    """Why jobs would suffer, what is wrong without harm, and Slurm's indexes of each row of the map."""
+
+    problems: List[str]
+    notes: List[str]
+    slurm_indexes: Dict[str, str]
 
 
-class Binding:
-    """`pairs` has every row of the map with its GPU, so that a position in it is the GPU's index."""
+def device_files(conf: BootConf, config: SlurmdConfig) -> List[str]:
+    """The files without which slurmd exits."""
+    return [path for record in _lines(conf, config).records(_release(conf).slurmd) for path in record.files]
 
-    def __init__(
-        self, pairs: List[Tuple[MapRow, ProbedGpu]], cpu: Optional[Dict[str, Any]], conf: BootConf, files: SlurmdConfig
-    ) -> None:
-        self._gpus, self._slurm, self._files = [gpu for _, gpu in pairs], conf.slurm, files
-        ecores = conf.slurm.get("efficiency_cores") == "counted"
-        self._counted = SlurmCores(Topology(cpu), conf.slurm.get("sockets", "package"), ecores) if cpu else None
-        written = lines_written(conf)
-        self._lines = files.gpu_lines or written
-        # The GPU that each of our own lines was meant for.
-        meant = {stable_path(index): index for index in range(len(pairs))}
-        known = ((index, row) for index, (row, _) in enumerate(pairs) if row["minor"] != UNKNOWN)
-        meant.update((kernel_path(row["vendor"], int(row["minor"])), index) for index, row in known)
-        self._written = [(meant[device.files[0]], device) for device in written.devices if device.files[0] in meant]
-        # The GPU behind each of Slurm's indexes, where its file is one.
-        at = {kernel_path(gpu["vendor"], gpu.get("minor", -1)): index for index, gpu in enumerate(self._gpus)}
-        self._found = [at.get(os.path.realpath(device.files[0])) for device in self._lines.devices]
 
-    def slurm_indexes(self) -> Dict[int, str]:
-        """Slurm's indexes of each GPU. Under AutoDetect with MIG, only Slurm knows them."""
-        found = self._found
-        if self._lines.detector:
-            found = [] if any(gpu.get("mig_mode") for gpu in self._gpus) else list(self._detected_order())
-        gpus = {gpu for gpu in found if gpu is not None}
-        return {gpu: ",".join(str(index) for index, other in enumerate(found) if other == gpu) for gpu in gpus}
+def judge_node(
+    gpus: List[health.ProbedGpu],
+    pairs: health.PairedRows,
+    cpu: Optional[Dict[str, Any]],
+    conf: BootConf,
+    config: SlurmdConfig,
+) -> BootVerdict:
+    source, topology = _lines(conf, config).source, Topology(cpu) if cpu else None
+    ordered = health.in_order(gpus)
+    rows = [next((row for row, paired in pairs if paired is gpu), None) for gpu in ordered]
+    cards = tuple(_card(place, ordered, rows[place], topology, conf) for place in range(len(ordered)))
+    node = _binding(cards, _cores(topology, conf, config), conf, config)
+    faults = all_faults(node)
+    mismatches = [f"{source}: {fault.text}" for fault in faults if fault.rule][:1]
+    harm = [f"{source}: {_harm(fault)}" for fault in failing(faults, Part.BOOT_CHECK)][:1]
+    refusal = _why_slurm_refuses(node, conf, config)
+    indexes = {row["index"]: _slurm_indexes(node, card) for row, card in zip(rows, cards) if row}
+    problems = [f"{source}: {refusal}"] if refusal else harm
+    return BootVerdict(problems, mismatches, {row: listed for row, listed in indexes.items() if listed})
 
-    def problems(self) -> List[str]:
-        source, devices = self._lines.source, self._lines.devices
-        missing = [f"{path} does not exist" for device in devices for path in device.files if not os.path.exists(path)]
-        if missing:
-            return [f"{source}: {problem}" for problem in missing[:1]]
-        if self._lines.detector:
-            # Slurm itself refuses lines that differ from what it detects.
-            order = self._detected_order()
-            problems = [] if order == sorted(order) else ["AutoDetect counts by minor, which is not the GPUs' order"]
-        elif not devices:
-            problems = [f"it has no GPU for the node {self._files.name}"]
-        else:
-            problems = self._wrong_order() or list(self._wrong_lines())
-        return [f"{source}: {problem}" for problem in problems]
 
-    def _detected_order(self) -> List[int]:
-        detector = self._lines.detector
-        by_minor = detector == NVIDIA.name or self._slurm.get("names_gpus_by") == "file"
-        vendors = [name for name, vendor in VENDORS.items() if detector in (name, vendor.slurm_detector, "full")]
-        order = [index for index, gpu in enumerate(self._gpus) if gpu["vendor"] in vendors]
-        return sorted(order, key=lambda index: self._gpus[index].get("minor", index)) if by_minor else order
+def _harm(fault: Fault) -> str:
+    job = fault.job
+    if job is None:
+        return fault.text
+    if job.runs_on is job.given:
+        return f"{job.gpu.files[0]} {fault.text}"
+    where = f"runs on {job.runs_on.path}, which" if job.runs_on else f"is told GPU {job.number}, and"
+    return f"a job that is given {job.gpu.files[0]} {where} {fault.text}"
 
-    def _name(self, index: int) -> str:
-        return f"GPU {index} at {self._gpus[index]['pci']}"
 
-    def _wrong_order(self) -> List[str]:
-        """A job is told a number, and its runtime counts the vendor's GPUs in order."""
-        # Where we wrote another order, it rests on the cgroup.
-        if self._files.confined is not False and self._found == [index for index, _ in self._written]:
-            return []
-        by_file = self._slurm.get("names_gpus_by") == "file" and not self._files.confined
-        for position, (device, index) in enumerate(zip(self._lines.devices, self._found)):
-            if index is None:
-                return [f"{device.files[0]} is no GPU of this node"]
-            vendor = self._gpus[index]["vendor"]
-            ordinal = sum(gpu["vendor"] == vendor for gpu in self._gpus[:index])
-            told = int("0" + re.findall("[0-9]*$", device.files[0])[0]) if by_file else position
-            if told != ordinal:
-                return [f"Slurm's GPU {told} is {device.files[0]}, which {VENDORS[vendor].runtime} counts as {ordinal}"]
-        return []
+def _why_slurm_refuses(node: NodeBinding, conf: BootConf, config: SlurmdConfig) -> Optional[str]:
+    """What stops slurmd, or makes the controller drain the node for good. A node that waits comes back by itself."""
+    for path in device_files(conf, config):
+        if not os.path.exists(path):
+            return f"{path} does not exist"
+    for gpu in node.listed:
+        if gpu.card is None and os.path.realpath(gpu.files[0]).startswith(_GPU_PATHS):
+            return f"{gpu.files[0]} is no GPU of this node"
+    wanted = sum(request.amount for request in _requests(config) or ())
+    if len(node.listed) < wanted and not _lines(conf, config).detector:
+        return f"it has {len(node.listed)} of the {wanted} GPUs of the node {config.name}"
+    return None
 
-    def _wrong_lines(self) -> Iterator[str]:
-        for device, index in zip(self._lines.devices, self._found):
-            if index is not None:
-                ours = next((line for meant, line in self._written if meant == index), None)
-                problem = self._wrong_type(device, index) or self._wrong_instance(device, index)
-                problem = problem or self._wrong_cores(device.cores, index, ours)
-                if problem:
-                    yield f"{self._name(index)} {problem}"
 
-    def _has_type(self, index: int, name: str) -> bool:
-        model = (self._gpus[index].get("model") or "").lower().replace(" ", "_")
-        return name in model or any(meant == index and line.type == name for meant, line in self._written)
+def _slurm_indexes(node: NodeBinding, card: RealGpu) -> str:
+    return ",".join(str(position) for position, gpu in enumerate(node.listed) if gpu.card is card)
 
-    def _wrong_type(self, device: GresDevice, index: int) -> Optional[str]:
-        """A site may name its Types freely, so a Type is wrong only if it is that of another model in the node."""
-        model = self._gpus[index].get("model")
-        others = (other for other, gpu in enumerate(self._gpus) if gpu.get("model") != model)
-        if not self._has_type(index, device.type) and any(self._has_type(other, device.type) for other in others):
-            return f"has Type={device.type}, which is another card's"
+
+def _release(conf: BootConf) -> SlurmRelease:
+    # The boot.conf of 0.2.0 names no release, and tells only whether it is the oldest.
+    version = conf.slurm.get("release", OLDEST_WRITTEN if conf.slurm.get("names_gpus_by") == "file" else None)
+    return FleetReleases(None, None).of_node(version)
+
+
+def _lines(conf: BootConf, config: SlurmdConfig) -> GpuLines:
+    """The lines that slurmd will read, or else those that gresgen wrote for this node."""
+    return config.gpu_lines or gpu_lines_among("the gres.conf that gresgen wrote", list(map(pairs_of, conf.gres_lines)))
+
+
+def _requests(config: SlurmdConfig) -> Optional[List[GresRequest]]:
+    """The GPUs in the node line's Gres=; None without such a line."""
+    if config.node_line is None:
         return None
+    return [request for request in gres_requests(config.node_line.get("gres", "")) if request.name == "gpu"]
 
-    def _wrong_instance(self, device: GresDevice, index: int) -> Optional[str]:
-        """The names of a MIG instance's files come from its GPU's minor."""
-        named = {os.path.realpath(path) for path in device.files[1:] if "nvidia-cap" in path}
-        instances = self._gpus[index].get("mig_devices", ())
-        if named and not any(named == set(map(capability_path, mig["capability_minors"])) for mig in instances):
-            return f"has no MIG instance with the file {min(named)}"
+
+def _card(
+    place: int, gpus: List[health.ProbedGpu], row: Optional[health.MapRow], topology: Optional[Topology], conf: BootConf
+) -> RealGpu:
+    gpu, mapped = gpus[place], row["pci"] if row else ""
+    near = topology.near(set(parse_list(gpu.get("local_cpus", ""))), gpu.get("numa_node")) if topology else []
+    lanes = {link["peer"]: link["lanes"] for link in gpu.get("links", ())}
+    instances = sorted(gpu.get("mig_devices", ()), key=lambda each: (each["gpu_instance"], each["compute_instance"]))
+    return RealGpu(
+        place=place,
+        vendor=gpu["vendor"],
+        pci=gpu["pci"],
+        path=stable_path(place) if gpu.get("minor") is None else kernel_path(gpu["vendor"], gpu["minor"]),
+        model=gpu.get("model"),
+        type=conf.types.get(mapped) if row and not health.is_another_model(row, gpu, conf) else None,
+        cpus=format_list(cpu for core in near for cpu in core.cpus) or None,
+        nvml_index=gpu.get("nvml_index"),
+        links=tuple(-1 if peer is gpu else lanes.get(peer["pci"], 0) for peer in gpus),
+        withheld=mapped in conf.withheld,
+        mig_mode=bool(gpu.get("mig_mode")),
+        mig=tuple(map(_instance, instances)),
+    )
+
+
+def _instance(instance: Dict[str, Any]) -> RealInstance:
+    files = tuple(map(capability_path, instance.get("capability_minors", ())))
+    return RealInstance(instance.get("profile"), instance.get("memory_mib"), files)
+
+
+def _cores(topology: Optional[Topology], conf: BootConf, config: SlurmdConfig) -> Optional[NodeCores]:
+    if topology is None:
         return None
+    release, parameters = _release(conf), config.slurmd_parameters
+    if parameters is None:
+        sockets, ecores = conf.slurm.get("sockets"), conf.slurm.get("efficiency_cores") == "counted"
+    else:
+        sockets = socket_kind(parameters, release)
+        ecores = release.counts_efficiency_cores("allow_ecores" in parameters)
+    counts = [(config.node_line or {}).get(key, "") for key in COUNT_KEYS]
+    # slurmd counts the cores of a dynamic node itself.
+    configured = line_topology([int(each) if each.isdecimal() else 0 for each in counts]) if any(counts) else None
+    counted = SlurmCores(topology, sockets or "package", ecores)
+    return node_cores(counted, configured, release, config.task_plugin, "config_overrides" in (parameters or ""))
 
-    def _wrong_cores(self, mask: Optional[int], index: int, ours: Optional[GresDevice]) -> Optional[str]:
-        if ours and ours.cores == 0 and mask != 0:
-            return "is withheld, and its line offers it"
-        counted, local = self._counted, set(parse_list(self._gpus[index].get("local_cpus", "")))
-        near = counted.numbers_of(local) if counted else ()
-        if not counted or not near or mask == 0 or (mask is None and (not ours or ours.cores is None)):
-            return None
-        if mask is None:
-            far = self._has_far_core(counted, near, set(range(len(counted.cores))))
-            return f"is near the cores {format_list(near)}, and has no Cores=" if far else None
-        numbers = {core for core in range(mask.bit_length()) if mask >> core & 1}
-        pinned = numbers
-        if self._files.threads and self._slurm.get("pins_by_threads_of") == "node_line":
-            pinned = {core * self._files.threads // counted.threads_per_core for core in numbers}
-        if numbers.isdisjoint(near) or self._has_far_core(counted, near, pinned):
-            return f"is near the cores {format_list(near)}, and has Cores={format_list(numbers)}"
-        return None
 
-    def _has_far_core(self, counted: SlurmCores, near: Tuple[int, ...], numbers: Set[int]) -> bool:
-        """Slurm places jobs by socket. A number past the last core wraps round."""
-        kind = self._slurm.get("sockets", "package") if counted.even else "package"
-        sockets = {socket_of(counted.cores[core], kind) for core in near}
-        return any(socket_of(counted.cores[core % len(counted.cores)], kind) not in sockets for core in numbers)
+def _binding(
+    cards: Tuple[RealGpu, ...], cores: Optional[NodeCores], conf: BootConf, config: SlurmdConfig
+) -> NodeBinding:
+    release, lines = _release(conf), _lines(conf, config)
+    detector = detector_of(lines.detector or "", release.slurmd)
+    detected = detect(cards, detector, cores, release, None) if detector else None
+    records = _in_slurms_order(lines.records(release.slurmd), _requests(config), detected, release.slurmd)
+    at = {path: card for card in cards for path in (card.path, *(path for each in card.mig for path in each.files))}
+    listed = tuple(record.listed(at.get(os.path.realpath(record.files[0]))) for record in records)
+    is_complete = (detected is not None or not detector) and all(gpu.card for gpu in listed)
+    # Only a TaskProlog is sure. A login script on the submitting host, which cannot be seen here, may set it too.
+    in_pci_order = config.task_prolog == PROLOG or prolog_sets_pci_order(Sysroot(), config.task_prolog) or None
+    flags = [line.get("flags", "") for line in lines.lines]
+    environment = job_environment(config.confined, in_pci_order, flags, bool(detector), release.slurmd)
+    return NodeBinding(cards, listed, is_complete, cores, release, environment)
+
+
+def _in_slurms_order(
+    written: List[GresRecord], requests: Optional[List[GresRequest]], detected: Optional[List[GresRecord]], version: str
+) -> List[GresRecord]:
+    """Merge the lines with Gres= and with what AutoDetect finds. Without a node line, Gres= is taken to fit."""
+    if requests is None:
+        implied = [GresRequest("gpu", record.type, 1) for record in written]
+        requests = implied or [GresRequest("gpu", None, len(detected or ()))]
+    records = [
+        GresRecord(None, type_name, amount, ()) if position is None else written[position]._replace(type=type_name)
+        for position, type_name, amount in take_lines([(record.type, 1) for record in written], requests)
+    ]
+    return with_detected(records, detected, version)[0] if detected else [each for each in records if each.files]

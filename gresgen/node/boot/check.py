@@ -8,7 +8,7 @@ from gresgen.common import boot_conf, gpu_map
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.node.boot import configless, devices, health
-from gresgen.node.boot.binding import Binding, lines_written
+from gresgen.node.boot.binding import device_files, judge_node
 from gresgen.node.boot.slurm_files import SlurmdConfig, read_config
 from gresgen.node.probe import cpu
 from gresgen.node.probe.main import probe_gpus
@@ -22,17 +22,18 @@ MODES_WERE_SET = f"{STABLE_FOLDER}/.modes-set"
 ADVICE = "Repair the node. If you meant this change, run the playbook gresgen.gpu.site again."
 
 
-class Outcome:
+class CheckResult:
     def __init__(self) -> None:
         # Why jobs would be bound wrongly, what differs without doing harm, and what this run changed.
         self.problems: List[str] = []
         self.notes: List[str] = []
         self.changes: List[str] = []
         self.driver_hangs = False
+        self.gpus: List[health.ProbedGpu] = []
         self.pairs: health.PairedRows = []
         # By a GPU's index: its links that are up and that should be, and Slurm's indexes of it.
         self.links: Dict[str, Tuple[int, int]] = {}
-        self.slurm_indexes: Dict[int, str] = {}
+        self.slurm_indexes: Dict[str, str] = {}
         # On a Slurm node: its files, and the device files without which slurmd exits.
         self.slurm_files: Optional[SlurmdConfig] = None
         self.device_files: List[str] = []
@@ -48,14 +49,14 @@ def run(
     force_modes: bool = False,
     fetch: bool = False,
     staged: Optional[Dict[str, str]] = None,
-) -> Outcome:
+) -> CheckResult:
     """Raises OSError or ValueError if a file cannot be read.
 
     `fetch` asks the controller for a configless node's files. `staged` gives the files that are about to be installed,
     by the paths that they will have. They are judged in place of the present ones.
     """
     rows, conf = gpu_map.parse(_read(gpu_map.PATH, staged)), BootConf(_read(boot_conf.PATH, staged))
-    outcome = Outcome()
+    outcome = CheckResult()
     _check_hardware(rows, conf, timeout, check_only, wait, outcome)
     if conf.slurm:
         _check_slurm(conf, fetch, staged, outcome)
@@ -72,15 +73,16 @@ def _read(path: str, staged: Optional[Dict[str, str]] = None) -> str:
 
 
 def _check_hardware(
-    rows: List[health.MapRow], conf: BootConf, timeout: float, check_only: bool, wait: float, outcome: Outcome
+    rows: List[health.MapRow], conf: BootConf, timeout: float, check_only: bool, wait: float, outcome: CheckResult
 ) -> None:
     # Drivers probe GPUs, and sites' units make MIG instances, while the boot goes on.
     end = time.monotonic() + wait
     while True:
         found = _probe_with_device_files(check_only, timeout, outcome)
-        outcome.pairs = health.pair(rows, found.gpus)
+        outcome.gpus, outcome.pairs = found.gpus, health.pair(rows, found.gpus)
         problems, outcome.notes = health.compare(outcome.pairs, found.gpus, conf)
-        if not problems or time.monotonic() + 2 > end:
+        awaits_instances = any(health.has_other_instances(*pair, conf) for pair in health.present(outcome.pairs))
+        if not (problems or awaits_instances) or time.monotonic() + 2 > end:
             break
         time.sleep(2)
     # A lost GPU that is in the map is among the problems; one that is not was accepted as gone.
@@ -97,7 +99,7 @@ def _check_hardware(
             outcome.notes.append(f"GPU {row['index']} at {gpu['pci']} has {up} of its {expected} links up")
 
 
-def _probe_with_device_files(check_only: bool, timeout: float, outcome: Outcome) -> ProbeResult:
+def _probe_with_device_files(check_only: bool, timeout: float, outcome: CheckResult) -> ProbeResult:
     """Probe the GPUs, and make the device files that they lack."""
     sysroot = Sysroot()
     online = cpu.online_cpus(sysroot)
@@ -108,7 +110,7 @@ def _probe_with_device_files(check_only: bool, timeout: float, outcome: Outcome)
     return probe_gpus(sysroot, online, timeout) if made and found.faults else found
 
 
-def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], outcome: Outcome) -> None:
+def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], outcome: CheckResult) -> None:
     slurmd = find_slurmd()
     if staged is not None:
         # During an install, what the controller sent is out of date.
@@ -117,17 +119,17 @@ def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], 
         slurm_conf = configless.current_conf(slurmd) if fetch else slurmd.conf()
     by_real_path = {os.path.realpath(path): name for path, name in (staged or {}).items()}
     files = outcome.slurm_files = read_config(slurmd, slurm_conf, by_real_path)
-    outcome.device_files = [
-        path for device in (files.gpu_lines or lines_written(conf)).devices for path in device.files
-    ]
+    outcome.device_files = device_files(conf, files)
     if outcome.problems:
         return
     if not files.gpu_lines:
         lacking = f"{slurm_conf} has no node {files.name}" if slurm_conf else "there is no slurm.conf here yet"
         outcome.notes.append(f"{lacking}, so the check judged the gres.conf lines that gresgen wrote")
     sysroot = Sysroot()
-    binding = Binding(health.present(outcome.pairs), cpu.read_topology(sysroot, cpu.online_cpus(sysroot)), conf, files)
-    outcome.problems, outcome.slurm_indexes = binding.problems(), binding.slurm_indexes()
+    topology = cpu.read_topology(sysroot, cpu.online_cpus(sysroot))
+    verdict = judge_node(outcome.gpus, outcome.pairs, topology, conf, files)
+    outcome.problems, outcome.slurm_indexes = verdict.problems, verdict.slurm_indexes
+    outcome.notes += verdict.notes
 
 
 def _modes_change(conf: BootConf) -> bool:
@@ -139,7 +141,7 @@ def _modes_change(conf: BootConf) -> bool:
     return (installed.compute_modes, installed.persistence_modes) != (conf.compute_modes, conf.persistence_modes)
 
 
-def _apply_modes(conf: BootConf, check_only: bool, timeout: float, outcome: Outcome) -> None:
+def _apply_modes(conf: BootConf, check_only: bool, timeout: float, outcome: CheckResult) -> None:
     """Set or check the modes of boot.conf, and add what happened to the outcome."""
     now_at = {row["pci"]: gpu["pci"] for row, gpu in health.present(outcome.pairs)}
     # A card that is no longer withheld would stay closed, while the scheduler offers it.

@@ -37,12 +37,12 @@ def _say(lines: Iterable[str]) -> None:
         print(line, flush=True)
 
 
-def _check(timeout: float) -> check.Outcome:
+def _check(timeout: float) -> check.CheckResult:
     """A node that cannot be checked counts as wrong. No error may escape, or running jobs would lose their slurmd."""
     try:
         return check.run(timeout, fetch=True)
     except Exception as error:
-        outcome = check.Outcome()
+        outcome = check.CheckResult()
         outcome.problems.append(f"the check could not run: {error}")
         return outcome
 
@@ -70,7 +70,7 @@ def may_start(unit: str, timeout: float) -> bool:
     return True
 
 
-def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
+def _prepare_slurmd_for_running_jobs(outcome: check.CheckResult) -> bool:
     """Returns whether slurmd may start on this wrong node."""
     if not _drain_under_jobs(outcome):
         marks.touch(SLURMD_HELD_BACK)
@@ -86,12 +86,12 @@ def _prepare_slurmd_for_running_jobs(outcome: check.Outcome) -> bool:
     return True
 
 
-def _identity(outcome: check.Outcome) -> NodeIdentity:
+def _identity(outcome: check.CheckResult) -> NodeIdentity:
     files = outcome.slurm_files
     return NodeIdentity(files.name, files.slurm_conf) if files else NodeIdentity(None, None)
 
 
-def _drain_under_jobs(outcome: check.Outcome) -> bool:
+def _drain_under_jobs(outcome: check.CheckResult) -> bool:
     """Drain the node. Returns whether slurmd should run all the same, for the sake of running jobs."""
     has_jobs = slurmd.has_job_steps()
     try:
@@ -155,7 +155,7 @@ def _slurmd_can_wait() -> bool:
     return systemd.state(SLURMD_UNIT) == "active" or not slurmd.has_job_steps()
 
 
-def _keep_drained(outcome: check.Outcome) -> None:
+def _keep_drained(outcome: check.CheckResult) -> None:
     state = systemd.state(SLURMD_UNIT)
     if state == "active" and outcome.slurm_files:
         # It has read what is wrong, and reads its files again at each `scontrol reconfigure`.
@@ -176,7 +176,7 @@ def _start_waiting_units() -> bool:
     return bool(waiting)
 
 
-def _resume(outcome: check.Outcome) -> bool:
+def _resume(outcome: check.CheckResult) -> bool:
     """Take back our own drain. Returns False if that must be tried again."""
     if not outcome.slurm_files or systemd.state(SLURMD_UNIT) != "active":
         return True

@@ -55,13 +55,19 @@ def compare(pairs: PairedRows, gpus: List[ProbedGpu], conf: BootConf) -> Tuple[L
     """Compare the hardware with the map. Gives what would bind jobs wrongly, and what only differs."""
     problems = [f"GPU {row['index']} at {row['pci']} is missing" for row, gpu in pairs if gpu is None]
     paired = [gpu for _, gpu in present(pairs)]
-    problems += [f"the GPU at {gpu['pci']} is new, and can renumber the others" for gpu in gpus if gpu not in paired]
-    problems += _moved(pairs, conf)
     notes: List[str] = []
+    new = [f"the GPU at {gpu['pci']} is new, and can renumber the others" for gpu in gpus if gpu not in paired]
+    (problems if _relies_on_map(conf) else notes).extend(new)
+    problems += _moved(pairs, conf)
     for row, gpu in present(pairs):
         for binds_wrongly, text in _differences(row, gpu, conf):
             (problems if binds_wrongly else notes).append(f"GPU {row['index']} at {row['pci']} {text}")
     return problems, notes
+
+
+def _relies_on_map(conf: BootConf) -> bool:
+    """Whether any other card is a problem. Under Slurm alone it is one only if the judge finds that jobs suffer."""
+    return not conf.slurm or "map" in conf.relies_on
 
 
 def _moved(pairs: PairedRows, conf: BootConf) -> List[str]:
@@ -87,16 +93,26 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
     for column, (field, label) in DIFFERENCES.items():
         if _differs(row[column], gpu.get(field)):
             yield column in conf.relies_on, f"has the {label} {word(gpu[field])}, and was configured with {row[column]}"
+    if is_another_model(row, gpu, conf):
+        binds_wrongly = _relies_on_map(conf) or "model" in conf.relies_on
+        yield binds_wrongly, f"is now a {word(gpu['model'])}, and was configured as a {row['model']}"
+    if has_other_instances(row, gpu, conf):
+        yield False, "has another MIG layout than it was configured with"
+
+
+def is_another_model(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> bool:
     # A new driver may rename a model, but not change the UUID too.
     model = word(gpu.get("model"))
     renamed = model.endswith(row["model"]) or row["model"].endswith(model)
     is_another_card = "model" in conf.relies_on or _differs(row["uuid"], gpu.get("uuid"))
-    if is_another_card and _differs(row["model"], gpu.get("model")) and not renamed:
-        yield True, f"is now a {model}, and was configured as a {row['model']}"
-    if "mig" in conf.relies_on and gpu.get("mig_mode") is not None:
-        layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}
-        if layout != conf.mig.get(row["pci"], set()) or gpu["mig_mode"] != bool(layout):
-            yield True, "has another MIG layout than gres.conf names"
+    return is_another_card and _differs(row["model"], gpu.get("model")) and not renamed
+
+
+def has_other_instances(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> bool:
+    if "mig" not in conf.relies_on or gpu.get("mig_mode") is None:
+        return False
+    layout = {f"{m['gpu_instance']}/{m['compute_instance']}/{m['profile']}" for m in gpu.get("mig_devices", ())}
+    return layout != conf.mig.get(row["pci"], set()) or gpu["mig_mode"] != bool(layout)
 
 
 def _differs(mapped: str, live: object) -> bool:

@@ -37,7 +37,7 @@ def main() -> None:
         print(f"gresgen-boot: the check could not run: {error}. {meaning} {check.ADVICE}", file=sys.stderr)
         status = 2
         if options.format == "prometheus":
-            _print_metrics(status, check.Outcome())
+            _print_metrics(status, check.CheckResult())
     sys.exit(status)
 
 
@@ -68,7 +68,7 @@ def _check(options: argparse.Namespace) -> int:
     return status
 
 
-def _print_metrics(status: int, outcome: check.Outcome) -> None:
+def _print_metrics(status: int, outcome: check.CheckResult) -> None:
     from gresgen.node.boot.metrics import prometheus_text
 
     print(prometheus_text(status, outcome))

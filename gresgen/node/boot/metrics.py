@@ -3,7 +3,7 @@
 from typing import Dict, List, Tuple
 
 from gresgen.common.gpu_map import word
-from gresgen.node.boot.check import Outcome
+from gresgen.node.boot.check import CheckResult
 from gresgen.node.boot.health import present
 
 HELP = {
@@ -17,12 +17,12 @@ HELP = {
 LABELS = {"pci": "pci", "minor": "minor", "nvml_index": "nvml_index", "UUID": "uuid", "model": "model"}
 
 
-def prometheus_text(status: int, outcome: Outcome) -> str:
+def prometheus_text(status: int, outcome: CheckResult) -> str:
     samples: Dict[str, List[Tuple[Dict[str, object], int]]] = {name: [] for name in HELP}
     samples["check_status"].append(({}, status))
     samples["gpu_present"] += [({"index": row["index"]}, int(bool(gpu))) for row, gpu in outcome.pairs]
     for row, gpu in present(outcome.pairs):
-        numbers = {"index": row["index"], "slurm_index": outcome.slurm_indexes.get(int(row["index"]))}
+        numbers = {"index": row["index"], "slurm_index": outcome.slurm_indexes.get(row["index"])}
         samples["gpu_info"].append(({**numbers, **{label: gpu.get(field) for label, field in LABELS.items()}}, 1))
     for index, (up, expected) in outcome.links.items():
         samples["gpu_links_up"].append(({"index": index}, up))

@@ -4,6 +4,8 @@ import os
 import socket
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
+from gresgen.common.autodetect import GresRecord
+from gresgen.common.gres_values import links_of
 from gresgen.common.hostlist_syntax import HostlistError, expand
 from gresgen.common.slurm_syntax import core_mask, pairs_of
 from gresgen.node.shared.slurm_reader import SlurmReader, values_of
@@ -12,31 +14,16 @@ from gresgen.node.shared.slurmd import Slurmd
 Pairs = Dict[str, str]
 
 
-class GresDevice(NamedTuple):
-    """A GPU or a MIG instance that gres.conf names. `type` and `flags` are in lower case, and '' if not given."""
+class GpuLines(NamedTuple):
+    """A node's lines with Name=gpu, those for all nodes first, and its AutoDetect= as it is written."""
 
-    files: Tuple[str, ...]
-    type: str
-    # A bit mask; None without Cores=.
-    cores: Optional[int]
-    flags: str
+    source: str
+    lines: List[Pairs]
+    detector: Optional[str]
 
-
-class GpuLines:
-    """A node's GPUs, in the order of Slurm's index if there is no `detector`."""
-
-    def __init__(self, source: str, lines: List[Pairs], gres: str = "") -> None:
-        """`lines` has those for all nodes first, and `gres` is the node line's Gres=."""
-        self.source = source
-        detector = [line["autodetect"].lower() for line in lines if "autodetect" in line and not _starts(line, "name")]
-        self.detector = detector[-1] if detector and detector[-1] != "off" else None
-        # Those with Name=gpu, in their written order. Under AutoDetect, a line may have flags and no file.
-        self.lines = [line for line in lines if line.get("name", "").lower() == "gpu"]
-        # Slurm takes the lines of each Type in turn, in the order of Gres=.
-        entries = (entry.partition("(")[0].lower().split(":") for entry in gres.split(","))
-        types = [entry[1] for entry in entries if entry[0] == "gpu" and len(entry) > 1]
-        devices = (device for line in self.lines for device in _devices(line))
-        self.devices = sorted(devices, key=lambda device: [*types, device.type].index(device.type))
+    def records(self, version: str) -> List[GresRecord]:
+        """One record for each device, in the written order."""
+        return [record for line in self.lines for record in _records(line, version)]
 
 
 class SlurmdConfig(NamedTuple):
@@ -50,13 +37,16 @@ class SlurmdConfig(NamedTuple):
     # Whether a job sees only its own devices.
     confined: Optional[bool] = None
     gpu_lines: Optional[GpuLines] = None
-    # '' if slurm.conf names none.
-    task_prolog: Optional[str] = None
+    task_prolog: str = ""
+    task_plugin: str = ""
+    # In lower case, with the node line's own.
+    slurmd_parameters: Optional[str] = None
 
-    @property
-    def threads(self) -> Optional[int]:
-        threads = (self.node_line or {}).get("threadspercore", "")
-        return int(threads) if threads.isdecimal() else None
+
+def gpu_lines_among(source: str, lines: List[Pairs]) -> GpuLines:
+    detectors = [line["autodetect"].lower() for line in lines if "autodetect" in line and not _starts(line, "name")]
+    gpu_lines = [line for line in lines if line.get("name", "").lower() == "gpu"]
+    return GpuLines(source, gpu_lines, detectors[-1] if detectors and detectors[-1] != "off" else None)
 
 
 def read_config(slurmd: Slurmd, slurm_conf: Optional[str], staged: Dict[str, str]) -> SlurmdConfig:
@@ -68,15 +58,16 @@ def read_config(slurmd: Slurmd, slurm_conf: Optional[str], staged: Dict[str, str
     if not lines:
         return SlurmdConfig(slurm_conf, name, node_line)
     constrains = _last(reader.lines("cgroup.conf"), "constraindevices").lower() in ("yes", "true", "up", "1")
-    own_lines = _lines_for(name, reader.lines("gres.conf"))
-    gpu_lines = GpuLines(f"{folder}/gres.conf", own_lines, (node_line or {}).get("gres", ""))
+    gpu_lines = gpu_lines_among(f"{folder}/gres.conf", _lines_for(name, reader.lines("gres.conf")))
     return SlurmdConfig(
         slurm_conf,
         name,
         node_line,
-        confined=constrains and "cgroup" in _last(lines, "taskplugin").lower(),
-        gpu_lines=gpu_lines if node_line is not None or gpu_lines.devices else None,
+        confined=constrains and "cgroup" in _last(lines, "taskplugin"),
+        gpu_lines=gpu_lines if node_line is not None or gpu_lines.lines else None,
         task_prolog=_last(lines, "taskprolog"),
+        task_plugin=_last(lines, "taskplugin"),
+        slurmd_parameters=f"{_last(lines, 'slurmdparameters')},{(node_line or {}).get('parameters', '')}".lower(),
     )
 
 
@@ -95,13 +86,12 @@ def _starts(line: Pairs, key: str) -> bool:
     return next(iter(line), None) == key
 
 
-def _devices(line: Pairs) -> List[GresDevice]:
-    cores = line.get("cores", line.get("cpus"))
+def _records(line: Pairs, version: str) -> List[GresRecord]:
+    cores, links = line.get("cores", line.get("cpus")), line.get("link", line.get("links"))
     paths = expand(line.get("multiplefiles", line.get("file", line.get("files", ""))))
     groups: List[Tuple[str, ...]] = [tuple(paths)] if "multiplefiles" in line else [(path,) for path in paths]
-    mask = None if cores is None else core_mask(cores)
-    type_name, flags = line.get("type", "").lower(), line.get("flags", "").lower()
-    return [GresDevice(files, type_name, mask, flags) for files in groups if files]
+    mask, lanes = None if cores is None else core_mask(cores), links_of(links, version) if links else None
+    return [GresRecord(None, line.get("type"), 1, files, mask, lanes) for files in groups if files]
 
 
 def _names(listed: str) -> List[str]:

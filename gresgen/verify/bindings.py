@@ -19,6 +19,11 @@ class Devices(NamedTuple):
     # Why the runtime does not tell.
     error: str | None = None
 
+    def in_order_of(self, cards: list[Card]) -> "Devices":
+        """The same devices as the runtime would number them if it followed these cards."""
+        pairs = sorted(zip(self.addresses, self.cards, strict=True), key=lambda pair: [*map(cards.index, pair[1])])
+        return self._replace(addresses=[address for address, _ in pairs], cards=[each for _, each in pairs])
+
 
 @dataclass(frozen=True)
 class Binding:

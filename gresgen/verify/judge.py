@@ -176,6 +176,10 @@ class NodeJudge:
         # A vendor whose cards Slurm does not hand out at all may drive a display.
         vendors = {each.card.gpu.vendor for each in self.bindings if each.card}
         opened = [card for card in self._cards if card.gpu.vendor in vendors and card.is_among(job.tasks[0].open_files)]
+        listed = [each.card for each in self.bindings]
+        if None not in listed and sum(card in listed for card in opened) == 1 < len(opened):
+            others = clip(", ".join(card.name for card in opened if card not in listed), 200)
+            return does_not_apply(f"Slurm does not list {others}, so every job can open it")
         if len(opened) > 1:
             return wrong(f"a job with one GPU can open {clip(', '.join(card.name for card in opened), 200)}")
         if not vendors:
@@ -218,7 +222,9 @@ class NodeJudge:
         devices = devices_of(task, meant, self._cards)
         if devices.error is not None:
             return not_checked(clip(devices.error, 200))
-        if len(devices.cards) < len(expected) or self._has_order_of_its_own(task):
+        if self._has_order_of_its_own(task):
+            devices = devices.in_order_of(self._cards)
+        if len(devices.cards) < len(expected):
             return right() if any(meant in candidates for candidates in devices.cards) else does_not_apply()
         place = expected.index(meant)
         if meant in devices.cards[place]:

@@ -58,12 +58,13 @@ def _gpu_facts(machine, rank, gpu):
 
 
 class RandomNode:
-    """`lines` has a mapping of keys for each gpu line, with its GPU under "gpu"."""
+    """`lines` has a mapping of keys for each gpu line, with its GPU under "gpu". `fixed` replaces what is drawn."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, **fixed):
         self.rng = rng = random.Random(f"binding {seed}")
         self.version = rng.choice(["20.11", "22.05", "23.11", "24.11", "24.11", "26.05"])
         self.machine = self._machine(seed)
+        vars(self).update(fixed)
         self.gpus, self.cores = self.machine.usable(), self.machine.cpus.cores()
         self.confined = rng.random() < 0.5
         self.order_from = rng.choice(["prolog", "login", "nothing", "nothing"])
@@ -72,6 +73,7 @@ class RandomNode:
         self.counts_rightly = rng.random() < 0.9
         self.uses_stable_paths = not self.detector and rng.random() < (0.6 if self.version < "21.08" else 0.1)
         self.has_linux_cpus = rng.random() < 0.08
+        vars(self).update(fixed)
         self.lines = self._lines()
         self.has_lines = not self.detector or rng.random() < 0.4
 

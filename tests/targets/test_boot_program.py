@@ -49,6 +49,10 @@ def test_it_makes_devices_and_links_and_sets_modes_on_python_3_6():
         assert node.run(BOOT).stdout == node.run(BOOT, "--check").stdout == ""
 
 
+def add_gpu(bus):
+    return lambda machine: machine.gpus.append(Gpu(catalog.at(bus), 4, model=machine.gpus[0].model, uuid="GPU-1"))
+
+
 def change(position, **values):
     return lambda machine: vars(machine.gpus[position]).update(values)
 
@@ -58,10 +62,10 @@ def change(position, **values):
     [
         (lambda machine: machine.gpus.pop(1), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
         (change(1, state="lost"), STABLE, "GPU 1 at 0000:03:00.0 is missing"),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(1), 4, uuid="GPU-1")), STABLE, "is not meant for jobs"),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), STABLE, None),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), {"targets": ["lsf"]}, "is new"),
-        (lambda machine: machine.gpus.append(Gpu(catalog.at(0xF0), 4, uuid="GPU-1")), SLURM_AND_LSF, "is new"),
+        (add_gpu(1), STABLE, "is not meant for jobs"),
+        (add_gpu(0xF0), STABLE, None),
+        (add_gpu(0xF0), {"targets": ["lsf"]}, "is new"),
+        (add_gpu(0xF0), SLURM_AND_LSF, "is new"),
         (change(0, minor=7), {}, "gres.conf: /dev/nvidia0 does not exist"),
         (change(0, minor=7), STABLE, None),
         (change(0, minor=7), {"targets": ["torque"]}, "has the minor 7"),

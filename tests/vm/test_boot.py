@@ -105,7 +105,8 @@ def reasons(vm):
     return vm.run("sinfo", "-R", "--noheader", "--format=%E").stdout
 
 
-def in_minor_order(gres_conf):
+def with_exchanged_files(gres_conf):
+    """Each line names the card of the other socket."""
     return re.sub(r"nvidia(\d) ", lambda path: f"nvidia{3 - int(path[1])} ", gres_conf)
 
 
@@ -147,15 +148,20 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
         vm.sh("systemctl restart gresgen-boot; systemctl stop gresgen-boot gresgen-recheck")
         assert vm.sh("systemctl show -p MainPID slurmd") == pid
 
-        vm.put({GRES_CONF: in_minor_order(files["gres.conf"])})
+        # Jobs are confined, so the same lines in another order do them no harm.
+        vm.put({GRES_CONF: "".join(sorted(files["gres.conf"].splitlines(keepends=True)))})
+        assert restart_slurmd(vm)
+        wait_until_idle(vm)
+
+        vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
         assert not restart_slurmd(vm)
         vm.wait_for("scontrol show node | grep State=DOWN")
-        assert f"gresgen: {GRES_CONF}: a job that is given /dev/nvidia0 runs on /dev/nvidia3" in reasons(vm)
+        assert f"gresgen: {GRES_CONF}: /dev/nvidia0 is near the cores 2-3, not 0-1" in reasons(vm)
         vm.put({GRES_CONF: files["gres.conf"]})
         wait_until_idle(vm)
 
         vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=new fans")
-        vm.put({GRES_CONF: in_minor_order(files["gres.conf"])})
+        vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
         assert not restart_slurmd(vm)
         vm.put({GRES_CONF: files["gres.conf"]})
         vm.wait_for("systemctl is-active slurmd")
@@ -211,9 +217,9 @@ def test_a_configless_node_is_judged_by_what_the_controller_has(vm):
             vm.sh("systemctl restart slurmctld")
 
         vm.sh(f"{STOP}rm -f /etc/slurm/*.conf")
-        give_the_controller(in_minor_order(files["gres.conf"]))
+        give_the_controller(with_exchanged_files(files["gres.conf"]))
         assert not restart_slurmd(vm)
-        assert "gresgen: /run/slurm/conf/gres.conf: Slurm's GPU 0 is /dev/nvidia0" in vm.sh(sinfo)
+        assert "gresgen: /run/slurm/conf/gres.conf: /dev/nvidia0 is near the cores 2-3" in vm.sh(sinfo)
         give_the_controller(files["gres.conf"])
         vm.wait_for("systemctl is-active slurmd")
         wait_for_recheck(vm)

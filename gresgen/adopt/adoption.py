@@ -20,6 +20,7 @@ from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.formats.slurm_node_line import SPELLING
 from gresgen.normalize.fleet import normalize
+from gresgen.plan.wording import describe_changes
 from gresgen.settings.document import MAX_BYTES, parse_yaml
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
@@ -107,11 +108,11 @@ class Adoption:
 
     def plan(self) -> str:
         """What changes for Slurm's users, once slurm.conf has the edits."""
-        return report.plan(self._decisions)
+        return describe_changes(self.changes) or "Nothing changes for Slurm's users."
 
     def _on_prolog(self) -> str:
-        kept = (name for each in self._decisions if each.outcome == "kept" for name in each.nodes.names)
-        if not (names := cuda_order.nodes_without_prolog(self._view, kept)):
+        kept = (each for each in self._decisions if each.outcome == "kept")
+        if not (names := [name for each in kept if each.trial.needs_prolog for name in each.nodes.names]):
             return ""
         steps = cuda_order.how_to_name_prolog(self._view.slurm_conf.value("taskprolog"))
         return f"{fold(names)}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {steps}."

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 from gresgen.adopt.cards import offered_cards
 from gresgen.adopt.choices import NODE_LINES, Choice, Choices, candidates, node_parameters, settings_of
 from gresgen.adopt.node_class import NodeClass, errors_of
-from gresgen.adopt.patch import has_other_type_order
 from gresgen.adopt.trial import Trial, try_settings
 from gresgen.errors import GresgenError
+from gresgen.plan.job_order import has_other_type_order, is_mended_by_prolog
+from gresgen.plan.kinds import Kind
 from gresgen.settings.site import Site
 
 # kept: only the binding changes. left alone: it works, and keeps its own lines. held: a play refuses to change it.
@@ -35,7 +36,7 @@ def leave_alone(why: str) -> Choices:
 
 def decide(nodes: NodeClass) -> Decision:
     """The first settings that keep all. Without any, nodes that work stay as they are, and the others are held."""
-    works_today = not errors_of(nodes.node)
+    works_today = all(map(is_mended_by_prolog, errors_of(nodes.node)))
     cards = offered_cards(nodes)
     tried = []
     for choices in candidates(nodes, cards) if cards else ():
@@ -49,7 +50,7 @@ def decide(nodes: NodeClass) -> Decision:
     if works_today:
         why = "These nodes work, and gresgen cannot write the same, so they keep their lines."
         # New Cores= is never the cause, since a setting leaves it out.
-        trials = (each.trial for each in tried if all(change.kind != "cores" for change in each.trial.losses))
+        trials = (each.trial for each in tried if all(change.kind is not Kind.CORES for change in each.trial.losses))
         return Decision(nodes, "left alone", leave_alone(why), next(trials, tried[0].trial))
     return min(tried, key=lambda decision: (bool(decision.trial.failure), len(decision.trial.losses)))
 

@@ -39,6 +39,7 @@ def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
                 node.line.place.source.path,
                 frozenset(_shared_parameters(node.line).items()),
                 node.detector,
+                node.environment,
                 *((line.for_all_nodes, *line.entry.pairs.items()) for line in node.lines),
             )
             if key not in classes:
@@ -48,9 +49,9 @@ def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
 
 
 def errors_of(node: SlurmNodeView) -> list[Finding]:
-    findings = Findings(ignored={"mixed-models-unordered"})
+    findings = Findings(with_warnings=False)
     lint_node(node, [], findings)
-    return [finding for finding in findings.listed() if finding.rule.severity == "error"]
+    return findings.listed()
 
 
 def _shared_parameters(line: NodeLine) -> dict[str, str]:

@@ -120,11 +120,5 @@ class NodeLineEditor:
         return lines
 
 
-def has_other_type_order(gres: str, other: str) -> bool:
-    """Whether the GPU Types that both values of Gres= have stand in another order."""
-    first, second = (dict.fromkeys(re.findall(r"(?:^|,)gpu:([^:,]+):", value)) for value in (gres, other))
-    return [name for name in first if name in second] != [name for name in second if name in first]
-
-
 def _marked(mark: str, line: str) -> str:
     return mark + line if line.endswith("\n") else f"{mark}{line}\n\\ No newline at end of file\n"

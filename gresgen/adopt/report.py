@@ -9,8 +9,6 @@ from gresgen.adopt.patch import Patch
 from gresgen.errors import printable
 from gresgen.util.hostlist import fold
 
-MAX_GROUPS = 50
-
 
 def about_existing_settings(source: str, lacking: str) -> str:
     """What to say in front of the entries that existing settings are `lacking`."""
@@ -49,22 +47,6 @@ def advice(
             f"\n\n{_shown(move_patch)}"
         )
     return "\n".join(blocks)
-
-
-def plan(decisions: Sequence[Decision]) -> str:
-    nodes_of: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-    for decision in decisions:
-        if decision.outcome == "kept" and decision.trial.changes:
-            nodes_of[tuple(f"{change.kind}: {change.text}" for change in decision.trial.changes)] += (
-                decision.nodes.names
-            )
-    if not nodes_of:
-        return "Nothing changes for Slurm's users."
-    groups = sorted(nodes_of.items(), key=lambda group: -len(group[1]))
-    if rest := [name for _, names in groups[MAX_GROUPS:] for name in names]:
-        groups[MAX_GROUPS:] = [(("other changes that take nothing from users",), rest)]
-    lines = [line for texts, names in groups for line in (f"  {fold(names)}", *(f"    {text}" for text in texts))]
-    return "\n".join(["What changes for Slurm's users:", *map(printable, lines)])
 
 
 def _notes(decision: Decision) -> Iterator[str]:

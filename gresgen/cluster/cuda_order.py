@@ -1,13 +1,10 @@
 """Whether Slurm's jobs get CUDA_DEVICE_ORDER, on which the order of NVIDIA's GPUs rests."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.cluster.view import ClusterView
 from gresgen.common import gres_flags
-from gresgen.common.order_scripts import PROLOG as PROLOG
-from gresgen.common.order_scripts import has_mixed_models as has_mixed_models
+from gresgen.common.order_scripts import PROLOG, has_mixed_models
 from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 
@@ -38,14 +35,6 @@ def needs_variable(hardware: "Hardware") -> bool:
     return has_mixed_models(gpus) and any(gpu.cuda_index != gpu.ordinal for gpu in gpus)
 
 
-def decides_card(hardware: "Hardware", conf: SlurmConf) -> bool:
-    """Whether, under gresgen's lines, the variable decides which card a job with one GPU gets on this node."""
-    settings, confined = hardware.settings.slurm, conf.confines_jobs()
-    is_confined = settings.is_constrained if confined is None else confined
-    gets_uuids = "env_uuid" in (settings.flags or ()) and settings.cross_check
-    return needs_variable(hardware) and not is_confined and not gets_uuids
-
-
 def how_to_name_prolog(sites_prolog: str | None) -> str:
     """The steps that make the variable and the lines in PCI order reach jobs at the same restart."""
     if sites_prolog:
@@ -59,12 +48,3 @@ def how_to_name_prolog(sites_prolog: str | None) -> str:
         "none back. Drain the nodes with mixed models and wait until they are idle. Only then restart or reconfigure "
         "Slurm"
     )
-
-
-def nodes_without_prolog(view: ClusterView, names: Iterable[str]) -> list[str]:
-    """Those of these nodes whose jobs need the variable, if the files show no TaskProlog that sets it."""
-    conf, fleet = view.slurm_conf, view.fleet
-    if fleet is None or view.prolog_sets_order:
-        return []
-    deciding = {hardware for hardware in fleet.classes if decides_card(hardware, conf)}
-    return [name for name in names if fleet.nodes[name].hardware in deciding]

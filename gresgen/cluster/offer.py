@@ -7,8 +7,12 @@ from typing import NamedTuple
 from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
+from gresgen.cluster.slurm_conf import GresRequest, NodeLine
 from gresgen.cluster.view import ClusterView
-from gresgen.common.node_cores import COUNT_KEYS
+from gresgen.common.content import to_bytes
+from gresgen.common.gres_flags import flags_of
+from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology
+from gresgen.common.ownership import is_ours
 from gresgen.formats.slurm_node_line import LIST_KEYS
 
 # The detectors through which Slurm records how much of a GPU a job used.
@@ -24,8 +28,19 @@ class BoundGpu(NamedTuple):
     links: tuple[int, ...] | None
 
 
+class Registration(NamedTuple):
+    """What slurmd reports and the controller checks: the CPU layout and Gres=."""
+
+    topology: NodeLineTopology
+    requests: frozenset[GresRequest]
+
+    @classmethod
+    def of(cls, line: NodeLine) -> "Registration":
+        return cls(line.spec.topology, frozenset(line.spec.requests))
+
+
 class ClassOffer(NamedTuple):
-    """What equal nodes offer. The fields from `cpus` to `parameters` are empty where no node line was read."""
+    """What equal nodes offer. The fields from `cpus` to `registration` are empty where no node line was read."""
 
     # Each Type, or "" for none, with the number of its GPUs that jobs can get.
     gpus: tuple[tuple[str, int], ...]
@@ -35,8 +50,7 @@ class ClassOffer(NamedTuple):
     threads_per_core: int | None
     memory: str | None
     parameters: frozenset[tuple[str, str]]
-    # What slurmd reports and the controller checks: Gres= and the CPU layout.
-    registration: tuple[object, ...]
+    registration: Registration | None
     # The rest comes from gres.conf. The details are flags, and the files and cores of other GRES.
     gres_details: frozenset[str]
     # None if AutoDetect is on, and the facts do not tell what it finds.
@@ -50,6 +64,8 @@ class ClassOffer(NamedTuple):
     gpus_have_all_cores: bool
     # For shard and mps, the most that one GPU has. A job's shares come from one GPU.
     largest_shares: tuple[tuple[str, int], ...]
+    # Where Gres= gives shares no Type: what the GPUs of each Type have, by a name such as shard:a100.
+    shares_by_type: tuple[tuple[str, int], ...]
 
 
 class NodeOffer(NamedTuple):
@@ -76,15 +92,15 @@ def offers_of(view: ClusterView) -> dict[str, NodeOffer]:
 
 
 def class_offer(node: SlurmNodeView) -> ClassOffer:
-    amounts: dict[str, Counter[str]] = {"gpu": Counter(), "other": Counter()}
-    for name, requests in node.requests.items():
-        for _, type_name, amount in requests:
-            if name == "gpu":
-                amounts["gpu"][type_name or ""] += amount
-            else:
-                amounts["other"][f"{name}:{type_name}" if type_name else name] += amount
-    # A GPU with an empty Cores= is withheld.
-    amounts["gpu"].subtract(gpu.type or "" for gpu in node.gpus if gpu.cores == 0)
+    other_gres: Counter[str] = Counter()
+    for name in node.requests.keys() - {"gpu"}:
+        for request in node.requests[name]:
+            other_gres[f"{name}:{request.type}" if request.type else name] += request.amount
+    shares = {
+        name: merge.shares(matched.records, node.gpus)
+        for name, matched in node.matched.items()
+        if node.is_shared(name) and node.gpus
+    }
     pairs = node.line.spec.pairs if node.line else {}
     parameters = {(key, value) for key, value in pairs.items() if key not in _NOT_PARAMETERS}
     if node.line:
@@ -92,25 +108,47 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
     binding = tuple(BoundGpu(gpu.files[-1], gpu.cores, gpu.links) for gpu in node.gpus)
     enforced = "enforce_binding_gres" in node.slurm_conf.value("selecttypeparameters").lower()
     return ClassOffer(
-        gpus=tuple((+amounts["gpu"]).items()),
-        other_gres=tuple(sorted((+amounts["other"]).items())),
+        gpus=tuple(_open_gpus(node).items()),
+        other_gres=tuple(sorted((+other_gres).items())),
         cpus=node.line.spec.cpus if node.line else None,
         threads_per_core=node.line.spec.topology.threads if node.line else None,
         memory=pairs.get("realmemory"),
         parameters=frozenset(parameters),
-        registration=(node.line.spec.topology, frozenset(node.line.spec.requests)) if node.line else (),
+        registration=Registration.of(node.line) if node.line else None,
         gres_details=frozenset(_gres_details(node)),
         binding=None if node.autodetect_unknown else binding,
         has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
         ties_gpus_to_sockets=_ties_gpus_to_sockets(node),
         gpus_have_all_cores=_gpus_have_all_cores(node),
-        largest_shares=tuple(
-            (name, max(merge.shares(records, node.gpus)))
-            for name, (records, _) in node.matched.items()
-            if node.is_shared(name) and node.gpus
-        ),
+        largest_shares=tuple((name, max(amounts)) for name, amounts in shares.items()),
+        shares_by_type=tuple(_shares_by_type(node, shares).items()),
     )
+
+
+def _open_gpus(node: SlurmNodeView) -> Counter[str]:
+    """The number of GPUs of each Type that jobs can get. A GPU with an empty Cores= is withheld."""
+    counts: Counter[str] = Counter()
+    for request in node.requests.get("gpu", ()):
+        counts[request.type or ""] += request.amount
+    withheld = Counter(gpu.type or "" for gpu in node.gpus if gpu.cores == 0)
+    if withheld and is_ours(to_bytes(node.lines[0].place.source.text[:1024])):
+        # Adopt's edit of Gres= is taken back before a removal. Gres= then no longer counts the withheld cards, whose
+        # lines are still there. The cards whose places they take were open to jobs all along.
+        withheld -= Counter(line.entry.type or "" for line in node.matched["gpu"].surplus if line.entry.cores != "")
+    return counts - withheld
+
+
+def _shares_by_type(node: SlurmNodeView, shares: dict[str, list[int]]) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    if len(node.gpus) != node.configured_count("gpu"):
+        return amounts
+    for name, by_gpu in shares.items():
+        if not any(request.type for request in node.requests.get(name, ())):
+            for gpu, amount in zip(node.gpus, by_gpu, strict=True):
+                if gpu.type:
+                    amounts[f"{name}:{gpu.type}"] += amount
+    return amounts
 
 
 def _ties_gpus_to_sockets(node: SlurmNodeView) -> bool:
@@ -131,7 +169,7 @@ def _gres_details(node: SlurmNodeView) -> Iterator[str]:
         # The lines of a GRES that the node does not offer mean nothing to its users.
         for _, entry, _ in lines if name in node.requests else ():
             # CountOnly only spares slurmd the search for a plugin.
-            flags = values.flags_of(entry.flags or "", node.version) - {"countonly"}
+            flags = flags_of(entry.flags or "", node.version) - {"countonly"}
             yield from (f"{name} Flags={flag}" for flag in flags)
             if name != "gpu" and not node.is_shared(name):
                 cores = f" Cores={entry.cores}" if entry.cores else ""

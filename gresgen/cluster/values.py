@@ -1,8 +1,6 @@
 """Slurm's readings of counts, links and names."""
 
-from gresgen.common.gres_flags import flags_of as flags_of
 from gresgen.common.gres_values import count_of as count_of
-from gresgen.common.node_cores import format_mask as format_mask
 from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import core_mask as core_mask
 from gresgen.common.slurm_syntax import span as span

@@ -7,18 +7,18 @@ from typing import Any
 from gresgen.audit.files import audit_files
 from gresgen.audit.formats import FORMATS
 from gresgen.audit.report import FAILING, Audit, Judgement
-from gresgen.cluster.cuda_order import PROLOG
 from gresgen.cluster.slurm_conf import SlurmConf
-from gresgen.cluster.view import OrderSources
 from gresgen.common import atomic
-from gresgen.deploy.known_fleet import KnownFleet
-from gresgen.deploy.options import PlayHosts
-from gresgen.deploy.run_state import HostReport, RunState
-from gresgen.deploy.slurm_copies import SlurmCopy
+from gresgen.common.order_scripts import PROLOG
+from gresgen.deploy.hosts.run_state import HostReport, RunState
+from gresgen.deploy.read_fleet import read_fleet
 from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
+from gresgen.plan.state.host import Host, PlayHosts
+from gresgen.plan.state.known_fleet import KnownFleet
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.present.reports import report_format
 from gresgen.util.hostlist import fold
 
@@ -45,7 +45,7 @@ def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> 
     answered = [report for report in reports if report.observation and report.inspection]
     if not answered:
         raise GresgenError("no host answered, so nothing was judged. Mend the hosts' errors above, and run again")
-    known = KnownFleet(state, answered, options["settings"], facts_dir=None)
+    known = read_fleet(state, answered, play, options["settings"], facts_dir=None)
     if not known.slurm.has_slurm_conf:
         raise GresgenError("no host has a slurm.conf, so nothing was judged. Set gresgen_slurm_dir to its folder")
     audit = Audit()
@@ -61,10 +61,10 @@ def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> 
 def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
     facts: dict[str, Facts] = {}
     readers: defaultdict[SlurmCopy, list[str]] = defaultdict(list)
-    for name, report in known.reports.items():
-        copy = known.slurm.copy_read_by(report)
+    for name, host in known.hosts.items():
+        copy = host.slurm.next_read
         try:
-            facts[name] = _sound_facts(report)
+            facts[name] = _sound_facts(host)
             cause = _why_files_do_not_tell(known, name, copy)
         except GresgenError as error:
             cause = f"It has a fault: {error}."
@@ -72,18 +72,14 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         if copy and not cause:
             readers[copy].append(name)
     fleet = normalize(facts.values(), known.site)
-    sources = OrderSources(
-        known.slurm.login_sets_order, lambda name, prolog: known.slurm.prolog_sets_order(prolog, known.reports[name])
-    )
     for copy, names in readers.items():
-        conf = copy.installed.slurm_conf
+        conf = copy.slurm_conf
         # A dynamic node has no line, and neither has a login host.
-        nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.reports[name])]
+        nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.hosts[name])]
         prolog = conf.value("taskprolog")
-        if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.reports[name])]):
+        if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.hosts[name])]):
             audit.note("files", _PROLOG_IS_MISSING, lacking, "error")
-        view = copy.view(fleet, None, nodes)
-        view.order_sources = sources
+        view = copy.view(fleet, nodes, known.order_sources)
         audit_files(audit, view, known.site.settings.lint.ignore)
         for name in nodes:
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
@@ -93,47 +89,41 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
                 audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
 
 
-def _lacks_prolog(report: HostReport) -> bool:
-    return report.inspection is not None and PROLOG not in report.inspection.before.files
+def _lacks_prolog(host: Host) -> bool:
+    return PROLOG not in host.before.files
 
 
-def _sound_facts(report: HostReport) -> Facts:
-    facts = report.facts()
+def _sound_facts(host: Host) -> Facts:
+    facts = host.live_facts()
     if faults := baseline.evaluate(None, facts).faults:
         raise GresgenError("; ".join(faults.values()).rstrip("."))
     return facts
 
 
-def _may_be_dynamic(conf: SlurmConf, report: HostReport) -> bool:
-    return not conf.lists_all_nodes() and bool(report.inspection and report.inspection.before.runs_slurmd)
+def _may_be_dynamic(conf: SlurmConf, host: Host) -> bool:
+    return not conf.lists_all_nodes() and host.before.runs_slurmd
 
 
 def _why_files_do_not_tell(known: KnownFleet, name: str, copy: SlurmCopy | None) -> str | None:
-    controllers = known.slurm.reference.installed.slurm_conf
-    if name not in controllers.line_of:
+    on_controller = known.reference.registration(name)
+    if on_controller is None:
         return None
     if copy is None:
         return "It has no slurm.conf. If that is in another folder, set gresgen_slurm_dir to it."
-    own = copy.installed.slurm_conf
-    if known.slurm.controllers and own.parsed_fully and _registration(own, name) != _registration(controllers, name):
+    if known.controllers and copy.slurm_conf.parsed_fully and copy.registration(name) != on_controller:
         return "Its node line is not the same in its own slurm.conf and in the controller's. Make them the same."
     return None
-
-
-def _registration(conf: SlurmConf, name: str) -> object:
-    spec = conf.node_lines[conf.line_of[name]].spec if name in conf.line_of else None
-    return spec and (spec.topology, frozenset(spec.requests))
 
 
 def _note_differing_copies(audit: Audit, known: KnownFleet) -> None:
     """Note each file that differs between the hosts that read it, unless it is a gres.conf made for one host."""
     hosts: defaultdict[SlurmCopy, list[str]] = defaultdict(list)
-    for name, report in known.reports.items():
-        if copy := known.slurm.copy_on(report):
+    for name, host in known.hosts.items():
+        if copy := host.slurm.last_read:
             hosts[copy].append(name)
     versions: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for copy, names in hosts.items():
-        view = copy.installed
+        view = copy.parsed
         for source in view.sources:
             if source.path in copy.texts and (source.path != copy.gres_path or not view.gres_conf.common):
                 versions[source.path.removeprefix(f"{copy.folder}/")][source.text] += names
@@ -149,7 +139,7 @@ def _note_differing_copies(audit: Audit, known: KnownFleet) -> None:
 def _add_unseen_nodes(audit: Audit, known: KnownFleet, silent: list[HostReport], play: PlayHosts) -> None:
     for report in silent:
         audit.judgements.setdefault(report.node, Judgement("unknown", "It did not answer."))
-    for line in known.slurm.reference.installed.slurm_conf.node_lines:
+    for line in known.reference.slurm_conf.node_lines:
         has_gpus = any(request.name.lower() == "gpu" for request in line.spec.requests)
         outside, limited, without = (
             Judgement("unknown", "It is in slurm.conf, and no host of the inventory answered under that name."),

@@ -1,16 +1,17 @@
 """What the Ansible plugins call."""
 
-from gresgen.deploy.adopt import adopt_site
 from gresgen.deploy.audit import audit_cluster
-from gresgen.deploy.collect import collect_host
-from gresgen.deploy.compute_mode import set_modes
-from gresgen.deploy.drift import check_drift
-from gresgen.deploy.fleet_step import store_render_and_plan
-from gresgen.deploy.install import install_ahead, install_host
-from gresgen.deploy.options import PlayHosts
-from gresgen.deploy.remote import prepare_agent
-from gresgen.deploy.remove import plan_removal, remove_ahead, remove_from_host, survey_removal
-from gresgen.deploy.run_state import RunState
+from gresgen.deploy.hosts.collect import collect_host
+from gresgen.deploy.hosts.compute_mode import set_modes
+from gresgen.deploy.hosts.install import install_ahead, install_host
+from gresgen.deploy.hosts.remote import prepare_agent
+from gresgen.deploy.hosts.remove import remove_ahead, remove_from_host, survey_removal
+from gresgen.deploy.hosts.run_state import RunState
+from gresgen.deploy.plays.adopt import adopt_site
+from gresgen.deploy.plays.drift import check_drift
+from gresgen.deploy.plays.remove import prepare_removal
+from gresgen.deploy.plays.site import prepare_install
+from gresgen.plan.state.host import PlayHosts
 
 __all__ = [
     "PlayHosts",
@@ -21,11 +22,11 @@ __all__ = [
     "collect_host",
     "install_ahead",
     "install_host",
-    "plan_removal",
     "prepare_agent",
+    "prepare_install",
+    "prepare_removal",
     "remove_ahead",
     "remove_from_host",
     "set_modes",
-    "store_render_and_plan",
     "survey_removal",
 ]

@@ -2,6 +2,7 @@
 
 import re
 
+from gresgen.normalize.model import Hardware
 from gresgen.targets.merging import MergeError, merge_keys
 from gresgen.targets.rendering import File, InstallLocation, Rendering
 
@@ -43,7 +44,9 @@ def render(rendering: Rendering) -> None:
     hosts = rendering.hosts_for("openpbs")
     rendering.files.append(File("openpbs/qmgr.txt", rendering.text("openpbs/qmgr.txt")))
     rendering.files.append(File("openpbs/sched_config", rendering.text("openpbs/sched_config"), SCHED_CONFIG, hosts))
-    counts = gpu_counts(rendering)
+    counts: dict[str, int] = {}
+    for hardware, names in rendering.classes_for("openpbs").items():
+        counts |= dict.fromkeys(names, gpu_count(hardware))
     unset = rendering.text("openpbs/qmgr-unset.txt", nodes=sorted(counts))
     rendering.files.append(File("openpbs/qmgr-unset.txt", unset))
     for name, count in counts.items():
@@ -51,9 +54,6 @@ def render(rendering: Rendering) -> None:
         rendering.files.append(File(f"openpbs/vnodes/{name}", text, VNODES, (name,)))
 
 
-def gpu_counts(rendering: Rendering) -> dict[str, int]:
-    """Each node's ngpus."""
-    counts: dict[str, int] = {}
-    for hardware, names in rendering.classes_for("openpbs").items():
-        counts |= dict.fromkeys(names, sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld))
-    return counts
+def gpu_count(hardware: Hardware) -> int:
+    """A node's ngpus."""
+    return sum(len(gpu.mig) or 1 for gpu in hardware.gpus if not gpu.withheld)

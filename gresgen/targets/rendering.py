@@ -1,5 +1,6 @@
 """What a target is given to write with, and what it leaves behind."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -10,6 +11,7 @@ from msgspec import Struct
 from gresgen.common.ownership import MARK, is_ours
 from gresgen.errors import GresgenError, printable
 from gresgen.normalize.model import Fleet, Hardware
+from gresgen.targets.guards import Guard
 from gresgen.targets.merging import FittedText
 from gresgen.util.files import TEMPLATES
 from gresgen.util.host_names import HostNames
@@ -78,6 +80,9 @@ class Target(Struct, frozen=True):
     # Where a node's daemon names itself: gives that name from the text of `own_name_file` and the host name.
     own_name: Callable[[str, str | None], str | None] | None = None
     own_name_file: str = ""
+    # What it has to say against an install, and against a removal.
+    install_guard: Guard | None = None
+    removal_guard: Guard | None = None
 
     @property
     def is_scheduler(self) -> bool:
@@ -126,6 +131,12 @@ class Rendering:
         file = File(path, text, mode=mode)
         for node in nodes:
             self.node_files[node].append(file)
+
+    def with_files(self, files: list[File]) -> "Rendering":
+        """A copy that has other files for the fleet."""
+        other = copy.copy(self)
+        other.files = files
+        return other
 
     def warn(self, nodes: Iterable[str], message: str) -> None:
         self._warned[message].extend(nodes)

@@ -4,21 +4,34 @@ import difflib
 
 from gresgen.common.gpu_map import PATH as GPU_MAP_PATH
 from gresgen.settings.site import Site
-from gresgen.targets import bind, boot, gpu_map, lsf, modprobe, openpbs, slurm, torque
+from gresgen.targets import (
+    bind,
+    boot,
+    gpu_map,
+    lsf,
+    modprobe,
+    modprobe_guard,
+    openpbs,
+    openpbs_guard,
+    slurm,
+    torque,
+    torque_guard,
+)
 from gresgen.targets.rendering import Target
 from gresgen.targets.slurm import task_prolog
 from gresgen.util.validation import FieldPath, InvalidField
 
 _ROWS = (
     Target("slurm", slurm.render, "slurmd.service", "/etc/slurm", slurm.PLACES),
-    Target("torque", torque.render, "pbs_mom.service", "/var/spool/torque", torque.PLACES,
-           node_paths=torque.NODE_PATHS, sets_modes_per_job=True),
+    Target("torque", torque.render, "pbs_mom.service", torque_guard.DEFAULT_HOME, torque.PLACES,
+           node_paths=torque.NODE_PATHS, sets_modes_per_job=True,
+           install_guard=torque_guard.guard, removal_guard=torque_guard.guard),
     Target("lsf", lsf.render, "lsfd.service", "/usr/share/lsf/conf", lsf.PLACES, sets_modes_per_job=True),
     Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE,
-           own_name=openpbs.mom_name, own_name_file="/etc/pbs.conf"),
+           own_name=openpbs.mom_name, own_name_file="/etc/pbs.conf", install_guard=openpbs_guard.guard),
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
     Target("prolog", task_prolog.render, node_paths=task_prolog.REMOVABLE_PATHS),
-    Target("modprobe", modprobe.render, node_paths=modprobe.NODE_PATHS),
+    Target("modprobe", modprobe.render, node_paths=modprobe.NODE_PATHS, install_guard=modprobe_guard.guard),
     Target("bind", bind.render, node_paths=bind.NODE_PATHS),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip

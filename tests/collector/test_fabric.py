@@ -5,11 +5,11 @@ import pytest
 from msgspec.structs import replace
 
 from gresgen.captures import import_captures
-from gresgen.deploy import record
 from gresgen.drift.compare import compare
 from gresgen.facts import baseline
 from gresgen.facts.fabric import domain_of, with_fabrics, without_fabric
 from gresgen.facts.schema import Fabric
+from gresgen.plan.state import record
 from gresgen.settings.site import Site
 from gresgen.show import pages, terminal, views
 from tests.sim.racks import STARTING, rack_facts, tray

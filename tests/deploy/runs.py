@@ -59,7 +59,7 @@ def play(cluster, limit=None, *, check=False, failed=(), before_install=None, **
         state = steps.RunState(scratch)
         collect(cluster, state, run, hosts, options["settings"])
         for finish in (False, True):
-            result = steps.store_render_and_plan(state, options | {"finish": finish}, in_play, check, False)
+            result = steps.prepare_install(state, options | {"finish": finish}, in_play, check, False)
             run.fleet = run.fleet or result
             if before_install and not finish:
                 before_install()
@@ -115,7 +115,7 @@ def remove(cluster, limit=None, *, check=False, failed=(), before_apply=None, **
 
         collect(cluster, state, run, hosts, options["settings"])
         on_each_host(steps.survey_removal)
-        run.fleet = steps.plan_removal(state, options, in_play, check)
+        run.fleet = steps.prepare_removal(state, options, in_play, check)
         if before_apply:
             before_apply()
         for host in run.fleet["first"]:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gresgen.deploy.advice import ADVICE, ONLY_A_CHECK
+from gresgen.plan.install.advice import ONLY_A_CHECK
+from gresgen.plan.wording import ADVICE
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.deploy.test_plan import BASE, COUNTS, GRES_CONF, INCLUDING, NODES_CONF, SLURM_CONF, site

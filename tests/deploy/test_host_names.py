@@ -2,7 +2,7 @@
 
 import pytest
 
-from gresgen.deploy.node_names import KnownNames
+from gresgen.deploy.hosts.node_names import KnownNames
 from gresgen.util.host_names import HostNames, is_same_host, pair_spellings
 
 
@@ -19,8 +19,7 @@ from gresgen.util.host_names import HostNames, is_same_host, pair_spellings
 )
 def test_lint_the_merges_and_the_plan_agree(first, second, is_same):
     for one, other in ((first, second), (second, first)):
-        nodes = KnownNames()
-        nodes.add([other])
+        nodes = KnownNames({other})
         assert is_same_host(one, other) == is_same
         assert HostNames([other]).matching(one) == ([other] if is_same else [])
         assert pair_spellings([one], [other]) == ({one: other} if is_same else {})

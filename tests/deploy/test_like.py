@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from gresgen.deploy import record
 from gresgen.facts import store
+from gresgen.plan.state import record
 from tests.deploy.runs import play
 from tests.deploy.test_plan import GRES_CONF, INCLUDING, NODES_CONF, SLURM_CONF, installed, node, site, text
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from gresgen import api
-from gresgen.deploy import record
 from gresgen.errors import GresgenError
+from gresgen.plan.state import record
 from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
 from gresgen.util.hostlist import expand
 from tests.adopt import steps, story

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from gresgen.deploy import openpbs_counts
 from gresgen.node.agent import openpbs
+from gresgen.targets import openpbs_guard
 from tests.audit.sites import node
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster
@@ -181,6 +181,6 @@ def test_no_server_is_asked_under_a_root_prefix(tmp_path):
 
 
 def test_a_long_list_of_nodes_is_split_between_commands(site, monkeypatch):
-    monkeypatch.setattr(openpbs_counts, "MAX_NODES_IN_A_COMMAND", 2)
+    monkeypatch.setattr(openpbs_guard, "MAX_NODES_IN_A_COMMAND", 2)
     site.from_qmgr = dict.fromkeys(NODES, 1)
     assert re.findall(r"unset node (\S+)", site.run().text) == ["n1,n2", "n3"]

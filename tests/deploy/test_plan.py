@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from gresgen.deploy import steps
-from gresgen.deploy.options import PlayHosts
 from gresgen.errors import GresgenError
 from gresgen.facts import store
+from gresgen.plan.state.host import PlayHosts
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster

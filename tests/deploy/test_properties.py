@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gresgen.cluster.offer import offers_of
-from gresgen.deploy import record
-from gresgen.deploy.kept_lines import kept_gres_lines, kept_node_lines
-from gresgen.deploy.slurm_copies import SlurmCopy
 from gresgen.facts import store
+from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
+from gresgen.plan.state import record
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from tests.support import REPOSITORY
 
 NAMES = [f"n{number}" for number in range(1, 7)]
@@ -65,17 +65,17 @@ def copy_of(nodes, gres):
 
 
 def kept(copy, replaced):
-    return kept_node_lines(copy.nodes_conf_lines, replaced), kept_gres_lines(copy.installed, replaced)
+    return kept_node_lines(copy.nodes_conf_lines, replaced), kept_gres_lines(copy.parsed, replaced)
 
 
 @given(slurm_files(), SUBSETS)
 def test_kept_lines_mean_what_they_meant_and_stay_as_they_are(files, replaced):
     before = copy_of(*files)
     after = copy_of(*kept(before, replaced))
-    old, new = offers_of(before.installed), offers_of(after.installed)
+    old, new = offers_of(before.parsed), offers_of(after.parsed)
     for name in set(NAMES) - set(replaced):
         # AutoDetect and a gpu line say nothing of a node whose Gres= has no GPU.
         assert new[name] == old[name] if old[name].shared.gpus else new[name].shared[:7] == old[name].shared[:7]
-    assert after.installed.slurm_conf.line_of.keys().isdisjoint(replaced)
+    assert after.parsed.slurm_conf.line_of.keys().isdisjoint(replaced)
     if len(replaced) < len(NAMES):
         assert kept(after, replaced) == kept(before, replaced)

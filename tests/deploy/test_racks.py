@@ -6,10 +6,11 @@ import shutil
 import pytest
 import yaml
 
-from gresgen.deploy.slurm_copies import SlurmCopy
-from gresgen.deploy.topology_plan import causes_against_removal
 from gresgen.facts import store
 from gresgen.normalize.fleet import normalize
+from gresgen.plan.compare import Comparison
+from gresgen.plan.remove.fleet import holds_for_topology
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster
 from tests.sim.catalog import no_gpus
@@ -162,14 +163,18 @@ def test_a_sites_yaml_keeps_its_other_topologies(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("more", "earlier", "said"),
-    [(PLUGIN, None, "slurm.conf:7 needs"), (PLUGIN, "SwitchName=s Nodes=n1\n", "is not a key"), ("", None, None)],
+    ("more", "earlier", "code", "said"),
+    [
+        (PLUGIN, None, "topology-needed", "slurm.conf:7 needs"),
+        (PLUGIN, "SwitchName=s Nodes=n1\n", "daemon-would-exit", "is not a key"),
+        ("", None, None, None),
+    ],
 )
-def test_a_removal_leaves_no_plugin_without_its_blocks(more, earlier, said):
+def test_a_removal_leaves_no_plugin_without_its_blocks(more, earlier, code, said):
     texts = {"/etc/slurm/slurm.conf": SLURM_CONF + more, "/etc/slurm/nodes.conf": "", CONF: SITES}
     before = SlurmCopy("/etc/slurm", None, texts, {})
-    causes = list(causes_against_removal(before, before.with_texts({CONF: earlier}), normalize([])))
-    assert [said in cause for cause in causes] == [True] * bool(said)
+    holds = holds_for_topology(Comparison(before, before.with_texts({CONF: earlier}), normalize([])))
+    assert [(hold.cause.code, said in hold.describe()) for hold in holds] == [(code, True)] * bool(code)
 
 
 def test_a_node_with_its_own_files_gets_the_same_blocks_and_so_does_the_output_folder(tmp_path):

@@ -2,10 +2,11 @@
 
 import pytest
 
-from gresgen.deploy import record, remove
-from gresgen.deploy.advice import ADVICE
-from gresgen.deploy.protocol import RemovalSurvey, UndoEdit
 from gresgen.node.agent.undo_notes import HOST_NOTES
+from gresgen.plan.remove.host_files import advice_on
+from gresgen.plan.state import record
+from gresgen.plan.wording import ADVICE
+from gresgen.protocol import RemovalSurvey, UndoEdit
 from gresgen.targets import modprobe
 
 
@@ -22,4 +23,4 @@ def test_a_removal_advises_a_restart_only_for_a_schedulers_file(path, is_advised
     backup = f"{path}.before-gresgen"
     gone = [UndoEdit(each, None, None) for each in (backup, record.PATH, HOST_NOTES)]
     survey = RemovalSurvey([UndoEdit(path, "", None, restores=backup), *gone], [], {}, False, HOST_NOTES, [], {}, None)
-    assert (ADVICE["restart"] in remove._advice(survey)) == is_advised
+    assert (ADVICE["restart"] in advice_on(survey)) == is_advised

@@ -3,8 +3,8 @@
 import pytest
 
 from gresgen.common.order_scripts import sets_pci_order
-from gresgen.deploy.install_paths import InstallPaths
 from gresgen.node.agent.survey import survey
+from gresgen.plan.state.install_paths import InstallPaths
 
 SETS_ORDER = "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"
 

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from gresgen.deploy.options import ALLOW_KINDS
+from gresgen.plan.kinds import ALLOWABLE
 from tests.support import REPOSITORY
 
 PAGE = (REPOSITORY / "docs/reference/refusals.md").read_text()
@@ -23,7 +23,7 @@ def texts_in_source():
 
 
 def test_each_kind_that_gresgen_allow_takes_has_a_row():
-    assert sorted(quoted_in_column("Kind")) == sorted(ALLOW_KINDS)
+    assert sorted(quoted_in_column("Kind")) == sorted(ALLOWABLE)
 
 
 def test_each_quoted_message_is_in_the_source():

@@ -23,6 +23,6 @@ class ActionModule(GresgenAction):
         if options["step"] == "survey":
             return library.survey_removal(self.transport, self.state, host)
         if options["step"] == "plan":
-            return library.plan_removal(self.state, options, self.play_hosts(), task.check_mode)
+            return library.prepare_removal(self.state, options, self.play_hosts(), task.check_mode)
         remove = library.remove_ahead if options["host"] else library.remove_from_host
         return remove(self.transport, self.state, host, task.check_mode, task.diff)

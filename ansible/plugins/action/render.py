@@ -23,4 +23,4 @@ class ActionModule(GresgenAction):
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
         task = self._task
-        return library.store_render_and_plan(self.state, options, self.play_hosts(), task.check_mode, task.diff)
+        return library.prepare_install(self.state, options, self.play_hosts(), task.check_mode, task.diff)

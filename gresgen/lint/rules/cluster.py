@@ -8,6 +8,7 @@ from gresgen.cluster import cuda_order, values
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
 from gresgen.common.gres_values import name_hash
+from gresgen.common.order_scripts import PROLOG
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import pairs_of
 from gresgen.formats.slurm_keys import PARTITION_LINE, keys_of
@@ -213,7 +214,7 @@ def cpus_count_sockets(cluster: ClusterView) -> Hits:
 
 
 SET_TASK_PROLOG = (
-    f"Set TaskProlog={cuda_order.PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog. "
+    f"Set TaskProlog={PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog. "
     "A node with mixed models must get it at the same restart as lines in PCI order. With pyxis, a TaskProlog fails "
     "container jobs, so confine jobs instead, and silence this rule."
 )

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from gresgen.cluster import merge, values
+from gresgen.cluster import merge
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common.gres_values import name_hash
+from gresgen.common.node_cores import format_mask
 from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
@@ -127,7 +128,7 @@ def types_erased(node: SlurmNodeView) -> Hits:
 def autodetect_mismatch(node: SlurmNodeView) -> Hits:
     for configured, detected in node.mismatched:
         if detected.cores and configured.cores not in (None, detected.cores):
-            value = f"Cores={clip(values.format_mask(detected.cores))}"
+            value = f"Cores={clip(format_mask(detected.cores))}"
         else:
             value = f"Links={clip(','.join(map(str, detected.links or ())))}"
         yield configured.place, f"AutoDetect finds {value} for {detected.files[0]}"

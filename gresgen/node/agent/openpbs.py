@@ -1,4 +1,4 @@
-"""Read OpenPBS's GPU counts on a host. gresgen.deploy.protocol.OpenpbsSurvey describes the result."""
+"""Read OpenPBS's GPU counts on a host. gresgen.protocol.OpenpbsSurvey describes the result."""
 
 import os
 import re

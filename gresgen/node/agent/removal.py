@@ -22,7 +22,7 @@ ATTEMPTS = 3
 
 
 def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
-    """What a removal would do. gresgen.deploy.protocol.RemovalSurvey describes the result."""
+    """What a removal would do. gresgen.protocol.RemovalSurvey describes the result."""
     watch = request["watch"]
     root, notes = watch["root"], undo_notes.read_host_notes(watch["root"])
     merged = [path for pattern in watch["merged"] for path in survey.paths_named(root, pattern)]

@@ -1,4 +1,4 @@
-"""Look at what is installed on a host. gresgen.deploy.protocol describes the result."""
+"""Look at what is installed on a host. gresgen.protocol describes the result."""
 
 import glob
 import os

@@ -12,7 +12,7 @@ JOB_CGROUPS = "/sys/fs/cgroup/devices/torque/*/"
 
 
 def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
-    """Whether jobs run, and what gives them their GPU numbers. gresgen.deploy.protocol.TorqueSurvey describes it."""
+    """Whether jobs run, and what gives them their GPU numbers. gresgen.protocol.TorqueSurvey describes it."""
     contents = ((path, read_file(watch["root"] + path)) for path in watch["torque"]["numbering_paths"])
     texts = {path: to_text(content) for path, content in contents if content is not None}
     return {"has_jobs": _has_jobs(watch, sysroot), "texts": texts}

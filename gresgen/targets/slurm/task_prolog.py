@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from gresgen.cluster import cuda_order
 from gresgen.common import bind_conf
+from gresgen.common.order_scripts import PROLOG as PROLOG
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import Rendering
 
-PROLOG = cuda_order.PROLOG
 PROFILE = "/etc/profile.d/gresgen-cuda-order.sh"
 # The prolog is not among them: a slurmd that still names it would fail every job once it is gone.
 REMOVABLE_PATHS = (PROFILE,)

@@ -1,0 +1,1 @@
+"""Read the hosts, and change them as a plan says."""

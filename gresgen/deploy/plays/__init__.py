@@ -1,0 +1,1 @@
+"""Each play's step for the whole fleet."""

@@ -1,0 +1,60 @@
+"""The remove playbook's one step for the whole fleet."""
+
+import os
+from typing import Any
+
+from gresgen.deploy.hosts.remove import HostRemoval
+from gresgen.deploy.hosts.run_state import RunState
+from gresgen.deploy.options import consent_from
+from gresgen.deploy.read_fleet import read_fleet
+from gresgen.holds import HoldError
+from gresgen.plan.remove.fleet import plan_removal
+from gresgen.plan.state import record
+from gresgen.plan.state.host import PlayHosts
+from gresgen.plan.wording import ADVICE, describe_changes, describe_holds, once_for_all_nodes
+
+MAX_REFUSALS = 10
+_MISBOUND = "the earlier files may bind jobs wrongly. After the removal, gresgen.gpu.audit tells whether they do"
+
+
+def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, check: bool) -> dict[str, Any]:
+    """Approve the removal on all hosts, or raise HoldError with each line that stands against it."""
+    reports = [report for report in state.reports() if report.observation and report.inspection]
+    known = read_fleet(state, reports, play, options["settings"], options["facts_dir"])
+    removals = {name: each for name, host in known.hosts.items() if (each := state.get(HostRemoval, host.name))}
+    plan = plan_removal(known, {name: each.survey for name, each in removals.items()}, consent_from(options))
+    if plan.holds:
+        said = ". ".join(once_for_all_nodes((name, hold.describe()) for name, hold in plan.holds)[:MAX_REFUSALS])
+        raise HoldError([hold for _, hold in plan.holds], f"Nothing was removed, on any host. {said}.")
+    controllers = [host.name for host in known.controllers if host.node in removals]
+    for name, host_plan in plan.hosts.items():
+        host = known.hosts[name].name
+        approved = HostRemoval(
+            host_plan.removal,
+            approved=True,
+            waits_for=[] if host in controllers else controllers,
+            refusal_if_busy=host_plan.refusal_if_busy,
+            error=f"{name}: {describe_holds(host_plan.holds)}" if host_plan.holds else None,
+        )
+        state.put(host, approved)
+    going_on = {name: each for name, each in plan.hosts.items() if not each.holds}
+    advice = [
+        *((name, ADVICE["drain"]) for name in plan.nodes_to_drain),
+        *((name, _MISBOUND) for name in plan.misbound),
+        *((name, text) for name, each in going_on.items() for text in each.advice),
+    ]
+    has_work = any(each.removal.edits for each in going_on.values())
+    return {
+        "changed": has_work and _forget_install([options["facts_dir"], options["dest"]], check),
+        "first": controllers,
+        "plan": describe_changes(plan.changes),
+        "warnings": once_for_all_nodes(advice),
+    }
+
+
+def _forget_install(folders: list[str | None], check: bool) -> bool:
+    """Delete the copies of the record, and return whether there was one. Hosts that keep gresgen have their own."""
+    paths = [path for folder in folders if folder and os.path.exists(path := os.path.join(folder, record.COPY_NAME))]
+    for path in [] if check else paths:
+        os.unlink(path)
+    return bool(paths)

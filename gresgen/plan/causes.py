@@ -1,0 +1,121 @@
+"""Every cause for which a plan holds nodes back, with its wording. The targets' guards have their own.
+
+docs/reference/refusals.md has a row for each code.
+"""
+
+from gresgen.cluster.cuda_order import WHY_PROLOG_IS_NEEDED
+from gresgen.common.order_scripts import PROLOG
+from gresgen.holds import Cause
+
+_NOT_FOR_THIS_NODE = "Slurm would not work on this node with the new files, so {held_back}."
+_NOT_OURS = "{path}: gresgen did not write this file, so nothing was installed on this host."
+_REPLACE = "replace it and keep a backup, run again with -e gresgen_replace_foreign=true"
+_OWN_THE_FILE = "Or keep the file as your own: on every host, delete its line `# Written by gresgen`"
+
+
+class InstallCause(Cause):
+    # A node's facts.
+    FACTS_DAMAGED = "{error}. So {held_back}. Restore that file, or delete it and run the play on the node"
+    FACTS_UNREADABLE = "{error}"
+    HARDWARE_FAULT = "{report}"
+    NO_RIGHT_LINES = "{error}. So {held_back}"
+    INSTALL_FAILED = "{error}"
+
+    # A node's Slurm lines.
+    NOT_ASKED_FOR = (
+        "this run would change what its users get, and you have not asked for that: {changes}. So {held_back}. To keep "
+        "what users have, {how_to_keep}. To make the change, {how_to_allow}"
+    )
+    NODE_WOULD_NOT_WORK = _NOT_FOR_THIS_NODE + " {errors}"
+    NEEDS_PROLOG = WHY_PROLOG_IS_NEEDED + ". So {held_back}. {next_step}"
+    CONTROLLER_MISSING = (
+        "its Slurm lines change, and {controllers} would not get them. The node would then be drained or bound "
+        "wrongly. So {held_back}. Run the play on this node and the Slurm controller together. If the controller "
+        "failed in this run, mend that first"
+    )
+    NODE_MISSING = (
+        "it is not in this run, and its Slurm lines would change. So {held_back}. Run the play on this node and the "
+        "Slurm controller together"
+    )
+    LATER_BATCH = "it waits for a later batch of this play"
+    BLOCK_WOULD_SHRINK = (
+        "its new place would lower the block size from {before} to {after} for the whole cluster, and jobs that ask "
+        "for larger segments would be refused. So {held_back}. Run the play again once the rack is full. To lower the "
+        "size, {how_to_allow}"
+    )
+
+    # Slurm's files as a whole.
+    SLURM_WOULD_NOT_WORK = (
+        "Slurm would not work with the new files, so they are not installed. {errors} Then run the play again"
+    )
+    LINES_LOST = (
+        "the new Slurm files would lose what the old ones say: {changes}. So they are not installed. To keep that, "
+        "{how_to_keep}. To lose it, {how_to_allow}"
+    )
+    PROLOG_LOST = (
+        f"nodes.conf would lose TaskProlog={PROLOG}, and jobs on {{nodes}} would then get the wrong card. So the new "
+        "Slurm files are not installed. {why}. Once every node can run the script, you can also put that line into "
+        "slurm.conf"
+    )
+    TOPOLOGY_UNREADABLE = (
+        "the installed topology file cannot be read, so no Slurm file is changed. {errors} Then run the play again"
+    )
+    TOPOLOGY_IGNORED = (
+        "Slurm ignores topology.conf while {path} exists, so no Slurm file is changed. Take slurm.topology_file out "
+        "of the settings, and the play adds the blocks to your topology.yaml"
+    )
+    TOPOLOGY_IS_TREE = (
+        "slurm.conf has TopologyPlugin=topology/tree, so the controller would exit on blocks in topology.conf. No "
+        "Slurm file is changed. To give up the tree, put {line} in its place, and run the play again before any "
+        "restart. To keep it, from Slurm {since}, describe the tree in a topology.yaml. The play then adds the blocks "
+        "to that file"
+    )
+    TOPOLOGY_LOST = (
+        "the new topology file would lose what the old one says: {changes}. So no Slurm file is changed. To keep "
+        "that, {how_to_keep}. To lose it, {how_to_allow}"
+    )
+
+    # A host's files.
+    FOREIGN_FILE = f"{_NOT_OURS} Check that jobs need nothing that it says. To {_REPLACE}"
+    NOT_ADOPTED = (
+        f"{_NOT_OURS} Run gresgen.gpu.adopt first, which works out the settings that keep what the file says. Or, to "
+        f"{_REPLACE}. The play then still refuses to take anything from users"
+    )
+    EDITED_SINCE_ADOPT = (
+        "{path}: this is not one of the files that were adopted, so nothing was installed on this host. It was edited "
+        "since, or this host was not in that run. Run gresgen.gpu.adopt again, which says what to add to the settings"
+    )
+    SEVERAL_LSF_CLUSTERS = (
+        "{pattern} could be {paths}, so nothing was installed on this host. Set gresgen_lsf_cluster to your cluster's "
+        "name"
+    )
+    CANNOT_MERGE = "{path}: {error}. So nothing was installed on this host"
+
+
+class RemovalCause(Cause):
+    FILE_STILL_NAMED = "{place} names {path}, which would be gone. {next_step}"
+    FILE_STILL_INCLUDED = (
+        "{place} includes a file that gresgen wrote, and there was none before. Put its node lines and GresTypes in "
+        f"place of that line. {_OWN_THE_FILE} and any TaskProlog line"
+    )
+    GRES_CONF_NEEDED = (
+        "the Gres= at {place} needs {path}, and there was none before gresgen's. Write one of your own, or take Gres= "
+        f"out. {_OWN_THE_FILE}"
+    )
+    TOPOLOGY_NEEDED = (
+        "{place} needs {path}, and there was none before gresgen's. Take the topology out of that line. "
+        + _OWN_THE_FILE
+    )
+    DAEMON_WOULD_EXIT = "with the earlier files back, {errors}"
+    NODE_WOULD_BE_DRAINED = "with the earlier files back, {errors}. To accept a drained node, {how_to_allow}"
+    USERS_WOULD_LOSE = (
+        "with the earlier files back, this would change for its users: {changes}. To accept that, {how_to_allow}"
+    )
+    ONE_SIDE_ONLY = (
+        "its node line would change on only one of the node and Slurm's controller, so it would be drained. Run the "
+        "play on both"
+    )
+    CONTROLLER_UNSEEN = (
+        "it reads the controller's Slurm files, which this run cannot see, and they may need gresgen's files on the "
+        "node. Run the play on the controller too"
+    )

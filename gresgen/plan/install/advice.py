@@ -1,0 +1,199 @@
+"""What a run tells the admin, and leaves for the admin to do."""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Set
+from typing import NamedTuple
+
+from gresgen.errors import printable
+from gresgen.plan.compare import Comparison
+from gresgen.plan.install import new_record, prolog_advice
+from gresgen.plan.install.fleet import FleetPlan
+from gresgen.plan.install.host_files import needs_restart
+from gresgen.plan.install.slurm import SlurmPlan
+from gresgen.plan.state.install_paths import folder_variable
+from gresgen.plan.state.known_fleet import KnownFleet
+from gresgen.plan.state.record import InstallRecord
+from gresgen.plan.wording import ADVICE, MAX_GROUPS, MAX_SHOWN, describe_changes, describe_holds, once_for_all_nodes
+from gresgen.targets import slurm
+from gresgen.targets.slurm import new_cluster
+from gresgen.targets.slurm.node_lines import node_lines
+from gresgen.util.hostlist import fold
+
+# For a play with `serial`, before its last batch.
+_STALE_SO_FAR = "their scheduler files are now stale. Run the play on them, unless its last batch updates them"
+# The folder that advice proposes for the output of `gresgen render`.
+_OUTPUT_FOLDER = "out"
+ONLY_A_CHECK = (
+    "this run is only a check, so nothing was installed or stored. It says what a run without --check would do"
+)
+
+
+class Advice(NamedTuple):
+    plan: str
+    # The nodes for each key of ADVICE.
+    needs: Mapping[str, Set[str]]
+    warnings: list[str]
+
+
+def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advice:
+    """`in_step` are the hosts that get their plan, or fail with their hold, in this step of the play."""
+    known, later = plan.known, plan.known.play.later
+    told_earlier = {name for name, host in known.hosts.items() if host.was_planned and name not in in_step}
+    plans = {name: each for name, each in plan.hosts.by_node.items() if name in in_step}
+    needs = {need: {name for name, each in plans.items() if need in each.needs} for need in ADVICE}
+    if plan.slurm:
+        # Nodes outside the run may need one too.
+        needs["drain"] = set(filter(plan.slurm.review.needs_drain, plan.slurm.texts.managed)) - told_earlier
+    if plan.hosts.by_node and _brings_news(known, installed):
+        needs["stale"] = _stale_hosts(plan, in_step) - later
+    failed = {name for name, host in known.hosts.items() if host.failure}
+    untold = sorted(plan.holds.keys() - in_step - later - failed)
+    warnings = [
+        *dict.fromkeys([*known.warnings, *plan.warnings]),
+        *plan.attempt.rendering.warnings(),
+        *plan.hosts.warnings,
+        *once_for_all_nodes((name, describe_holds(plan.holds[name])) for name in untold),
+    ]
+    if plan.hosts.by_node and not later:
+        warnings += _notes(plan)
+    texts = ADVICE | {"stale": _STALE_SO_FAR} if later else ADVICE
+    to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan)}
+    warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
+    return Advice(describe_plan(plan, leave_out=told_earlier | later), needs, warnings)
+
+
+def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
+    """What changes for Slurm's users, and what would have on the nodes that are held back. Empty if nothing does."""
+    changes = plan.slurm.changes if plan.slurm and plan.attempt.active else {}
+    made = {name: each for name, each in changes.items() if name not in plan.holds and name not in leave_out}
+    held = {name: each for name, each in plan.held_changes.items() if name not in leave_out}
+    parts = [describe_changes(made), describe_changes(held, "Held back, so this does not change:")]
+    if plan.slurm and plan.hosts.by_node and (moves := plan.slurm.topology.changes):
+        more = [f"and {len(moves) - MAX_GROUPS} more"] if len(moves) > MAX_GROUPS else []
+        parts += ["What changes in Slurm's blocks:", *(printable(f"  {line}") for line in [*moves[:MAX_GROUPS], *more])]
+    return "\n".join(filter(None, parts))
+
+
+def _brings_news(known: KnownFleet, installed: InstallRecord) -> bool:
+    """Whether the run has other settings or facts than those that made the installed files."""
+    before = known.baselines.entries
+    return new_record.settings_changed(known) or any(
+        name not in before or entry.facts != before[name].facts for name, entry in installed.nodes.items()
+    )
+
+
+def _yet_to_start(plan: FleetPlan) -> set[str]:
+    """The hosts of a new Slurm cluster. They have had none of its files, so they have no daemon to restart."""
+    known = plan.known
+    if known.slurm.has_slurm_conf or known.reference.texts:
+        return set()
+    return {name for name in plan.hosts.by_node if set(known.site.for_node(name).targets) == {"slurm"}}
+
+
+def _stale_hosts(plan: FleetPlan, in_step: Set[str]) -> set[str]:
+    """The hosts outside this step that have a copy of a file which changes."""
+    sharing = {name for file in plan.hosts.changed_files if file.place not in slurm.PLACES for name in file.nodes}
+    if plan.slurm and (plan.slurm.topology.changes or not plan.slurm.review.reference.is_unchanged):
+        sharing.update(filter(plan.known.reads_own_files, plan.attempt.rendering.hosts_for("slurm")))
+    of_earlier_batches = {name: each.edits for name, each in plan.hosts.by_node.items() if name not in in_step}
+    left_behind = {name for name, edits in of_earlier_batches.items() if needs_restart(edit.path for edit in edits)}
+    return (sharing - plan.known.hosts.keys()) | left_behind
+
+
+def _notes(plan: FleetPlan) -> Iterator[str]:
+    """What the admin should know about the cluster as a whole."""
+    yield from _on_facts_folder(plan.known)
+    if missing := plan.hosts.missing_files:
+        variables = " or ".join(dict.fromkeys(folder_variable(place.target) for place in missing))
+        yield (
+            f"no host of this run has {', '.join(missing.values())}, so the scheduler does not get gresgen's lines for "
+            f"that. Run the play on the scheduler's server too. If the files are in another folder, set {variables}"
+        )
+    if plan.slurm:
+        yield from _on_nodes_without_line(plan.slurm)
+        yield from prolog_advice.notes(plan, plan.slurm)
+        yield from _on_new_and_removed_nodes(plan.slurm.review.reference)
+        yield from plan.slurm.topology.notes
+        yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
+
+
+def _on_facts_folder(known: KnownFleet) -> Iterator[str]:
+    if behind := known.baselines.behind() - known.hosts.keys():
+        yield (
+            f"{fold(behind)}: the facts folder is older than what is installed, so the installed facts were used and "
+            "nothing is lost. To bring the folder up to date, pull it from git, or run the play on these nodes"
+        )
+    for host in known.hosts.values():
+        if host.node_is_explicit and host.name in known.baselines.facts and host.name not in known.hosts:
+            yield (
+                f"{host.name}: it is now called {host.node}, and the scheduler's files have both names. To take the "
+                f"old one out, run `gresgen retire {known.baselines.folder.path} {host.name}`, and then the play"
+            )
+
+
+def _on_nodes_without_line(plan: SlurmPlan) -> Iterator[str]:
+    known = plan.attempt.known
+    if hosts := plan.not_nodes & known.hosts.keys():
+        yield (
+            f"{fold(hosts)}: it has GPUs and does not run slurmd, so it gets no node line and no jobs. If that is "
+            "right, give it an override with `targets: []`. To make it a node, give it one with `targets: [slurm]`"
+        )
+    undefined = plan.texts.managed - known.reference.site_nodes
+    if undefined and known.reference.has_slurm_conf and not known.reference.includes_nodes_conf:
+        yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {_how_to_add_nodes(plan, undefined)}"
+
+
+def _on_new_and_removed_nodes(comparison: Comparison) -> Iterator[str]:
+    before, after = comparison.offers_before.keys(), comparison.offers_after.keys()
+    if not comparison.before.has_slurm_conf:
+        return
+    if removed := before - after:
+        yield (
+            f"{fold(removed)}: they leave Slurm at the next restart, which ends each job that has one of them, also on "
+            "its other nodes. Drain them and wait until they are idle before the restart"
+        )
+    if before and before != after:
+        yield (
+            "Slurm's list of nodes changes, and daemons with different lists cannot pass on each other's messages. So "
+            "restart slurmctld and every slurmd together, and not one by one as it suits you"
+        )
+
+
+def _how_to_add_nodes(plan: SlurmPlan, undefined: Set[str]) -> str:
+    """The edit that gives these nodes a line, in a slurm.conf that does not include our nodes.conf."""
+    fleet, reference = plan.attempt.fleet, plan.attempt.known.reference
+    classes = slurm.slurm_classes(fleet, without=fleet.nodes.keys() - undefined)
+    in_nodes_conf = all(hardware.settings.slurm.node_lines == "gresgen" for hardware in classes)
+    # With lines in both files, the daemons would exit.
+    if reference.nodes_path and in_nodes_conf and undefined == plan.texts.managed:
+        path = reference.nodes_path.removeprefix(f"{reference.folder}/")
+        return f"Add `Include {path}` to slurm.conf, once every host that has a slurm.conf has that file"
+    lines = [f"`NodeName={hosts} {text}`" for hosts, text in node_lines(fleet, classes, site_sets_memory=False)]
+    rest = ". The next play then gives the lines of the others" if len(lines) > MAX_SHOWN else ""
+    return f"Add to every copy of slurm.conf: {' and '.join(lines[:MAX_SHOWN])}{rest}"
+
+
+def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
+    """Say where to get the files that this run cannot install."""
+    known = plan.known
+    out = known.output_folder or _OUTPUT_FOLDER
+    how = "" if known.output_folder else f". To write the folder {out}, {_how_to_render(known)}"
+    if nodes := plan.attempt.borrowing_stable_paths & changed_nodes:
+        yield (
+            f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "
+            f"files. Run the play on them once they are up, or put {out}/nodes/NODE into their image{how}"
+        )
+    gets_slurm_files = any(file.place in slurm.PLACES for file in plan.hosts.changed_files)
+    if gets_slurm_files and not known.slurm.has_slurm_conf:
+        yield (
+            "no host of this run has a slurm.conf, so no job uses these files yet. If yours is in another folder, set "
+            "gresgen_slurm_dir. For a new cluster, copy the lines that GPUs need from "
+            f"{out}/{new_cluster.SLURM_CONF} and {out}/{new_cluster.CGROUP_CONF}, and then start Slurm{how}"
+        )
+
+
+def _how_to_render(known: KnownFleet) -> str:
+    site, command = known.site, ["gresgen", "render", known.baselines.folder.path, "-o", _OUTPUT_FOLDER]
+    if site.is_file:
+        return f"run: {shlex.join([*command, '-c', site.source])}"
+    return f"{'put your settings into gresgen.yml and ' if site.data else ''}run: {shlex.join(command)}"

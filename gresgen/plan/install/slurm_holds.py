@@ -1,0 +1,189 @@
+"""Decide which nodes must not get their new Slurm lines in this run, and which files must not be replaced at all."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from gresgen.common import gpu_map
+from gresgen.holds import Hold
+from gresgen.plan.causes import InstallCause
+from gresgen.plan.compare import Comparison
+from gresgen.plan.consent import InstalledFrom, unasked_changes
+from gresgen.plan.install import mixed_nodes
+from gresgen.plan.install.attempt import Attempt
+from gresgen.plan.install.node_errors import describe_node_errors
+from gresgen.plan.install.slurm import SlurmPlan
+from gresgen.plan.job_order import is_mended_by_prolog
+from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change
+from gresgen.plan.state.host import Host
+from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.plan.wording import ADOPT_FINDS_SETTINGS, MAX_SHOWN, describe_errors
+from gresgen.targets.slurm.task_prolog import PROLOG
+from gresgen.util.hostlist import fold
+
+NodeHolds = Iterator[tuple[str, Hold]]
+_LATER_BATCH = InstallCause.LATER_BATCH.hold()
+
+
+def holds_on_nodes(plan: SlurmPlan) -> NodeHolds:
+    attempt = plan.attempt
+    # The nodes whose lines this attempt changes.
+    changing = (plan.changes.keys() & attempt.fleet.nodes.keys()) - attempt.held - plan.not_nodes
+    with_errors = list(_for_errors(plan, changing))
+    yield from with_errors
+    # Where Slurm would not work, what it seems to offer says nothing.
+    yield from _for_lack_of_consent(plan, changing.difference(name for name, _ in with_errors))
+    if awaiting := plan.mixed.awaiting_prolog - attempt.held:
+        hold = _until_prolog_comes(attempt, mixed_nodes.hold_for_prolog(attempt, plan.review.reference))
+        yield from ((name, hold) for name in awaiting)
+    for name, hold in plan.topology.holds.items():
+        yield name, _LATER_BATCH if attempt.known.play.later else hold
+    yield from _for_missing_nodes(plan, changing - attempt.active.keys())
+    yield from _for_missing_controller(plan, changing)
+
+
+def _for_errors(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
+    """Lines of ours may have no error. On the site's, an error that is there already is none of this run's doing."""
+    managed = plan.texts.managed
+    for comparison in plan.review.comparisons:
+        on_our_lines = {name: errors for name, errors in comparison.errors.by_node.items() if name in managed}
+        for name, errors in (on_our_lines | comparison.new_errors(leave_out=managed).by_node).items():
+            is_in_reach = plan.review.read_by(name) is comparison and (name in plan.attempt.active or name in changing)
+            # What the prolog mends has holds of its own, with the steps.
+            others = [error for error in errors if not is_mended_by_prolog(error)]
+            if is_in_reach and others:
+                said = describe_node_errors(name, others, comparison, name in managed)
+                yield name, InstallCause.NODE_WOULD_NOT_WORK.hold(errors=said)
+
+
+def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
+    attempt = plan.attempt
+    to_judge = {name: plan.changes[name] for name in sorted(changing) if not _is_consented_to(attempt, name)}
+    installed_from = functools.partial(_installed_from, plan)
+    unasked = unasked_changes(to_judge, attempt.fleet, attempt.consent, installed_from, plan.changes_under)
+    for name, changes in unasked.items():
+        kinds = dict.fromkeys(change.kind for change in changes)
+        how_to_keep = ", and ".join(filter(None, (ON_NODE[kind].how_to_keep for kind in kinds)))
+        hold = InstallCause.NOT_ASKED_FOR.hold(
+            changes="; ".join(f"{change.text} ({change.kind})" for change in changes),
+            how_to_keep=how_to_keep
+            if installed_from(name).lines_are_ours
+            else f"{how_to_keep}. {ADOPT_FINDS_SETTINGS}",
+            how_to_allow=attempt.consent.how_to_allow(kinds),
+        )
+        yield name, hold
+
+
+def _is_consented_to(attempt: Attempt, name: str) -> bool:
+    """Whether an earlier step of this run has made the node's change, or its borrowed lines give way to truer ones."""
+    if name in attempt.active and attempt.active[name].was_changed:
+        return True
+    lender = attempt.known.site.lender_of[name] if attempt.fleet.nodes[name].hardware.is_borrowed else None
+    return attempt.installed_lenders.get(name, lender) != lender
+
+
+def _installed_from(plan: SlurmPlan, name: str) -> InstalledFrom:
+    record, facts = plan.attempt.known.made_from(name)
+    return InstalledFrom(record, facts, plan.review.of_controller(name).before.is_ours)
+
+
+def _until_prolog_comes(attempt: Attempt, hold: Hold) -> Hold:
+    """A later batch may bring the prolog to the last node that lacks it, and nodes.conf then names it."""
+    known = attempt.known
+    return _LATER_BATCH if known.play.later and known.reference.includes_nodes_conf else hold
+
+
+def _for_missing_nodes(plan: SlurmPlan, outside_run: set[str]) -> NodeHolds:
+    """Hold a node that must get its new lines itself, or whose facts no play has confirmed."""
+    known, fleet = plan.attempt.known, plan.attempt.fleet
+    for name in outside_run:
+        is_confirmed = name in known.baselines.entries or fleet.nodes[name].hardware.is_borrowed
+        can_be_confirmed = name in known.play.inventory and not is_confirmed
+        needs_visit = can_be_confirmed and any(change.in_gres_conf for change in plan.changes[name])
+        if needs_visit or (plan.review.reference.changes_registration(name) and known.reads_own_files(name)):
+            yield name, InstallCause.NODE_MISSING.hold()
+
+
+def _for_missing_controller(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
+    """Hold the nodes whose change needs the controller, if a controller gets no files in this run."""
+    known = plan.attempt.known
+    absent = _absent_controllers(plan)
+    failing = [host.name for host in known.controllers if not (host.slurm.own_copy and host.node in plan.files)]
+    if not (absent or failing):
+        return
+    hold = InstallCause.CONTROLLER_MISSING.hold(controllers=fold([*failing, *absent]))
+    for name, host in plan.attempt.active.items():
+        if (name in changing and plan.needs_controller(name)) or _may_differ_from_unseen_lines(plan, host):
+            yield name, _LATER_BATCH if absent and known.play.later else hold
+
+
+def _absent_controllers(plan: SlurmPlan) -> list[str]:
+    known = plan.attempt.known
+    if known.output_folder and not known.controllers:
+        # Another role brings the output folder's files there.
+        return []
+    if known.slurm.has_slurm_conf:
+        return list(known.slurm.absent_controllers)
+    installs_files = any(known.hosts[name].slurm.own_copy for name in plan.files)
+    return known.recorded_controllers or ([] if installs_files else ["its controller"])
+
+
+def _may_differ_from_unseen_lines(plan: SlurmPlan, host: Host) -> bool:
+    """Whether a node's GPU map changes, while no file or record in this run tells which lines the controller has."""
+    known = plan.attempt.known
+    if known.slurm.has_slurm_conf or known.hosts_by_copy or known.output_folder or host.record.nodes:
+        return False
+    installed = known.installed_text(host.now, gpu_map.PATH)
+    if not installed or host.node not in plan.texts.managed:
+        return False
+    new = (file.text for file in plan.attempt.rendering.node_files.get(host.node, ()) if file.path == gpu_map.PATH)
+    return gpu_map.without_nics(installed) != gpu_map.without_nics(next(new, ""))
+
+
+def holds_on_copies(plan: SlurmPlan) -> Mapping[SlurmCopy, list[Hold]]:
+    holds: defaultdict[SlurmCopy, list[Hold]] = defaultdict(list)
+    attempt, reference = plan.attempt, plan.attempt.known.reference
+    for comparison in plan.review.comparisons:
+        if errors := comparison.errors.general:
+            holds[comparison.before].append(InstallCause.SLURM_WOULD_NOT_WORK.hold(errors=describe_errors(errors)))
+        elif lost := attempt.consent.lacking(_losses_beyond_our_nodes(plan, comparison)):
+            holds[comparison.before].append(_hold_for_losses(attempt, lost))
+    if relying := _nodes_that_lose_prolog(plan):
+        hold = mixed_nodes.hold_for_lost_prolog(attempt, plan.review.reference, relying)
+        holds[reference].append(_until_prolog_comes(attempt, hold))
+    if plan.topology.refusal:
+        holds[reference].append(plan.topology.refusal)
+    return dict(holds)
+
+
+def _losses_beyond_our_nodes(plan: SlurmPlan, comparison: Comparison) -> list[Change]:
+    if comparison is not plan.review.reference:
+        return comparison.cluster_changes
+    # A DEFAULT line in a replaced file also gave values to nodes that are not ours.
+    nodes_with: defaultdict[Change, list[str]] = defaultdict(list)
+    for name in sorted(plan.changes.keys() - plan.texts.managed - plan.removed):
+        for change in plan.changes[name]:
+            nodes_with[change].append(name)
+    on_others = (change._replace(text=f"{fold(names)} {change.text}") for change, names in nodes_with.items())
+    return [*comparison.cluster_changes, *on_others]
+
+
+def _hold_for_losses(attempt: Attempt, lost: list[Change]) -> Hold:
+    kinds = dict.fromkeys(change.kind for change in lost)
+    on_own_lines = "put that value on those nodes' own lines"
+    steps = dict.fromkeys(ON_CLUSTER[kind].how_to_keep if kind in ON_CLUSTER else on_own_lines for kind in kinds)
+    return InstallCause.LINES_LOST.hold(
+        changes="; ".join(change.text for change in lost[:MAX_SHOWN]),
+        how_to_keep=", and ".join(steps),
+        how_to_allow=attempt.consent.how_to_allow(kinds),
+    )
+
+
+def _nodes_that_lose_prolog(plan: SlurmPlan) -> set[str]:
+    """The mixed nodes that rely today on a TaskProlog line which nodes.conf would lose."""
+    reference = plan.review.reference
+    is_judged = any(host.was_changed for host in plan.attempt.active.values())
+    if is_judged or reference.before.task_prolog != PROLOG or reference.after.task_prolog == PROLOG:
+        return set()
+    new_errors = (each for comparison in plan.review.comparisons for each in comparison.new_errors().by_node.items())
+    return {name for name, errors in new_errors if any(map(is_mended_by_prolog, errors))}

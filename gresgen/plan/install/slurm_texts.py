@@ -1,0 +1,63 @@
+"""The gres.conf and nodes.conf that a play installs: our lines, fitted to what the cluster already has."""
+
+import functools
+from collections.abc import Callable, Collection, Set
+
+from msgspec import Struct
+
+from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
+from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.targets import slurm
+from gresgen.targets.rendering import Rendering
+
+
+class SlurmTexts(Struct, frozen=True):
+    # The nodes that get their lines from us.
+    managed: Set[str]
+    # Gives the gres.conf that replaces a copy's.
+    gres_conf: Callable[[SlurmCopy], str]
+    # Gives nodes.conf with this TaskProlog, or with none.
+    nodes_conf: Callable[[str | None], str]
+
+    def applied_to(self, copy: SlurmCopy, task_prolog: str | None) -> SlurmCopy:
+        texts = {copy.gres_path: self.gres_conf(copy)}
+        if copy.nodes_path:
+            texts[copy.nodes_path] = self.nodes_conf(task_prolog)
+        return copy.with_texts(texts)
+
+
+def fit_texts(
+    rendering: Rendering, reference: SlurmCopy, left_out: Collection[str], removed: Collection[str]
+) -> SlurmTexts:
+    """Nodes in `left_out` get no lines from us. All that we do not write for keep theirs, except the `removed` ones."""
+    classes = slurm.slurm_classes(rendering.fleet, left_out)
+    managed = {name for names in classes.values() for name in names}
+    replaced, our_lines = managed.union(removed), slurm.gres_conf(rendering, classes)
+    # A second line for a node would make the daemons exit.
+    defined_elsewhere = reference.site_nodes if reference.includes_nodes_conf else set()
+
+    @functools.cache
+    def gres_conf(copy: SlurmCopy) -> str:
+        # Each copy keeps its own lines for other nodes, since a site may have another gres.conf on each host.
+        return our_lines + kept_gres_lines((copy if copy.gres_path in copy.texts else reference).parsed, replaced)
+
+    @functools.cache
+    def nodes_conf(task_prolog: str | None) -> str:
+        ours = slurm.nodes_conf(
+            rendering,
+            slurm.slurm_classes(rendering.fleet, defined_elsewhere.union(left_out)),
+            more_gres_types=_gres_types_of_others(reference, replaced - defined_elsewhere),
+            task_prolog=task_prolog,
+            site_sets_memory="realmemory" in reference.inherited_parameters,
+        )
+        with_sites_line = (names for kind, names in classes.items() if kind.settings.slurm.node_lines == "site")
+        rewritten = replaced.difference(*with_sites_line) | defined_elsewhere
+        return ours + kept_node_lines(reference.nodes_conf_lines, rewritten)
+
+    return SlurmTexts(managed, gres_conf, nodes_conf)
+
+
+def _gres_types_of_others(reference: SlurmCopy, ours: set[str]) -> set[str]:
+    """The GRES in use on lines that are not ours. Our GresTypes= may replace the site's, and must cover them."""
+    lines = (line for line in reference.slurm_conf.node_lines if not ours.issuperset(line.names))
+    return {request.name for line in lines for request in line.spec.requests}.intersection(reference.parsed.gres_types)

@@ -1,0 +1,1 @@
+"""What a run knows of a cluster before it plans."""

@@ -1,0 +1,150 @@
+"""The types of what the controller and the agent on a host say to each other."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+# It becomes a file name on the controller.
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+class LookRequest(Struct, frozen=True):
+    sysroot: str
+    timeout: float
+    # From InstallPaths.paths_to_inspect(). Without it, only the hardware is read.
+    watch: dict[str, Any] | None
+
+
+class FileState(Struct, frozen=True):
+    digest: Digest
+    ours: bool
+    mode: int
+    # Whether it was written after the host last booted.
+    since_boot: bool
+    # Whether the plan reads it. RunState.text() then has the text.
+    needs_text: bool
+
+
+class ModprobeSurvey(Struct, frozen=True):
+    # (where it is set, module, key, value), in the order that the module gets them.
+    options: list[tuple[str, str, str, str]]
+    module_names: list[str]
+
+
+class Vnode(Struct, frozen=True):
+    """A vnode as OpenPBS's server lists it. `count` is its ngpus."""
+
+    name: str
+    host: str
+    count: int | None
+
+
+class OpenpbsSurvey(Struct, frozen=True):
+    # The ngpus in our vnode file there, and whether the MOM has started since that file was written.
+    file_count: int | None = None
+    mom_has_read_file: bool = False
+    # The site's own vnode files that set ngpus, by path: the count of each vnode.
+    other_files: dict[str, dict[str, int]] = {}
+    # On the server: its vnodes, or why they could not be read.
+    vnodes: list[Vnode] = []
+    server_error: str | None = None
+
+
+class TorqueSurvey(Struct, frozen=True):
+    # Whether a job runs on the host that no devices cgroup confines.
+    has_jobs: bool
+    # The texts of those of torque_guard.numbering_paths() that exist.
+    texts: dict[str, str]
+
+
+class Survey(Struct, frozen=True):
+    """What is installed on a host. Paths lack the root prefix."""
+
+    # Each watched file that exists.
+    files: dict[str, FileState]
+    # For each pattern of a file to merge into, the paths that it names, whether or not the file exists yet.
+    merge_paths: dict[str, list[str]]
+    # Each path that Slurm may read, existing or not, with where its links lead.
+    slurm_paths: dict[str, str]
+    # The site's TaskProlog scripts that set CUDA_DEVICE_ORDER to PCI order.
+    prologs_that_set_order: list[str]
+    # Whether /etc/environment or a script of the site's in /etc/profile.d does that.
+    login_sets_order: bool
+    # Such a plugin may move a task into a container before the TaskProlog runs.
+    spank_plugins: list[str]
+    has_slurm_client: bool
+    has_slurmd: bool
+    runs_slurmd: bool
+    runs_slurmctld: bool
+    root_is_in_memory: bool
+    modprobe: ModprobeSurvey
+    # Where each stable device link leads.
+    links: dict[str, str]
+    # Given at a play's first visit, if the openpbs target is on.
+    openpbs: OpenpbsSurvey | None = None
+    # Given if the torque target is on, or if the host still has its scripts.
+    torque: TorqueSurvey | None = None
+
+
+class Edit(Struct, frozen=True):
+    """A change to one file. `new_digest` finds the new text in RunState, and is None to remove the file."""
+
+    path: str
+    new_digest: str | None
+    # The digest of the file that it was planned against.
+    expected: str | None
+    mode: int | None = None
+    backup: bool = False
+
+
+class ChangedFile(Struct, frozen=True):
+    path: str
+    before: str
+    backup: str | None
+
+
+class InstallReply(Struct, frozen=True):
+    files: list[ChangedFile]
+    # Device files and links that were made, and modes that were set.
+    actions: list[str]
+    survey: Survey
+    # The small ones among the texts that a plan needs.
+    texts: list[str]
+    # Given if there were actions, since the modes are facts too.
+    observation: dict[str, Any] | None = None
+
+
+class UndoEdit(Struct, frozen=True):
+    """A change that takes one of our files away. `text` is the new text, or None to remove the file."""
+
+    path: str
+    text: str | None
+    expected: str | None
+    mode: None = None
+    backup: bool = False
+    # The backup whose owner, mode and other attributes the file gets.
+    restores: str | None = None
+
+
+class RemovalSurvey(Struct, frozen=True):
+    """What a removal would do on a host."""
+
+    edits: list[UndoEdit]
+    # The folders that installs made, each before its parent.
+    folders: list[str]
+    # The earlier modes, under "compute" and "persistence", by PCI address.
+    modes: dict[str, dict[str, str | bool]]
+    has_links: bool
+    notes_path: str
+    # The site's files that a release which kept no notes may have merged into.
+    not_noted: list[str]
+    # The texts of the files that only the restored Slurm files include.
+    included: dict[str, str]
+    # The Slurm files that changed after the running slurmd started; None if none runs.
+    changed_since_slurmd: list[str] | None
+    torque: TorqueSurvey = TorqueSurvey(has_jobs=False, texts={})
+
+
+class RemovalReply(Struct, frozen=True):
+    files: list[ChangedFile]
+    actions: list[str]

@@ -125,11 +125,11 @@ def adopt(
     move_node_lines: bool = False,
 ) -> Adoption:
     """Derive the settings that keep a folder's Slurm site as it is, or what `settings` lack. Nothing is written."""
-    from gresgen.adopt.adoption import Adoption
+    from gresgen.adopt.adoption import adopt
     from gresgen.adopt.site_files import files_in_folder
 
     files = files_in_folder(str(slurm_dir), list(facts))
-    return Adoption([files], facts.values(), settings, slurm_version=slurm_version, move_node_lines=move_node_lines)
+    return adopt([files], facts.values(), settings, slurm_version=slurm_version, move_node_lines=move_node_lines)
 
 
 def verify(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from gresgen.adopt.cards import OfferedCard
-from gresgen.adopt.node_class import NodeClass
+from gresgen.adopt.node_class import NodesToAdopt
 from gresgen.cluster.offer import ACCOUNTING_DETECTORS
 from gresgen.common import gres_flags
 from gresgen.common.node_cores import COUNT_KEYS
@@ -20,7 +20,7 @@ from gresgen.targets.slurm.other_gres import spread
 Value = TypeVar("Value")
 
 
-class Choice(NamedTuple):
+class SettingChoice(NamedTuple):
     """The value of one setting, with the comment that stands above it."""
 
     value: Any
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
 
 # By the setting's path, such as ("slurm", "sockets").
-Choices = dict[tuple[str, ...], Choice]
+SettingChoices = dict[tuple[str, ...], SettingChoice]
 
 CORES = ("slurm", "cores")
 NODE_LINES = ("slurm", "node_lines")
@@ -40,7 +40,7 @@ _WITHOUT_CORES_TODAY = (
 )
 
 
-def settings_of(choices: Choices) -> dict[str, Any]:
+def settings_of(choices: SettingChoices) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for (*sections, key), choice in choices.items():
         section = settings
@@ -50,20 +50,20 @@ def settings_of(choices: Choices) -> dict[str, Any]:
     return settings
 
 
-def candidates(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Choices]:
+def candidates(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
     """Settings that may keep these nodes as they are, the best first."""
     common = _types(cards) | _left_out(nodes, cards) | _sockets(nodes)
     for listing, shares in itertools.product(_ways_to_list(nodes, cards), _ways_to_share(nodes, cards)):
         choices = common | shares | _other_gres(nodes) | listing
         if reason := _reason_against_cores(nodes):
-            yield choices | {CORES: Choice(False, reason)}
+            yield choices | {CORES: SettingChoice(False, reason)}
         else:
             yield choices
             # A node that comes later may have Cores=, or be new, and then should not go without.
-            yield choices | {CORES: Choice(False, _WITHOUT_CORES_TODAY, suits_fleet=False)}
+            yield choices | {CORES: SettingChoice(False, _WITHOUT_CORES_TODAY, suits_fleet=False)}
 
 
-def node_parameters(nodes: NodeClass) -> Choices:
+def node_parameters(nodes: NodesToAdopt) -> SettingChoices:
     """The settings that give gresgen's node line all that the site's says."""
     spec, real = nodes.line.spec, nodes.hardware.topology
     said: dict[str, Any] = {"realmemory": None}
@@ -74,7 +74,7 @@ def node_parameters(nodes: NodeClass) -> Choices:
         said["cpus"] = str(spec.cpus)
     why = "What your node lines say besides the hardware."
     return {
-        ("slurm", "node_parameters", SPELLING.get(key, key)): Choice(_number_or_text(value), why)
+        ("slurm", "node_parameters", SPELLING.get(key, key)): SettingChoice(_number_or_text(value), why)
         for key, value in said.items()
     }
 
@@ -94,16 +94,18 @@ def _by_pattern(pairs: list[tuple[Gpu, Value]]) -> dict[str, Value]:
     }
 
 
-def _types(cards: list[OfferedCard]) -> Choices:
+def _types(cards: list[OfferedCard]) -> SettingChoices:
     if not any(card.type for card in cards):
-        return {("slurm", "typed"): Choice(False, "Gres= has no Type, so the GPUs get none.")}
+        return {("slurm", "typed"): SettingChoice(False, "Gres= has no Type, so the GPUs get none.")}
     patterns = _by_pattern([(card.gpu, card.type) for card in cards if not card.gpu.mig_mode])
     addresses = {card.gpu.pci for card in cards}
     why = "The Type names that your users ask for."
-    return {("types", pattern): Choice(name, why, pattern not in addresses) for pattern, name in patterns.items()}
+    return {
+        ("types", pattern): SettingChoice(name, why, pattern not in addresses) for pattern, name in patterns.items()
+    }
 
 
-def _left_out(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
+def _left_out(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
     offered, vendors = {card.gpu.index for card in cards}, {card.gpu.vendor for card in cards}
     # Another vendor's cards that follow the listed ones get no lines anyway.
     counts_all = _needs_confinement(nodes, cards)
@@ -113,21 +115,21 @@ def _left_out(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
         if gpu.index not in offered and (counts_all or gpu.vendor in vendors or gpu.index < min(offered, default=0))
     }
     why = "Your files leave these cards out. They are now closed to jobs and to logins, and shift no other card."
-    return {("withhold",): Choice(list(addresses), why, suits_fleet=False)} if addresses else {}
+    return {("withhold",): SettingChoice(list(addresses), why, suits_fleet=False)} if addresses else {}
 
 
-def _sockets(nodes: NodeClass) -> Choices:
+def _sockets(nodes: NodesToAdopt) -> SettingChoices:
     parameters = f"{nodes.node.slurm_conf.value('slurmdparameters').lower()},{nodes.line.spec.parameters}"
-    choices: Choices = {}
+    choices: SettingChoices = {}
     for kind, (word, since) in SOCKET_PARAMETERS.items():
         if word in parameters and nodes.node.release.slurmd_has(since):
-            choices.setdefault(("slurm", "sockets"), Choice(kind, f"slurm.conf has {word}."))
+            choices.setdefault(("slurm", "sockets"), SettingChoice(kind, f"slurm.conf has {word}."))
     if "allow_ecores" in parameters:
-        choices["slurm", "allow_ecores"] = Choice(True, "slurm.conf has allow_ecores.")
+        choices["slurm", "allow_ecores"] = SettingChoice(True, "slurm.conf has allow_ecores.")
     return choices
 
 
-def _reason_against_cores(nodes: NodeClass) -> str | None:
+def _reason_against_cores(nodes: NodesToAdopt) -> str | None:
     node, said, real = nodes.node, nodes.line.spec.topology, nodes.hardware.topology
     if "linear" in node.slurm_conf.select_type(node.version):
         return "select/linear would refuse a job whose GPU is near only some of the cores."
@@ -142,7 +144,7 @@ def _reason_against_cores(nodes: NodeClass) -> str | None:
     return f"The node line counts CPUs otherwise than the hardware. To bind cores, write {counts} and set this to true."
 
 
-def _needs_confinement(nodes: NodeClass, cards: list[OfferedCard]) -> bool:
+def _needs_confinement(nodes: NodesToAdopt, cards: list[OfferedCard]) -> bool:
     is_mixed = len({card.gpu.vendor for card in cards}) > 1 or any(card.gpu.mig_mode for card in cards)
     return bool(nodes.node.confined) and (is_mixed or _types_alternate(cards))
 
@@ -152,33 +154,39 @@ def _types_alternate(cards: list[OfferedCard]) -> bool:
     return len(list(itertools.groupby(types))) > len(set(types))
 
 
-def _ways_to_list(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Choices]:
+def _ways_to_list(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
     """AutoDetect if the site has one that accounts for usage, and then static lines."""
     node, has_mig = nodes.node, any(card.gpu.mig_mode for card in cards)
-    confined: Choices = {}
+    confined: SettingChoices = {}
     if _needs_confinement(nodes, cards):
-        confined["slurm", "constrain_devices"] = Choice(True, "Jobs see only their own GPUs (ConstrainDevices=yes).")
+        confined["slurm", "constrain_devices"] = SettingChoice(
+            True, "Jobs see only their own GPUs (ConstrainDevices=yes)."
+        )
     if node.detector in ACCOUNTING_DETECTORS:
         why = "AutoDetect=nvml stays, with its accounting"
         if any(line.entry.has_file for line in node.lines_of.get("gpu", ())) and not has_mig:
             # A Slurm without NVML goes by the lines, and nothing here tells which kind this one is.
-            yield confined | {("slurm", "cross_check"): Choice(True, f"{why} and its lines.")} | _flags(nodes, cards)
+            yield (
+                confined
+                | {("slurm", "cross_check"): SettingChoice(True, f"{why} and its lines.")}
+                | _flags(nodes, cards)
+            )
         else:
-            yield confined | {("slurm", "autodetect"): Choice(True, f"{why}.")}
+            yield confined | {("slurm", "autodetect"): SettingChoice(True, f"{why}.")}
     static = confined | _flags(nodes, cards)
     if has_mig:
-        static["slurm", "mig"] = Choice("static", "MIG instances are listed, and not left to AutoDetect.")
+        static["slurm", "mig"] = SettingChoice("static", "MIG instances are listed, and not left to AutoDetect.")
     elif node.confined and _types_alternate(cards):
-        static["slurm", "interleaved_types"] = Choice("constrained", "The Types alternate in PCI order.")
+        static["slurm", "interleaved_types"] = SettingChoice("constrained", "The Types alternate in PCI order.")
     yield static
 
 
-def _written_flags(nodes: NodeClass, name: str) -> list[str]:
+def _written_flags(nodes: NodesToAdopt, name: str) -> list[str]:
     lines = nodes.node.lines_of.get(name, ())
     return sorted({flag for line in lines for flag in gres_flags.flags_of(line.entry.flags or "", nodes.node.version)})
 
 
-def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
+def _flags(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
     written = _written_flags(nodes, "gpu")
     usual = sorted({VENDORS[card.gpu.vendor].slurm_env_flag for card in cards})
     has_variables = bool(gres_flags.ENV_FLAGS.keys() & written)
@@ -186,18 +194,18 @@ def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> Choices:
         # Jobs need their vendor's variable, and ROCm must not get the others' too.
         written = sorted({*written, *usual})
     why = "The Flags= of your GPU lines." if written else "No Flags=, so jobs still get every vendor's variable."
-    return {} if written == usual else {("slurm", "flags"): Choice(written, why)}
+    return {} if written == usual else {("slurm", "flags"): SettingChoice(written, why)}
 
 
-def _ways_to_share(nodes: NodeClass, cards: list[OfferedCard]) -> list[Choices]:
+def _ways_to_share(nodes: NodesToAdopt, cards: list[OfferedCard]) -> list[SettingChoices]:
     """A total if the site has one, and then each card's count. In a new order, a total's remainder may change Type."""
     as_written, by_card = (_shares(nodes, cards, keeps_total) for keeps_total in (True, False))
     return [as_written] if as_written == by_card else [as_written, by_card]
 
 
-def _shares(nodes: NodeClass, cards: list[OfferedCard], keeps_total: bool) -> Choices:
+def _shares(nodes: NodesToAdopt, cards: list[OfferedCard], keeps_total: bool) -> SettingChoices:
     node = nodes.node
-    choices: Choices = {}
+    choices: SettingChoices = {}
     for name, key in (("shard", "shards"), ("mps", "mps")):
         if not (node.is_shared(name) and node.configured_count(name) and cards):
             continue
@@ -215,11 +223,11 @@ def _shares(nodes: NodeClass, cards: list[OfferedCard], keeps_total: bool) -> Ch
             sharing["typed"] = True
         if flags := _written_flags(nodes, name):
             sharing["flags"] = flags
-        choices["slurm", key] = Choice(sharing, f"The {name} counts of your Gres=.")
+        choices["slurm", key] = SettingChoice(sharing, f"The {name} counts of your Gres=.")
     return choices
 
 
-def _share_counts(nodes: NodeClass, name: str, cards: list[OfferedCard]) -> list[int]:
+def _share_counts(nodes: NodesToAdopt, name: str, cards: list[OfferedCard]) -> list[int]:
     counts: Counter[int] = Counter()
     for record in nodes.node.matched[name].records:
         # Slurm spreads an amount that names no file.
@@ -232,14 +240,14 @@ def _share_counts(nodes: NodeClass, name: str, cards: list[OfferedCard]) -> list
     return [counts[position] for position in range(len(cards))]
 
 
-def _other_gres(nodes: NodeClass) -> Choices:
+def _other_gres(nodes: NodesToAdopt) -> SettingChoices:
     node = nodes.node
     names = [name for name in node.requests if name != "gpu" and not node.is_shared(name)]
     entries = [entry for name in names for entry in _gres_entries(nodes, name)]
-    return {("slurm", "gres"): Choice(entries, "The other GRES of these nodes.")} if entries else {}
+    return {("slurm", "gres"): SettingChoice(entries, "The other GRES of these nodes.")} if entries else {}
 
 
-def _gres_entries(nodes: NodeClass, name: str) -> Iterator[dict[str, Any]]:
+def _gres_entries(nodes: NodesToAdopt, name: str) -> Iterator[dict[str, Any]]:
     node = nodes.node
     lines, requests = [line.entry for line in node.lines_of.get(name, ())], node.requests[name]
     is_typed = any(request.type for request in requests)

@@ -1,31 +1,39 @@
 """Nodes that have the same hardware and the same lines, so that one of them stands for all."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from gresgen.cluster.hardware import ActualHardware
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
+from gresgen.common.slurm_releases import FleetReleases
+from gresgen.facts.schema import Facts
 from gresgen.formats.slurm_node_line import LIST_KEYS
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.slurm import lint_node
 from gresgen.normalize.model import Fleet
 
 
-class NodeClass:
-    """`node` is what Slurm makes of the site's files for these nodes."""
+class NodesToAdopt(NamedTuple):
+    names: list[str]
+    # What Slurm makes of the site's files for these nodes.
+    node: SlurmNodeView
+    hardware: ActualHardware
+    line: NodeLine
+    # The facts of the node that stands for all.
+    facts: Facts
+    releases: FleetReleases
 
-    def __init__(self, fleet: Fleet, first: str, node: SlurmNodeView, hardware: ActualHardware, line: NodeLine) -> None:
-        self.names: list[str] = []
-        self.node, self.hardware, self.line = node, hardware, line
-        self.facts, self.releases = fleet.nodes[first].facts, fleet.slurm_releases
-        # The node line's values that are the same for all of its nodes, by lower-case key.
-        self.parameters = _shared_parameters(line)
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The node line's values that are the same for all of its nodes, by lower-case key."""
+        return _shared_parameters(self.line)
 
 
-def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
+def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodesToAdopt]:
     """The classes of the nodes that have GPUs in their facts and in their Gres=."""
-    classes: dict[object, NodeClass] = {}
+    classes: dict[object, NodesToAdopt] = {}
     for view in views:
         conf = view.slurm_conf
         lines = (*conf.settings.values(), *(conf.cgroup or {}).values())
@@ -43,8 +51,10 @@ def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
                 *((line.for_all_nodes, *line.entry.pairs.items()) for line in node.lines),
             )
             if key not in classes:
-                classes[key] = NodeClass(fleet, names[0], node, hardware, node.line)
-            classes[key].names += names
+                classes[key] = NodesToAdopt(
+                    [], node, hardware, node.line, fleet.nodes[names[0]].facts, fleet.slurm_releases
+                )
+            classes[key].names.extend(names)
     return list(classes.values())
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from gresgen.adopt.choices import CORES, NODE_LINES
 from gresgen.adopt.decision import Decision
 from gresgen.adopt.patch import Patch
+from gresgen.cluster import cuda_order
 from gresgen.errors import printable
 from gresgen.util.hostlist import fold
 
@@ -47,6 +48,12 @@ def advice(
             f"\n\n{_shown(move_patch)}"
         )
     return "\n".join(blocks)
+
+
+def on_prolog(decisions: Sequence[Decision], sites_prolog: str) -> str:
+    needing = (each for each in decisions if each.outcome == "kept" and each.trial.needs_prolog)
+    names = fold(name for each in needing for name in each.nodes.names)
+    return names and f"{names}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {cuda_order.how_to_name_prolog(sites_prolog)}."
 
 
 def _notes(decision: Decision) -> Iterator[str]:

@@ -19,7 +19,7 @@ MAX_SHOWN = 10
 _UNREAD = ("include-elsewhere", "line-ends")
 
 
-class SiteFiles(NamedTuple):
+class FilesToAdopt(NamedTuple):
     """One copy of the site's files, which several hosts may share."""
 
     # A host list for messages; empty for a folder on this machine.
@@ -39,14 +39,14 @@ class SiteFiles(NamedTuple):
         return os.path.join(self.folder, "gres.conf")
 
 
-def files_in_folder(folder: str, nodes: Collection[str]) -> SiteFiles:
+def files_in_folder(folder: str, nodes: Collection[str]) -> FilesToAdopt:
     """The files of a folder such as /etc/slurm, or of a copy of it."""
     gres, main, cgroup, nodes_path = (os.path.join(folder, f"{name}.conf") for name in SlurmFiles._fields)
     if not os.path.exists(main):
         raise GresgenError(printable(f"{main}: no such file. Adopt needs the folder with slurm.conf and gres.conf"))
     sources = [Source.read(path) if os.path.exists(path) else Source(path, "") for path in (gres, main, cgroup)]
     contents = {path: read_bytes(path, MAX_BYTES) for path in (gres, nodes_path) if os.path.isfile(path)}
-    return SiteFiles(
+    return FilesToAdopt(
         hosts="",
         folder=folder,
         nodes_path=nodes_path,
@@ -56,7 +56,7 @@ def files_in_folder(folder: str, nodes: Collection[str]) -> SiteFiles:
     )
 
 
-def check_is_whole(files: SiteFiles, view: ClusterView) -> list[str]:
+def check_is_whole(files: FilesToAdopt, view: ClusterView) -> list[str]:
     """Raise GresgenError if a part of the files could not be read, or Slurm would not start with them.
 
     Return a warning for each line that Slurm reads otherwise than it looks.

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from gresgen.adopt.node_class import NodeClass, errors_of
+from gresgen.adopt.node_class import NodesToAdopt, errors_of
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.errors import GresgenError
 from gresgen.formats.slurm_node_line import format_parameters
 from gresgen.normalize.fleet import normalize
 from gresgen.plan.compare import node_changes
 from gresgen.plan.job_order import is_mended_by_prolog
-from gresgen.plan.kinds import Change, Kind
+from gresgen.plan.kinds import Change, ChangeKind
 from gresgen.plan.one_node import offer_of, view_of_lines
 from gresgen.settings.site import Site
 from gresgen.targets.rendering import NodeRenderError
@@ -32,14 +32,18 @@ class Trial(NamedTuple):
     @property
     def losses(self) -> list[Change]:
         """The changes other than the binding, and than gains that take nothing."""
-        return [change for change in self.changes if change.needs_consent or change.kind in (Kind.TYPES, Kind.GRES)]
+        return [
+            change
+            for change in self.changes
+            if change.needs_consent or change.kind in (ChangeKind.TYPES, ChangeKind.GRES)
+        ]
 
     @property
     def keeps_all(self) -> bool:
         return not self.failure and not self.losses
 
 
-def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> Trial:
+def try_settings(nodes: NodesToAdopt, site: Site, with_our_line: bool = False) -> Trial:
     """The node has the site's node line, patched if need be, unless `with_our_line`."""
     name = nodes.facts.node
     fleet = normalize([nodes.facts], site, nodes.releases, is_partial=True)
@@ -64,7 +68,7 @@ def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> T
     )
 
 
-def _gres_to_fit(nodes: NodeClass, layout: Layout) -> str | None:
+def _gres_to_fit(nodes: NodesToAdopt, layout: Layout) -> str | None:
     """Static lines are taken in the order and the numbers of Gres=, so there its GPU entries must be the layout's."""
     if layout.gres_lines[0] != "AutoDetect=off":
         return None

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from gresgen.cluster import merge, values
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
-from gresgen.cluster.slurm_conf import GresRequest, NodeLine
+from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.common.content import to_bytes
 from gresgen.common.gres_flags import flags_of
+from gresgen.common.gres_values import GresRequest
 from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology
 from gresgen.common.ownership import is_ours
 from gresgen.formats.slurm_node_line import LIST_KEYS

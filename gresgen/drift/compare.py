@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from gresgen.drift.change_kinds import ACTIONS, ADVICE, CHANGE_KINDS, NO_EFFECT, UNDO_OR_STORE
 from gresgen.drift.dedup_key import dedup_key
+from gresgen.drift.drift_kinds import ACTIONS, ADVICE, DRIFT_KINDS, NO_EFFECT, RESTART_STEPS, UNDO_OR_STORE
 from gresgen.drift.fabric import fabric_outcomes
-from gresgen.drift.outcomes import NodeDiffer, Outcome
+from gresgen.drift.outcomes import NodeDiffer, NodeDrift, is_nodes_own
 from gresgen.drift.report import DriftFinding, DriftReport, FileChange, FindingDetail, NodeCounts
 from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
@@ -39,12 +39,12 @@ def compare(
     kept = [old[name] for name in unreached if name in old]
     differ = NodeDiffer(site, releases_of(old.values(), site), releases_of([*new.values(), *kept], site), file_diffs)
     # For each finding, the outcome of its first node, which gives the diffs, and each node's detail.
-    groups: dict[Hashable, tuple[Outcome, list[tuple[str, str]]]] = {}
+    groups: dict[Hashable, tuple[NodeDrift, list[tuple[str, str]]]] = {}
     for name, outcome, detail in (*_drift(names, old, new, differ), *_staleness(names, stale_files)):
         paths = (tuple([file.path for file in files]) for files in (outcome.files, outcome.files_if_accepted))
         key = (outcome.kind, outcome.action, outcome.matters, *paths)
         groups.setdefault(key, (outcome, []))[1].append((name, detail))
-    findings, kinds = [_finding(*group, accept_with) for group in groups.values()], list(CHANGE_KINDS)
+    findings, kinds = [_finding(*group, accept_with) for group in groups.values()], list(DRIFT_KINDS)
     findings.sort(key=lambda finding: (not finding.matters, ACTIONS.index(finding.action), kinds.index(finding.kind)))
     changed = {name for finding in findings for name in finding.nodes}
     drifted = {name for finding in findings if finding.matters for name in finding.nodes}
@@ -52,13 +52,12 @@ def compare(
     return DriftReport(1, bool(drifted), counts, tuple(findings), tuple(sorted(unreached)))
 
 
-def _finding(first: Outcome, detail_by_node: list[tuple[str, str]], accept_with: str) -> DriftFinding:
-    info, names = CHANGE_KINDS[first.kind], tuple(name for name, _ in detail_by_node)
+def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_with: str) -> DriftFinding:
+    info, names = DRIFT_KINDS[first.kind], tuple(name for name, _ in detail_by_node)
     nodes_by_detail = defaultdict(list)
     for name, detail in detail_by_node:
         nodes_by_detail[detail].append(name)
     commonest_first = sorted(nodes_by_detail.items(), key=lambda entry: -len(entry[1]))
-    usual_advice = UNDO_OR_STORE if first.action == "render" and not first.files else ADVICE[first.action]
     return DriftFinding(
         kind=first.kind,
         title=info.title,
@@ -68,16 +67,24 @@ def _finding(first: Outcome, detail_by_node: list[tuple[str, str]], accept_with:
         nodes=names,
         details=tuple(FindingDetail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
         effect=info.effect if first.matters else NO_EFFECT,
-        advice=((first.matters and info.advice) or usual_advice).format(accept=accept_with),
+        advice=((first.matters and info.advice) or _usual_advice(first)).format(accept=accept_with),
         files=first.files,
         files_if_accepted=first.files_if_accepted,
     )
 
 
+def _usual_advice(outcome: NodeDrift) -> str:
+    if outcome.action == "render" and not outcome.files:
+        return UNDO_OR_STORE
+    if outcome.action == "render" and not all(is_nodes_own(file.path) for file in outcome.files):
+        return RESTART_STEPS
+    return ADVICE[outcome.action]
+
+
 def _drift(
     names: list[str], old: Mapping[str, Facts], new: Mapping[str, Facts], differ: NodeDiffer
-) -> Iterator[tuple[str, Outcome, str]]:
-    cache: dict[Hashable, list[Outcome]] = {}
+) -> Iterator[tuple[str, NodeDrift, str]]:
+    cache: dict[Hashable, list[NodeDrift]] = {}
     same_controller = differ.old_releases.newest == differ.new_releases.newest
     for name in names:
         before, after = old.get(name), new.get(name)
@@ -99,9 +106,9 @@ def _drift(
             yield name, outcome, minors_detail(old_gpus, new_gpus) if outcome.kind == "minors" else outcome.detail
 
 
-def _staleness(names: list[str], stale_files: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Outcome, str]]:
+def _staleness(names: list[str], stale_files: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, NodeDrift, str]]:
     for name in names:
         if paths := stale_files.get(name):
             files = tuple(map(FileChange, sorted(paths)))
             detail = "they differ from the files that the stored facts give"
-            yield name, Outcome("stale-files", detail, "render", True, files), detail
+            yield name, NodeDrift("stale-files", detail, "render", True, files), detail

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from gresgen.drift.change_kinds import ACTION_NAMES
+from gresgen.drift.drift_kinds import ACTION_NAMES
 from gresgen.drift.report import DriftFinding, DriftReport
 from gresgen.errors import printable
 from gresgen.present.describe import counted

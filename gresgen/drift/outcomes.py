@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gresgen.common import bind_conf, gpu_map
 from gresgen.common.slurm_releases import FleetReleases
-from gresgen.drift.change_kinds import ACTIONS, CHANGE_KINDS, DriftAction
+from gresgen.drift.drift_kinds import ACTIONS, DRIFT_KINDS, DriftAction
 from gresgen.drift.offered import changed_gres, offered_gres
 from gresgen.drift.report import FileChange
 from gresgen.drift.steps import ChangeSplitter, FactsChange, driver_change
@@ -15,6 +15,7 @@ from gresgen.facts import baseline
 from gresgen.facts.network import with_stored_nics
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
+from gresgen.normalize.model import Fleet
 from gresgen.present.describe import arrow, counted, models
 from gresgen.settings.site import Site
 
@@ -32,6 +33,7 @@ class RenderedNode(Struct, frozen=True):
     refusal: str | None = None
     # What jobs can ask for: the count of each GRES, such as gpu:a100.
     offered: dict[str, str] = {}
+    fleet: Fleet | None = None
 
 
 def render_alone(facts: Facts | None, site: Site, releases: FleetReleases) -> RenderedNode:
@@ -43,7 +45,7 @@ def render_alone(facts: Facts | None, site: Site, releases: FleetReleases) -> Re
     try:
         rendering = render_unchecked([facts] if facts else [], site, releases=releases, is_partial=True)
         files = {_for_any_node(path, facts.node if facts else ""): file.text for path, file in all_files(rendering)}
-        return RenderedNode(files, offered=offered_gres(rendering.fleet))
+        return RenderedNode(files, offered=offered_gres(rendering.fleet), fleet=rendering.fleet)
     except NodeRenderError as error:
         return RenderedNode({}, error.cause)
 
@@ -74,7 +76,7 @@ def _diff(path: str, before: TextByPath, after: TextByPath) -> str | None:
     return "\n".join(difflib.unified_diff(old, new, f"old/{name}", f"new/{name}", n=1, lineterm=""))
 
 
-class Outcome(Struct, frozen=True):
+class NodeDrift(Struct, frozen=True):
     kind: str
     detail: str
     action: DriftAction
@@ -89,7 +91,7 @@ class NodeDiffer(Struct, frozen=True):
     new_releases: FleetReleases
     file_diffs: bool
 
-    def outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
+    def outcomes(self, old: Facts | None, new: Facts | None) -> list[NodeDrift]:
         if not (old and new):
             return self._outcomes(old, new)
         # NICs that only one side knows are no change, and those that failed stay in the facts that would be stored.
@@ -101,9 +103,9 @@ class NodeDiffer(Struct, frozen=True):
         if_accepted = self._changed(
             *(self._render(replace(old, faults=(), network=side.network)) for side in (old, new))
         )
-        return [Outcome("nic-lost", "; ".join(nic_losses), "repair", True, (), if_accepted), *others]
+        return [NodeDrift("nic-lost", "; ".join(nic_losses), "repair", True, (), if_accepted), *others]
 
-    def _outcomes(self, old: Facts | None, new: Facts | None) -> list[Outcome]:
+    def _outcomes(self, old: Facts | None, new: Facts | None) -> list[NodeDrift]:
         # Old facts with faults never were a baseline, so they cannot make the same fault an accepted one.
         stored = None if old and new and old.faults and new.faults else old
         old = old and replace(old, faults=())
@@ -133,7 +135,7 @@ class NodeDiffer(Struct, frozen=True):
 
         return not options_in(self.site.for_node(new.node))
 
-    def _faults(self, old: Facts | None, new: Facts, decision: baseline.BaselineDecision) -> list[Outcome]:
+    def _faults(self, old: Facts | None, new: Facts, decision: baseline.BaselineDecision) -> list[NodeDrift]:
         if cause := "gpu-lost" in decision.faults and _cause_of_loss(old, new):
             return [cause]
         if_accepted: tuple[FileChange, ...] = ()
@@ -147,9 +149,9 @@ class NodeDiffer(Struct, frozen=True):
             elif new.driver:
                 others = [self._classify(change, ()) for change in driver_change(old, new)]
         faults = decision.faults.items()
-        return [Outcome(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + others
+        return [NodeDrift(kind, detail, "repair", True, (), if_accepted) for kind, detail in faults] + others
 
-    def _steps(self, old: Facts, new: Facts) -> list[Outcome]:
+    def _steps(self, old: Facts, new: Facts) -> list[NodeDrift]:
         """Render after each step from the old facts to the new, and so find the files that each change alters."""
         steps = ChangeSplitter(*(normalize([side], self.site).nodes[new.node] for side in (old, new))).split()
         if old.slurm_version == new.slurm_version and self.old_releases.newest != self.new_releases.newest:
@@ -161,18 +163,21 @@ class NodeDiffer(Struct, frozen=True):
             after = self._render(facts)
             files = self._changed(before, after)
             told = [_with_types(change, before, after) for change in changes if files or not change.only_with_files]
-            found = [self._classify(change, files) for change in told]
+            slurm_action = _action_for_slurm(before, after, files)
+            found = [self._classify(change, files, slurm_action) for change in told]
             outcomes += found
             if after.refusal:
                 without_files += [outcome for outcome in found if outcome.kind != "driver" and not outcome.matters]
             else:
                 before = after
         # An old refusal is told again only beside a change whose effect on the files it hides.
-        if not after.refusal or (after == at_first and all(outcome.kind == "driver" for outcome in outcomes)):
+        if not after.refusal or (
+            after.refusal == at_first.refusal and all(outcome.kind == "driver" for outcome in outcomes)
+        ):
             return outcomes
         return _with_refusal(outcomes, without_files, after.refusal)
 
-    def _membership(self, kind: str, old: Facts | None, new: Facts | None) -> list[Outcome]:
+    def _membership(self, kind: str, old: Facts | None, new: Facts | None) -> list[NodeDrift]:
         (facts,) = filter(None, (old, new))
         after = self._render(new)
         outcome = self._classify(FactsChange(kind, models(facts.gpus)), self._changed(self._render(old), after))
@@ -186,19 +191,35 @@ class NodeDiffer(Struct, frozen=True):
             return ()
         return changed_files((self._render(None) if before.refusal else before).files, after.files, self.file_diffs)
 
-    def _classify(self, change: FactsChange, files: tuple[FileChange, ...]) -> Outcome:
+    def _classify(
+        self, change: FactsChange, files: tuple[FileChange, ...], slurm_action: DriftAction = "render"
+    ) -> NodeDrift:
         """Decide the action that a change needs, given the files that it alters."""
-        info = CHANGE_KINDS[change.kind]
+        info = DRIFT_KINDS[change.kind]
         needs = [info.minimum_action, change.minimum_action]
-        if not all(is_nodes_own(file.path) for file in files):
-            needs.append(info.with_scheduler_files)
-        elif any(file.path not in (gpu_map.PATH, bind_conf.PATH) for file in files):
-            # No scheduler reads these two, so they alone do not make a change matter.
-            needs.append("render")
+        for file in files:
+            if file.path.startswith("slurm/"):
+                needs.append(slurm_action)
+            elif not is_nodes_own(file.path):
+                needs.append(info.under_other_schedulers)
+            elif file.path not in (gpu_map.PATH, bind_conf.PATH):
+                # No scheduler reads those two, so they alone do not make a change matter.
+                needs.append("render")
         action = min(needs, key=ACTIONS.index)
         if action == "none":
-            return Outcome(change.kind, change.detail, "render" if files else "none", False, files)
-        return Outcome(change.kind, change.detail, action, True, files)
+            return NodeDrift(change.kind, change.detail, "render" if files else "none", False, files)
+        return NodeDrift(change.kind, change.detail, action, True, files)
+
+
+def _action_for_slurm(before: RenderedNode, after: RenderedNode, files: tuple[FileChange, ...]) -> DriftAction:
+    """What the plan of gresgen.gpu.site would ask for."""
+    if not (after.fleet and any(file.path.startswith("slurm/") for file in files)):
+        return "render"
+    from gresgen.plan.compare import needs_drain
+    from gresgen.plan.one_node import changes_between
+
+    # Of a node that had no right lines, nothing tells what Slurm has.
+    return "drain" if before.fleet is None or needs_drain(changes_between(before.fleet, after.fleet)) else "render"
 
 
 def _with_types(change: FactsChange, before: RenderedNode, after: RenderedNode) -> FactsChange:
@@ -208,20 +229,20 @@ def _with_types(change: FactsChange, before: RenderedNode, after: RenderedNode) 
     return replace(change, detail=f"{changed_gres(before.offered, after.offered)} ({change.detail})")
 
 
-def _with_refusal(outcomes: list[Outcome], unproven: list[Outcome], refusal: str) -> list[Outcome]:
+def _with_refusal(outcomes: list[NodeDrift], unproven: list[NodeDrift], refusal: str) -> list[NodeDrift]:
     """Add a refusal. It names the changes that only the files, which are now missing, could prove harmless."""
-    titles = "; ".join(CHANGE_KINDS[outcome.kind].title for outcome in unproven)
-    refused = Outcome("refused", f"{refusal} ({titles})" if titles else refusal, "repair", True)
+    titles = "; ".join(DRIFT_KINDS[outcome.kind].title for outcome in unproven)
+    refused = NodeDrift("refused", f"{refusal} ({titles})" if titles else refusal, "repair", True)
     return [*(outcome for outcome in outcomes if outcome not in unproven), refused]
 
 
-def _cause_of_loss(old: Facts | None, new: Facts) -> Outcome | None:
+def _cause_of_loss(old: Facts | None, new: Facts) -> NodeDrift | None:
     """Explain GPUs that are absent from the facts though nothing is wrong with the cards."""
     if new.undescribed_gpus:
         detail = f"its capture leaves out {counted(new.undescribed_gpus, 'GPU')}"
-        return Outcome("facts-incomplete", detail, "repair", True)
+        return NodeDrift("facts-incomplete", detail, "repair", True)
     driverless = {card.pci: card.reason for card in new.unavailable if card.reason in ("no-driver", "nouveau")}
     if driverless and not new.gpus and all(gpu.pci in driverless for gpu in (old or new).gpus):
         bound = "nouveau" if "nouveau" in driverless.values() else "no driver"
-        return Outcome("driver-fault", f"{bound} is bound to its GPUs", "repair", True)
+        return NodeDrift("driver-fault", f"{bound} is bound to its GPUs", "repair", True)
     return None

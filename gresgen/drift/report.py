@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gresgen.drift.change_kinds import CHANGE_KINDS, DriftAction
+from gresgen.drift.drift_kinds import DRIFT_KINDS, DriftAction
 
 
 class FindingDetail(Struct, frozen=True):
@@ -22,7 +22,7 @@ class FileChange(Struct, frozen=True, omit_defaults=True):
 class DriftFinding(Struct, frozen=True):
     """One kind of change, on all nodes where it has the same consequences."""
 
-    kind: Annotated[str, Meta(extra_json_schema={"enum": sorted(CHANGE_KINDS)})]
+    kind: Annotated[str, Meta(extra_json_schema={"enum": sorted(DRIFT_KINDS)})]
     title: str
     action: DriftAction
     matters: bool

@@ -19,7 +19,7 @@ class InstallCause(Cause):
     FACTS_UNREADABLE = "{error}"
     HARDWARE_FAULT = "{report}"
     NO_RIGHT_LINES = "{error}. So {held_back}"
-    INSTALL_FAILED = "{error}"
+    INSTALL_FAILED = "{failure}"
 
     # A node's Slurm lines.
     NOT_ASKED_FOR = (

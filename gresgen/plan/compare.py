@@ -16,7 +16,7 @@ from gresgen.lint.rules import topology as topology_rules
 from gresgen.lint.slurm import lint_view
 from gresgen.normalize.model import Fleet
 from gresgen.plan import differences
-from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, Kind
+from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.util.hostlist import expand
 
@@ -27,7 +27,7 @@ Changes = Mapping[str, list[Change]]
 def node_changes(before: NodeOffer | None, after: NodeOffer | None) -> tuple[Change, ...]:
     """What changes for the users of one node. None stands for a node that Slurm does not have."""
     if before is None or after is None:
-        return tuple(Change(Kind.NODES, *found) for found in differences.in_membership(before, after))
+        return tuple(Change(ChangeKind.NODES, *found) for found in differences.in_membership(before, after))
     return tuple(Change(kind, *found) for kind, row in ON_NODE.items() for found in row.detect(before, after))
 
 
@@ -92,7 +92,7 @@ class Comparison:
         return node_changes(self.offers_before.get(name), self.offers_after.get(name))
 
     def changes_binding(self, name: str) -> bool:
-        return any(change.kind in (Kind.NUMBERING, Kind.AFFINITY) for change in self.changes(name))
+        return any(change.kind in (ChangeKind.NUMBERING, ChangeKind.AFFINITY) for change in self.changes(name))
 
     def changes_registration(self, name: str) -> bool:
         """Whether the node and the controller must both get the new files, or the node is drained."""

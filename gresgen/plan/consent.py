@@ -14,7 +14,7 @@ from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.plan.compare import Changes
-from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, Kind
+from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
 from gresgen.plan.state import record
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
@@ -25,14 +25,14 @@ class Consent(Struct, frozen=True):
 
     # The nodes whose lost hardware becomes their baseline.
     accepted: frozenset[str] = frozenset()
-    allowed: frozenset[Kind] = frozenset()
+    allowed: frozenset[ChangeKind] = frozenset()
     replace_foreign: bool = False
 
     def lacking(self, changes: Iterable[Change]) -> list[Change]:
         """Those of the changes that need consent, and are not of an allowed kind."""
         return [change for change in changes if change.needs_consent and change.kind not in self.allowed]
 
-    def how_to_allow(self, kinds: Iterable[Kind]) -> str:
+    def how_to_allow(self, kinds: Iterable[ChangeKind]) -> str:
         """The step that allows these kinds. It repeats those that this run allows, since the next needs them too."""
         words = dict.fromkeys([*sorted(map(str, self.allowed)), *map(str, kinds)])
         return f"run again with -e gresgen_allow={','.join(words)}"
@@ -51,12 +51,13 @@ def check_settings_are_given(known: KnownFleet, consent: Consent | None) -> None
 
     `consent` is None in a play that takes no gresgen_allow.
     """
-    if known.site.data or not known.last_run.had_settings or (consent and Kind.SETTINGS in consent.allowed):
+    if known.site.data or not known.last_run.had_settings or (consent and ChangeKind.SETTINGS in consent.allowed):
         return
-    go_on = f". To go on without settings, {consent.how_to_allow([Kind.SETTINGS])}" if consent else ""
+    go_on = f". To go on without settings, {consent.how_to_allow([ChangeKind.SETTINGS])}" if consent else ""
     raise GresgenError(
         "the last run had settings, and this one has none, so nothing was changed. "
-        f"{ON_CLUSTER[Kind.SETTINGS].how_to_keep}. If they are lost, {record.PATH} on a host may have a copy{go_on}"
+        f"{ON_CLUSTER[ChangeKind.SETTINGS].how_to_keep}. If they are lost, {record.PATH} on a host may have a "
+        f"copy{go_on}"
     )
 
 
@@ -87,7 +88,7 @@ def unasked_changes(
 
 def _is_spelt_out(change: Change, fleet: Fleet, name: str) -> bool:
     """Whether the settings say `slurm.cores: true`. That is the default too, so writing it changes no line."""
-    return change.kind is Kind.CORES and fleet.site.asks_for_cores(name)
+    return change.kind is ChangeKind.CORES and fleet.site.asks_for_cores(name)
 
 
 def _follows_hardware(change: Change, origin: InstalledFrom, facts: Facts, is_accepted: bool) -> bool:
@@ -117,7 +118,7 @@ def _not_from_edited_settings(
     def comes_anyway(name: str, change: Change) -> bool:
         # Where the earlier settings give Types that the site's Gres= lacks, Slurm would find no GPUs, and so `anyway`
         # would show no new Cores=. An edit of `types` would then seem to ask for Cores=. So this goes by the setting.
-        if change.kind is Kind.CORES and earlier.for_node(name).slurm.cores:
+        if change.kind is ChangeKind.CORES and earlier.for_node(name).slurm.cores:
             return True
         return any(map(change.is_same_as, anyway.get(name, ())))
 

@@ -45,7 +45,7 @@ def _device_count(facts: Facts) -> int:
     return sum(len(gpu.mig_devices) or 1 for gpu in facts.gpus)
 
 
-class Kind(Enum):
+class ChangeKind(Enum):
     NODES = KindRow(
         "nodes",
         OnNode(
@@ -171,16 +171,16 @@ class Kind(Enum):
         return self.value.word
 
 
-ON_NODE = {kind: kind.value.on_node for kind in Kind if kind.value.on_node}
-ON_CLUSTER = {kind: kind.value.on_cluster for kind in Kind if kind.value.on_cluster}
+ON_NODE = {kind: kind.value.on_node for kind in ChangeKind if kind.value.on_node}
+ON_CLUSTER = {kind: kind.value.on_cluster for kind in ChangeKind if kind.value.on_cluster}
 # The kinds that can take something from users, by the word that gresgen_allow takes.
-ALLOWABLE = {str(kind): kind for kind in Kind if kind in ON_CLUSTER or ON_NODE[kind].how_to_keep}
+ALLOWABLE = {str(kind): kind for kind in ChangeKind if kind in ON_CLUSTER or ON_NODE[kind].how_to_keep}
 
 
 class Change(NamedTuple):
     """A Difference, with the kind whose row has found it."""
 
-    kind: Kind
+    kind: ChangeKind
     text: str
     needs_consent: bool
     direction: Direction | None = None
@@ -188,4 +188,4 @@ class Change(NamedTuple):
 
     def is_same_as(self, other: "Change") -> bool:
         """Whether both are the same change. GPUs that come or go are the same ones under any Type."""
-        return self == other or (self.kind is other.kind is Kind.GPUS and self.direction == other.direction)
+        return self == other or (self.kind is other.kind is ChangeKind.GPUS and self.direction == other.direction)

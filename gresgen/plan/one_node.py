@@ -9,6 +9,10 @@ from gresgen.formats.slurm import Statement
 from gresgen.formats.slurm_node_line import format_parameters
 from gresgen.formats.sources import Source
 from gresgen.normalize.model import Fleet
+from gresgen.plan.compare import node_changes
+from gresgen.plan.kinds import Change
+from gresgen.targets.slurm.fleet_layout import lay_out_fleet
+from gresgen.targets.slurm.node_lines import node_lines
 
 
 def view_of_lines(
@@ -28,6 +32,18 @@ def view_of_lines(
         ClusterView(files, fleet, assume_confined=False, only=[name], order_sources=sources).node_classes()
     )
     return node
+
+
+def changes_between(old: Fleet, new: Fleet) -> tuple[Change, ...]:
+    """What changes if the lines that `old` gives its only node make way for those of `new`, on the new hardware."""
+
+    def offer_under(fleet: Fleet) -> NodeOffer | None:
+        for layout in lay_out_fleet(fleet).values():
+            ((_, node_line),) = node_lines(fleet, fleet.classes, site_sets_memory=False)
+            return offer_of(view_of_lines(new, layout.gres_lines, node_line))
+        return None
+
+    return node_changes(offer_under(old), offer_under(new))
 
 
 def offer_of(node: SlurmNodeView) -> NodeOffer:

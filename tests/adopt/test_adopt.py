@@ -51,7 +51,7 @@ def derived(adoption):
 
 
 def kinds(adoption):
-    return {change.kind for changes in adoption.changes.values() for change in changes}
+    return {str(change.kind) for changes in adoption.changes.values() for change in changes}
 
 
 def apply_patches(adoption):

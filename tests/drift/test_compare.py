@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gresgen.drift import outcomes
-from gresgen.drift.change_kinds import CHANGE_KINDS
 from gresgen.drift.compare import compare
+from gresgen.drift.drift_kinds import DRIFT_KINDS
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
 from gresgen.facts.baseline import FaultKind
@@ -40,7 +40,7 @@ def paths(files):
 
 
 def test_every_kind_of_fault_is_a_kind_of_change():
-    assert set(get_args(FaultKind)) <= set(CHANGE_KINDS)
+    assert set(get_args(FaultKind)) <= set(DRIFT_KINDS)
 
 
 def test_renumbered_minors_matter_under_torque_because_its_hook_changes():
@@ -245,7 +245,8 @@ def test_a_newer_controller_changes_the_lines_of_nodes_that_did_not_change():
     )
     found = compare(old, new, Site()).findings
     assert [(each.hostlist, each.action, paths(each.files)) for each in found] == [
-        ("booster01", "drain", [GRES_CONF, BOOT_CONF]),
+        # Only Cores= changes.
+        ("booster01", "render", [GRES_CONF, BOOT_CONF]),
         ("head", "none", []),
     ]
     assert compare(old, {node.node: node}, Site(), unknown=["head"]).findings == ()

@@ -59,6 +59,10 @@ held:
   description: The nodes that are held back, and so get nothing in this run, as a host list.
   returned: success
   type: str
+holds:
+  description: The same nodes by cause. Each key is a code from the page of refusals, and its value is a host list.
+  returned: success
+  type: dict
 files:
   description: The files under O(dest) that changed.
   returned: success

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from gresgen.adopt.adoption import Adoption
+from gresgen.adopt.adoption import Adoption, adopt
 from gresgen.adopt.report import about_existing_settings
-from gresgen.adopt.site_files import SiteFiles
+from gresgen.adopt.site_files import FilesToAdopt
 from gresgen.common import atomic
 from gresgen.common.content import digest, to_bytes
 from gresgen.deploy.hosts.run_state import RunState
@@ -37,21 +37,17 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     existing = site_from(given) if path is None or os.path.lexists(path) else None
     known = _read_fleet(state, play, existing or Site({"targets": ["slurm"]}), facts_dir)
     _check_can_be_adopted(known)
-    decisions = {name: known.judge_facts(host, host.live_facts()) for name, host in known.hosts.items()}
-    # The plan says what is wrong with the other nodes.
-    fresh = {name: each.facts for name, each in decisions.items() if each.facts and not each.faults}
+    fresh = _fresh_facts(known)
     facts = {name: each for name, each in known.baselines.facts.items() if name not in known.hosts} | fresh
     installed = known.record.made_with.keys() & known.record.nodes.keys() if existing else set()
-    adoption = Adoption(
-        list(_site_files(known, facts.keys() - installed)),
+    adoption = adopt(
+        list(_files_to_adopt(known, facts.keys() - installed)),
         facts.values(),
         existing,
         slurm_version=options["slurm_version"] or None,
         move_node_lines=options["move_node_lines"],
     )
-    # A node that has been installed keeps its baseline, so that drift still sees what changed.
-    stored = [each for name, each in fresh.items() if name not in known.baselines.entries]
-    stored = [each for each in stored if known.baselines.folder.facts.get(each.node) != each]
+    stored = _facts_to_store(known, fresh)
     plan = plan_fleet(_read_fleet(state, play, adoption.settings, facts_dir), Consent(), assume_installed=True)
     if not check:
         _write(facts_dir, stored, None if existing else path, adoption.text)
@@ -88,7 +84,19 @@ def _check_can_be_adopted(known: KnownFleet) -> None:
         raise GresgenError(f"{next(iter(damaged.values()))}. Nothing was written. Restore that file, or delete it")
 
 
-def _site_files(known: KnownFleet, nodes: Collection[str]) -> Iterator[SiteFiles]:
+def _fresh_facts(known: KnownFleet) -> dict[str, Facts]:
+    """The facts of this run that show no fault. The plan says what is wrong with the other nodes."""
+    decisions = {name: known.judge_facts(host, host.live_facts()) for name, host in known.hosts.items()}
+    return {name: each.facts for name, each in decisions.items() if each.facts and not each.faults}
+
+
+def _facts_to_store(known: KnownFleet, fresh: dict[str, Facts]) -> list[Facts]:
+    """A node that has been installed keeps its baseline, so that drift still sees what changed."""
+    installed, stored = known.baselines.entries, known.baselines.folder.facts
+    return [facts for name, facts in fresh.items() if name not in installed and stored.get(name) != facts]
+
+
+def _files_to_adopt(known: KnownFleet, nodes: Collection[str]) -> Iterator[FilesToAdopt]:
     """Each copy with the nodes that read it, the one that speaks for the cluster first."""
     nodes_of: dict[SlurmCopy, list[str]] = {copy: [] for copy in (known.reference, *known.hosts_by_copy)}
     for name in sorted(nodes):
@@ -100,7 +108,7 @@ def _site_files(known: KnownFleet, nodes: Collection[str]) -> Iterator[SiteFiles
         digests = {path: digest(to_bytes(copy.texts[path])) for path in foreign}
         hosts = fold(host.name for host in known.hosts_by_copy.get(copy, known.hosts.values()))
         view = functools.partial(copy.view, order_sources=known.order_sources)
-        yield SiteFiles(hosts, copy.folder, nodes_path, view, names, digests)
+        yield FilesToAdopt(hosts, copy.folder, nodes_path, view, names, digests)
 
 
 def _on_prolog(plan: FleetPlan, adoption: Adoption) -> str:

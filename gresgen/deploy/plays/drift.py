@@ -16,7 +16,7 @@ from gresgen.facts.schema import Facts
 from gresgen.plan.consent import Consent, check_settings_are_given
 from gresgen.plan.install.advice import describe_plan
 from gresgen.plan.install.fleet import plan_fleet
-from gresgen.plan.kinds import Kind
+from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.state.host import PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.wording import describe_holds
@@ -72,6 +72,6 @@ def _unreached(known: KnownFleet, reports: list[HostReport]) -> set[str]:
 
 def _stale_files(known: KnownFleet) -> dict[str, list[str]]:
     """For each host, the files that differ from what the baselines give, or why it cannot get them."""
-    plan = plan_fleet(known, Consent(allowed=frozenset(Kind), replace_foreign=True), take_fresh_facts=False)
+    plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
     stale = {name: [edit.path for edit in each.edits] for name, each in plan.hosts.by_node.items()}
     return stale | {name: [describe_holds(holds)] for name, holds in plan.holds.items() if name in known.hosts}

@@ -112,7 +112,7 @@ def _judge_facts(
         if name in holds:
             continue
         if host.failure:
-            holds[name] = InstallCause.INSTALL_FAILED.hold(error=host.failure)
+            holds[name] = InstallCause.INSTALL_FAILED.hold(failure=host.failure)
         elif isinstance(facts, GresgenError):
             holds[name] = InstallCause.FACTS_UNREADABLE.hold(error=facts)
         else:

@@ -232,9 +232,10 @@ class _Editor:
         elif file.place not in (slurm.GRES_CONF, slurm.NODES_CONF):
             # Only Slurm's files can be adopted.
             raise HoldError([InstallCause.FOREIGN_FILE.hold(path=path)])
+        elif site.settings.adopted_files:
+            raise HoldError([InstallCause.EDITED_SINCE_ADOPT.hold(path=path)])
         else:
-            cause = InstallCause.EDITED_SINCE_ADOPT if site.settings.adopted_files else InstallCause.NOT_ADOPTED
-            raise HoldError([cause.hold(path=path)])
+            raise HoldError([InstallCause.NOT_ADOPTED.hold(path=path)])
 
     def _merge(self, pattern: str, place: InstallLocation, ours: str, survey: Survey) -> Iterator[Edit]:
         paths = survey.merge_paths.get(pattern, [])

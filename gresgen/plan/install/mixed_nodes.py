@@ -16,7 +16,7 @@ from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.review import SlurmReview
 from gresgen.plan.install.task_prolog import sites_prolog, why_plugins_forbid_prolog
 from gresgen.plan.job_order import is_mended_by_prolog, nodes_where_variable_decides
-from gresgen.plan.kinds import Kind
+from gresgen.plan.kinds import ChangeKind
 from gresgen.util.hostlist import fold
 
 
@@ -43,7 +43,7 @@ def _is_no_worse_off(attempt: Attempt, review: SlurmReview, changes: Changes, na
         return True
     facts = attempt.known.made_from(name)[1]
     was_mixed = facts is None or len({gpu.model for gpu in facts.gpus}) > 1
-    is_new = any(change.kind is Kind.NODES for change in changes.get(name, ()))
+    is_new = any(change.kind is ChangeKind.NODES for change in changes.get(name, ()))
     return name in attempt.known.record.made_with and review.read_by(name).before.is_ours and was_mixed and not is_new
 
 

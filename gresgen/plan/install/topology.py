@@ -20,7 +20,7 @@ from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Comparison, fatal, lint_topology
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.block_places import new_places, places_in
-from gresgen.plan.kinds import ON_CLUSTER, Kind
+from gresgen.plan.kinds import ON_CLUSTER, ChangeKind
 from gresgen.plan.wording import MAX_SHOWN, describe_errors
 from gresgen.targets.rendering import File
 from gresgen.targets.slurm import topology as target
@@ -153,10 +153,10 @@ class _BlockFitter:
     ) -> Hold | None:
         """The site's own file must stay if ours would lose what it says."""
         consent, copy = self.attempt.consent, self.comparison.before
-        if installed is None or Kind.TOPOLOGY in consent.allowed:
+        if installed is None or ChangeKind.TOPOLOGY in consent.allowed:
             return None
         lost = [f"{line.place}: {line.key}={line.value}" for line in installed.other_lines]
-        how_to_keep = ON_CLUSTER[Kind.TOPOLOGY].how_to_keep
+        how_to_keep = ON_CLUSTER[ChangeKind.TOPOLOGY].how_to_keep
         if copy.is_foreign(copy.topology_path):
             now = places_in(after.blocks)
             for block in before.blocks:
@@ -172,7 +172,7 @@ class _BlockFitter:
         return InstallCause.TOPOLOGY_LOST.hold(
             changes="; ".join(lost[:MAX_SHOWN]),
             how_to_keep=how_to_keep,
-            how_to_allow=consent.how_to_allow([Kind.TOPOLOGY]),
+            how_to_allow=consent.how_to_allow([ChangeKind.TOPOLOGY]),
         )
 
     def _nodes_that_shrink_blocks(
@@ -181,11 +181,11 @@ class _BlockFitter:
         """The nodes whose move, or whose new block, would lower the block size for every job."""
         consent = self.attempt.consent
         floor = min((before.base_size, *self.attempt.fleet.site.settings.slurm.block_sizes[:1]))
-        if Kind.TOPOLOGY in consent.allowed or after.base_size >= floor:
+        if ChangeKind.TOPOLOGY in consent.allowed or after.base_size >= floor:
             return {}
         old, names = places_in(before.blocks), {block.name for block in before.blocks}
         short = {block for block, count in counts.items() if 0 < count < floor}
-        how_to_allow = consent.how_to_allow([Kind.TOPOLOGY])
+        how_to_allow = consent.how_to_allow([ChangeKind.TOPOLOGY])
         hold = InstallCause.BLOCK_WOULD_SHRINK.hold(before=floor, after=after.base_size, how_to_allow=how_to_allow)
         return {
             name: hold

@@ -20,7 +20,7 @@ from gresgen.plan.causes import RemovalCause
 from gresgen.plan.compare import Changes, Comparison
 from gresgen.plan.consent import Consent
 from gresgen.plan.job_order import wrong_orders_of_types
-from gresgen.plan.kinds import Change, Kind
+from gresgen.plan.kinds import Change, ChangeKind
 from gresgen.plan.remove.host_files import HostRemovalPlan, names_path, plan_hosts
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -63,7 +63,7 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
             to_drain.update(name for name in names if comparison.needs_drain(name))
             misbound.update(_misbound(comparison, names))
             for name in {name for name, error in errors if error.rule.effect == "drained"}:
-                of_nodes[name].append(Change(Kind.NODES, "the earlier files drain it", False))
+                of_nodes[name].append(Change(ChangeKind.NODES, "the earlier files drain it", False))
             changes |= of_nodes
     hosts = plan_hosts(known, removal.fleet, surveys)
     return RemovalPlan(holds=holds, changes=changes, nodes_to_drain=to_drain, misbound=misbound, hosts=hosts)
@@ -169,7 +169,7 @@ class _Removal:
     def changes(self, comparison: Comparison, names: list[str]) -> dict[str, list[Change]]:
         changes = {name: list(comparison.changes(name)) for name in names}
         for name, text in wrong_orders_of_types(comparison.view_after, self._gres_before_adopt):
-            changes[name].append(Change(Kind.TYPES, text, True))
+            changes[name].append(Change(ChangeKind.TYPES, text, True))
         return changes
 
 
@@ -198,8 +198,8 @@ def _holds_for_errors(errors: list[tuple[str, Finding]], consent: Consent) -> No
         said = error.describe(with_nodes=False, fix=_FIT_THE_FILES)
         if error.rule.effect == "fatal":
             yield name, RemovalCause.DAEMON_WOULD_EXIT.hold(errors=said)
-        elif Kind.NODES not in consent.allowed:
-            how_to_allow = consent.how_to_allow([Kind.NODES])
+        elif ChangeKind.NODES not in consent.allowed:
+            how_to_allow = consent.how_to_allow([ChangeKind.NODES])
             yield name, RemovalCause.NODE_WOULD_BE_DRAINED.hold(errors=said, how_to_allow=how_to_allow)
 
 

@@ -166,15 +166,16 @@ def _gpus_have_all_cores(node: SlurmNodeView) -> bool:
 
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:
-    for name, lines in node.lines_of.items():
-        # The lines of a GRES that the node does not offer mean nothing to its users.
-        for _, entry, _ in lines if name in node.requests else ():
+    # The lines of a GRES that the node does not offer mean nothing to its users.
+    for name in node.requests:
+        for _, entry, _ in node.lines_of.get(name, ()):
             # CountOnly only spares slurmd the search for a plugin.
             flags = flags_of(entry.flags or "", node.version) - {"countonly"}
             yield from (f"{name} Flags={flag}" for flag in flags)
             if name != "gpu" and not node.is_shared(name):
                 cores = f" Cores={entry.cores}" if entry.cores else ""
                 yield from (f"{name} File={path}{cores}" for path in entry.paths)
-    for entry_text in node.line.spec.pairs.get("gres", "").split(",") if node.line else ():
+    written = node.line.spec.pairs.get("gres", "") if node.line else ""
+    for entry_text in written.split(","):
         if ":no_consume" in entry_text:
             yield f"{entry_text.partition(':')[0]} no_consume"

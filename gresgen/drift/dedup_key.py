@@ -37,11 +37,14 @@ def dedup_key(
     if untouched and not (with_addresses or named or mig or (new and new.unavailable) or (old and old.unavailable)):
         shared = list(map(_GPU_WITHOUT_ADDRESSES, old_gpus))
     nodes = [side and (len(side.gpus), _NODE(side), driver_key(side.driver)) for side in (old, new)]
-    networks = [side and side.network for side in (old, new)]
-    # NICs that did not change decide nothing.
-    nics = tuple(networks) if all(networks) and networks[0] != networks[1] else None
     minors = _minors(old_gpus, new_gpus)
-    return id(settings), *nodes, *shared, _equalities(uuids), named, minors, mig, nics
+    return id(settings), *nodes, *shared, _equalities(uuids), named, minors, mig, _nics(old, new)
+
+
+def _nics(old: Facts | None, new: Facts | None) -> Hashable:
+    """NICs that did not change decide nothing."""
+    networks = [side and side.network for side in (old, new)]
+    return tuple(networks) if all(networks) and networks[0] != networks[1] else None
 
 
 def _equalities(values: list[str | None]) -> Hashable:

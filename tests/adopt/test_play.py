@@ -39,7 +39,7 @@ def test_check_mode_writes_nothing(site):
 def test_a_file_that_was_edited_since_is_refused(site):
     steps.adopt(site)
     site.seed("gpu02", GRES, f"{GRES_CONF}# mine\n")
-    assert "not one of the files that were adopted" in steps.install(site, failed=["gpu02"]).failures["gpu02"]
+    assert steps.install(site, failed=["gpu02"]).holds == {"edited-since-adopt": "gpu02"}
     assert site.file("gpu02", GRES).read_text().endswith("# mine\n")
     assert list(yaml.safe_load(steps.adopt(site)["settings"])) == ["adopted_files"]
 

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from gresgen.errors import GresgenError
+from gresgen.holds import HoldError
 from gresgen.node.agent.undo_notes import HOST_NOTES
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
 from gresgen.targets.slurm.task_prolog import PROLOG
@@ -32,10 +33,11 @@ def installed(folder, files=HAND_WRITTEN, settings=TYPED, **options):
     return cluster, before
 
 
-def assert_refused(cluster, words, limit=None):
+def assert_refused(cluster, codes, words=None, limit=None):
     before = tree(cluster), cluster.snapshot()
-    with pytest.raises(GresgenError, match=words):
+    with pytest.raises(HoldError, match=words) as refusal:
         remove(cluster, limit)
+    assert {hold.cause.code for hold in refusal.value.holds} == set(codes.split())
     assert (tree(cluster), cluster.snapshot()) == before
 
 
@@ -74,12 +76,20 @@ def test_an_install_without_notes_is_removed_too(tmp_path):
 
 def test_it_names_each_line_that_needs_our_files(tmp_path):
     cluster, _ = installed(tmp_path, {SLURM_CONF: INCLUDING})
-    assert_refused(cluster, r"slurm.conf:6 includes a file that gresgen wrote.*needs /etc/slurm/gres.conf")
+    assert_refused(
+        cluster,
+        "file-still-included gres-conf-needed",
+        r"slurm.conf:6 includes a file that gresgen wrote.*needs /etc/slurm/gres.conf",
+    )
     edit_everywhere(cluster, SLURM_CONF, lambda _: f"{BASE}TaskProlog={PROLOG}\n{node_lines('gpu:a100:2')}")
-    assert_refused(cluster, rf"slurm.conf:6 names {PROLOG}.*Gres= at /etc/slurm/slurm.conf:8 needs")
+    assert_refused(
+        cluster,
+        "file-still-named gres-conf-needed",
+        rf"slurm.conf:6 names {PROLOG}.*Gres= at /etc/slurm/slurm.conf:8 needs",
+    )
     edit_everywhere(cluster, SLURM_CONF, lambda text: text.replace("TaskProlog", "#TaskProlog"))
     edit_everywhere(cluster, GRES_CONF, lambda _: "Name=gpu Type=a100 File=/dev/gresgen/gpu[0-1]\n")
-    assert_refused(cluster, "gres.conf:1 names /dev/gresgen")
+    assert_refused(cluster, "file-still-named", "gres.conf:1 names /dev/gresgen")
     edit_everywhere(cluster, GRES_CONF, lambda _: HAND_WRITTEN[GRES_CONF])
     remove(cluster)
     assert {path.name for path in cluster.root("n1").rglob("*.*")} == {"slurm.conf", "gres.conf"}
@@ -88,7 +98,9 @@ def test_it_names_each_line_that_needs_our_files(tmp_path):
 def test_it_refuses_earlier_files_that_would_now_drain_a_node(tmp_path):
     cluster, _ = installed(tmp_path)
     cluster.seed("n1", f"{GRES_CONF}.before-gresgen", lines("0 Type=a100"))
-    assert_refused(cluster, "n1: with the earlier files back.*count-too-low.*gresgen_allow=nodes")
+    assert_refused(
+        cluster, "node-would-be-drained", "n1: with the earlier files back.*count-too-low.*gresgen_allow=nodes"
+    )
     assert "the earlier files drain it" in remove(cluster, allow="nodes").fleet["plan"]
     assert cluster.file("n1", GRES_CONF).read_text() == lines("0 Type=a100")
 
@@ -104,7 +116,7 @@ def test_it_refuses_to_open_a_card_that_only_our_files_withhold(tmp_path):
     files = {SLURM_CONF: BASE + node_lines(), GRES_CONF: lines("[0-1]")}
     settings = {"withhold": [node("n1").gpus[0].pci], "slurm": {"typed": False}}
     cluster, _ = installed(tmp_path, files, settings, allow="gpus,cores")
-    assert_refused(cluster, "gpu:1 becomes gpu:2, which opens a card.*gresgen_allow=gpus")
+    assert_refused(cluster, "users-would-lose", "gpu:1 becomes gpu:2, which opens a card.*gresgen_allow=gpus")
 
 
 def test_what_only_the_earlier_gres_conf_includes_is_judged(tmp_path):
@@ -117,9 +129,9 @@ def test_what_only_the_earlier_gres_conf_includes_is_judged(tmp_path):
 def test_a_node_line_changes_on_the_node_and_the_controller_together(tmp_path):
     files = {SLURM_CONF: INCLUDING, NODES_CONF: node_lines(), GRES_CONF: lines("[0-1]")}
     cluster, before = installed(tmp_path, files, allow="cores")
-    for limit in ("n1", "head"):
-        assert_refused(cluster, "n1: its node line would change on only one", limit)
-    assert_refused(cluster, "the GPUs lose the Type a100.*gresgen_allow=types")
+    for limit, codes in (("n1", "one-side-only users-would-lose"), ("head", "one-side-only")):
+        assert_refused(cluster, codes, "n1: its node line", limit)
+    assert_refused(cluster, "users-would-lose", "the GPUs lose the Type a100.*gresgen_allow=types")
     remove(cluster, allow="types,memory")
     assert tree(cluster) == before
 
@@ -128,9 +140,9 @@ def test_a_configless_node_keeps_the_prolog_that_the_controller_names(tmp_path):
     cluster = site(tmp_path, {})
     cluster.seed("head", SLURM_CONF, f"SlurmctldParameters=enable_configless\n{INCLUDING}")
     play(cluster)
-    assert_refused(cluster, "n1: it reads the controller's Slurm files", "n1")
+    assert_refused(cluster, "controller-unseen", limit="n1")
     shutil.copytree(cluster.file("head", "/etc/slurm"), cluster.file("n1", "/run/slurm/conf"))
-    assert_refused(cluster, f"names {PROLOG}", "n1")
+    assert_refused(cluster, "file-still-named", f"names {PROLOG}", "n1")
 
 
 def test_the_prolog_stays_until_the_slurmd_that_may_name_it_is_gone(tmp_path):

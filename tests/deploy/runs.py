@@ -20,6 +20,11 @@ class Run:
     replies: dict = field(default_factory=dict)
 
     @property
+    def holds(self):
+        """A host list for each code."""
+        return self.fleet["holds"]
+
+    @property
     def text(self):
         return "\n".join([self.fleet["plan"], *self.fleet["warnings"], *self.failures.values()])
 

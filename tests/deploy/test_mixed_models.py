@@ -73,7 +73,9 @@ def test_the_node_is_held_back_until_both_edits_are_made(tmp_path):
     from_files = api.adopt(cluster.file("head", "/etc/slurm"), api.load_facts(cluster.facts))
     assert steps.prolog_line_in(from_files.advice()) == PROLOG_LINE
 
-    refusal = steps.install(cluster, failed=["mix1"]).failures["mix1"]
+    run = steps.install(cluster, failed=["mix1"])
+    assert run.holds == {"node-would-not-work": "mix1", "needs-prolog": "mix1"}
+    refusal = run.failures["mix1"]
     assert "give this node Gres=gpu:old:2,gpu:fast:1, and keep the rest" in refusal and PROLOG_LINE.strip() in refusal
     assert not any(words in refusal for words in ("gres.conf:", "static lines", "adopt", "`types`"))
 
@@ -106,6 +108,7 @@ def test_what_lets_the_node_through(tmp_path, line, files, words):
     cluster = hand_written(tmp_path, in_pci_order() + line, files)
     settings = KEEPING | {"overrides": [{"nodes": "n1", "slurm": {"typed": False}}]}
     run = play(cluster, failed=["mix1"] if words else [], **TAKE_OVER | {"settings": settings})
+    assert run.holds == ({"needs-prolog": "mix1"} if words else {})
     assert not words or words in run.failures["mix1"]
     assert "echo" not in run.text
     # A login script that is there already stays, since jobs may rely on it.
@@ -131,7 +134,7 @@ def test_nodes_conf_brings_the_order_and_the_prolog_together_and_never_loses_the
     assert not play(cluster, settings=KEEPING).fleet["warnings"]
 
     seed(cluster, {SLURM_CONF: f"{INCLUDING}NodeName=cpu1 {COUNTS}\n"})
-    assert "would lose TaskProlog" in play(cluster, settings=KEEPING, failed=cluster.hosts).failures["head"]
+    assert play(cluster, settings=KEEPING, failed=cluster.hosts).holds == {"prolog-lost": "head,mix1,n1"}
     assert text(cluster, NODES_CONF, "mix1") == nodes_conf
     cluster.put(no_gpus("cpu1"))
     cluster.seed("cpu1", SLURM_CONF, text(cluster, SLURM_CONF))

@@ -82,6 +82,7 @@ def on_counts(run):
 def test_too_many_gpus_hold_a_node_back_too_few_warn_and_the_printed_steps_mend_both(site):
     site.from_qmgr = {"n1": 4, "n2": 1, "n3": 2}
     run = site.run(failed=["n1"])
+    assert run.holds == {"openpbs-count-too-high": "n1"}
     assert "ngpus = 4 for it, and gresgen counts 2" in run.failures["n1"] and not site.file("n1", VNODES).exists()
     (warning,) = on_counts(run)
     assert warning.startswith("n2: ") and "some of their GPUs get no jobs" in warning
@@ -122,6 +123,7 @@ def test_gpus_that_the_server_counts_on_other_vnodes_are_not_counted_again(site,
     site.vnodes |= {"n1[0]": "n1", "n1[1]": "n1", "n2[0]": "n2"}
     site.from_mom = {"n1[0]": 1, "n1[1]": 1, "n2": 2, "n2[0]": "@n2", **own_count}
     run = site.run(failed=["n1"])
+    assert run.holds == {"openpbs-other-vnode": "n1"}
     assert "on the vnode n1[0]" in run.failures["n1"] and "pbs_mom -s remove" not in run.text
     assert not site.file("n1", VNODES).exists() and on_counts(run) == []
     site.hosts["n1"]["gresgen_openpbs_home"] = ""

@@ -191,9 +191,10 @@ def test_a_driver_that_renames_the_model_is_refused_even_beside_a_change_of_sett
 
 def test_a_new_type_needs_the_node_and_the_controller_in_one_run(working):
     before = text(working, GRES_CONF, "n1")
-    assert "this node and the Slurm controller together" in play(working, "n1", settings=A100, failed=["n1"]).text
+    assert play(working, "n1", settings=A100, failed=["n1"]).holds["controller-missing"] == "n1"
     assert text(working, GRES_CONF, "n1") == before
-    assert "n2: it is not in this run" in play(working, "head,n1", settings=A100).text
+    run = play(working, "head,n1", settings=A100)
+    assert run.holds == {"node-missing": "n2"} and "n2: it is not in this run" in run.text
     assert "NodeName=n2 Name=gpu Type=a100-sxm4-40gb " in text(working, GRES_CONF)
     assert play(working, "head,n1", settings=A100).changed == set()
     play(working, settings=A100)
@@ -219,7 +220,7 @@ def test_a_configless_node_gets_no_map_if_the_controller_fails(configless):
     before = text(configless, "/etc/gresgen/gpu.map", "n1")
     configless.put(node("n1", (0, 1)))
     assert "the controller head did not get them" in play(configless, before_install=spoil, failed=["head", "n1"]).text
-    assert "controller together" in play(configless, "n1", failed=["n1"]).text
+    assert play(configless, "n1", failed=["n1"]).holds == {"controller-missing": "n1"}
     assert text(configless, "/etc/gresgen/gpu.map", "n1") == before
     play(configless)
     assert text(configless, "/etc/gresgen/gpu.map", "n1") != before
@@ -228,7 +229,8 @@ def test_a_configless_node_gets_no_map_if_the_controller_fails(configless):
 def test_a_damaged_facts_file_holds_back_its_node_alone(working):
     (working.facts / "n2.json").write_text("")
     working.put(node("n1", (0, 1)))
-    assert "n2.json:1: not JSON" in play(working, failed=["n2"]).failures["n2"]
+    run = play(working, failed=["n2"])
+    assert run.holds == {"facts-damaged": "n2"} and "n2.json:1: not JSON" in run.failures["n2"]
     assert "NodeName=n2 Name=gpu" in text(working, GRES_CONF) and "NodeName=n1 Name=gpu" in text(working, GRES_CONF)
 
 
@@ -277,6 +279,7 @@ def test_replacing_a_file_does_not_lose_what_it_said(tmp_path, path, old, new, k
     cluster = site(tmp_path, files)
     run = play(cluster, settings=A100, replace_foreign=True, failed=failed)
     assert f"gresgen_allow={kind}" in run.failures["n1"]
+    assert ("lines-lost" if "head" in failed else "not-asked-for") in run.holds
     assert {each: text(cluster, each) for each in files} == files
     allowed = "partitions,parameters" if kind == "partitions" else kind
     play(cluster, settings=A100, replace_foreign=True, allow=allowed)

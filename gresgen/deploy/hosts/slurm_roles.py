@@ -54,25 +54,31 @@ def find_roles(
     candidates = [report for report in reports if report.inspection and in_folder[report.host].has_slurm_conf]
     controllers, absent = _find_controllers(with_slurm_conf, candidates)
 
-    own = {}
-    for host, copy in in_folder.items():
+    def is_own(host: str) -> bool:
         gets_files = bool(inspections[host].paths.paths["slurm"])
         if host in controllers:
-            is_own = gets_files or in_output_folder is not None
-        else:
-            is_own = gets_files and host not in sent and (copy.has_slurm_conf or not with_slurm_conf)
-        if is_own:
-            own[host] = copy
+            # Another role may bring it the output folder's files.
+            return gets_files or in_output_folder is not None
+        return gets_files and host not in sent and (in_folder[host].has_slurm_conf or not with_slurm_conf)
+
+    own = {host: in_folder[host] for host in filter(is_own, in_folder)}
     reference = _reference([in_folder[host] for host in controllers], own.values(), [*sent.values(), in_output_folder])
+    by_host = {}
+    for host, copy in in_folder.items():
+        read = _files_read(copy, None if host in controllers else sent.get(host), reference, bool(controllers))
+        by_host[host] = SlurmRole(host in controllers, own.get(host), *read)
+    return SlurmRoles(by_host, reference, bool(with_slurm_conf), controllers, absent)
 
-    def role(host: str) -> SlurmRole:
-        if in_folder[host].has_slurm_conf and (host in controllers or host not in sent):
-            return SlurmRole(host in controllers, own.get(host), in_folder[host], in_folder[host])
-        if host in sent:
-            return SlurmRole(last_read=sent[host], next_read=reference if controllers else sent[host])
-        return SlurmRole(own_copy=own.get(host), next_read=reference if reference.is_configless else None)
 
-    return SlurmRoles({host: role(host) for host in inspections}, reference, bool(with_slurm_conf), controllers, absent)
+def _files_read(
+    in_folder: SlurmCopy, sent: SlurmCopy | None, reference: SlurmCopy, has_controller: bool
+) -> tuple[SlurmCopy | None, SlurmCopy | None]:
+    """The files that a host's daemons last read, and those that they read at their next start."""
+    if sent:
+        return sent, reference if has_controller else sent
+    if in_folder.has_slurm_conf:
+        return in_folder, in_folder
+    return None, reference if reference.is_configless else None
 
 
 def _reference(of_controllers: list[SlurmCopy], own: Iterable[SlurmCopy], others: list[SlurmCopy | None]) -> SlurmCopy:

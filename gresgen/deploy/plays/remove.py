@@ -1,6 +1,7 @@
 """The remove playbook's one step for the whole fleet."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from gresgen.deploy.hosts.remove import HostRemoval
@@ -8,7 +9,7 @@ from gresgen.deploy.hosts.run_state import RunState
 from gresgen.deploy.options import consent_from
 from gresgen.deploy.read_fleet import read_fleet
 from gresgen.holds import HoldError
-from gresgen.plan.remove.fleet import plan_removal
+from gresgen.plan.remove.fleet import RemovalPlan, plan_removal
 from gresgen.plan.state import record
 from gresgen.plan.state.host import PlayHosts
 from gresgen.plan.wording import ADVICE, describe_changes, describe_holds, once_for_all_nodes
@@ -37,24 +38,25 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
             error=f"{name}: {describe_holds(host_plan.holds)}" if host_plan.holds else None,
         )
         state.put(host, approved)
-    going_on = {name: each for name, each in plan.hosts.items() if not each.holds}
-    advice = [
-        *((name, ADVICE["drain"]) for name in plan.nodes_to_drain),
-        *((name, _MISBOUND) for name in plan.misbound),
-        *((name, text) for name, each in going_on.items() for text in each.advice),
-    ]
-    has_work = any(each.removal.edits for each in going_on.values())
+    has_work = any(each.removal.edits and not each.holds for each in plan.hosts.values())
     return {
         "changed": has_work and _forget_install([options["facts_dir"], options["dest"]], check),
         "first": controllers,
         "plan": describe_changes(plan.changes),
-        "warnings": once_for_all_nodes(advice),
+        "warnings": once_for_all_nodes(_advice(plan)),
     }
+
+
+def _advice(plan: RemovalPlan) -> Iterator[tuple[str, str]]:
+    yield from ((name, ADVICE["drain"]) for name in plan.nodes_to_drain)
+    yield from ((name, _MISBOUND) for name in plan.misbound)
+    yield from ((name, text) for name, each in plan.hosts.items() if not each.holds for text in each.advice)
 
 
 def _forget_install(folders: list[str | None], check: bool) -> bool:
     """Delete the copies of the record, and return whether there was one. Hosts that keep gresgen have their own."""
     paths = [path for folder in folders if folder and os.path.exists(path := os.path.join(folder, record.COPY_NAME))]
-    for path in [] if check else paths:
-        os.unlink(path)
+    if not check:
+        for path in paths:
+            os.unlink(path)
     return bool(paths)

@@ -47,26 +47,29 @@ def prepare_install(
         known = read_fleet(state, reports, play, options["settings"], facts_dir, options["dest"] or None)
         plan = _plan(known, options, check)
         installed, changes = new_record.record_for_hosts(plan), output_folder.changes(plan)
-        # A held node's facts are left out, or a later run would give it their lines.
-        stored = [facts for name, facts in plan.fresh.items() if known.baselines.folder.facts.get(name) != facts]
         if not check:
-            _store(plan, stored, changes, installed)
+            _store(plan, changes, installed)
     installs = {} if options["only"] else _installs(state, plan, installed, options["finish"])
     _hand_out(state, known, reports, installs)
-    result: dict[str, Any] = {
-        "changed": bool(changes) or any(_is_news(known, facts) for facts in stored),
-        "stored": fold(facts.node for facts in stored),
-        "held": fold(plan.holds),
-        "holds": nodes_by_code(plan.holds),
-        "files": [change.path for change in changes],
-        "catch_up": _hosts_to_install_first(known, installs),
-    }
+    result = _result(plan, changes, diff) | {"catch_up": _hosts_to_install_first(known, installs)}
     if not options["finish"]:
         told = advice.advise(plan, installed, installs.keys())
         result |= {"plan": told.plan, "warnings": told.warnings}
         result |= {need: fold(nodes) for need, nodes in told.needs.items()}
     if check and (result["changed"] or any(each.plan.has_work for each in installs.values())):
         result["warnings"].append(advice.ONLY_A_CHECK)
+    return result
+
+
+def _result(plan: FleetPlan, changes: list[OutputChange], diff: bool) -> dict[str, Any]:
+    stored = _facts_to_store(plan)
+    result: dict[str, Any] = {
+        "changed": bool(changes) or any(_is_news(plan.known, facts) for facts in stored),
+        "stored": fold(facts.node for facts in stored),
+        "held": fold(plan.holds),
+        "holds": nodes_by_code(plan.holds),
+        "files": [change.path for change in changes],
+    }
     if diff:
         result["diff"] = [as_diff(c.path, to_text(c.before or b""), c.after.text if c.after else "") for c in changes]
     return result
@@ -95,6 +98,11 @@ def _plan(known: KnownFleet, options: dict[str, Any], check: bool) -> FleetPlan:
     return plan_fleet(known, consent, only=options["only"], assume_installed=check)
 
 
+def _facts_to_store(plan: FleetPlan) -> list[Facts]:
+    """The fresh facts that the folder lacks. A held node's are left out, or a later run would give it their lines."""
+    return [facts for name, facts in plan.fresh.items() if plan.known.baselines.folder.facts.get(name) != facts]
+
+
 def _is_news(known: KnownFleet, facts: Facts) -> bool:
     """Whether facts tell more than the installed record did. Filling an empty folder changes nothing."""
     baselines = known.baselines
@@ -114,8 +122,8 @@ def _awaits_install(plan: FleetPlan, name: str) -> bool:
     return before is not None and record.shared_facts(before, ()) != record.shared_facts(now, ())
 
 
-def _store(plan: FleetPlan, stored: list[Facts], changes: list[OutputChange], installed: InstallRecord) -> None:
-    known, folder = plan.known, plan.known.baselines.folder
+def _store(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecord) -> None:
+    known, folder, stored = plan.known, plan.known.baselines.folder, _facts_to_store(plan)
     waiting = {facts.node for facts in stored if _awaits_install(plan, facts.node)}
     for facts in stored:
         if facts.node not in waiting:

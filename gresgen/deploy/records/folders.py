@@ -21,7 +21,8 @@ def read_facts_folder(path: str, warnings: list[str]) -> FactsFolder:
     """One damaged file does not keep the others from being read."""
     facts, damaged = {}, {}
     decoder, prefix = FleetDecoder(), os.path.join(path, "")
-    for name in filter(store.is_facts_name, sorted(os.listdir(path)) if os.path.isdir(path) else []):
+    names = sorted(os.listdir(path)) if os.path.isdir(path) else []
+    for name in filter(store.is_facts_name, names):
         try:
             of_node = store.read_fleet_file(prefix + name, decoder)
             facts[of_node.node] = of_node

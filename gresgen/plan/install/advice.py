@@ -39,13 +39,7 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
     """`in_step` are the hosts that get their plan, or fail with their hold, in this step of the play."""
     known, later = plan.known, plan.known.play.later
     told_earlier = {name for name, host in known.hosts.items() if host.was_planned and name not in in_step}
-    plans = {name: each for name, each in plan.hosts.by_node.items() if name in in_step}
-    needs = {need: {name for name, each in plans.items() if need in each.needs} for need in ADVICE}
-    if plan.slurm:
-        # Nodes outside the run may need one too.
-        needs["drain"] = set(filter(plan.slurm.review.needs_drain, plan.slurm.texts.managed)) - told_earlier
-    if plan.hosts.by_node and _brings_news(known, installed):
-        needs["stale"] = _stale_hosts(plan, in_step) - later
+    needs = _needs(plan, installed, in_step, told_earlier)
     failed = {name for name, host in known.hosts.items() if host.failure}
     untold = sorted(plan.holds.keys() - in_step - later - failed)
     warnings = [
@@ -60,6 +54,17 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
     to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan)}
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
     return Advice(describe_plan(plan, leave_out=told_earlier | later), needs, warnings)
+
+
+def _needs(plan: FleetPlan, installed: InstallRecord, in_step: Set[str], told: Set[str]) -> dict[str, set[str]]:
+    plans = {name: each for name, each in plan.hosts.by_node.items() if name in in_step}
+    needs = {need: {name for name, each in plans.items() if need in each.needs} for need in ADVICE}
+    if plan.slurm:
+        # Nodes outside the run may need one too.
+        needs["drain"] = set(filter(plan.slurm.review.needs_drain, plan.slurm.texts.managed)) - told
+    if plan.hosts.by_node and _brings_news(plan.known, installed):
+        needs["stale"] = _stale_hosts(plan, in_step) - plan.known.play.later
+    return needs
 
 
 def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:

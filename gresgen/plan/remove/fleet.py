@@ -52,9 +52,8 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
     misbound: set[str] = set()
     for comparison, names in removal.comparisons():
         if needs := list(removal.holds_for_needed_files(comparison, names)):
-            holds += [
-                (name, hold) for hold in needs for name in [each for each in names if each in known.hosts] or [""]
-            ]
+            in_run = [name for name in names if name in known.hosts] or [""]
+            holds += [(name, hold) for hold in needs for name in in_run]
             continue
         holds += removal.holds_for_one_side_only(comparison, names)
         if not comparison.is_unchanged:

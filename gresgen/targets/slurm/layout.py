@@ -228,13 +228,7 @@ class LayoutBuilder:
         gpus = [device.gpu for device in self.devices]
         named_by_digits = not self.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)
         out_of_order = any(gpu.minor != gpu.ordinal for gpu in gpus)
-        cause = None
-        if any(gpu.minor is None for gpu in gpus):
-            cause = "its facts lack the minors"
-        elif named_by_digits and out_of_order:
-            cause = f"Slurm {self.release.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
-        if cause and self.slurm.device_paths == "kernel":
-            raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
+        cause = self._why_not_kernel_paths(named_by_digits and out_of_order)
         for_image = self.hardware.may_share_image and self.hardware.settings.boot_unit
         is_wanted = self.slurm.device_paths == "stable" or (self.slurm.device_paths == "auto" and for_image)
         stable = bool(gpus) and (bool(cause) or is_wanted)
@@ -256,6 +250,16 @@ class LayoutBuilder:
         elif out_of_order:
             self.notes.append("The minors do not follow the GPUs' order here. Do not sort these lines by File=.")
         return stable
+
+    def _why_not_kernel_paths(self, jobs_would_misread_minors: bool) -> str | None:
+        cause = None
+        if any(device.gpu.minor is None for device in self.devices):
+            cause = "its facts lack the minors"
+        elif jobs_would_misread_minors:
+            cause = f"Slurm {self.release.slurmd} would tell jobs the minors, which are not their GPUs' ordinals"
+        if cause and self.slurm.device_paths == "kernel":
+            raise LayoutError(f"kernel paths cannot be right, because {cause}; set slurm.device_paths to auto")
+        return cause
 
     def _file(self, device: Device) -> str:
         if device.mig and len(device.mig.files) != 2:
@@ -302,14 +306,7 @@ class LayoutBuilder:
             return
         counts = other_gres.shares_of(sharing, offered)
         is_spread = counts == other_gres.spread(sum(counts), len(self.devices))
-        is_typed = sharing.typed and all(device.type for device in offered)
-        unshared = {d.type for d in self.devices} - {d.type for d, n in zip(offered, counts, strict=True) if n}
-        if is_typed and unshared and affinity.controller_may_have(self.release, Since.SHARES_FOR_EVERY_TYPE):
-            self.warnings.append(
-                f"one of its GPU Types has no {name}, and Slurm would then drain the node, so its {name} have no Type. "
-                "To keep their Types, give each model some"
-            )
-            is_typed = False
+        is_typed = sharing.typed and self._shares_can_have_types(name, offered, counts)
         shared = [(d, d.type if is_typed else None, n) for d, n in zip(offered, counts, strict=True) if n]
         totals: Counter[str | None] = Counter()
         for _, type_name, count in shared:
@@ -318,14 +315,29 @@ class LayoutBuilder:
         if is_spread and len(totals) == 1 and not is_typed:
             # Slurm spreads the count itself, which also serves devices that have no line of ours.
             lines.append(other_gres.line(name, None, f"Count={sum(counts)}", sharing.flags))
-        elif self.has_mig:
+        else:
+            self._check_unequal_shares(name, offered)
+            lines += [other_gres.line(name, t, f"{self._file(d)} Count={n}", sharing.flags) for d, t, n in shared]
+
+    def _shares_can_have_types(self, name: str, offered: list[Device], counts: list[int]) -> bool:
+        if not all(device.type for device in offered):
+            return False
+        unshared = {d.type for d in self.devices} - {d.type for d, n in zip(offered, counts, strict=True) if n}
+        if unshared and affinity.controller_may_have(self.release, Since.SHARES_FOR_EVERY_TYPE):
+            self.warnings.append(
+                f"one of its GPU Types has no {name}, and Slurm would then drain the node, so its {name} have no Type. "
+                "To keep their Types, give each model some"
+            )
+            return False
+        return True
+
+    def _check_unequal_shares(self, name: str, offered: list[Device]) -> None:
+        if self.has_mig:
             raise LayoutError(
                 f"MIG instances can only have equal {name} counts without a Type; use per_gpu, and withhold none"
             )
-        elif self.autodetect and any(device.gpu.minor is None for device in offered):
+        if self.autodetect and any(device.gpu.minor is None for device in offered):
             raise LayoutError(f"unequal {name} counts need the minors, which its facts lack; collect on the node")
-        else:
-            lines += [other_gres.line(name, t, f"{self._file(d)} Count={n}", sharing.flags) for d, t, n in shared]
 
     def _cpu_counts(self) -> dict[str, int]:
         if not (counted := self.counted):

@@ -1,0 +1,62 @@
+"""Holds are values with a code. A node may have several, and a target may bring its own."""
+
+from msgspec.structs import replace
+
+from gresgen.holds import Cause
+from gresgen.targets.guards import Objection
+from gresgen.targets.table import TARGETS
+from tests.audit.sites import COUNTS, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site, tree
+from tests.audit.test_remove import INCLUDING
+from tests.deploy import test_mixed_models as mixed
+from tests.deploy.runs import play
+
+
+def test_a_node_is_told_all_of_its_causes_at_once(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING})
+    play(cluster)
+    cluster.put(node("n1", models=["Renamed"] * 2))
+    run = play(cluster, "n1", failed=["n1"])
+    assert run.holds == {"not-asked-for": "n1", "controller-missing": "n1"}
+    assert "gresgen_allow=types" in run.failures["n1"] and "controller together" in run.failures["n1"]
+    assert play(cluster, "n1", allow="types", failed=["n1"]).holds == {"controller-missing": "n1"}
+    assert play(cluster, allow="types").holds == {}
+
+
+def test_other_sockets_on_the_node_line_alone_need_the_controller(tmp_path):
+    nodes_conf = "GresTypes=gpu\nNodeName=n1 Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 Gres=gpu:2\n"
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING, NODES_CONF: nodes_conf, GRES_CONF: lines(1, 0)})
+    slurm = {"typed": False, "flags": [], "cores": False, "node_parameters": {"RealMemory": None}}
+    options = {"settings": {"slurm": slurm}, "replace_foreign": True}
+    assert play(cluster, "n1", failed=["n1"], **options).holds == {"controller-missing": "n1"}
+    assert "Sockets=1 CoresPerSocket=8 becomes Sockets=2 CoresPerSocket=4" in play(cluster, **options).fleet["plan"]
+
+
+def test_a_mixed_node_that_is_held_back_does_not_lose_its_prolog(tmp_path):
+    cluster = mixed.included(tmp_path)
+    play(cluster, **mixed.TAKE_OVER)
+    nodes_conf = cluster.file("head", NODES_CONF).read_text()
+    renamed = mixed.mixed()
+    renamed.gpus[2].model = "Renamed"
+    cluster.put(renamed)
+    mixed.seed(cluster, {SLURM_CONF: f"{mixed.INCLUDING}NodeName=cpu1 {COUNTS}\n"})
+    settings = mixed.KEEPING | {"slurm": mixed.KEEPING["slurm"] | {"node_parameters": {"Weight": 7}}}
+    run = play(cluster, settings=settings, failed=cluster.hosts)
+    assert (run.holds["prolog-lost"], run.holds["not-asked-for"]) == ("head,n1", "mix1")
+    assert cluster.file("head", NODES_CONF).read_text() == nodes_conf
+
+
+def test_a_target_brings_its_own_guard(tmp_path, monkeypatch):
+    class MapCause(Cause):
+        MAP_IN_USE = "a job reads {path}, so {held_back}"
+
+    def guard(hosts):
+        for name, host in hosts.items():
+            if "/etc/gresgen/gpu.map" in host.texts:
+                yield Objection([name], MapCause.MAP_IN_USE.hold(path="{its map}"))
+
+    cluster = site(tmp_path, {}, with_head=False)
+    before = tree(cluster)
+    monkeypatch.setitem(TARGETS, "map", replace(TARGETS["map"], install_guard=guard))
+    run = play(cluster, failed=["n1"])
+    assert run.holds == {"map-in-use": "n1"} and tree(cluster) == before
+    assert run.failures["n1"] == "n1: a job reads {its map}, so it is held back, and nothing changes for its jobs"

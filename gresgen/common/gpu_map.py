@@ -19,7 +19,7 @@ def word(value: object) -> str:
     return UNKNOWN if value is None else re.sub(r"[^A-Za-z0-9_.,:/+-]+", "_", str(value)) or UNKNOWN
 
 
-def without_nics(text: str) -> List[List[str]]:
+def words_for_schedulers(text: str) -> List[List[str]]:
     """The words of each GPU's line, less its NICs and CUDA's default order. No scheduler's line rests on those."""
     lines = (line.partition("#")[0].split() for line in text.splitlines())
     return [[word for column, word in zip(GPU_COLUMNS, words) if column != "cuda"] for words in lines if words]

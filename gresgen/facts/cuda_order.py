@@ -22,6 +22,15 @@ def with_stored_cuda_order(stored: Facts, fresh: Facts) -> Facts:
     return replace(fresh, gpus=tuple(gpus))
 
 
+def with_order_as_known_in(installed: Facts | None, stored: Facts) -> Facts:
+    """The stored facts, which then know the order only if the installed ones did. Two known orders may differ."""
+    if installed is None:
+        return stored
+    if knows_cuda_order(stored) and not knows_cuda_order(installed):
+        return replace(stored, gpus=without_cuda_order(stored.gpus))
+    return with_stored_cuda_order(installed, stored)
+
+
 def without_cuda_order(gpus: Iterable[GpuFacts]) -> tuple[GpuFacts, ...]:
     return tuple([replace(gpu, cuda_index=None) for gpu in gpus])
 

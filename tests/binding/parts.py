@@ -5,16 +5,28 @@ from types import SimpleNamespace
 from unittest import mock
 
 import msgspec
+from msgspec.structs import replace
 
 from gresgen.audit.verdicts import judge_class
 from gresgen.cluster.view import ClusterView, OrderSources, SlurmFiles
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.order_scripts import PROLOG
+from gresgen.deploy.hosts.run_state import NOT_INSPECTED
 from gresgen.formats.openers import MemoryOpener
 from gresgen.lint.findings import Findings
 from gresgen.lint.slurm import lint_view
 from gresgen.node.boot import binding, health, slurm_files
 from gresgen.node.shared.slurmd import Slurmd
+from gresgen.plan.compare import Comparison
+from gresgen.plan.consent import Consent
+from gresgen.plan.install.fleet import plan_fleet
+from gresgen.plan.kinds import ChangeKind
+from gresgen.plan.state.baselines import FactsFolder, choose_baselines
+from gresgen.plan.state.host import Host, PlayHosts, SlurmCluster, SlurmRole
+from gresgen.plan.state.install_paths import InstallPaths
+from gresgen.plan.state.known_fleet import KnownFleet
+from gresgen.plan.state.record import InstallRecord
+from gresgen.plan.state.slurm_copy import SlurmCopy
 
 FOLDER = "/etc/slurm"
 
@@ -35,6 +47,51 @@ def lint_errors(view):
     findings = Findings(with_warnings=False)
     lint_view(view, findings)
     return findings.listed()
+
+
+def copy_of(files):
+    return SlurmCopy(FOLDER, None, {f"{FOLDER}/{name}": text for name, text in files.items()})
+
+
+def errors_new_to_plan(files, fleet, login_sets_order):
+    """What the plan's comparison holds against these files, as it does against a backup, where Slurm had no node."""
+    order = OrderSources(login_sets_order, lambda node, prolog: prolog == PROLOG)
+    general, by_node = Comparison(copy_of({}), copy_of(files), fleet, order).new_errors()
+    return general + [error for errors in by_node.values() for error in errors]
+
+
+def plan_install(files, facts, site, login_sets_order):
+    """Plan gresgen's gres.conf beside the other files, with every consent, for a node that is its own controller."""
+    copy, survey = copy_of(files), replace(NOT_INSPECTED.before, login_sets_order=login_sets_order)
+    host = Host(
+        name=facts.node,
+        node=facts.node,
+        node_is_explicit=False,
+        facts=facts,
+        is_inspected=True,
+        paths=InstallPaths.from_option({}),
+        before=survey,
+        now=survey,
+        record=InstallRecord(),
+        slurm=SlurmRole(True, copy, copy, copy),
+        was_planned=False,
+        was_changed=False,
+        failure=None,
+    )
+    known = KnownFleet(
+        site=site,
+        play=PlayHosts(),
+        hosts={host.node: host},
+        slurm=SlurmCluster(reference=copy, has_slurm_conf=True, controllers=(host.name,), absent_controllers=()),
+        baselines=choose_baselines(FactsFolder(), [], site),
+        record=InstallRecord(),
+        last_run=InstallRecord(),
+        output_folder=None,
+        output_record=InstallRecord(),
+        text_of={}.__getitem__,
+        warnings=(),
+    )
+    return plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), assume_installed=True)
 
 
 def audit_verdict(view):

@@ -12,6 +12,7 @@ from gresgen.common import boot_conf, gpu_map
 from gresgen.common.faults import FAILS_ON, Part, Scope
 from gresgen.common.harms import all_faults
 from gresgen.normalize.fleet import normalize
+from gresgen.render import render
 from gresgen.settings.site import Site
 from tests.binding import parts
 from tests.binding.random_nodes import MODEL_TYPES, RandomNode, facts_of
@@ -28,6 +29,7 @@ class Answers(NamedTuple):
     is_refused: bool
     scopes: set
     lint_fails: bool
+    plan_fails: bool
     audit: str
     boot_fails: bool
     # The judge's scopes if it knows of CUDA's order only what the boot check does.
@@ -65,6 +67,7 @@ def ask(seed):
         is_refused=any(error.rule.effect in ("fatal", "drained") for error in errors),
         scopes={fault.scope for fault in all_faults(binding)},
         lint_fails=bool(errors),
+        plan_fails=bool(parts.errors_new_to_plan(files, fleet, node.order_from == "login")),
         audit=parts.audit_verdict(view),
         boot_fails=bool(parts.boot_problems(files, facts, installed_for(node, facts))),
         scopes_at_boot={fault.scope for fault in all_faults(as_known_at_boot(binding, node))},
@@ -93,6 +96,29 @@ def test_the_nodes_show_every_scope_and_verdict():
 
 def test_lint_fails_as_the_table_says():
     assert [each.seed for each in accepted() if each.lint_fails != fails(Part.LINT, each.scopes)] == []
+
+
+def test_the_plan_fails_where_lint_does():
+    assert [each.seed for each in accepted() if each.plan_fails != fails(Part.LINT, each.scopes)] == []
+    assert [each.seed for each in answers() if each.is_refused and not each.plan_fails] == []
+
+
+def test_an_install_holds_a_node_just_where_lint_fails_on_the_result_and_otherwise_leaves_it_right():
+    outcomes = Counter()
+    for node in (each.node for each in answers()):
+        files, facts, login = node.files(), facts_of(node.machine), node.order_from == "login"
+        # The site's Types, where it has any, name the models.
+        slurm = node.settings().get("slurm", {}) | {"node_lines": "site", "typed": bool(node.lines[0]["Type"])}
+        site = Site(node.settings() | {"slurm": slurm, "types": MODEL_TYPES})
+        plan = parts.plan_install(files, facts, site, login)
+        codes = {hold.cause.code for hold in plan.holds.get(facts.node, ())}
+        outcomes.update(codes or ["installed"])
+        if codes.isdisjoint({"no-right-lines", "hardware-fault"}):
+            rendering = render([facts], site, "slurm")
+            view = parts.view_of(files | {"gres.conf": rendering.files[0].text}, rendering.fleet, login)
+            assert bool(codes) == bool(parts.lint_errors(view)), (node.files(), codes)
+            assert codes or parts.audit_verdict(view) == "right", node.files()
+    assert min(outcomes[name] for name in ("installed", "node-would-not-work", "needs-prolog")) >= 20, outcomes
 
 
 def test_the_audit_fails_as_the_table_says():

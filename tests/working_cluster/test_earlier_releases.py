@@ -13,6 +13,7 @@ from gresgen.facts import codec, store
 from gresgen.facts.schema import FORMAT
 from tests.deploy import runs
 from tests.sim import catalog
+from tests.support import facts_of
 from tests.working_cluster.site import Site, gpu_node
 
 HERE = Path(__file__).parent
@@ -94,3 +95,11 @@ def test_facts_that_the_release_had_replaced_are_known_to_be_old(site):
     before = slurm_files(site)
     runs.play(site, "head,gpu01", settings=SETTINGS)
     assert slurm_files(site) == before
+
+
+@pytest.mark.parametrize(("installed", "collected"), [("missing", "ok"), ("ok", "missing")])
+def test_collecting_anew_makes_no_file_stale_by_cudas_order_alone(tmp_path, installed, collected):
+    site = Site(tmp_path, gpu_node("gpu02"), mixed_node(installed)).write_slurm_files(None, None)
+    runs.play(site, settings=SETTINGS)
+    store.write(site.facts, facts_of(mixed_node(collected)))
+    assert drift(site) == []

@@ -1,6 +1,7 @@
 """The drift playbook's one step for the whole fleet."""
 
 import contextlib
+import dataclasses
 import os
 from typing import Any
 
@@ -12,6 +13,7 @@ from gresgen.deploy.read_fleet import read_fleet
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
+from gresgen.facts.cuda_order import with_order_as_known_in
 from gresgen.facts.schema import Facts
 from gresgen.plan.consent import Consent, check_settings_are_given
 from gresgen.plan.install.advice import describe_plan
@@ -72,6 +74,10 @@ def _unreached(known: KnownFleet, reports: list[HostReport]) -> set[str]:
 
 def _stale_files(known: KnownFleet) -> dict[str, list[str]]:
     """For each host, the files that differ from what the baselines give, or why it cannot get them."""
+    # An order of CUDA's that only the folder or only the record knows makes no file stale.
+    installed = {name: entry.facts for name, entry in known.baselines.entries.items()}
+    facts = {name: with_order_as_known_in(installed.get(name), each) for name, each in known.baselines.facts.items()}
+    known = dataclasses.replace(known, baselines=replace(known.baselines, facts=facts))
     plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
     stale = {name: [edit.path for edit in each.edits] for name, each in plan.hosts.by_node.items()}
     return stale | {name: [describe_holds(holds)] for name, holds in plan.holds.items() if name in known.hosts}

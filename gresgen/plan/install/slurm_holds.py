@@ -137,7 +137,7 @@ def _may_differ_from_unseen_lines(plan: SlurmPlan, host: Host) -> bool:
     if not installed or host.node not in plan.texts.managed:
         return False
     new = (file.text for file in plan.attempt.rendering.node_files.get(host.node, ()) if file.path == gpu_map.PATH)
-    return gpu_map.without_nics(installed) != gpu_map.without_nics(next(new, ""))
+    return gpu_map.words_for_schedulers(installed) != gpu_map.words_for_schedulers(next(new, ""))
 
 
 def holds_on_copies(plan: SlurmPlan) -> Mapping[SlurmCopy, list[Hold]]:

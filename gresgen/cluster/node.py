@@ -4,12 +4,12 @@ from collections import defaultdict
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from gresgen.cluster import merge, values
+from gresgen.cluster import merge
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
 from gresgen.common import gres_flags
 from gresgen.common.autodetect import GresRecord, Mismatch, detect, with_detected
-from gresgen.common.gres_values import GresRequest
+from gresgen.common.gres_values import GresRequest, is_shared
 from gresgen.common.job_environment import JobEnvironment, job_environment
 from gresgen.common.slurm_releases import Since, SlurmRelease
 from gresgen.errors import GresgenError
@@ -66,7 +66,7 @@ class SlurmNodeView:
         return job_environment(self.confined, self._in_pci_order, flags, self.detector is not None, self.version)
 
     def is_shared(self, name: str) -> bool:
-        return values.is_shared(name, self.version)
+        return is_shared(name, self.version)
 
     def configured_count(self, name: str) -> int:
         return sum([request.amount for request in self.requests.get(name, ())])

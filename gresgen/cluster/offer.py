@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gresgen.cluster import merge, values
+from gresgen.cluster import merge
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.slurm_conf import NodeLine
@@ -14,6 +14,7 @@ from gresgen.common.gres_flags import flags_of
 from gresgen.common.gres_values import GresRequest
 from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology
 from gresgen.common.ownership import is_ours
+from gresgen.common.slurm_syntax import span
 from gresgen.formats.slurm_node_line import LIST_KEYS
 
 # The detectors through which Slurm records how much of a GPU a job used.
@@ -162,7 +163,7 @@ def _ties_gpus_to_sockets(node: SlurmNodeView) -> bool:
 def _gpus_have_all_cores(node: SlurmNodeView) -> bool:
     if node.topology is None or node.topology.sockets < 2:
         return False
-    return {gpu.cores for gpu in node.gpus} - {None, 0} == {values.span(0, node.topology.cores)}
+    return {gpu.cores for gpu in node.gpus} - {None, 0} == {span(0, node.topology.cores)}
 
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:

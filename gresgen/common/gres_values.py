@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from gresgen.common.slurm_releases import Since
+
 _COUNT = re.compile(r"\+?([0-9]{1,19})(?:([kmgtp])(ib|b)?)?", re.IGNORECASE)
 _LINK = re.compile(r"[-+]?[0-9]{1,4}")
 
@@ -78,3 +80,8 @@ def take_lines(lines: Sequence[Tuple[Optional[str], int]], requests: Sequence[Gr
         if missing:
             taken.append(Taken(None, type_name, missing))
     return taken
+
+
+def is_shared(name: str, version: str) -> bool:
+    """Whether this GRES is a share of a GPU."""
+    return name == "mps" or (name == "shard" and version >= Since.SHARDS)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from gresgen.cluster import values
 from gresgen.cluster.offer import BoundGpu, ClassOffer, NodeOffer
 from gresgen.cluster.view import ClusterView
+from gresgen.common.gres_values import count_of
 from gresgen.common.node_cores import format_mask
 from gresgen.common.order_scripts import PROLOG
 from gresgen.formats.problems import clip
@@ -203,7 +203,7 @@ def in_cpus(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
 def in_memory(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = before.shared.memory, after.shared.memory
     if _have_node_lines(before, after) and old != new:
-        was_mib, now_mib = (values.count_of(memory or "1") or 0 for memory in (old, new))
+        was_mib, now_mib = (count_of(memory or "1") or 0 for memory in (old, new))
         text = f"RealMemory={old or 1} becomes RealMemory={new or 1}"
         yield Difference(text, old is not None, _direction(was_mib, now_mib))
 

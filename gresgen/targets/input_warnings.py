@@ -3,6 +3,7 @@
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.normalize.names import first_match
 from gresgen.targets.rendering import Rendering
+from gresgen.util.host_names import short_name
 
 
 def add_warnings(rendering: Rendering) -> None:
@@ -26,7 +27,8 @@ def _warn_duplicate_nodes(rendering: Rendering) -> None:
     """Warn of one machine under two names: collect uses the short host name, and an inventory may add a domain."""
     nodes = rendering.fleet.nodes
     for name, node in nodes.items():
-        twin = nodes.get(name.partition(".")[0], node)
+        short = short_name(name)
+        twin = nodes.get(short.lower()) or nodes.get(short, node)
         if twin is not node and node.gpu_facts and twin.gpu_facts[:1] == node.gpu_facts[:1]:
             rendering.warn(
                 [twin.name, name],

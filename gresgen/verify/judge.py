@@ -2,12 +2,12 @@
 
 from msgspec.structs import astuple
 
-from gresgen.cluster.values import span
 from gresgen.common.autodetect import GresRecord
 from gresgen.common.gpu_types import TypedJob, jobs_on_other_models, names_other_profile
 from gresgen.common.mismatches import best_order
 from gresgen.common.number_list import format_list, parse_list
 from gresgen.common.order_scripts import ORDER_VARIABLE, has_mixed_models
+from gresgen.common.slurm_syntax import span
 from gresgen.common.vendors import VENDORS
 from gresgen.errors import printable
 from gresgen.facts.codec import cpu_set

@@ -21,7 +21,7 @@ def package_with_flux(folder):
     (package / "templates/flux").mkdir()
     (package / "templates/flux/gpus.toml.j2").write_text(template)
     table = package / "targets/table.py"
-    text = table.read_text().replace("from gresgen.targets import ", "from gresgen.targets import flux, ")
+    text = table.read_text().replace("_ROWS = (\n", "from gresgen.targets import flux\n_ROWS = (\n")
     table.write_text(text.replace("_ROWS = (\n", f"_ROWS = (\n    {row}"))
     return {"PYTHONPATH": str(folder)}
 

@@ -160,6 +160,7 @@ def test_slips_in_the_facts_get_a_warning():
     imported = replace(amd, gpus=tuple(replace(gpu, kfd_node=None) for gpu in amd.gpus))
     first, second = render([imported, replace(imported, node="amd01.example.org")]).warnings()
     assert "lack ROCm's order" in first and "one machine under two names" in second
+    assert "one machine under two names" in render([amd, replace(amd, node="AMD01")]).warnings()[0]
 
 
 def test_both_vendors_on_one_node_get_both_flags_on_every_line():

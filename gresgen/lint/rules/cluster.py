@@ -4,10 +4,10 @@ import itertools
 import os
 from collections import Counter
 
-from gresgen.cluster import cuda_order, values
+from gresgen.cluster import cuda_order
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.view import ClusterView
-from gresgen.common.gres_values import name_hash
+from gresgen.common.gres_values import is_shared, name_hash
 from gresgen.common.order_scripts import PROLOG
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import pairs_of
@@ -23,7 +23,7 @@ RULES: RuleSet[ClusterView] = RuleSet("slurm.conf and cgroup.conf", fatal_reason
 
 
 def _shared_types(cluster: ClusterView) -> list[str]:
-    return [name for name in cluster.gres_types if values.is_shared(name, cluster.newest_release.slurmd)]
+    return [name for name in cluster.gres_types if is_shared(name, cluster.newest_release.slurmd)]
 
 
 def _tracked_tres(cluster: ClusterView) -> list[str]:

@@ -33,10 +33,10 @@ class SlurmReview(Struct, frozen=True):
         return self.reference if self.has_controller else self.read_by(name)
 
     def needs_drain(self, name: str) -> bool:
-        return self.reference.needs_drain(name) or self.read_by(name).needs_drain(name)
+        return any(each.needs_drain(name) for each in {self.reference, self.read_by(name)})
 
     def changes_binding(self, name: str) -> bool:
-        return self.reference.changes_binding(name) or self.read_by(name).changes_binding(name)
+        return any(each.changes_binding(name) for each in {self.reference, self.read_by(name)})
 
     def changes(self) -> dict[str, list[Change]]:
         """What changes for each node's users."""

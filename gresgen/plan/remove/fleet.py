@@ -17,7 +17,7 @@ from gresgen.lint.findings import Finding
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.plan.causes import RemovalCause
-from gresgen.plan.compare import Changes, Comparison
+from gresgen.plan.compare import Changes, Comparison, needs_drain
 from gresgen.plan.consent import Consent
 from gresgen.plan.job_order import wrong_orders_of_types
 from gresgen.plan.kinds import Change, ChangeKind
@@ -59,7 +59,7 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
         if not comparison.is_unchanged:
             errors, of_nodes = _new_errors(comparison, names), removal.changes(comparison, names)
             holds += [*_holds_for_errors(errors, consent), *_holds_for_losses(of_nodes, consent)]
-            to_drain.update(name for name in names if comparison.needs_drain(name))
+            to_drain.update(name for name in names if comparison.needs_drain(name) or needs_drain(of_nodes[name]))
             misbound.update(_misbound(comparison, names))
             for name in {name for name, error in errors if error.rule.effect == "drained"}:
                 of_nodes[name].append(Change(ChangeKind.NODES, "the earlier files drain it", False))

@@ -38,7 +38,7 @@ def _kind(rng, prefix, cpus, is_linear):
     models = (
         [first] * count if rng.random() < 0.7 or is_linear else [first] * (count // 2) + [second] * (count - count // 2)
     )
-    machine = shuffled_machine(rng, f"{prefix}1", models, cpus)
+    machine = shuffled_machine(rng, f"{prefix}1", models, cpus, cuda="ok")
     twin = Machine(f"{prefix}2", cpus, [Gpu(g.pci, g.minor, g.numa, g.model) for g in machine.gpus])
     twin.hostname = twin.name
     is_typed = rng.random() < 0.75

@@ -79,8 +79,9 @@ def _check_audit(site, intent, seen):
     for node, each in seen.items():
         wrong = intent.wrong_jobs(node, each)
         expected = ["misbound"] if wrong else ["right", "harmless"] if each.state == "works" else ["broken"]
-        if each.depends_on_speed:
-            expected = ["unknown"]
+        # Without CUDA's order, the audit has a verdict only where it is the same in every order.
+        if each.depends_on_speed and site.machines[node].cuda == "missing":
+            expected.append("unknown")
         assert report["nodes"][node] in expected, f"{report['summary']}\n{wrong}\n{each}"
     return {node: report["nodes"][node] for node in seen}
 

@@ -34,6 +34,11 @@ class SlurmNode(NamedTuple):
         return sum(request.amount for request in self.gpu_requests)
 
     @property
+    def ties_gpus_to_sockets(self) -> bool:
+        """The running controller lists the sockets that a Type's GPUs are tied to."""
+        return "(S:" in self.fields.get("Gres", "")
+
+    @property
     def partitions(self) -> list[str]:
         return [name for name in self.fields.get("Partitions", "").split(",") if name]
 

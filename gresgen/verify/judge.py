@@ -139,8 +139,7 @@ class NodeJudge:
 
     def _asks_for_near_cores(self, record: GresRecord | None) -> bool:
         node = self._found.node
-        # The running controller lists the sockets that a Type's GPUs are tied to.
-        if "(S:" not in node.fields.get("Gres", ""):
+        if not node.ties_gpus_to_sockets:
             return False
         if record is None or self._found.gres_conf_is_newer:
             return True

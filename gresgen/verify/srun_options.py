@@ -53,8 +53,8 @@ class SrunOptions:
             # A site's default can be all of the node's memory, which leaves none for the next job.
             share = (node.number("RealMemory") - node.number("MemSpecLimit")) // node.gpu_count
             defaults.append(f"--mem={max(1, min(MEMORY_MIB_OF_TASK, share) * tasks)}")
-        if tasks == 1:
-            # Without it, Slurm is free to give cores that it knows to be far.
+        if tasks == 1 and node.ties_gpus_to_sockets:
+            # Without it, Slurm is free to give far cores. For a GPU without Cores=, it takes a core of each socket.
             defaults.append("--gres-flags=enforce-binding")
         gres = ",".join(f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in gpus.items())
         needed = [f"--nodelist={node.name}", "--nodes=1", f"--ntasks={tasks}", f"--gres={gres}", "--input=all"]

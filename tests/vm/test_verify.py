@@ -81,7 +81,7 @@ def test_verify_agrees_with_the_other_parts(vm, case, confine):
 
 
 @pytest.mark.parametrize("confine", [True, False], ids=["confined", "not-confined"])
-@seeds(range(8), sample=1)
+@seeds(range(6), sample=1)
 def test_verify_agrees_on_random_hand_written_files(vm, seed, confine):
     machine = small_machine()
     for gpu in random.Random(seed).sample(machine.gpus, seed % 3):

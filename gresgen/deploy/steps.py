@@ -1,6 +1,5 @@
 """What the Ansible plugins call."""
 
-from gresgen.deploy.audit import audit_cluster
 from gresgen.deploy.hosts.collect import collect_host
 from gresgen.deploy.hosts.compute_mode import set_modes
 from gresgen.deploy.hosts.install import install_ahead, install_host
@@ -8,6 +7,7 @@ from gresgen.deploy.hosts.remote import prepare_agent
 from gresgen.deploy.hosts.remove import remove_ahead, remove_from_host, survey_removal
 from gresgen.deploy.hosts.run_state import RunState
 from gresgen.deploy.plays.adopt import adopt_site
+from gresgen.deploy.plays.audit import audit_cluster
 from gresgen.deploy.plays.drift import check_drift
 from gresgen.deploy.plays.remove import prepare_removal
 from gresgen.deploy.plays.site import prepare_install

@@ -92,7 +92,8 @@ def test_a_configless_node_gets_no_new_map_while_the_controllers_install_fails(t
     site.put(gpu_node("gpu02", REVERSED))
     site.make_unwritable("head", "/etc/slurm")
     site.run(KEEPING, status=2)
-    assert judge(site, "gpu02").state == "boot check fails"
+    # Jobs are not confined, so they go by their line's place and not by its file, and the old lines do them no harm.
+    assert judge(site, "gpu02").state == "works"
     assert site.file("gpu02", GPU_MAP).read_text() == old_map
 
 

@@ -1,6 +1,7 @@
 """Read the statements of gres.conf, slurm.conf and cgroup.conf, and record what is wrong with their syntax."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ MAX_PAIRS = 256
 # A problem's id and message, without a place, so that equal lines can share it.
 Flaw = tuple[str, str]
 _ASCII_FIRST_KEYS = ("nodename", "grestypes", "blockname", "blocksizes")
+_LEADING_KEY = re.compile(r"[A-Za-z]{1,80}(?=[\s=:])")
 _HARMLESS_FLAWS = {"key-repeated", "odd-character"}
 
 
@@ -59,7 +61,7 @@ class StatementReader:
                     self.parsed_fully = False
             else:
                 self.parsed_fully = False
-                self.problems.add("syntax", place, describe_stray_text(line))
+                self.problems.add("syntax", place, _describe_stray_line(line))
 
     def report(self, place: SourceLocation, flaws: tuple[Flaw, ...]) -> bool:
         """Record a line's flaws. Return False if one that is not silenced makes a daemon exit."""
@@ -97,10 +99,21 @@ class StatementReader:
         return source
 
 
+def _describe_stray_line(line: str) -> str:
+    """Quote no more than a key, since the rest may be a password, and findings are published."""
+    text = line.strip(SPACE)
+    if text.lower().startswith("include"):
+        return f"{clip(text)!r} must start in column 1 and name one file"
+    if not (key := _LEADING_KEY.match(text)):
+        return "the line is not Key=Value"
+    if text[key.end() :].strip(SPACE) == "=":
+        return f"{key[0]} has no value"
+    return f"the line with {key[0]} is not Key=Value"
+
+
 def describe_stray_text(text: str) -> str:
+    """For what is left of a line that describes a node, a partition or a device."""
     shown = clip(text.strip(SPACE))
-    if shown.lower().startswith("include"):
-        return f"{shown!r} must start in column 1 and name one file"
     return f"{shown!r} has no value" if shown.endswith("=") else f"{shown!r} is not Key=Value"
 
 

@@ -61,7 +61,7 @@ class KeyCheck:
             if section == SLURM_CONF and name.lower() in SECTION_OF_LINE:
                 yield place, tuple(self._flaws_of_rest(SECTION_OF_LINE[name.lower()], rest))
             elif rest:
-                yield place, (("syntax", f"{clip(rest.strip())!r} needs its own line"),)
+                yield place, (("syntax", f"what follows the value of {clip(name)} needs its own line"),)
 
     def _flaws_of_rest(self, section: str | None, rest: str) -> Iterator[Flaw]:
         pairs, left = split_pairs(rest)

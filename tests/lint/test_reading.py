@@ -155,3 +155,22 @@ def test_no_damage_to_a_file_gives_a_traceback(case, edits, version, machine, ig
     assert all(line.isprintable() for line in report.as_github(result))
     assert all(1 <= line <= files[each.path].count("\n") + 1 for each in result.findings for line in each.lines)
     assert as_json(result) and as_sarif(result)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "AccountingStoragePass {0}",
+        "AccountingStoragePass: {0}",
+        "AccountingStoragePass=first {0}",
+        'AccountingStoragePass="first {0}',
+        "JobCompPass=\n{0}",
+        "DefaultStoragePass={0}",
+        "AccountingStoragePas={0}",
+        "AccountingStoragePass={0}\nAccountingStoragePass=other {0}",
+    ],
+)
+def test_no_finding_quotes_a_password(line, tmp_path):
+    findings = lint(tmp_path, {"slurm.conf": f"ClusterName=c\nSlurmctldHost=h\n{line.format('hunter2')}\n"}, "24.11")
+    assert any(finding.lines[0] >= 3 for finding in findings)
+    assert [finding.message for finding in findings if "hunter2" in finding.message] == []

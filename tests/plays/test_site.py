@@ -1,7 +1,9 @@
 """The playbook gresgen.gpu.site, and its safe defaults."""
 
 import dataclasses
+import importlib.util
 import json
+from pathlib import Path
 
 import pytest
 
@@ -261,3 +263,21 @@ def test_a_link_cannot_lead_an_install_out_of_the_root(cluster):
     cluster.file("head", "/etc/slurm").symlink_to(outside)
     assert "leads out of" in cluster.play(status=2).text
     assert list(outside.iterdir()) == []
+
+
+@pytest.mark.parametrize("strategy", ["free", "host_pinned"])
+def test_the_role_refuses_a_strategy_under_which_hosts_do_not_wait_for_each_other(tmp_path, strategy):
+    cluster = Cluster(tmp_path, catalog.four_v100(), catalog.reversed_minors())
+    before = cluster.snapshot()
+    outcome = cluster.play(playbook={"strategy": strategy, "roles": ["gresgen.gpu.configure"]}, status=2)
+    assert f"this play has the strategy {strategy}" in outcome.text
+    assert cluster.snapshot() == before and not cluster.facts.exists()
+
+
+def test_the_role_works_under_mitogen(tmp_path):
+    cluster = Cluster(tmp_path, catalog.reversed_minors())
+    plugins = Path(importlib.util.find_spec("ansible_mitogen").origin).parent / "plugins/strategy"
+    # Mitogen uses parts of Ansible that are deprecated.
+    cluster.environment |= {"ANSIBLE_STRATEGY_PLUGINS": str(plugins), "ANSIBLE_DEPRECATION_WARNINGS": "false"}
+    assert cluster.play(playbook={"strategy": "mitogen_linear", "roles": ["gresgen.gpu.configure"]}).changed
+    assert cluster.play().changed == set()

@@ -69,6 +69,13 @@ class GresgenAction(ActionBase):
         return result
 
     def play_hosts(self) -> Any:
+        """The hosts for a step that acts for the whole fleet. It needs all of them to have finished the last task."""
+        strategy = self._task.get_play().strategy
+        if not strategy.endswith(("linear", "debug")):
+            raise api.GresgenError(
+                f"this play has the strategy {strategy}, under which hosts would get different files, so nothing was "
+                "changed. Give gresgen's role a play of its own, with `strategy: linear`"
+            )
         lists = [self.variables[f"ansible_play_{name}"] for name in ("batch", "hosts", "hosts_all")]
         return STEPS.PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
 
@@ -84,7 +91,8 @@ class GresgenAction(ActionBase):
         chosen = str(self._templar.template(configured) or "auto").strip()
         python = ANY_PYTHON if chosen.startswith("auto") else chosen
         command = f"{self._compute_environment_string()} {python} -I -S"
-        if self._is_pipelining_enabled("new"):
+        # Mitogen always pipes, and forbids the question.
+        if "mitogen" in self._task.get_play().strategy or self._is_pipelining_enabled("new"):
             done = self._low_level_execute_command(f"{command} -", in_data=program)
             return done["stdout"], done["stderr"]
         # Without pipelining, become may need the terminal that standard input would take.

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from gresgen.common import boot_conf
 from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
@@ -314,3 +315,11 @@ def test_the_driver_is_built_at_boot(unit):
         vm.sh("touch /run/built; systemctl is-system-running --wait")
         assert registered_state(vm) == IDLE
         assert "gresgen:" not in vm.journal(1000) and "would not be bound" not in vm.journal(1000)
+
+
+@pytest.mark.parametrize("missing", [boot_conf.PROGRAM, boot_conf.PATH])
+def test_slurmd_starts_and_jobs_run_without_the_check(vm, missing):
+    with installed(vm) as files:
+        vm.run("rm", missing)
+        assert start_slurm(vm, files) == IDLE
+        assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE

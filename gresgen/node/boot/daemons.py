@@ -8,7 +8,7 @@ Where scontrol needs slurmd, the order is the other way round: slurmd starts, an
 import json
 import os
 import time
-from typing import Iterable, List
+from typing import Iterable, List, Optional
 
 from gresgen.common import boot_conf
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
@@ -37,14 +37,20 @@ def _say(lines: Iterable[str]) -> None:
         print(line, flush=True)
 
 
-def _check(timeout: float) -> check.CheckResult:
-    """A node that cannot be checked counts as wrong. No error may escape, or running jobs would lose their slurmd."""
+def _check(timeout: float) -> Optional[check.CheckResult]:
+    """No error may escape, or running jobs would lose their slurmd.
+
+    If the check cannot run, a node that was found wrong stays so. Of any other node nothing is known, which gives None.
+    """
     try:
         return check.run(timeout, fetch=True)
     except Exception as error:
         outcome = check.CheckResult()
         outcome.problems.append(f"the check could not run: {error}")
-        return outcome
+        if Sysroot().names(WAITING):
+            return outcome
+        _say([f"{outcome.problems[0]}. It keeps no job off this node. Run the playbook gresgen.gpu.site again."])
+        return None
 
 
 def may_start(unit: str, timeout: float) -> bool:
@@ -53,7 +59,8 @@ def may_start(unit: str, timeout: float) -> bool:
     systemd.restart_soon(RECHECK_UNIT)
     if unit == SLURMD_UNIT:
         marks.remove(PENDING_DRAIN)
-    outcome = _check(timeout)
+    # Nothing says that jobs would suffer, so a check that could not run keeps none off.
+    outcome = _check(timeout) or check.CheckResult()
     _say([*outcome.changes, *outcome.notes])
     if outcome.problems:
         _say([outcome.explain_problems()])
@@ -122,6 +129,8 @@ def recheck(seconds: float, timeout: float) -> None:
     time.sleep(2)
     while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
         outcome = _check(timeout)
+        if outcome is None:
+            return
         _say([*outcome.changes, *([outcome.explain_problems()] if outcome.problems not in (said, []) else [])])
         said = outcome.problems
         if outcome.problems:

@@ -23,6 +23,12 @@ _ONLY_BY_LOGIN = (
     "It has GPUs of several models, and only your login script sets CUDA_DEVICE_ORDER. So the verdict does not hold "
     "for a job that does not inherit it, such as one with --export=NONE. A TaskProlog reaches every job."
 )
+_BY_SOME_LOGINS = (
+    "It has GPUs of several models, and a script in /etc/profile.d or /etc/environment sets CUDA_DEVICE_ORDER. But "
+    "that is gresgen's own script, or only some hosts have it, so some jobs may inherit the variable and others not."
+)
+# By whether login scripts set the variable.
+_ON_ORDER = {True: _ONLY_BY_LOGIN, None: f"{_BY_SOME_LOGINS} {_HOW_TO_SET_ORDER}", False: _HOW_TO_SET_ORDER}
 
 
 def audit_files(audit: Audit, view: ClusterView, ignored: Collection[str]) -> None:
@@ -54,7 +60,7 @@ def _note_order(audit: Audit, view: ClusterView, names: list[str]) -> None:
     prolog, sources = view.slurm_conf.value("taskprolog"), view.order_sources
     assert sources, "the audit has read the hosts"
     if unset := [name for name in names if not sources.prolog_sets_order(name, prolog)]:
-        audit.note("cuda-order", _ONLY_BY_LOGIN if sources.login_sets_order else _HOW_TO_SET_ORDER, unset)
+        audit.note("cuda-order", _ON_ORDER[sources.login_sets_order], unset)
 
 
 def describe(finding: AuditFinding) -> str:

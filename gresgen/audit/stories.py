@@ -10,9 +10,9 @@ from gresgen.formats.problems import clip
 from gresgen.present.describe import counted
 
 ORDER_UNKNOWN = (
-    "It has GPUs of several models, and nothing gives all jobs CUDA_DEVICE_ORDER. CUDA then counts the fastest model "
-    "first. So whether a job gets the right card depends on which model is faster, and CUDA's driver did not tell. "
-    "Run `gresgen verify`, which settles it with real jobs."
+    "It has GPUs of several models, and no TaskProlog gives its jobs CUDA_DEVICE_ORDER. So a job's card depends on "
+    "whether it inherits that variable, and on which model is faster. The hosts do not tell both, and jobs suffer in "
+    "some of the cases. Run `gresgen verify`, which settles it with real jobs."
 )
 _CONFINED = (
     "Slurm counts the GPUs in another order than the hardware, and that is harmless: each job is confined to its own "

@@ -75,6 +75,7 @@ def _real_gpu(gpu: Gpu) -> RealGpu:
         path=gpu.kernel_path or gpu.stable_path,
         model=gpu.model,
         type=gpu.type,
+        memory_mib=gpu.memory_mib,
         cpus=gpu.cpus,
         cuda_index=gpu.cuda_index,
         nvml_index=gpu.nvml_index,

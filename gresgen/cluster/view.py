@@ -38,9 +38,10 @@ class SlurmFiles(NamedTuple):
 class OrderSources(NamedTuple):
     """What only the hosts know of how jobs get CUDA_DEVICE_ORDER=PCI_BUS_ID."""
 
-    login_sets_order: bool
-    # Given a node's name and a TaskProlog's path; None if that is not known.
-    prolog_sets_order: Callable[[str, str], bool | None]
+    # None if only some jobs inherit it, as from a script that only some hosts have.
+    login_sets_order: bool | None
+    # Given a node's name and a TaskProlog's path.
+    prolog_sets_order: Callable[[str, str], bool]
 
 
 class EqualNodes(NamedTuple):
@@ -175,17 +176,18 @@ class ClusterView:
     def _by_order_in_jobs(self, names: list[str], hardware: "Hardware | None") -> dict[bool | None, list[str]]:
         """Group nodes by whether their jobs get CUDA_DEVICE_ORDER=PCI_BUS_ID."""
         prolog, sources = self.slurm_conf.value("taskprolog"), self.order_sources
-        if not self.slurm_conf.is_main_config or (hardware and not has_mixed_models(hardware.gpus)):
+        if hardware and not has_mixed_models(hardware.gpus):
             return {None: names}
-        if sources and sources.login_sets_order:
+        if not self.slurm_conf.is_main_config or (sources and sources.login_sets_order):
             return {True: names}
-        if not prolog:
-            return {False: names}
-        if not (sources and names):
-            return {self.prolog_sets_order: names}
+        if not sources:
+            # A prolog that cannot be read gets the benefit of the doubt, as a slurm.conf that was not given does.
+            return {self.prolog_sets_order is not False: names}
+        if not (prolog and names):
+            return {sources.login_sets_order: names}
         grouped: dict[bool | None, list[str]] = {}
         for name in names:
-            grouped.setdefault(sources.prolog_sets_order(name, prolog), []).append(name)
+            grouped.setdefault(sources.prolog_sets_order(name, prolog) or sources.login_sets_order, []).append(name)
         return grouped
 
     @functools.cached_property

@@ -32,6 +32,7 @@ class RealGpu(NamedTuple):
     model: Optional[str] = None
     # The Type that the settings give it, which is right whatever it says.
     type: Optional[str] = None
+    memory_mib: Optional[int] = None
     # Its local CPUs, in Linux's numbers.
     cpus: Optional[str] = None
     # Its ordinal in CUDA's default order.

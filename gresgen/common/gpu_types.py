@@ -8,8 +8,9 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 # A Type with one of these words promises that product, even on a node that has none of them. mi200 is a family.
 _PRODUCT = re.compile(
     r"(?<![a-z0-9])(k[248]0|m[46]0|p40?|p100|v100|t4|a1[06]|a[34]0|a[18]00|l4|l[24]0|h20|h[128]00|b[23]00"
-    r"|mi(?!200)[0-9]{2,3})(?![0-9])"
+    r"|mi(?!200)[0-9]{2,3})(?![0-9])|[gr]tx[ _-]?(?:pro[ _-]?)?a?([0-9]{4})"
 )
+_SIZE = re.compile(r"([0-9]+)gb")
 _MIG_SLICES = re.compile(r"([0-9]+)g\.[0-9]+gb")
 
 
@@ -80,5 +81,9 @@ def _words(text: str) -> List[str]:
 
 
 def _names_other_product(name: str, model: str) -> bool:
+    """Whether both name a product and not the same one, or the same one with another memory size."""
     promised, real = (set(_PRODUCT.findall(text.lower())) for text in (name, model))
-    return bool(promised and real) and promised.isdisjoint(real)
+    if not (promised and real):
+        return False
+    promised_size, real_size = (set(_SIZE.findall(text.lower())) for text in (name, model))
+    return promised.isdisjoint(real) or (bool(promised_size and real_size) and promised_size != real_size)

@@ -59,12 +59,16 @@ def _not_its_own(node: NodeBinding, jobs: List[FollowedJob], job: FollowedJob, c
 
 
 def _not_what_is_listed(job: FollowedJob, card: RealGpu) -> Optional[str]:
-    # With one instance, CUDA takes that for the card.
-    if card.mig_mode and not job.gpu.is_instance and len(card.mig) != 1:
+    if card.mig_mode and not job.gpu.is_instance and not _is_one_full_instance(card):
         return "is in MIG mode, so a job cannot have the whole of it"
     if job.gpu.is_instance and job.number is not None and (card is not job.given or len(card.mig) > 1):
         return "is named by a number, and that does not pick the job's MIG instance"
     return why_not_its_instance(job.gpu, job.given)
+
+
+def _is_one_full_instance(card: RealGpu) -> bool:
+    """CUDA takes a card's only instance for the card. Even the largest has a little less memory."""
+    return len(card.mig) == 1 and (card.mig[0].memory_mib or 0) > 0.9 * (card.memory_mib or float("inf"))
 
 
 def _far(cores: Optional[NodeCores], job: FollowedJob, card: RealGpu) -> Optional[str]:

@@ -100,8 +100,8 @@ def _ordinal(node: NodeBinding, card: RealGpu) -> int:
 
 
 def _unordered_models(node: NodeBinding) -> Iterator[Fault]:
-    if node.environment.in_pci_order is False and depends_on_variable(node):
-        text = "it has several GPU models, and nothing gives its jobs CUDA_DEVICE_ORDER=PCI_BUS_ID"
+    if not node.environment.in_pci_order and depends_on_variable(node):
+        text = "it has several GPU models, and no TaskProlog gives its jobs CUDA_DEVICE_ORDER=PCI_BUS_ID"
         yield Fault(Scope.NUMBERS, text, "mixed-models-unordered")
 
 

@@ -135,7 +135,7 @@ def test_a_configless_node_is_judged_by_the_controllers_files(tmp_path):
 
 
 def test_text_from_a_file_stays_text(tmp_path):
-    cluster = site(tmp_path, {SLURM_CONF: BASE + node_lines(), GRES_CONF: "<b>`x=1\n"}, with_head=False)
+    cluster = site(tmp_path, {SLURM_CONF: BASE + node_lines(), GRES_CONF: "Name=gpu <b>`x=1\n"}, with_head=False)
     for name, quoted in (("a.html", "&lt;b&gt;"), ("a.md", "`` /etc/slurm/gres.conf:1")):
         audit(cluster, report=tmp_path / name)
         assert quoted in (tmp_path / name).read_text()

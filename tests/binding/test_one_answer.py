@@ -6,8 +6,10 @@ import pytest
 
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.order_scripts import PROLOG
+from gresgen.common.ownership import MARK
 from gresgen.normalize.fleet import normalize
 from gresgen.settings.site import Site
+from gresgen.targets.slurm.task_prolog import PROFILE
 from tests.audit.sites import A100, BASE, CGROUP_CONF, GRES_CONF, SLURM_CONF, V100, lines, node, node_lines, site
 from tests.binding import parts
 from tests.deploy.runs import audit, play
@@ -126,11 +128,36 @@ def test_the_audit_fails_static_mig_lines_without_confinement_as_a_play_does():
     assert answers(machine, static_instances(machine)) == ({"index-needs-constraint"}, "misbound", True)
 
 
-def test_the_audit_fails_a_split_card_that_is_handed_out_whole():
+@pytest.mark.parametrize(
+    ("instances", "verdict"),
+    [([("3g.20gb", 1), ("3g.20gb", 2)], "misbound"), ([("1g.5gb", 9)], "misbound"), ([("7g.40gb", 0)], "harmless")],
+)
+def test_a_card_in_mig_mode_that_is_handed_out_whole_harms_jobs_unless_its_instance_is_all_of_it(instances, verdict):
     machine = node("n1")
-    machine.gpus[1].mig = [("3g.20gb", 1), ("3g.20gb", 2)]
+    machine.gpus[1].mig = instances
     files = files_of(lines("1", "0"), confined=True)
-    assert answers(machine, files, installed_on=node("n1")) == ({"mig-as-whole-gpu"}, "misbound", True)
+    assert answers(machine, files, installed_on=node("n1")) == ({"mig-as-whole-gpu"}, verdict, verdict == "misbound")
+
+
+def test_a_node_whose_cards_are_all_another_model_now_is_kept_from_jobs_that_ask_for_the_old_one():
+    files = files_of(lines("1 Type=rtx_3090", "0 Type=rtx_3090"), "gpu:rtx_3090:2")
+    before, now = (node("n1", models=(model, model)) for model in (RTX3090, RTX2080))
+    for gpu in now.gpus:
+        gpu.uuid += "0"
+    assert answers(now, files, installed_on=before) == ({"types-crossed"}, "misbound", True)
+
+
+@pytest.mark.parametrize("gres", ["gpu:a100:1,gpu:v100:1", "gpu:v100:1,gpu:a100:1"])
+@pytest.mark.parametrize(
+    ("hosts", "path", "header"), [(["n1"], "/etc/profile.d/cuda.sh", ""), (["head", "n1"], PROFILE, f"# {MARK}\n")]
+)
+def test_a_login_script_that_may_miss_some_jobs_settles_neither_order(tmp_path, hosts, path, header, gres):
+    files = files_of(lines("1 Type=v100", "0 Type=a100"), gres)
+    cluster = site(tmp_path, on_hosts(files), node("n1", models=(V100, A100), cuda="ok"))
+    for host in hosts:
+        cluster.seed(host, path, f"{header}export CUDA_DEVICE_ORDER=PCI_BUS_ID\n")
+    report = audit(cluster, settings=VERSION)
+    assert report["nodes"]["n1"] == "unknown" and "some jobs may inherit" in " ".join(report["summary"].split())
 
 
 def test_the_audit_names_a_type_that_is_another_model_on_another_node_as_lint_does(tmp_path):

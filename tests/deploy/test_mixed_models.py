@@ -189,7 +189,7 @@ def test_a_node_that_has_our_order_without_a_record_is_only_warned_of_and_a_new_
 @pytest.mark.parametrize(
     ("line", "files", "verdict", "words"),
     [
-        ("", {}, "unknown", "depends on which model is faster"),
+        ("", {}, "unknown", "which model is faster"),
         ("", {PROFILE: f"# Written by gresgen\n{EXPORT}"}, "unknown", "`gresgen verify`"),
         ("", {"/etc/profile.d/cuda.sh": EXPORT}, "misbound", "--export=NONE"),
         (PROLOG_LINE, {}, "misbound", "asked for the Type fast"),

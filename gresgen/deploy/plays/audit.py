@@ -8,6 +8,7 @@ from gresgen.audit.files import audit_files
 from gresgen.audit.formats import FORMATS
 from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
+from gresgen.cluster.view import OrderSources
 from gresgen.common import atomic
 from gresgen.common.order_scripts import PROLOG
 from gresgen.deploy.hosts.run_state import HostReport, RunState
@@ -20,6 +21,7 @@ from gresgen.plan.state.host import Host, PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.present.reports import report_format
+from gresgen.targets.slurm.task_prolog import PROFILE
 from gresgen.util.hostlist import fold
 
 NOT_A_NODE = Judgement("no-gpus", "It is not one of Slurm's nodes.")
@@ -58,6 +60,14 @@ def audit_cluster(state: RunState, options: dict[str, Any], play: PlayHosts) -> 
     return {"changed": False, "passed": report.passed, "counts": report.counts, "summary": FORMATS["text"](report)}
 
 
+def _order_sources(known: KnownFleet) -> OrderSources:
+    """Today, some jobs also inherit the variable from our own login script. A plan may take that away."""
+    sources = known.order_sources
+    if sources.login_sets_order is False and any(PROFILE in host.before.files for host in known.inspected.values()):
+        return sources._replace(login_sets_order=None)
+    return sources
+
+
 def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
     facts: dict[str, Facts] = {}
     readers: defaultdict[SlurmCopy, list[str]] = defaultdict(list)
@@ -79,7 +89,7 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         prolog = conf.value("taskprolog")
         if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.hosts[name])]):
             audit.note("files", _PROLOG_IS_MISSING, lacking, "error")
-        view = copy.view(fleet, nodes, known.order_sources)
+        view = copy.view(fleet, nodes, _order_sources(known))
         audit_files(audit, view, known.site.settings.lint.ignore)
         for name in nodes:
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:

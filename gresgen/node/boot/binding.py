@@ -8,7 +8,7 @@ from gresgen.common.binding import NodeBinding, RealGpu, RealInstance
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.cores import SlurmCores, Topology
 from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path, stable_path
-from gresgen.common.faults import Fault, Part, failing
+from gresgen.common.faults import Fault, Part, Scope, failing
 from gresgen.common.gres_flags import detector_of
 from gresgen.common.gres_values import GresRequest, gres_requests, take_lines
 from gresgen.common.harms import all_faults
@@ -33,6 +33,8 @@ class BootVerdict(NamedTuple):
     problems: List[str]
     notes: List[str]
     slurm_indexes: Dict[str, str]
+    # Whether no job can suffer, whatever its environment.
+    is_sure: bool
 
 
 def device_files(conf: BootConf, config: SlurmdConfig) -> List[str]:
@@ -58,7 +60,8 @@ def judge_node(
     refusal = _why_slurm_refuses(node, conf, config)
     indexes = {row["index"]: _slurm_indexes(node, card) for row, card in zip(rows, cards) if row}
     problems = [f"{source}: {refusal}"] if refusal else harm
-    return BootVerdict(problems, mismatches, {row: listed for row, listed in indexes.items() if listed})
+    is_sure = node.is_complete and all(fault.scope is not Scope.PERHAPS_JOBS for fault in faults)
+    return BootVerdict(problems, mismatches, {row: listed for row, listed in indexes.items() if listed}, is_sure)
 
 
 def _harm(fault: Fault) -> str:
@@ -79,7 +82,7 @@ def _why_slurm_refuses(node: NodeBinding, conf: BootConf, config: SlurmdConfig) 
     for gpu in node.listed:
         if gpu.card is None and os.path.realpath(gpu.files[0]).startswith(_GPU_PATHS):
             return f"{gpu.files[0]} is no GPU of this node"
-    wanted = sum(request.amount for request in _requests(config) or ())
+    wanted = _gpus_asked_for(config)
     if len(node.listed) < wanted and not _lines(conf, config).detector:
         return f"it has {len(node.listed)} of the {wanted} GPUs of the node {config.name}"
     return None
@@ -107,6 +110,10 @@ def _requests(config: SlurmdConfig) -> Optional[List[GresRequest]]:
     return [request for request in gres_requests(config.node_line.get("gres", "")) if request.name == "gpu"]
 
 
+def _gpus_asked_for(config: SlurmdConfig) -> int:
+    return sum(request.amount for request in _requests(config) or ())
+
+
 def _card(
     place: int, gpus: List[health.ProbedGpu], row: Optional[health.MapRow], topology: Optional[Topology], conf: BootConf
 ) -> RealGpu:
@@ -121,6 +128,7 @@ def _card(
         path=stable_path(place) if gpu.get("minor") is None else kernel_path(gpu["vendor"], gpu["minor"]),
         model=gpu.get("model"),
         type=conf.types.get(mapped) if row and not health.is_another_model(row, gpu, conf) else None,
+        memory_mib=gpu.get("memory_mib"),
         cpus=format_list(cpu for core in near for cpu in core.cpus) or None,
         nvml_index=gpu.get("nvml_index"),
         links=tuple(-1 if peer is gpu else lanes.get(peer["pci"], 0) for peer in gpus),
@@ -160,7 +168,8 @@ def _binding(
     records = _in_slurms_order(lines.records(release.slurmd), _requests(config), detected, release.slurmd)
     at = {path: card for card in cards for path in (card.path, *(path for each in card.mig for path in each.files))}
     listed = tuple(record.listed(at.get(os.path.realpath(record.files[0]))) for record in records)
-    is_complete = (detected is not None or not detector) and all(gpu.card for gpu in listed)
+    are_known = (detected is not None or not detector) and all(gpu.card for gpu in listed)
+    is_complete = are_known and len(listed) >= _gpus_asked_for(config)
     # Only a TaskProlog is sure. A login script on the submitting host, which cannot be seen here, may set it too.
     in_pci_order = config.task_prolog == PROLOG or prolog_sets_pci_order(Sysroot(), config.task_prolog) or None
     flags = [line.get("flags", "") for line in lines.lines]

@@ -29,6 +29,8 @@ class CheckResult:
         self.notes: List[str] = []
         self.changes: List[str] = []
         self.driver_hangs = False
+        # False if only the audit can tell whether jobs suffer.
+        self.is_sure = True
         self.gpus: List[health.ProbedGpu] = []
         self.pairs: health.PairedRows = []
         # By a GPU's index: its links that are up and that should be, and Slurm's indexes of it.
@@ -130,6 +132,7 @@ def _check_slurm(conf: BootConf, fetch: bool, staged: Optional[Dict[str, str]], 
     verdict = judge_node(outcome.gpus, outcome.pairs, topology, conf, files)
     outcome.problems, outcome.slurm_indexes = verdict.problems, verdict.slurm_indexes
     outcome.notes += verdict.notes
+    outcome.is_sure = verdict.is_sure
 
 
 def _modes_change(conf: BootConf) -> bool:

@@ -9,6 +9,8 @@ import sys
 from gresgen.node.boot import check
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 
+UNSURE = "Whether jobs suffer cannot be told on this node alone. Run the playbook gresgen.gpu.audit."
+
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("gresgen-boot", description=__doc__)
@@ -62,7 +64,7 @@ def _check(options: argparse.Namespace) -> int:
     else:
         sys.stdout.writelines(f"{line}\n" for line in outcome.changes + outcome.notes)
         if outcome.notes and not outcome.problems:
-            print("Jobs will be bound rightly all the same.")
+            print("Jobs will be bound rightly all the same." if outcome.is_sure else UNSURE)
     if outcome.problems:
         print(f"gresgen-boot: {outcome.explain_problems()}", file=sys.stderr)
     return status

@@ -87,7 +87,8 @@ class KnownFleet:
 
     @property
     def order_sources(self) -> OrderSources:
-        return OrderSources(self.login_sets_order, self.prolog_sets_order)
+        on_some_host = any(host.before.login_sets_order for host in self.inspected.values())
+        return OrderSources(self.login_sets_order or (None if on_some_host else False), self.prolog_sets_order)
 
     def reads_own_files(self, name: str) -> bool:
         """Whether a node's slurmd reads a gres.conf on its own host. A guess for one that no play has visited."""

@@ -3,6 +3,7 @@
 from gresgen.common.binding import FollowedJob, NodeBinding, RealGpu, possible_orders
 from gresgen.common.faults import Fault, Part, Scope, failing
 from gresgen.common.harms import harms
+from gresgen.common.mismatches import follows_cudas_own_order
 from gresgen.common.node_cores import format_mask
 from gresgen.common.slurm_releases import Since
 from gresgen.common.vendors import NVIDIA, VENDORS
@@ -24,6 +25,10 @@ _UNCONFINED = (
     "each job has a GPU to itself, and nothing that gres.conf says of it is wrong."
 )
 _UNLISTED = "Slurm does not list every GPU, and that is harmless to its jobs: each runs on the GPU that it is given."
+_BY_SPEED = (
+    "The lines follow CUDA's default order, with the fastest model first. Each job runs on the GPU that it is given, "
+    "for as long as nothing sets CUDA_DEVICE_ORDER."
+)
 _OTHER = "Slurm's files do not match the hardware, and that is harmless: each job runs on the GPU that it is given."
 
 
@@ -70,6 +75,8 @@ def _why_another_card(node: NodeBinding, job: FollowedJob, card: RealGpu) -> str
 
 
 def why_harmless(node: NodeBinding, faults: list[Fault]) -> str:
+    if follows_cudas_own_order(node):
+        return _BY_SPEED
     if all(fault.rule == "gpu-unlisted" for fault in faults):
         return _UNLISTED
     if node.environment.confined:

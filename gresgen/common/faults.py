@@ -17,7 +17,7 @@ class Scope(Enum):
     PERHAPS_JOBS = "perhaps jobs"
     # Slurm's number for a card is not the one that the job's runtime has for it.
     NUMBERS = "numbers"
-    # A line says something untrue of its card, or a card has no line.
+    # No job notices: a line is untrue of its card, a card has no line, or the lines rest on CUDA's default order.
     LINES = "lines"
 
 

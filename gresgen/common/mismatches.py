@@ -22,9 +22,11 @@ class KnownGpu(NamedTuple):
 def mismatches(node: NodeBinding) -> List[Fault]:
     known = _known(node)
     of_lines = [*_unlisted(node, known), *_far_cores(node, known), *_crossed_types(known), *_wrong_instances(known)]
-    if _follows_cudas_own_order(node):
-        return of_lines
-    return [*_out_of_order(node, known), *_misread_numbers(node, known), *_unordered_models(node), *of_lines]
+    of_numbers = [*_out_of_order(node, known), *_misread_numbers(node, known), *_unordered_models(node)]
+    if of_numbers and follows_cudas_own_order(node):
+        # No job notices, until something sets the variable.
+        of_numbers = [fault._replace(scope=Scope.LINES) for fault in of_numbers]
+    return of_numbers + of_lines
 
 
 def is_in_best_order(node: NodeBinding) -> bool:
@@ -46,7 +48,7 @@ def _known(node: NodeBinding) -> List[KnownGpu]:
     return [KnownGpu(position, gpu, gpu.card) for position, gpu in enumerate(node.listed) if gpu.card]
 
 
-def _follows_cudas_own_order(node: NodeBinding) -> bool:
+def follows_cudas_own_order(node: NodeBinding) -> bool:
     """Whether the lines follow CUDA's default order, and that is the one in which jobs are known to count."""
     orders = possible_orders(node.cards, node.environment.in_pci_order)
     if len(orders) > 1 or orders[0] == node.cards or not depends_on_variable(node):

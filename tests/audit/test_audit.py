@@ -62,7 +62,7 @@ def judged(folder, gres_conf, confined=False, version="24.11", gres="gpu:2", mor
         (lines("0 Type=v100", "1 Type=a100"), TYPED, "misbound", "though the job asked for the Type v100"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | SILENT, "unknown", "which model is faster"),
         (lines("1 Type=v100", "0 Type=a100"), SLOW_FIRST, "misbound", "counts the fastest model first"),
-        (lines("0 Type=a100", "1 Type=v100"), SLOW_FIRST | {"gres": "gpu:a100:1,gpu:v100:1"}, "right", "rightly"),
+        (lines("0 Type=a100", "1 Type=v100"), SLOW_FIRST | {"gres": "gpu:a100:1,gpu:v100:1"}, "harmless", "default"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | ORDERED, "misbound", "though the job asked for the Type v100"),
         (lines("0 Type=v100", "1 Type=a100"), TYPED | {"confined": True}, "harmless", "confined"),
         (lines("0 Type=a100", "1 Type=v100"), TYPED | {"confined": True}, "misbound", "asked for the Type v100"),

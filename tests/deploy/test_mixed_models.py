@@ -32,9 +32,9 @@ KEEPING = {"types": {A100: "fast", V100: "old"}, "slurm": {"cores": False, "flag
 TAKE_OVER = {"settings": KEEPING, "replace_foreign": True, "allow": "memory,parameters"}
 
 
-def mixed(name="mix1", minors=(1, 2, 0)):
+def mixed(name="mix1", minors=(1, 2, 0), cuda="missing"):
     cards = zip((1, 2, 3), minors, (0, 0, 1), (V100, V100, A100), strict=True)
-    return Machine(name, Cpus(), [Gpu(at(bus), *rest) for bus, *rest in cards], hostname=name)
+    return Machine(name, Cpus(), [Gpu(at(bus), *rest) for bus, *rest in cards], hostname=name, cuda=cuda)
 
 
 def seed(cluster, files, hosts=None):
@@ -65,8 +65,9 @@ def test_a_site_that_relies_on_cudas_own_order_works_before_and_after_on_real_sl
     story.tell(site, intent)
 
 
-def test_the_node_is_held_back_until_both_edits_are_made(tmp_path):
-    cluster = hand_written(tmp_path)
+@pytest.mark.parametrize("cuda", ["ok", "missing"])
+def test_the_node_is_held_back_until_both_edits_are_made(tmp_path, cuda):
+    cluster = hand_written(tmp_path, cuda=cuda)
     cluster.version = "24.11"
     adopted = steps.adopt(cluster)
     assert adopted["held"] == "mix1" and adopted["summary"].count(PROLOG_LINE.strip()) == 1

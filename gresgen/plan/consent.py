@@ -61,6 +61,19 @@ def check_settings_are_given(known: KnownFleet, consent: Consent | None) -> None
     )
 
 
+def check_settings_are_current(known: KnownFleet, consent: Consent) -> None:
+    """Refuse the settings of a checkout that has missed a later run, since they would undo what that run asked for."""
+    in_folder, installed = known.baselines.folder.record, known.last_run
+    is_behind = in_folder.settings_revision < installed.settings_revision
+    are_old = record.settings_key(known.site.data) == in_folder.last_settings != installed.last_settings
+    if is_behind and are_old and ChangeKind.SETTINGS not in consent.allowed:
+        raise GresgenError(
+            "these settings are older than the installed ones, so nothing was changed. Bring this checkout up to date. "
+            f"{record.PATH} on a host has a copy of the newer settings. To go back to the older ones, "
+            f"{consent.how_to_allow([ChangeKind.SETTINGS])}"
+        )
+
+
 def unasked_changes(
     changes: Changes,
     fleet: Fleet,

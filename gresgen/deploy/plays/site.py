@@ -18,7 +18,7 @@ from gresgen.facts import store
 from gresgen.facts.schema import Facts
 from gresgen.output import OutputChange
 from gresgen.plan.causes import InstallCause
-from gresgen.plan.consent import check_settings_are_given
+from gresgen.plan.consent import check_settings_are_current, check_settings_are_given
 from gresgen.plan.install import advice, new_record
 from gresgen.plan.install.fleet import FleetPlan, plan_fleet
 from gresgen.plan.install.host_files import HostPlan
@@ -90,6 +90,7 @@ def _plan(known: KnownFleet, options: dict[str, Any], check: bool) -> FleetPlan:
     consent = consent_from(options)
     if known.hosts:
         check_settings_are_given(known, consent)
+        check_settings_are_current(known, consent)
     elif not known.baselines.facts:
         raise GresgenError(
             f"{known.baselines.folder.path}: holds no facts, and this run has collected none, so nothing was written. "

@@ -184,14 +184,20 @@ class _Editor:
             if path not in self._untouched:
                 yield from self._replace(path, file, installed.get(path))
         for path in reversed(NODE_PATHS):
-            is_unwanted = path not in own and path not in self._untouched
-            if is_unwanted and path in installed and installed[path].ours:
+            is_unwanted = path in installed and installed[path].ours and path not in own
+            if is_unwanted and path not in self._untouched and path not in self._shared_programs:
                 yield Edit(path, None, installed[path].digest)
 
     @cached_property
     def _untouched(self) -> list[str]:
         """The node files that are neither installed nor removed."""
         return [task_prolog.PROFILE] if login_script_may_matter(self.attempt) else []
+
+    @cached_property
+    def _shared_programs(self) -> set[str]:
+        """The programs that some node needs. Hosts may share their folder, so none of the others deletes them."""
+        files = self.attempt.rendering.node_files.values()
+        return {file.path for of_node in files for file in of_node if file.path.startswith("/usr/local/")}
 
     @cached_property
     def _files_of_other_schedulers(self) -> defaultdict[str, list[File]]:

@@ -1,0 +1,50 @@
+"""A play takes nothing away because it sees only one host's needs, or an old checkout."""
+
+import shutil
+
+import pytest
+
+from gresgen.common.boot_conf import PROGRAM
+from gresgen.errors import GresgenError
+from tests.audit.sites import BASE, NODES_CONF, SLURM_CONF, node, site, tree
+from tests.deploy.runs import play
+
+INCLUDING = {SLURM_CONF: f"{BASE}Include nodes.conf\n"}
+OLD = {"slurm": {"version": "24.11"}}
+NEW = OLD | {"types": {"*A100*": "fast"}}
+
+
+def test_a_head_node_that_shares_usr_local_deletes_no_program_of_the_nodes(tmp_path):
+    cluster = site(tmp_path, INCLUDING)
+    play(cluster)
+    shutil.rmtree(cluster.file("head", "/usr/local"))
+    cluster.file("head", "/usr/local").symlink_to(cluster.file("n1", "/usr/local"))
+    for limit in (None, "head"):
+        assert play(cluster, limit).changed == set() and cluster.file("n1", PROGRAM).exists()
+
+
+def test_a_program_that_no_node_needs_any_more_is_deleted(tmp_path):
+    cluster = site(tmp_path, INCLUDING)
+    play(cluster)
+    play(cluster, settings={"boot_unit": False})
+    assert not cluster.file("n1", PROGRAM).exists()
+
+
+def test_last_weeks_checkout_undoes_nothing_unless_that_is_allowed(tmp_path):
+    cluster = site(tmp_path, INCLUDING, node("n1"))
+    play(cluster, settings=OLD)
+    last_week = {"facts_dir": str(shutil.copytree(cluster.facts, tmp_path / "last-week")), "settings": OLD}
+    play(cluster, settings=NEW)
+    before = tree(cluster)
+    with pytest.raises(GresgenError, match=r"older than the installed ones.*gresgen_allow=settings"):
+        play(cluster, **last_week)
+    assert tree(cluster) == before
+    play(cluster, **last_week, allow="settings")
+    assert "fast" not in cluster.file("head", NODES_CONF).read_text()
+
+
+def test_a_checkout_that_is_up_to_date_may_go_back_to_earlier_settings(tmp_path):
+    cluster = site(tmp_path, INCLUDING)
+    for settings in (OLD, NEW, OLD):
+        play(cluster, settings=settings)
+    assert "fast" not in cluster.file("head", NODES_CONF).read_text()

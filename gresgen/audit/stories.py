@@ -1,7 +1,7 @@
 """Put the judge's faults into sentences that follow a job from Slurm's list to its card."""
 
 from gresgen.common.binding import FollowedJob, NodeBinding, RealGpu, possible_orders
-from gresgen.common.faults import Fault, Part, Scope, failing
+from gresgen.common.faults import BindingFault, Part, Scope, failing
 from gresgen.common.harms import harms
 from gresgen.common.mismatches import follows_cudas_own_order
 from gresgen.common.node_cores import format_mask
@@ -32,7 +32,7 @@ _BY_SPEED = (
 _OTHER = "Slurm's files do not match the hardware, and that is harmless: each job runs on the GPU that it is given."
 
 
-def how_jobs_suffer(node: NodeBinding, harm: list[Fault]) -> str:
+def how_jobs_suffer(node: NodeBinding, harm: list[BindingFault]) -> str:
     """Tell the first job's story, and say how many there are."""
     first = harm[0]
     if first.job is None:
@@ -74,7 +74,7 @@ def _why_another_card(node: NodeBinding, job: FollowedJob, card: RealGpu) -> str
     return f"{_what_job_is_told(node, job)} {counts}"
 
 
-def why_harmless(node: NodeBinding, faults: list[Fault]) -> str:
+def why_harmless(node: NodeBinding, faults: list[BindingFault]) -> str:
     if follows_cudas_own_order(node):
         return _BY_SPEED
     if all(fault.rule == "gpu-unlisted" for fault in faults):

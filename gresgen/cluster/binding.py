@@ -3,11 +3,11 @@
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common.autodetect import GresRecord
 from gresgen.common.binding import NodeBinding
-from gresgen.common.faults import Fault
+from gresgen.common.faults import BindingFault
 from gresgen.common.harms import all_faults
 
 
-def faults_of(node: SlurmNodeView) -> list[Fault]:
+def faults_of(node: SlurmNodeView) -> list[BindingFault]:
     """What is wrong with the binding of a node that has facts."""
     return all_faults(binding_of(node))
 

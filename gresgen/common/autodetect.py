@@ -49,10 +49,7 @@ def detected_mig_type(model: str, profile: str, memory_mib: Optional[int], from_
     return f"{detected_type(model).partition('-')[0]}_{profile}"
 
 
-def detect(
-    cards: Sequence[RealGpu], detector: str, cores: Optional[NodeCores], release: SlurmRelease, place: Any
-) -> Optional[List[GresRecord]]:
-    """Describe the cards that this AutoDetect= finds, in its order; None if too little is known of them."""
+def _cards_found(cards: Sequence[RealGpu], detector: str) -> Optional[List[RealGpu]]:
     vendors = {card.vendor for card in cards}
     vendor = cards[0].vendor if detector == "full" and len(vendors) == 1 else VENDOR_OF_DETECTOR.get(detector)
     found = [card for card in cards if card.vendor == vendor]
@@ -60,17 +57,27 @@ def detect(
         return None
     if all(card.nvml_index is not None for card in found):
         found.sort(key=lambda card: card.nvml_index or 0)
+    return found
+
+
+def detect(
+    cards: Sequence[RealGpu], detector: str, cores: Optional[NodeCores], release: SlurmRelease, place: Any
+) -> Optional[List[GresRecord]]:
+    """Describe the cards that this AutoDetect= finds, in its order; None if too little is known of them."""
+    found = _cards_found(cards, detector)
+    if found is None:
+        return None
     records = []
     for card in found:
         # Only NVIDIA's detectors tell cores, and only NVML tells lanes.
-        near = cores.detected(card.cpus) if cores and vendor == NVIDIA.name else None
+        near = cores.detected(card.cpus) if cores and card.vendor == NVIDIA.name else None
         whole = GresRecord(place, detected_type(card.model or ""), 1, (card.path,), near, None, card)
         if detector == "nvidia":
             records.append(whole)
         elif card.mig_mode and release.slurmd_has(Since.MIG):
             records += _instances(whole, card, release)
         else:
-            lanes = card.links if vendor == NVIDIA.name and card.links else [0] * len(cards)
+            lanes = card.links if card.vendor == NVIDIA.name and card.links else [0] * len(cards)
             records.append(whole._replace(links=tuple(-1 if peer is card else lanes[peer.place] for peer in found)))
     return records
 

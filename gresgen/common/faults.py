@@ -39,7 +39,7 @@ FAILS_ON = {
 }
 
 
-class Fault(NamedTuple):
+class BindingFault(NamedTuple):
     """A mismatch between the files and the hardware, or the harm that mismatches do to a job."""
 
     scope: Scope
@@ -52,5 +52,5 @@ class Fault(NamedTuple):
     job: Optional[FollowedJob] = None
 
 
-def failing(faults: Iterable[Fault], part: Part) -> List[Fault]:
+def failing(faults: Iterable[BindingFault], part: Part) -> List[BindingFault]:
     return [fault for fault in faults if fault.scope in FAILS_ON[part]]

@@ -3,7 +3,7 @@
 from typing import Iterator, List, Optional, Sequence, Set
 
 from gresgen.common.binding import FollowedJob, NodeBinding, RealGpu, follow_jobs, possible_orders, tries_every_order
-from gresgen.common.faults import Fault, Scope
+from gresgen.common.faults import BindingFault, Scope
 from gresgen.common.gpu_types import TypedJob, jobs_on_other_models
 from gresgen.common.mismatches import is_in_best_order, mismatches, why_not_its_instance
 from gresgen.common.node_cores import NodeCores, format_mask
@@ -17,12 +17,12 @@ _FAR_TASKS = (
 )
 
 
-def all_faults(node: NodeBinding) -> List[Fault]:
+def all_faults(node: NodeBinding) -> List[BindingFault]:
     """The harm to jobs, and then the mismatches that cause it."""
     return harms(node) + mismatches(node)
 
 
-def harms(node: NodeBinding) -> List[Fault]:
+def harms(node: NodeBinding) -> List[BindingFault]:
     """Follow the jobs under each environment that may hold. Harm is sure only if there is some under all of them."""
     confined = [True, False] if node.environment.confined is None else [node.environment.confined]
     orders = possible_orders(node.cards, node.environment.in_pci_order)
@@ -32,21 +32,21 @@ def harms(node: NodeBinding) -> List[Fault]:
     return [fault._replace(scope=Scope.PERHAPS_JOBS) for fault in next(filter(None, outcomes), [])]
 
 
-def _harms_under(node: NodeBinding, order: Sequence[RealGpu], confined: bool) -> Iterator[Fault]:
+def _harms_under(node: NodeBinding, order: Sequence[RealGpu], confined: bool) -> Iterator[BindingFault]:
     jobs = follow_jobs(node, order, confined)
     on_other_models = _on_other_models(jobs)
     for job in jobs:
         card = job.runs_on
         if card is None:
-            yield Fault(Scope.JOBS, f"{VENDORS[job.given.vendor].runtime} has no GPU of that number", job=job)
+            yield BindingFault(Scope.JOBS, f"{VENDORS[job.given.vendor].runtime} has no GPU of that number", job=job)
             continue
         effects = [_not_its_own(node, jobs, job, card), _not_what_is_listed(job, card), _far(node.cores, job, card)]
         if job.position in on_other_models:
             effects.append(f"is a {card.model}, though the job asked for the Type {job.gpu.type}")
         if any(effects):
-            yield Fault(Scope.JOBS, " and ".join(filter(None, effects)), job=job)
+            yield BindingFault(Scope.JOBS, " and ".join(filter(None, effects)), job=job)
     if confined and _misleads_tasks(node, jobs):
-        yield Fault(Scope.LARGE_JOBS, _FAR_TASKS)
+        yield BindingFault(Scope.LARGE_JOBS, _FAR_TASKS)
 
 
 def _not_its_own(node: NodeBinding, jobs: List[FollowedJob], job: FollowedJob, card: RealGpu) -> Optional[str]:

@@ -67,8 +67,10 @@ class KeyCheck:
         pairs, left = split_pairs(rest)
         if left:
             yield "syntax", describe_stray_text(left)
+        if not section:
+            return
         last = {name.lower(): value for name, value in pairs}
-        for name, value in pairs[:MAX_PAIRS] if section else ():
+        for name, value in pairs[:MAX_PAIRS]:
             is_in_force = last[name.lower()] == value and _READ_IN_PLACE_OF.get(name.lower()) not in last
             yield from self._of_pair(section, name, value, is_in_force)
 

@@ -126,7 +126,9 @@ class RuleSet(Generic[Subject]):
             self._holding[release] = [entry for entry in self._checks if entry[0].holds_for(release)]
         survives = True
         for rule, check in self._holding[release]:
-            for place, message in check(subject) if findings.wants(rule) else ():
+            if not findings.wants(rule):
+                continue
+            for place, message in check(subject):
                 if findings.add(rule, place, message, nodes) and rule.effect == "fatal":
                     survives = False
         return survives

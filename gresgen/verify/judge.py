@@ -116,7 +116,7 @@ class NodeJudge:
         return binding.job.tasks[0].environment.get(VENDORS[binding.card.gpu.vendor].visible_devices_variable)
 
     def _cores(self, binding: Binding, job: JobEvidence) -> Check:
-        card, cpus, record, layout = binding.card, self._cpus(job), binding.record, self._layout
+        card, cpus, record = binding.card, self._cpus(job), binding.record
         if card and not card.gpu.cpus:
             return does_not_apply("the kernel does not say which CPUs are near the card")
         if card and not self._asks_for_near_cores(record) and not cpus:
@@ -132,10 +132,14 @@ class NodeJudge:
         packages = {core.package for core in self._topology.cores if local.intersection(core.cpus)}
         if any(core.package not in packages for core in self._topology.cores if cpus.intersection(core.cpus)):
             return wrong(far)
-        # Slurm hands out any core of a socket. Inside the card's package, only Cores= can be at fault.
+        return self._cores_of_same_package(record, card.gpu.cpus, far)
+
+    def _cores_of_same_package(self, record: GresRecord | None, local_cpus: str, far: str) -> Check:
+        """Slurm hands out any core of a socket. Inside the card's package, only Cores= can be at fault."""
+        layout = self._layout
         if not (record and record.cores and layout):
             return right() if layout and layout.sockets >= self._found.node.number("Sockets") else not_checked(far)
-        return right() if any(record.cores >> core & 1 for core in local_cores(layout, card.gpu.cpus)) else wrong(far)
+        return right() if any(record.cores >> core & 1 for core in local_cores(layout, local_cpus)) else wrong(far)
 
     def _asks_for_near_cores(self, record: GresRecord | None) -> bool:
         node = self._found.node

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from gresgen.cluster.binding import binding_of
 from gresgen.cluster.node import SlurmNodeView
-from gresgen.common.faults import Fault, Part, failing
+from gresgen.common.faults import BindingFault, Part, failing
 from gresgen.common.mismatches import mismatches
 from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
@@ -108,7 +108,7 @@ def lint(node: SlurmNodeView, findings: Findings, names: Collection[str]) -> Non
             findings.add(rule, _place(node, fault), clip(fault.text, 450), names)
 
 
-def _place(node: SlurmNodeView, fault: Fault) -> SourceLocation:
+def _place(node: SlurmNodeView, fault: BindingFault) -> SourceLocation:
     if fault.position is not None:
         place: SourceLocation = node.gpus[fault.position].place
         return place

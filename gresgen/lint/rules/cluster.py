@@ -259,14 +259,15 @@ def tres_invalid(cluster: ClusterView) -> Hits:
 )
 def tres_need_database(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
-    has_no_database = slurm.is_main_config and "slurmdbd" not in slurm.value("accountingstoragetype")
+    if not slurm.is_main_config or "slurmdbd" in slurm.value("accountingstoragetype"):
+        return
     for tres in _tracked_tres(cluster):
-        if has_no_database and tres.startswith("gres/"):
+        if tres.startswith("gres/"):
             yield slurm.settings["accountingstoragetres"].place, f"{clip(tres)} is tracked without slurmdbd"
     nodes = ((line.place, line.spec.pairs.get("tresweights", "")) for line in slurm.node_lines)
     lines = slurm.lines_with("partitionname")
     partitions = ((line.place, pairs_of(line.rest).get("tresbillingweights", "")) for line in lines)
-    for place, weights in itertools.chain(nodes, partitions) if has_no_database else ():
+    for place, weights in itertools.chain(nodes, partitions):
         if "gres/" in weights.lower():
             yield place, f"{clip(weights)} weighs a GRES, which only slurmdbd can track"
 

@@ -116,7 +116,9 @@ def block_too_small(each: Blocks) -> Hits:
 
 @RULES.warning(reason="Slurm leaves it out of the block.", fix="Correct the name, or remove it.")
 def block_node_unknown(each: Blocks) -> Hits:
-    for block in each.blocks if each.conf.is_main_config and each.conf.lists_all_nodes() else ():
+    if not (each.conf.is_main_config and each.conf.lists_all_nodes()):
+        return
+    for block in each.blocks:
         if unknown := set(block.nodes).difference(each.conf.line_of):
             yield block.place, f"slurm.conf has no line for {clip(fold(unknown))}"
 
@@ -135,7 +137,9 @@ def node_in_two_blocks(each: Blocks) -> Hits:
     fix="Put those nodes in a block, or in a partition of their own.",
 )
 def partition_partly_in_blocks(each: Blocks) -> Hits:
-    for partition in partitions_of(each.conf) if each.topology.is_default else ():
+    if not each.topology.is_default:
+        return
+    for partition in partitions_of(each.conf):
         outside = partition.members - each.placed
         if outside and outside != partition.members:
             yield partition.place, f"the partition {clip(partition.name)} has {clip(fold(outside))} in no block"

@@ -8,7 +8,7 @@ from gresgen.common.binding import NodeBinding, RealGpu, RealInstance
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.cores import SlurmCores, Topology
 from gresgen.common.device_paths import STABLE_FOLDER, capability_path, kernel_path, stable_path
-from gresgen.common.faults import Fault, Part, Scope, failing
+from gresgen.common.faults import BindingFault, Part, Scope, failing
 from gresgen.common.gres_flags import detector_of
 from gresgen.common.gres_values import GresRequest, gres_requests, take_lines
 from gresgen.common.harms import all_faults
@@ -64,7 +64,7 @@ def judge_node(
     return BootVerdict(problems, mismatches, {row: listed for row, listed in indexes.items() if listed}, is_sure)
 
 
-def _harm(fault: Fault) -> str:
+def _harm(fault: BindingFault) -> str:
     job = fault.job
     if job is None:
         return fault.text

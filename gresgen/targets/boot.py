@@ -112,6 +112,8 @@ def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> l
         "efficiency_cores": "counted" if release.counts_efficiency_cores(slurm.allow_ecores) else "no",
         "release": release.slurmd,
     }
+    if layout.cpu_counts:
+        counts["node_line"] = ",".join(f"{key}={count}" for key, count in layout.cpu_counts.items())
     # Links= binds nothing, and grows with the square of the GPUs.
     lines = (" ".join(word for word in line.split() if not word.startswith("Links=")) for line in layout.gres_lines)
     of_gpus = [f"type {gpu.pci} {gpu.type}" for gpu in hardware.gpus if gpu.type]

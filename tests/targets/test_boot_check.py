@@ -156,6 +156,13 @@ def test_more_cores_fail(node):
     assert "since the node line counts cores wrongly" in reboot(node, cpus=Cpus(cores_per_numa=8)).stderr
 
 
+def test_without_a_slurm_conf_more_cores_fail_by_the_counts_that_gresgen_wrote(node):
+    node.path("/etc/slurm/slurm.conf").unlink()
+    assert verdict(node) is None
+    refused = reboot(node, cpus=Cpus(cores_per_numa=5)).stderr
+    assert "the gres.conf that gresgen wrote" in refused and "counts cores wrongly" in refused
+
+
 def test_a_play_is_judged_by_the_files_that_it_is_about_to_install(node):
     def install(text):
         expected = digest(node.path("/etc/slurm/gres.conf").read_bytes())

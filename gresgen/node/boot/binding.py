@@ -152,7 +152,9 @@ def _cores(topology: Optional[Topology], conf: BootConf, config: SlurmdConfig) -
     else:
         sockets = socket_kind(parameters, release)
         ecores = release.counts_efficiency_cores("allow_ecores" in parameters)
-    counts = [(config.node_line or {}).get(key, "") for key in COUNT_KEYS]
+    # The lines that gresgen wrote go with the counts that it wrote.
+    line = config.node_line if config.gpu_lines else pairs_of(conf.slurm.get("node_line", "").replace(",", " "))
+    counts = [(line or {}).get(key, "") for key in COUNT_KEYS]
     # slurmd counts the cores of a dynamic node itself.
     configured = line_topology([int(each) if each.isdecimal() else 0 for each in counts]) if any(counts) else None
     counted = SlurmCores(topology, sockets or "package", ecores)

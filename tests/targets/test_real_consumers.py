@@ -51,7 +51,7 @@ def test_modprobe_would_pass_our_options_under_each_name(root, module, tmp_path)
         assert shown.split()[2:] == OPTIONS
 
 
-def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
+def test_systemd_accepts_the_units_and_no_daemon_needs_our_program(root, tmp_path):
     analyze = require_program("systemd-analyze")
     image = shutil.copytree(root, tmp_path / "image")
     units = image / "etc/systemd/system"
@@ -67,9 +67,12 @@ def test_systemd_accepts_the_units_and_holds_the_daemons_back(root, tmp_path):
     ours = [f"gresgen-{name}.service" for name in ("boot", "recheck", "mps")]
     assert output(*verify, *ours, "multi-user.target", *daemons) == ""
     (image / "usr/local/sbin/gresgen-boot").unlink()
+    assert output(*verify, "--recursive-errors=no", *daemons) == ""
+    # This shows that each daemon reads its drop-in.
+    (image / "bin/sh").unlink()
     for daemon in daemons:
         refused = subprocess.run([*verify, daemon], capture_output=True, text=True)
-        assert f"{daemon}: Command /usr/local/sbin/gresgen-boot is not executable" in refused.stderr
+        assert f"{daemon}: Command /bin/sh is not executable" in refused.stderr
 
 
 def test_shellcheck_passes_the_scripts(root):

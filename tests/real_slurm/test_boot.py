@@ -73,17 +73,19 @@ def test_stable_paths_survive_a_shuffle_of_minors(release, tmp_path):
         assert (slurm.etc / "gres.conf").read_text() == gres_conf
 
 
-def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_so(tmp_path):
+def test_kernel_paths_go_wrong_after_the_same_shuffle_and_the_boot_program_says_whom_that_harms(tmp_path):
     machine = catalog.lsf_exclusive()
     with slurm_on(machine, "24.11") as slurm:
         install(slurm, tmp_path, {})
         slurm.node.reboot_as(shuffled(machine))
+        slurm.configure({"cgroup.conf": "ConstrainDevices=yes\n"}, "TaskPlugin=task/cgroup")
         refused = slurm.node.run(BOOT, check=False)
-        assert refused.returncode == 1
-        assert "a job that is given /dev/nvidia" in refused.stderr
+        assert refused.returncode == 1 and "/dev/nvidia0 is near the cores 18-35, not 0-17" in refused.stderr
+        # Unconfined jobs go by their line's place, so only the files are those of other cards.
         slurm.configure({})
+        assert "Jobs will be bound rightly all the same" in slurm.node.run(BOOT).stdout
         assert slurm.start() == "idle"
-        assert wrong_bindings(slurm) != []
+        assert [problem.partition(" [")[0] for problem in wrong_bindings(slurm)] == ["confines in the order"]
 
 
 def install_boot_check(node):
@@ -219,7 +221,7 @@ def test_under_auth_slurm_slurmd_starts_for_running_jobs_and_the_recheck_drains_
         with start_recheck(node).stdout as said:
             assert slurm.start_slurmd() in ("busy", "drained")
             assert said.readline() == "slurmd runs, and the node is drained\n"
-            assert re.match(r"MIXED\+DRAIN gresgen: .*Cores=18-35", state_and_reason(slurm))
+            assert re.match(r"MIXED\+DRAIN gresgen: .*near the cores 0-17, not 18-35", state_and_reason(slurm))
             assert slurm.run("squeue", "-h", "-o%T").stdout == "RUNNING\n"
 
 

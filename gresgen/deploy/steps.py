@@ -11,9 +11,11 @@ from gresgen.deploy.plays.audit import audit_cluster
 from gresgen.deploy.plays.drift import check_drift
 from gresgen.deploy.plays.remove import prepare_removal
 from gresgen.deploy.plays.site import prepare_install
+from gresgen.holds import HoldError
 from gresgen.plan.state.host import PlayHosts
 
 __all__ = [
+    "HoldError",
     "PlayHosts",
     "RunState",
     "adopt_site",

@@ -7,7 +7,7 @@ from gresgen.cluster.cuda_order import WHY_PROLOG_IS_NEEDED
 from gresgen.common.order_scripts import PROLOG
 from gresgen.holds import Cause
 
-_NOT_FOR_THIS_NODE = "Slurm would not work on this node with the new files, so {held_back}."
+_NOT_FOR_THIS_NODE = "Slurm would not work on this node with the new files."
 _NOT_OURS = "{path}: gresgen did not write this file, so nothing was installed on this host."
 _REPLACE = "replace it and keep a backup, run again with -e gresgen_replace_foreign=true"
 _OWN_THE_FILE = "Or keep the file as your own: on every host, delete its line `# Written by gresgen`"
@@ -15,33 +15,32 @@ _OWN_THE_FILE = "Or keep the file as your own: on every host, delete its line `#
 
 class InstallCause(Cause):
     # A node's facts.
-    FACTS_DAMAGED = "{error}. So {held_back}. Restore that file, or delete it and run the play on the node"
+    FACTS_DAMAGED = "{error}. Restore that file, or delete it and run the play on the node"
     FACTS_UNREADABLE = "{error}"
     HARDWARE_FAULT = "{report}"
-    NO_RIGHT_LINES = "{error}. So {held_back}"
+    NO_RIGHT_LINES = "no right lines exist for it: {error}"
     INSTALL_FAILED = "{failure}"
 
     # A node's Slurm lines.
     NOT_ASKED_FOR = (
-        "this run would change what its users get, and you have not asked for that: {changes}. So {held_back}. To keep "
-        "what users have, {how_to_keep}. To make the change, {how_to_allow}"
+        "this run would change what its users get, and you have not asked for that. {changes}. To keep what users "
+        "have, {how_to_keep}. To make the change, {how_to_allow}"
     )
     NODE_WOULD_NOT_WORK = _NOT_FOR_THIS_NODE + " {errors}"
     NEEDS_PROLOG = WHY_PROLOG_IS_NEEDED + ". So {held_back}. {next_step}"
     CONTROLLER_MISSING = (
         "its Slurm lines change, and {controllers} would not get them. The node would then be drained or bound "
-        "wrongly. So {held_back}. Run the play on this node and the Slurm controller together. If the controller "
-        "failed in this run, mend that first"
+        "wrongly. Run the play on this node and the Slurm controller together, once the controller works"
     )
     NODE_MISSING = (
-        "it is not in this run, and its Slurm lines would change. So {held_back}. Run the play on this node and the "
-        "Slurm controller together"
+        "it is not in this run, and its Slurm lines would change. Run the play on this node and the Slurm "
+        "controller together"
     )
     LATER_BATCH = "it waits for a later batch of this play"
     BLOCK_WOULD_SHRINK = (
         "its new place would lower the block size from {before} to {after} for the whole cluster, and jobs that ask "
-        "for larger segments would be refused. So {held_back}. Run the play again once the rack is full. To lower the "
-        "size, {how_to_allow}"
+        "for larger segments would be refused. Run the play again once the rack is full. To lower the size, "
+        "{how_to_allow}"
     )
 
     # Slurm's files as a whole.

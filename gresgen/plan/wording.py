@@ -1,5 +1,6 @@
 """A plan's changes, holds and advice in words, folded by node."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,10 +15,13 @@ MAX_GROUPS = 50
 # How many errors or losses one hold names.
 MAX_SHOWN = 5
 ADOPT_FINDS_SETTINGS = "The playbook gresgen.gpu.adopt works out such settings from your files"
+# In a text, this stands for all the nodes that the text is printed for.
+THESE_NODES = "{these nodes}"
+_END_OF_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`/])|(?<=\]) (?=[A-Z/])")
 ADVICE = {
     "drain": (
-        "their GPU lines change, so after a restart Slurm could give a GPU that is in use to a second job, or end "
-        "a running job. Drain them and wait until they are idle before the restart. A later run does not repeat this"
+        "their GPU lines change, so a restart could give a GPU that is in use to a second job, or end a running job. "
+        "Wait until they are idle. A later run does not repeat this"
     ),
     "restart": (
         "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "
@@ -29,10 +33,62 @@ ADVICE = {
 
 
 def describe_holds(holds: Sequence[Hold]) -> str:
-    """All of one node's causes. That it waits for a later batch is said only if nothing else stands in its way."""
-    lasting = [hold for hold in holds if hold.cause is not InstallCause.LATER_BATCH] or holds
-    *first, last = dict.fromkeys(hold.describe() for hold in lasting)
+    """All of one node's causes, on one line."""
+    *first, last = dict.fromkeys(hold.describe() for hold in _lasting(holds))
     return printable(". There is another cause: ".join([*(text.removesuffix(".") for text in first), last]))
+
+
+def _lasting(holds: Sequence[Hold]) -> Sequence[Hold]:
+    """That a node waits for a later batch is said only if nothing else stands in its way."""
+    return [hold for hold in holds if hold.cause is not InstallCause.LATER_BATCH] or holds
+
+
+def point_to_refusals(name: str, holds: Sequence[Hold]) -> str:
+    """What a held host's task fails with. Ansible prints it for each host, so describe_refusals() has the cause."""
+    codes = ", ".join(dict.fromkeys(hold.cause.code for hold in _lasting(holds)))
+    return f"{name} is held back ({codes}). The plan above says why"
+
+
+def describe_refusals(holds: Mapping[str, Sequence[Hold]], heading: str = "Held back") -> str:
+    """Each cause once, for all of its nodes. An empty name stands for no node."""
+    texts: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name in sorted(holds):
+        for hold in _lasting(holds[name]):
+            texts[hold.cause.code][hold.describe()].add(name)
+    return "\n".join(_paragraph(f"{heading} ({code})", nodes_by_text) for code, nodes_by_text in texts.items())
+
+
+def describe_danger(nodes: Iterable[str], text: str) -> str:
+    """A warning that jobs are harmed unless these nodes are drained."""
+    return _paragraph("DRAIN BEFORE ANY RESTART OR RECONFIGURE", {text: set(nodes)})
+
+
+def _paragraph(heading: str, nodes_by_text: Mapping[str, set[str]]) -> str:
+    """A line for each sentence of the texts. One that holds for only some of the nodes starts with their names."""
+    nodes: defaultdict[str, set[str]] = defaultdict(set)
+    position: defaultdict[str, int] = defaultdict(int)
+    for text, names in nodes_by_text.items():
+        for number, sentence in enumerate(_END_OF_SENTENCE.split(text)):
+            bare = sentence.removesuffix(".")
+            nodes[bare] |= names
+            position[bare] = max(position[bare], number)
+    everyone = set().union(*nodes_by_text.values())
+    of_some = [sentence for sentence, names in nodes.items() if len(names) < len(everyone)]
+    left_out = set(of_some[MAX_GROUPS:])
+    lines = [f"{heading}: {fold(filter(None, everyone))}".rstrip()]
+    for sentence in sorted((each for each in nodes if each not in left_out), key=position.__getitem__):
+        listed = fold(filter(None, nodes[sentence]))
+        whose = f"{listed}: " if listed and len(nodes[sentence]) < len(everyone) else ""
+        lines.append(f"  {whose}{_with_full_stop(sentence.replace(THESE_NODES, listed))}")
+    if left_out:
+        rest = fold(name for sentence in left_out for name in nodes[sentence] if name)
+        lines.append(f"  {rest}: there is more to say of these. Run the play on fewer nodes to see it.")
+    return "\n".join(map(printable, lines))
+
+
+def _with_full_stop(sentence: str) -> str:
+    """A flag or a line of Slurm's gets none, since it would be copied too."""
+    return sentence if "=" in sentence.rpartition(" ")[2] else f"{sentence}."
 
 
 def nodes_by_code(holds: Mapping[str, Sequence[Hold]]) -> dict[str, str]:
@@ -53,7 +109,8 @@ def once_for_all_nodes(texts: Iterable[tuple[str, str]]) -> list[str]:
     nodes: defaultdict[str, list[str]] = defaultdict(list)
     for name, text in texts:
         nodes[text].append(name)
-    return [printable(f"{fold(filter(None, names))}: {text}" if any(names) else text) for text, names in nodes.items()]
+    listed = ((fold(filter(None, names)), text) for text, names in nodes.items())
+    return [printable(f"{names}: {text.replace(THESE_NODES, names)}" if names else text) for names, text in listed]
 
 
 def describe_changes(changes: Mapping[str, Sequence[Change]], heading: str = "What changes for Slurm's users:") -> str:

@@ -35,7 +35,7 @@ def installed(folder, files=HAND_WRITTEN, settings=TYPED, **options):
 
 def assert_refused(cluster, codes, words=None, limit=None):
     before = tree(cluster), cluster.snapshot()
-    with pytest.raises(HoldError, match=words) as refusal:
+    with pytest.raises(HoldError, match=f"(?s){words}") as refusal:
         remove(cluster, limit)
     assert {hold.cause.code for hold in refusal.value.holds} == set(codes.split())
     assert (tree(cluster), cluster.snapshot()) == before
@@ -99,7 +99,7 @@ def test_it_refuses_earlier_files_that_would_now_drain_a_node(tmp_path):
     cluster, _ = installed(tmp_path)
     cluster.seed("n1", f"{GRES_CONF}.before-gresgen", lines("0 Type=a100"))
     assert_refused(
-        cluster, "node-would-be-drained", "n1: with the earlier files back.*count-too-low.*gresgen_allow=nodes"
+        cluster, "node-would-be-drained", "n1\n  with the earlier files back.*count-too-low.*gresgen_allow=nodes"
     )
     assert "the earlier files drain it" in remove(cluster, allow="nodes").fleet["plan"]
     assert cluster.file("n1", GRES_CONF).read_text() == lines("0 Type=a100")
@@ -130,7 +130,7 @@ def test_a_node_line_changes_on_the_node_and_the_controller_together(tmp_path):
     files = {SLURM_CONF: INCLUDING, NODES_CONF: node_lines(), GRES_CONF: lines("[0-1]")}
     cluster, before = installed(tmp_path, files, allow="cores")
     for limit, codes in (("n1", "one-side-only users-would-lose"), ("head", "one-side-only")):
-        assert_refused(cluster, codes, "n1: its node line", limit)
+        assert_refused(cluster, codes, "n1\n  its node line", limit)
     assert_refused(cluster, "users-would-lose", "the GPUs lose the Type a100.*gresgen_allow=types")
     remove(cluster, allow="types,memory")
     assert tree(cluster) == before

@@ -25,8 +25,14 @@ class Run:
         return self.fleet["holds"]
 
     @property
+    def refusals(self):
+        """Why nodes are held back. A held host's failure has only the codes."""
+        return self.fleet["refusals"]
+
+    @property
     def text(self):
-        return "\n".join([self.fleet["plan"], *self.fleet["warnings"], *self.failures.values()])
+        told = [self.fleet["plan"], self.refusals, *self.fleet["warnings"], *self.fleet["dangers"]]
+        return "\n".join([*filter(None, told), *self.failures.values()])
 
 
 def transport(cluster, host, run):

@@ -76,7 +76,7 @@ def test_the_node_is_held_back_until_both_edits_are_made(tmp_path, cuda):
 
     run = steps.install(cluster, failed=["mix1"])
     assert run.holds == {"node-would-not-work": "mix1", "needs-prolog": "mix1"}
-    refusal = run.failures["mix1"]
+    refusal = run.refusals
     assert "give this node Gres=gpu:old:2,gpu:fast:1, and keep the rest" in refusal and PROLOG_LINE.strip() in refusal
     assert not any(words in refusal for words in ("gres.conf:", "static lines", "adopt", "`types`"))
 
@@ -110,7 +110,7 @@ def test_what_lets_the_node_through(tmp_path, line, files, words):
     settings = KEEPING | {"overrides": [{"nodes": "n1", "slurm": {"typed": False}}]}
     run = play(cluster, failed=["mix1"] if words else [], **TAKE_OVER | {"settings": settings})
     assert run.holds == ({"needs-prolog": "mix1"} if words else {})
-    assert not words or words in run.failures["mix1"]
+    assert not words or words in run.refusals
     assert "echo" not in run.text
     # A login script that is there already stays, since jobs may rely on it.
     assert hosts_with(cluster, PROFILE) == (set(cluster.hosts) if PROFILE in files else set())
@@ -214,14 +214,14 @@ def test_a_node_whose_types_were_reordered_by_hand_is_drained_on_the_way_in_and_
     cluster = seed(after_adopt(tmp_path), {SLURM_CONF: in_pci_order() + PROLOG_LINE})
     assert "mix1" in expand(steps.install(cluster).fleet["drain"])
     assert not steps.install(cluster).fleet["drain"]
-    (drain,) = [each for each in remove(seed(cluster, {SLURM_CONF: OWN_LINES})).fleet["warnings"] if "Drain" in each]
-    assert "mix1" in expand(drain.partition(":")[0])
+    (drain,) = remove(seed(cluster, {SLURM_CONF: OWN_LINES})).fleet["dangers"]
+    assert "mix1" in expand(drain.splitlines()[0].partition(": ")[2])
 
 
 def test_a_removal_keeps_the_pci_order_where_a_login_script_sets_the_variable(tmp_path):
     cluster = seed(after_adopt(tmp_path), {SLURM_CONF: in_pci_order(), "/etc/profile.d/cuda.sh": EXPORT})
     steps.install(cluster)
-    with pytest.raises(GresgenError, match=r"mix1: .* because your login script sets"):
+    with pytest.raises(GresgenError, match=r"mix1\n.* because your login script sets"):
         remove(seed(cluster, {SLURM_CONF: OWN_LINES}))
     remove(seed(cluster, {SLURM_CONF: in_pci_order()}))
     assert text(cluster, GRES_CONF, "mix1").startswith(GRES_LINES)
@@ -261,7 +261,7 @@ def test_adopt_does_not_advise_the_prolog_for_a_node_that_it_would_not_free(tmp_
 def test_a_removal_finds_an_edit_of_gres_that_no_setting_tells_of(tmp_path):
     cluster = hand_written(tmp_path, in_pci_order() + PROLOG_LINE)
     play(cluster, **TAKE_OVER | {"settings": KEEPING | {"overrides": [{"nodes": "n1", "slurm": {"typed": False}}]}})
-    with pytest.raises(GresgenError, match=r"mix1: .* to the order of your gres.conf: fast, old"):
+    with pytest.raises(GresgenError, match=r"mix1\n.* to the order of your gres.conf: fast, old"):
         remove(seed(cluster, {SLURM_CONF: in_pci_order()}))
     remove(seed(cluster, {SLURM_CONF: OWN_LINES}))
 

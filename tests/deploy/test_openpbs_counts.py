@@ -83,7 +83,7 @@ def test_too_many_gpus_hold_a_node_back_too_few_warn_and_the_printed_steps_mend_
     site.from_qmgr = {"n1": 4, "n2": 1, "n3": 2}
     run = site.run(failed=["n1"])
     assert run.holds == {"openpbs-count-too-high": "n1"}
-    assert "ngpus = 4 for it, and gresgen counts 2" in run.failures["n1"] and not site.file("n1", VNODES).exists()
+    assert "ngpus = 4 for it, and gresgen counts 2" in run.refusals and not site.file("n1", VNODES).exists()
     (warning,) = on_counts(run)
     assert warning.startswith("n2: ") and "some of their GPUs get no jobs" in warning
     assert site.calls.read_text() == "-av\n"
@@ -124,7 +124,7 @@ def test_gpus_that_the_server_counts_on_other_vnodes_are_not_counted_again(site,
     site.from_mom = {"n1[0]": 1, "n1[1]": 1, "n2": 2, "n2[0]": "@n2", **own_count}
     run = site.run(failed=["n1"])
     assert run.holds == {"openpbs-other-vnode": "n1"}
-    assert "on the vnode n1[0]" in run.failures["n1"] and "pbs_mom -s remove" not in run.text
+    assert "on the vnode n1[0]" in run.refusals and "pbs_mom -s remove" not in run.text
     assert not site.file("n1", VNODES).exists() and on_counts(run) == []
     site.hosts["n1"]["gresgen_openpbs_home"] = ""
     assert on_counts(site.run()) == []
@@ -133,13 +133,13 @@ def test_gpus_that_the_server_counts_on_other_vnodes_are_not_counted_again(site,
 def test_a_node_that_already_has_our_file_beside_other_vnodes_is_told_to_remove_it(site):
     site.run()
     site.vnodes["n1[0]"], site.from_mom["n1[0]"] = "n1", 2
-    assert "pbs_mom -s remove gresgen" in site.run(failed=["n1"]).failures["n1"]
+    assert "pbs_mom -s remove gresgen" in site.run(failed=["n1"]).refusals
 
 
 @pytest.mark.parametrize("known_as", ["n1.example.org", "N1"])
 def test_no_vnode_file_is_written_under_another_name_than_the_servers(site, known_as):
     site.vnodes[known_as], site.from_qmgr[known_as] = site.vnodes.pop("n1"), 2
-    assert f"knows it as {known_as}." in site.run(failed=["n1"]).failures["n1"]
+    assert f"knows it as {known_as}." in site.run(failed=["n1"]).refusals
     site.hosts["n1"]["gresgen_node_name"] = known_as
     assert on_counts(site.run()) == [] and f"\n{known_as}: " in site.file("n1", VNODES).read_text()
 
@@ -150,7 +150,7 @@ def test_a_vnode_file_of_the_sites_is_seen_without_the_server(tmp_path):
     for name, line in (lines | {"n3": "n3: resources_available.ngpus = 2"}).items():
         cluster.seed(name, f"{os.path.dirname(VNODES)}/cards", f"$configversion 2\n{line}\n")
     run = play(cluster, settings=SETTINGS, failed=["n1", "n2"])
-    assert all("config.d/cards sets ngpus" in cause for cause in run.failures.values())
+    assert run.refusals.count("config.d/cards sets ngpus") == 1
     assert [name for name in NODES if cluster.file(name, VNODES).exists()] == ["n3"]
 
 

@@ -111,7 +111,7 @@ def test_a_node_that_leaves_must_be_drained_and_all_daemons_restarted(working):
     store.retire(working.facts, "n2")
     del working.hosts["n2"]
     said = play(working).text
-    assert "n2: they leave Slurm" in said and "restart slurmctld and every slurmd together" in said
+    assert "RECONFIGURE: n2\n  they leave Slurm" in said and "restart slurmctld and every slurmd together" in said
 
 
 def test_a_large_slurm_conf_crosses_the_wire_once(tmp_path):
@@ -182,7 +182,7 @@ def test_a_driver_that_renames_the_model_is_refused_even_beside_a_change_of_sett
     working.put(node("n1", model="NVIDIA A100 SXM4"))
     before = text(working, GRES_CONF)
     run = play(working, settings={"slurm": {"node_parameters": {"Weight": 5}}}, failed=["n1"])
-    assert "gresgen_allow=types" in run.failures["n1"] and "Held back" in run.fleet["plan"]
+    assert "gresgen_allow=types" in run.refusals and "Held back" in run.fleet["plan"]
     assert set(before.splitlines()) >= {line for line in text(working, GRES_CONF).splitlines() if "n[1-2]" in line}
     assert "Weight=5" in text(working, NODES_CONF)
     play(working, settings={"slurm": {"node_parameters": {"Weight": 5}}}, allow=["types"])
@@ -194,7 +194,7 @@ def test_a_new_type_needs_the_node_and_the_controller_in_one_run(working):
     assert play(working, "n1", settings=A100, failed=["n1"]).holds["controller-missing"] == "n1"
     assert text(working, GRES_CONF, "n1") == before
     run = play(working, "head,n1", settings=A100)
-    assert run.holds == {"node-missing": "n2"} and "n2: it is not in this run" in run.text
+    assert run.holds == {"node-missing": "n2"} and "n2\n  it is not in this run" in run.text
     assert "NodeName=n2 Name=gpu Type=a100-sxm4-40gb " in text(working, GRES_CONF)
     assert play(working, "head,n1", settings=A100).changed == set()
     play(working, settings=A100)
@@ -230,7 +230,7 @@ def test_a_damaged_facts_file_holds_back_its_node_alone(working):
     (working.facts / "n2.json").write_text("")
     working.put(node("n1", (0, 1)))
     run = play(working, failed=["n2"])
-    assert run.holds == {"facts-damaged": "n2"} and "n2.json:1: not JSON" in run.failures["n2"]
+    assert run.holds == {"facts-damaged": "n2"} and "n2.json:1: not JSON" in run.refusals
     assert "NodeName=n2 Name=gpu" in text(working, GRES_CONF) and "NodeName=n1 Name=gpu" in text(working, GRES_CONF)
 
 
@@ -278,7 +278,7 @@ def test_replacing_a_file_does_not_lose_what_it_said(tmp_path, path, old, new, k
     files = HAND_WRITTEN | {path: HAND_WRITTEN[path].replace(old, new)}
     cluster = site(tmp_path, files)
     run = play(cluster, settings=A100, replace_foreign=True, failed=failed)
-    assert f"gresgen_allow={kind}" in run.failures["n1"]
+    assert f"gresgen_allow={kind}" in run.refusals
     assert ("lines-lost" if "head" in failed else "not-asked-for") in run.holds
     assert {each: text(cluster, each) for each in files} == files
     allowed = "partitions,parameters" if kind == "partitions" else kind
@@ -310,7 +310,7 @@ def test_no_flag_installs_what_slurm_would_drain(tmp_path):
     run = play(
         cluster, settings=settings, replace_foreign=True, allow="types,gpus", accept="n[1-2]", failed=["n1", "n2"]
     )
-    assert "Gres=gpu:a100-sxm4-40gb:2" in run.failures["n1"] and text(cluster, GRES_CONF) == files[GRES_CONF]
+    assert "Gres=gpu:a100-sxm4-40gb:2" in run.refusals and text(cluster, GRES_CONF) == files[GRES_CONF]
 
 
 def test_a_default_real_memory_of_the_site_wins(tmp_path):
@@ -449,7 +449,7 @@ def test_the_advised_flag_keeps_the_kinds_that_were_allowed_already(tmp_path):
     lines = f"GresTypes=gpu\nNodeName=n[1-2] {COUNTS} Weight=5 Gres=gpu:big:2\n"
     gres = "NodeName=n[1-2] Name=gpu Type=big File=/dev/nvidia[0-1] Cores=0-3\n"
     cluster = site(tmp_path, {SLURM_CONF: INCLUDING, NODES_CONF: lines, GRES_CONF: gres})
-    refusal = play(cluster, replace_foreign=True, allow="types", failed=None).failures["n1"]
+    refusal = play(cluster, replace_foreign=True, allow="types", failed=None).refusals
     assert "gresgen.gpu.adopt" in refusal and refusal.endswith("-e gresgen_allow=types,parameters")
     play(cluster, replace_foreign=True, allow="types,parameters")
 

@@ -98,7 +98,7 @@ def test_a_tray_that_was_down_stays_in_a_rack_that_got_a_new_clique(working):
 
 def test_a_short_new_rack_waits_only_where_the_release_needs_it(working):
     add_facts(working, {3: 1})
-    assert "r3t01: its new place would lower" in play(working, "head", settings=settings()).text
+    assert "r3t01\n  its new place would lower" in play(working, "head", settings=settings()).text
     assert lines(working) == OURS
     play(working, "head", settings=settings("25.05"))
     assert lines(working) == [*OURS[:2], "BlockName=rack-1820000000003 Nodes=r3t01", "BlockSizes=3"]

@@ -33,7 +33,7 @@ def scripts_on(cluster, host="n1"):
 
 def assert_held(cluster, run, **options):
     before = tree(cluster)
-    assert "pbsnodes -o NODE" in run(cluster, failed=["n1"], **options).failures["n1"]
+    assert "pbsnodes -o NODE" in run(cluster, failed=["n1"], **options).text
     assert tree(cluster) == before
 
 

@@ -17,7 +17,7 @@ def test_a_node_is_told_all_of_its_causes_at_once(tmp_path):
     cluster.put(node("n1", models=["Renamed"] * 2))
     run = play(cluster, "n1", failed=["n1"])
     assert run.holds == {"not-asked-for": "n1", "controller-missing": "n1"}
-    assert "gresgen_allow=types" in run.failures["n1"] and "controller together" in run.failures["n1"]
+    assert "gresgen_allow=types" in run.refusals and "controller together" in run.refusals
     assert play(cluster, "n1", allow="types", failed=["n1"]).holds == {"controller-missing": "n1"}
     assert play(cluster, allow="types").holds == {}
 
@@ -59,4 +59,5 @@ def test_a_target_brings_its_own_guard(tmp_path, monkeypatch):
     monkeypatch.setitem(TARGETS, "map", replace(TARGETS["map"], install_guard=guard))
     run = play(cluster, failed=["n1"])
     assert run.holds == {"map-in-use": "n1"} and tree(cluster) == before
-    assert run.failures["n1"] == "n1: a job reads {its map}, so it is held back, and nothing changes for its jobs"
+    assert run.refusals.startswith("Held back (map-in-use): n1\n  a job reads {its map}, so it is held back")
+    assert run.failures == {"n1": "n1 is held back (map-in-use). The plan above says why"}

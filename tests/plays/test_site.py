@@ -90,7 +90,7 @@ def test_hosts_outside_the_limit_are_named_as_stale(converged):
     converged.put(renumbered(catalog.lsf_exclusive()))
     outcome = converged.play("--limit", "lsf01")
     assert "head,reversed01: their scheduler files are now stale" in outcome.text
-    assert "lsf01: their GPU lines change" in outcome.text
+    assert "RECONFIGURE: lsf01 their GPU lines change" in outcome.text
 
 
 def test_a_configless_node_keeps_its_map_until_the_controller_gets_its_lines(converged):
@@ -99,7 +99,7 @@ def test_a_configless_node_keeps_its_map_until_the_controller_gets_its_lines(con
     before = converged.snapshot()
     assert "this node and the Slurm controller together" in converged.play("--limit", "lsf01", status=2).text
     assert converged.snapshot() == before
-    assert "lsf01: their GPU lines change" in converged.play("--limit", "lsf01,head").text
+    assert "RECONFIGURE: lsf01 their GPU lines change" in converged.play("--limit", "lsf01,head").text
 
 
 def test_a_node_that_cannot_be_rendered_does_not_stop_the_others(cluster):
@@ -119,7 +119,7 @@ def test_fewer_mig_instances_need_consent_and_a_drain(tmp_path):
     machine.gpus[1].mig.pop()
     cluster.put(machine)
     assert "gresgen_allow=gpus" in cluster.play(settings=settings, status=2).text
-    assert "mig01: their GPU lines change" in cluster.play(settings=settings, allow="gpus").text
+    assert "RECONFIGURE: mig01 their GPU lines change" in cluster.play(settings=settings, allow="gpus").text
 
 
 def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
@@ -127,7 +127,7 @@ def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
     settings = {"targets": ["slurm", "torque", "openpbs"]}
     cluster.play(settings=settings)
     cluster.put(dataclasses.replace(catalog.lsf_exclusive(), gpus=[]))
-    assert "lsf01: their GPU lines change" in cluster.play(settings=settings, accept="lsf01").text
+    assert "RECONFIGURE: lsf01 their GPU lines change" in cluster.play(settings=settings, accept="lsf01").text
     line = "NodeName=lsf01 CPUs=72 Boards=1 SocketsPerBoard=2 CoresPerSocket=18 ThreadsPerCore=2 RealMemory=255488\n"
     assert line in cluster.file("head", "/etc/slurm/nodes.conf").read_text()
     assert nodes.read_text().startswith("lsf01 np=4 gtx_1080\n")
@@ -161,14 +161,14 @@ def test_a_fault_holds_the_node_until_it_is_accepted(converged):
     outcome = converged.play(status=2)
     assert outcome.failed == {"lsf01"} and "GPU 0000:84:00.0 is lost" in outcome.text
     assert converged.snapshot() == before
-    assert "lsf01: their GPU lines change" in converged.play(accept="lsf01").text
+    assert "RECONFIGURE: lsf01 their GPU lines change" in converged.play(accept="lsf01").text
     assert "Gres=gpu:gtx_1080:3" in converged.file("head", "/etc/slurm/nodes.conf").read_text()
     assert converged.play().changed == set()
 
 
 def test_only_nodes_whose_lines_change_are_to_be_drained(converged):
     outcome = converged.play(settings={"types": {"*A100*": "a100"}})
-    assert "[WARNING]: reversed01: their GPU lines change" in outcome.text
+    assert "RECONFIGURE: reversed01 their GPU lines change" in outcome.text
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,10 @@ plan:
   description: What changes for Slurm's users, as text.
   returned: from the step plan
   type: str
+refusals:
+  description: Why some hosts keep their files, as text.
+  returned: from the step plan
+  type: str
 files:
   description: The files that were removed or put back.
   returned: from the step apply

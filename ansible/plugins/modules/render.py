@@ -63,6 +63,10 @@ holds:
   description: The same nodes by cause. Each key is a code from the page of refusals, and its value is a host list.
   returned: success
   type: dict
+refusals:
+  description: Why they are held back, as text. Each cause stands once, for all of its nodes.
+  returned: success
+  type: str
 files:
   description: The files under O(dest) that changed.
   returned: success

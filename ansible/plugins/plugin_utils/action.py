@@ -29,8 +29,23 @@ try:
 except ImportError as import_error:
     LIBRARY_PROBLEM = f"it cannot be imported ({import_error})"
 
+DANGER_RULE = "!" * 79
 # RHEL 8 may have only platform-python.
 ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'
+
+
+def _print_texts(result: dict[str, Any]) -> None:
+    """Print what the admin must read. As a part of the task's result, it would be one line of JSON."""
+    display = Display()
+    if text := result.get("summary") or result.get("plan"):
+        display.display(text.rstrip())
+    # Ansible prints the whole result of a task that failed.
+    if refusals := (result.pop if result.get("failed") else result.get)("refusals", ""):
+        display.display(refusals, color=constants.COLOR_ERROR, stderr=True)
+    for warning in result.pop("warnings", ()):
+        display.warning(warning)
+    for danger in result.pop("dangers", ()):
+        display.display(f"{DANGER_RULE}\n{danger}\n{DANGER_RULE}", color=constants.COLOR_ERROR, stderr=True)
 
 
 class GresgenAction(ActionBase):
@@ -58,12 +73,10 @@ class GresgenAction(ActionBase):
         try:
             result = self.perform(STEPS, options)
         except (api.GresgenError, OSError) as error:
-            return {"failed": True, "msg": str(error)}
-        # As a part of the task's result it would be one line of JSON.
-        if text := result.get("summary") or result.get("plan"):
-            Display().display(text.rstrip())
-        for warning in result.pop("warnings", ()):
-            Display().warning(warning)
+            result = {"failed": True, "msg": str(error)}
+            if isinstance(error, STEPS.HoldError):
+                result["msg"], _, result["refusals"] = str(error).partition("\n")
+        _print_texts(result)
         if not self._task.diff:
             result.pop("diff", None)
         return result

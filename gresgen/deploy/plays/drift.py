@@ -21,7 +21,7 @@ from gresgen.plan.install.fleet import plan_fleet
 from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.state.host import PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
-from gresgen.plan.wording import describe_holds
+from gresgen.plan.wording import THESE_NODES, describe_holds
 from gresgen.present.reports import report_format
 
 
@@ -80,4 +80,5 @@ def _stale_files(known: KnownFleet) -> dict[str, list[str]]:
     known = dataclasses.replace(known, baselines=replace(known.baselines, facts=facts))
     plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
     stale = {name: [edit.path for edit in each.edits] for name, each in plan.hosts.by_node.items()}
-    return stale | {name: [describe_holds(holds)] for name, holds in plan.holds.items() if name in known.hosts}
+    held = {name: describe_holds(holds).replace(THESE_NODES, name) for name, holds in plan.holds.items()}
+    return stale | {name: [text] for name, text in held.items() if name in known.hosts}

@@ -1,6 +1,7 @@
 """The remove playbook's one step for the whole fleet."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,13 +9,19 @@ from gresgen.deploy.hosts.remove import HostRemoval
 from gresgen.deploy.hosts.run_state import RunState
 from gresgen.deploy.options import consent_from
 from gresgen.deploy.read_fleet import read_fleet
-from gresgen.holds import HoldError
+from gresgen.holds import Hold, HoldError
 from gresgen.plan.remove.fleet import RemovalPlan, plan_removal
 from gresgen.plan.state import record
 from gresgen.plan.state.host import PlayHosts
-from gresgen.plan.wording import ADVICE, describe_changes, describe_holds, once_for_all_nodes
+from gresgen.plan.wording import (
+    ADVICE,
+    describe_changes,
+    describe_danger,
+    describe_refusals,
+    once_for_all_nodes,
+    point_to_refusals,
+)
 
-MAX_REFUSALS = 10
 _MISBOUND = "the earlier files may bind jobs wrongly. After the removal, gresgen.gpu.audit tells whether they do"
 
 
@@ -25,8 +32,7 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
     removals = {name: each for name, host in known.hosts.items() if (each := state.get(HostRemoval, host.name))}
     plan = plan_removal(known, {name: each.survey for name, each in removals.items()}, consent_from(options))
     if plan.holds:
-        said = ". ".join(once_for_all_nodes((name, hold.describe()) for name, hold in plan.holds)[:MAX_REFUSALS])
-        raise HoldError([hold for _, hold in plan.holds], f"Nothing was removed, on any host. {said}.")
+        raise _refusal(plan)
     controllers = [host.name for host in known.controllers if host.node in removals]
     for name, host_plan in plan.hosts.items():
         host = known.hosts[name].name
@@ -35,7 +41,7 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
             approved=True,
             waits_for=[] if host in controllers else controllers,
             refusal_if_busy=host_plan.refusal_if_busy,
-            error=f"{name}: {describe_holds(host_plan.holds)}" if host_plan.holds else None,
+            error=point_to_refusals(name, host_plan.holds) if host_plan.holds else None,
         )
         state.put(host, approved)
     has_work = any(each.removal.edits and not each.holds for each in plan.hosts.values())
@@ -43,12 +49,21 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
         "changed": has_work and _forget_install([options["facts_dir"], options["dest"]], check),
         "first": controllers,
         "plan": describe_changes(plan.changes),
+        "refusals": describe_refusals({name: each.holds for name, each in plan.hosts.items()}),
         "warnings": once_for_all_nodes(_advice(plan)),
+        "dangers": [describe_danger(plan.nodes_to_drain, ADVICE["drain"])] if plan.nodes_to_drain else [],
     }
 
 
+def _refusal(plan: RemovalPlan) -> HoldError:
+    holds: defaultdict[str, list[Hold]] = defaultdict(list)
+    for name, hold in plan.holds:
+        holds[name].append(hold)
+    said = describe_refusals(holds, "In the way")
+    return HoldError([hold for _, hold in plan.holds], f"Nothing was removed, on any host.\n{said}")
+
+
 def _advice(plan: RemovalPlan) -> Iterator[tuple[str, str]]:
-    yield from ((name, ADVICE["drain"]) for name in plan.nodes_to_drain)
     yield from ((name, _MISBOUND) for name in plan.misbound)
     yield from ((name, text) for name, each in plan.hosts.items() if not each.holds for text in each.advice)
 

@@ -26,7 +26,7 @@ from gresgen.plan.state import record
 from gresgen.plan.state.host import Host, PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
-from gresgen.plan.wording import describe_holds, nodes_by_code
+from gresgen.plan.wording import nodes_by_code, point_to_refusals
 from gresgen.protocol import Edit
 from gresgen.util.hostlist import fold
 
@@ -52,9 +52,10 @@ def prepare_install(
     installs = {} if options["only"] else _installs(state, plan, installed, options["finish"])
     _hand_out(state, known, reports, installs)
     result = _result(plan, changes, diff) | {"catch_up": _hosts_to_install_first(known, installs)}
+    result["refusals"] = advice.refusals(plan, installs.keys() if options["finish"] else None)
     if not options["finish"]:
         told = advice.advise(plan, installed, installs.keys())
-        result |= {"plan": told.plan, "warnings": told.warnings}
+        result |= {"plan": told.plan, "warnings": told.warnings, "dangers": told.dangers}
         result |= {need: fold(nodes) for need, nodes in told.needs.items()}
     if check and (result["changed"] or any(each.plan.has_work for each in installs.values())):
         result["warnings"].append(advice.ONLY_A_CHECK)
@@ -157,9 +158,7 @@ def _installs(state: RunState, plan: FleetPlan, installed: InstallRecord, finish
         elif name in plan.holds and has_own_task and not host.failure:
             holds = plan.holds[name]
             only_waits = all(hold.cause is InstallCause.LATER_BATCH for hold in holds)
-            installs[name] = HostInstall(
-                name, HostPlan(), error=None if only_waits else f"{name}: {describe_holds(holds)}"
-            )
+            installs[name] = HostInstall(name, HostPlan(), error=None if only_waits else point_to_refusals(name, holds))
     return installs
 
 

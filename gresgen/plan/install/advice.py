@@ -13,7 +13,7 @@ from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.state.install_paths import folder_variable
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
-from gresgen.plan.wording import ADVICE, MAX_GROUPS, MAX_SHOWN, describe_changes, describe_holds, once_for_all_nodes
+from gresgen.plan.wording import ADVICE, MAX_GROUPS, MAX_SHOWN, describe_changes, describe_danger, describe_refusals
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
@@ -21,6 +21,10 @@ from gresgen.util.hostlist import fold
 
 # For a play with `serial`, before its last batch.
 _STALE_SO_FAR = "their scheduler files are now stale. Run the play on them, unless its last batch updates them"
+_LEAVING = (
+    "they leave Slurm at the next restart, which ends each job that has one of them, also on its other nodes. Wait "
+    "until they are idle"
+)
 # The folder that advice proposes for the output of `gresgen render`.
 _OUTPUT_FOLDER = "out"
 ONLY_A_CHECK = (
@@ -33,6 +37,8 @@ class Advice(NamedTuple):
     # The nodes for each key of ADVICE.
     needs: Mapping[str, Set[str]]
     warnings: list[str]
+    # The warnings that running jobs depend on.
+    dangers: list[str]
 
 
 def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advice:
@@ -40,20 +46,36 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
     known, later = plan.known, plan.known.play.later
     told_earlier = {name for name, host in known.hosts.items() if host.was_planned and name not in in_step}
     needs = _needs(plan, installed, in_step, told_earlier)
-    failed = {name for name, host in known.hosts.items() if host.failure}
-    untold = sorted(plan.holds.keys() - in_step - later - failed)
     warnings = [
         *dict.fromkeys([*known.warnings, *plan.warnings]),
         *plan.attempt.rendering.warnings(),
         *plan.hosts.warnings,
-        *once_for_all_nodes((name, describe_holds(plan.holds[name])) for name in untold),
     ]
     if plan.hosts.by_node and not later:
         warnings += _notes(plan)
     texts = ADVICE | {"stale": _STALE_SO_FAR} if later else ADVICE
-    to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan)}
+    to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan), "drain": set()}
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
-    return Advice(describe_plan(plan, leave_out=told_earlier | later), needs, warnings)
+    dangers = list(_dangers(plan, needs["drain"]))
+    return Advice(describe_plan(plan, leave_out=told_earlier | later), needs, warnings, dangers)
+
+
+def refusals(plan: FleetPlan, only: Set[str] | None = None) -> str:
+    """Why nodes are held back. A host whose install failed has said so itself, and a later batch says its own."""
+    known = plan.known
+    failed = {name for name, host in known.hosts.items() if host.failure}
+    names = plan.holds.keys() - known.play.later - failed
+    return describe_refusals({name: plan.holds[name] for name in names if only is None or name in only})
+
+
+def _dangers(plan: FleetPlan, to_drain: Set[str]) -> Iterator[str]:
+    if to_drain:
+        yield describe_danger(to_drain, ADVICE["drain"])
+    if plan.slurm and plan.hosts.by_node and not plan.known.play.later:
+        comparison = plan.slurm.review.reference
+        removed = comparison.offers_before.keys() - comparison.offers_after.keys()
+        if removed and comparison.before.has_slurm_conf:
+            yield describe_danger(removed, _LEAVING)
 
 
 def _needs(plan: FleetPlan, installed: InstallRecord, in_step: Set[str], told: Set[str]) -> dict[str, set[str]]:
@@ -117,7 +139,7 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
     if plan.slurm:
         yield from _on_nodes_without_line(plan.slurm)
         yield from prolog_advice.notes(plan, plan.slurm)
-        yield from _on_new_and_removed_nodes(plan.slurm.review.reference)
+        yield from _on_list_of_nodes(plan.slurm.review.reference)
         yield from plan.slurm.topology.notes
         yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
 
@@ -148,16 +170,9 @@ def _on_nodes_without_line(plan: SlurmPlan) -> Iterator[str]:
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {_how_to_add_nodes(plan, undefined)}"
 
 
-def _on_new_and_removed_nodes(comparison: Comparison) -> Iterator[str]:
+def _on_list_of_nodes(comparison: Comparison) -> Iterator[str]:
     before, after = comparison.offers_before.keys(), comparison.offers_after.keys()
-    if not comparison.before.has_slurm_conf:
-        return
-    if removed := before - after:
-        yield (
-            f"{fold(removed)}: they leave Slurm at the next restart, which ends each job that has one of them, also on "
-            "its other nodes. Drain them and wait until they are idle before the restart"
-        )
-    if before and before != after:
+    if comparison.before.has_slurm_conf and before and before != after:
         yield (
             "Slurm's list of nodes changes, and daemons with different lists cannot pass on each other's messages. So "
             "restart slurmctld and every slurmd together, and not one by one as it suits you"

@@ -22,7 +22,7 @@ from gresgen.plan.kinds import Change
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
-from gresgen.plan.wording import describe_holds
+from gresgen.plan.wording import THESE_NODES, describe_holds, once_for_all_nodes
 from gresgen.render import check_output, render_unchecked
 from gresgen.targets import slurm
 from gresgen.targets.rendering import NodeRenderError, Rendering
@@ -105,10 +105,10 @@ def _judge_facts(
 ) -> tuple[dict[str, Facts], dict[str, tuple[Hold, ...]], list[str]]:
     """The facts that show no fault, the holds on the other nodes, and the warnings."""
     fresh, warnings = {}, []
+    accept_with = f"-e gresgen_accept={THESE_NODES}"
     holds = {name: InstallCause.FACTS_DAMAGED.hold(error=why) for name, why in known.baselines.folder.damaged.items()}
     for name, host in known.hosts.items():
         facts = host.facts if take_fresh_facts else known.baseline_of(name) or host.facts
-        accept_with = f"-e gresgen_accept={name}"
         if name in holds:
             continue
         if host.failure:
@@ -123,8 +123,8 @@ def _judge_facts(
             elif decision.facts:
                 fresh[name] = decision.facts
             if decision.nic_losses:
-                warnings.append(f"{name}: {decision.nic_warning(accept_with)}")
-    return fresh, {name: (hold,) for name, hold in holds.items()}, warnings
+                warnings.append((name, decision.nic_warning(accept_with)))
+    return fresh, {name: (hold,) for name, hold in holds.items()}, once_for_all_nodes(warnings)
 
 
 @dataclasses.dataclass

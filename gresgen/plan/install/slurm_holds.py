@@ -65,7 +65,7 @@ def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
         kinds = dict.fromkeys(change.kind for change in changes)
         how_to_keep = ", and ".join(filter(None, (ON_NODE[kind].how_to_keep for kind in kinds)))
         hold = InstallCause.NOT_ASKED_FOR.hold(
-            changes="; ".join(f"{change.text} ({change.kind})" for change in changes),
+            changes=". ".join(f"In `{change.kind}`, {change.text}" for change in changes),
             how_to_keep=how_to_keep
             if installed_from(name).lines_are_ours
             else f"{how_to_keep}. {ADOPT_FINDS_SETTINGS}",

@@ -17,6 +17,7 @@ from gresgen.plan.state import record
 from gresgen.plan.state.baselines import FactsFolder, choose_baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmRole
 from gresgen.plan.state.known_fleet import KnownFleet
+from gresgen.plan.state.known_records import choose_record, last_runs
 from gresgen.plan.state.record import InstallRecord
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.util.hostlist import fold
@@ -49,20 +50,20 @@ def read_fleet(
         for report in reports
     }
     from_files = record_from_files(roles.reference, hosts.values(), site)
-    beside_reference = [host.name for host in hosts.values() if host.slurm.own_copy is roles.reference]
-    candidates = [*(record_on[name] for name in beside_reference or roles.controllers or record_on), output_record]
-    reference_record = next((each for each in candidates if each.nodes), from_files)
-    _check_same_cluster(folder, roles.reference, reference_record)
     of_controllers = [record_on[name] for name in roles.controllers if record_on[name].nodes]
     baselines = choose_baselines(folder, _of_this_cluster(of_controllers, installed, [*hosts, *folder.facts]), site)
+    slurm = roles.cluster([*play.inventory, *baselines.facts])
+    chosen = choose_record(hosts.values(), slurm, folder.record, output_record if output_folder else None, from_files)
+    _check_same_cluster(folder, roles.reference, installed)
     return KnownFleet(
         site=site,
         play=play,
         hosts=hosts,
-        slurm=roles.cluster([*play.inventory, *baselines.facts]),
+        slurm=slurm,
         baselines=baselines,
-        record=reference_record,
-        last_run=max([from_files, *installed, folder.record], key=lambda each: each.settings_revision),
+        record=chosen.record,
+        last_runs=last_runs([from_files, *installed, folder.record]),
+        is_partial=chosen.is_partial,
         output_folder=output_folder,
         output_record=output_record,
         text_of=state.text,
@@ -118,14 +119,19 @@ def _of_this_cluster(
     if not of_controllers:
         return installed
     known = set(known_nodes).union(*(each.nodes for each in of_controllers))
-    others = [InstallRecord({name: each.nodes[name] for name in each.nodes.keys() & known}) for each in installed]
+    others = [
+        each
+        if each.cluster and each.cluster == of_controllers[0].cluster
+        else InstallRecord({name: entry for name, entry in each.nodes.items() if name in known})
+        for each in installed
+    ]
     return of_controllers + others
 
 
-def _check_same_cluster(folder: FactsFolder, reference: SlurmCopy, reference_record: InstallRecord) -> None:
+def _check_same_cluster(folder: FactsFolder, reference: SlurmCopy, installed: list[InstallRecord]) -> None:
     """Refuse another cluster's facts folder, whose nodes would join this one. A renamed cluster passes."""
     theirs = folder.record.cluster
-    if theirs and reference.cluster_name not in ("", theirs) and reference_record.cluster != theirs:
+    if theirs and reference.cluster_name not in ("", theirs) and all(each.cluster != theirs for each in installed):
         raise GresgenError(
             printable(
                 f"{folder.path} holds the facts of the cluster {theirs}, and these hosts belong to "

@@ -16,6 +16,7 @@ from gresgen.normalize.model import Fleet
 from gresgen.plan.compare import Changes
 from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
 from gresgen.plan.state import record
+from gresgen.plan.state.host_part import has_settings, own_settings
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
 
@@ -51,25 +52,26 @@ def check_settings_are_given(known: KnownFleet, consent: Consent | None) -> None
 
     `consent` is None in a play that takes no gresgen_allow.
     """
-    if known.site.data or not known.last_run.had_settings or (consent and ChangeKind.SETTINGS in consent.allowed):
+    had_settings = any(each.had_settings for each in known.last_runs)
+    if known.site.data or not had_settings or (consent and ChangeKind.SETTINGS in consent.allowed):
         return
     go_on = f". To go on without settings, {consent.how_to_allow([ChangeKind.SETTINGS])}" if consent else ""
     raise GresgenError(
         "the last run had settings, and this one has none, so nothing was changed. "
-        f"{ON_CLUSTER[ChangeKind.SETTINGS].how_to_keep}. If they are lost, {record.PATH} on a host may have a "
+        f"{ON_CLUSTER[ChangeKind.SETTINGS].how_to_keep}. If they are lost, {record.PATH} on the controller may have a "
         f"copy{go_on}"
     )
 
 
 def check_settings_are_current(known: KnownFleet, consent: Consent) -> None:
     """Refuse the settings of a checkout that has missed a later run, since they would undo what that run asked for."""
-    in_folder, installed = known.baselines.folder.record, known.last_run
-    is_behind = in_folder.settings_revision < installed.settings_revision
-    are_old = record.settings_key(known.site.data) == in_folder.last_settings != installed.last_settings
-    if is_behind and are_old and ChangeKind.SETTINGS not in consent.allowed:
+    in_folder = known.baselines.folder.record
+    missed = (each for each in known.last_runs if each.settings_revision > in_folder.settings_revision)
+    are_old = has_settings(in_folder, known.site) and not all(has_settings(each, known.site) for each in missed)
+    if are_old and ChangeKind.SETTINGS not in consent.allowed:
         raise GresgenError(
             "these settings are older than the installed ones, so nothing was changed. Bring this checkout up to date. "
-            f"{record.PATH} on a host has a copy of the newer settings. To go back to the older ones, "
+            f"{record.PATH} on the controller has a copy of the newer settings. To go back to the older ones, "
             f"{consent.how_to_allow([ChangeKind.SETTINGS])}"
         )
 
@@ -91,7 +93,9 @@ def unasked_changes(
             origin, facts = installed_from(name), fleet.nodes[name].facts
             is_accepted = name in consent.accepted
             unasked[name] = [each for each in lacking if not _follows_hardware(each, origin, facts, is_accepted)]
-            by_settings[record.settings_key(origin.record.settings_of(name))].append(name)
+            key = record.settings_key(origin.record.settings_of(name))
+            if key != record.settings_key(own_settings(fleet.site, name)):
+                by_settings[key].append(name)
     by_settings.pop(record.settings_key(fleet.site.data), None)
     for names in by_settings.values():
         of_nodes = {name: unasked[name] for name in names}

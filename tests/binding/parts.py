@@ -85,7 +85,6 @@ def plan_install(files, facts, site, login_sets_order):
         slurm=SlurmCluster(reference=copy, has_slurm_conf=True, controllers=(host.name,), absent_controllers=()),
         baselines=choose_baselines(FactsFolder(), [], site),
         record=InstallRecord(),
-        last_run=InstallRecord(),
         output_folder=None,
         output_record=InstallRecord(),
         text_of={}.__getitem__,

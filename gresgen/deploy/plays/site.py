@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gresgen import output
-from gresgen.common.content import to_text
+from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.deploy.hosts.install import as_diff
 from gresgen.deploy.hosts.run_state import HostInstall, HostReport, RunState
 from gresgen.deploy.options import consent_from
@@ -46,7 +46,7 @@ def prepare_install(
     with store.locked(facts_dir) if reports and not check else contextlib.nullcontext():
         known = read_fleet(state, reports, play, options["settings"], facts_dir, options["dest"] or None)
         plan = _plan(known, options, check)
-        installed, changes = new_record.record_for_hosts(plan), output_folder.changes(plan)
+        installed, changes = new_record.record_of_fleet(plan), output_folder.changes(plan)
         if not check:
             _store(plan, changes, installed)
     installs = {} if options["only"] else _installs(state, plan, installed, options["finish"])
@@ -141,7 +141,8 @@ def _store(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecor
 
 def _installs(state: RunState, plan: FleetPlan, installed: InstallRecord, finish: bool) -> dict[str, HostInstall]:
     """The work of this step. Hosts of earlier batches wait for the last one, but the controller is kept up to date."""
-    known, record_digest = plan.known, state.keep_text(record.encode(installed))
+    known = plan.known
+    records = new_record.records_for_hosts(plan, installed, plan.hosts.by_node)
     installs = {}
     for name, host in known.inspected.items():
         has_own_task, host_plan = _has_own_task(state, host, known.play, finish), plan.hosts.by_node.get(name)
@@ -150,7 +151,7 @@ def _installs(state: RunState, plan: FleetPlan, installed: InstallRecord, finish
                 state.keep_text(plan.hosts.texts[key])
             installs[name] = HostInstall(
                 name,
-                replace(host_plan, edits=host_plan.edits + _record_edits(host, record_digest)),
+                replace(host_plan, edits=host_plan.edits + _record_edits(state, host, records[name])),
                 known.baselines.folder.path,
                 facts_to_store=plan.fresh[name] if _awaits_install(plan, name) else None,
                 has_own_task=has_own_task,
@@ -175,10 +176,10 @@ def _is_due(host: Host, plan: HostPlan, play: PlayHosts) -> bool:
     return not play.later or host.name in play.batch or host.slurm.is_controller or bool(plan.waits_for)
 
 
-def _record_edits(host: Host, digest: str) -> tuple[Edit, ...]:
+def _record_edits(state: RunState, host: Host, text: str) -> tuple[Edit, ...]:
     """The edit that brings a host's record up to date. A damaged record is replaced too."""
     expected = host.now.files[record.PATH].digest if record.PATH in host.now.files else None
-    return () if expected == digest else (Edit(record.PATH, digest, expected, 0o644),)
+    return () if expected == digest(to_bytes(text)) else (Edit(record.PATH, state.keep_text(text), expected, 0o644),)
 
 
 def _hand_out(state: RunState, known: KnownFleet, reports: list[HostReport], installs: dict[str, HostInstall]) -> None:

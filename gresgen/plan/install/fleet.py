@@ -16,6 +16,7 @@ from gresgen.plan.compare import Changes
 from gresgen.plan.consent import Consent
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.host_files import HostPlans, plan_hosts
+from gresgen.plan.install.kept_lines import have_same_lines
 from gresgen.plan.install.slurm import SlurmPlan, plan_slurm
 from gresgen.plan.install.slurm_holds import holds_on_copies, holds_on_nodes
 from gresgen.plan.kinds import Change
@@ -66,7 +67,7 @@ def plan_fleet(
 ) -> FleetPlan:
     """With `only` a target, no host is planned. Without `take_fresh_facts`, plan what the baselines alone call for."""
     fresh, holds, warnings = _judge_facts(known, consent, take_fresh_facts)
-    held, renderer = _HeldNodes(holds), _Renderer(known, fresh, only)
+    held, renderer = _HeldNodes(holds, kept=set(known.unvouched)), _Renderer(known, fresh, only)
     while True:
         rendering = renderer.render(held)
         has_slurm_files = bool(known.hosts) and any(file.place in slurm.PLACES for file in rendering.files)
@@ -86,7 +87,7 @@ def plan_fleet(
         refused = holds_on_copies(slurm_plan) if slurm_plan else {}
         if slurm_plan and held.add(_holds_on_readers(refused, slurm_plan), slurm_plan):
             continue
-        hosts = HostPlans() if only else plan_hosts(attempt, slurm_plan)
+        hosts = HostPlans() if only else plan_hosts(attempt, slurm_plan and _without_new_layout(slurm_plan))
         if not held.add(hosts.holds, slurm_plan):
             return FleetPlan(
                 attempt=attempt,
@@ -191,6 +192,18 @@ class _Renderer:
             check_output(rendering)
             self._last = facts, left_out, rendering
         return self._last[2]
+
+
+def _without_new_layout(plan: SlurmPlan) -> SlurmPlan:
+    """A run that knows only some nodes cannot fold the lines as they are folded, so files that say the same stay."""
+    if not plan.attempt.known.is_partial or plan.topology.changes:
+        return plan
+    same = {
+        each for each in plan.review.comparisons if each.before.is_ours and have_same_lines(each.before, each.after)
+    }
+    return replace(
+        plan, files={name: files for name, files in plan.files.items() if plan.review.read_by(name) not in same}
+    )
 
 
 def _holds_on_readers(refused: Mapping[SlurmCopy, list[Hold]], plan: SlurmPlan) -> Iterator[tuple[str, Hold]]:

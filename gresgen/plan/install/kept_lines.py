@@ -7,6 +7,7 @@ from gresgen.cluster.gres_conf import GresLine
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.formats.slurm_node_line import format_parameters
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.util.hostlist import fold
 
 HEADING = (
@@ -58,6 +59,12 @@ def kept_node_lines(installed: Iterable[NodeLine], replaced: Container[str]) -> 
                 own = {key: values[name] for key, values in lists.items() if name in values}
                 names_by_text[format_parameters(line.spec.pairs | own) if own else shared].append(name)
     return _section(sorted(f"NodeName={fold(names)} {text}".rstrip() for text, names in names_by_text.items()))
+
+
+def have_same_lines(first: SlurmCopy, second: SlurmCopy) -> bool:
+    """Whether each node has the same lines in both gres.conf and nodes.conf, however they are folded."""
+    lines = {(kept_gres_lines(each.parsed, ()), kept_node_lines(each.nodes_conf_lines, ())) for each in (first, second)}
+    return len(lines) == 1
 
 
 def _gres_text(line: GresLine) -> str:

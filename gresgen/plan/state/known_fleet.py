@@ -1,7 +1,7 @@
 """All that a run knows before it plans: its hosts under their node names, their Slurm files, records and baselines."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from gresgen.common.order_scripts import PROLOG
 from gresgen.facts import baseline
 from gresgen.facts.network import with_nics_up
 from gresgen.facts.schema import Facts, GpuFacts, empty_facts
+from gresgen.plan.state import known_records
 from gresgen.plan.state.baselines import Baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmCluster
 from gresgen.plan.state.record import InstallRecord
@@ -29,9 +30,11 @@ class KnownFleet:
     hosts: Mapping[str, Host]
     slurm: SlurmCluster
     baselines: Baselines
-    # The record beside the Slurm files that speak for the cluster, and the one with the latest settings.
+    # The record of the Slurm files that speak for the cluster, and those with the latest settings.
     record: InstallRecord
-    last_run: InstallRecord
+    last_runs: Sequence[InstallRecord] = ()
+    # Whether the nodes outside the run may have newer lines than it knows of. They then keep them.
+    is_partial: bool = False
     # The folder from which another role may install the files, and the record in it.
     output_folder: str | None
     output_record: InstallRecord
@@ -63,7 +66,19 @@ class KnownFleet:
 
     @cached_property
     def recorded_controllers(self) -> list[str]:
-        return [name for name, entry in self.baselines.entries.items() if entry.role.is_controller and entry.facts]
+        entries = self.baselines.entries
+        in_parts = {name for host in self.hosts.values() for name in host.record.controllers if name not in entries}
+        return sorted(
+            in_parts.union(name for name in entries if entries[name].role.is_controller and entries[name].facts)
+        )
+
+    @cached_property
+    def unvouched(self) -> set[str]:
+        """The nodes that keep their installed lines, because what the run knows of them may be older."""
+        if not self.is_partial:
+            return set()
+        names = {*self.baselines.facts, *self.baselines.retired, *self.site.lender_of}
+        return names.difference(self.hosts, self.former_names.values())
 
     @cached_property
     def spank_plugins(self) -> list[str]:
@@ -103,9 +118,21 @@ class KnownFleet:
 
     @cached_property
     def former_names(self) -> dict[str, str]:
-        """For a node whose facts are stored under the inventory's name, that name."""
-        renamed = (host for host in self.hosts.values() if host.name not in self.hosts and not host.node_is_explicit)
-        return {host.node: host.name for host in renamed if host.name in self.baselines.facts}
+        """For a node whose facts are stored under another name, that name."""
+        names = {name: self._former_name(host) for name, host in self.hosts.items()}
+        return {name: was for name, was in names.items() if was not in self.hosts and was in self.baselines.facts}
+
+    def _former_name(self, host: Host) -> str:
+        """The name under which a host was installed. A disk that was copied from another node tells that node's."""
+        was = host.record.part_of
+        if was in ("", host.node):
+            return was or ("" if host.node_is_explicit else host.name)
+        entry = self.baselines.entries.get(was)
+        in_inventory = (entry and entry.role.host) or was
+        if in_inventory in self.play.inventory:
+            return was if in_inventory == host.name else ""
+        uuids = {gpu.uuid for gpu in host.facts.gpus} if isinstance(host.facts, Facts) else set()
+        return was if any(row["uuid"] in uuids for row in self._map_rows(host)) else ""
 
     def names_given_up(self, held: Collection[str]) -> set[str]:
         """The former names that this run drops. A node that is held back keeps the lines under its former name."""
@@ -114,8 +141,15 @@ class KnownFleet:
     def made_from(self, name: str) -> tuple[InstallRecord, Facts | None]:
         """The record that tells of a node's installed lines, and the facts that made them."""
         record = self.hosts[name].record if name in self.hosts else self.record
+        if record.part_of and known_records.agrees(self.record, self._recorded_sites, record):
+            # The fleet's settings also have the lists with a value for each node.
+            record = self.record
         entry = record.nodes.get(name)
         return record, entry.facts if entry else self.baselines.facts.get(name)
+
+    @cached_property
+    def _recorded_sites(self) -> dict[str, Site]:
+        return self.record.sites()
 
     def installed_text(self, survey: Survey, path: str) -> str | None:
         """The text of a host's file; None if there is no such file."""

@@ -1,7 +1,8 @@
-"""The record of which facts and settings made the installed files. Every host has one, and so has the facts folder.
+"""The record of which facts and settings made the installed files.
 
-It lets a play from an empty or an old folder know the whole fleet. It has no timestamps: of two entries for a node, the
-one with the higher revision is the later.
+The scheduler's controller and the facts folder have the whole fleet's, and every other host has its own part. So a play
+from an empty or an old folder loses nothing. A record has no timestamps: of two entries for a node, the one with the
+higher revision is the later.
 """
 
 import contextlib
@@ -28,6 +29,7 @@ PATH = "/etc/gresgen/installed.json"
 COPY_NAME = ".installed.json"
 FORMAT = 1
 MAX_SUPERSEDED = 16
+MAX_SLURM_FILES = 64
 NOTE = "Written by gresgen. It says which facts and settings made the installed files."
 # Equal nodes share one entry, so these stand for a node's name and its cards' UUIDs.
 ANY_NODE, ANY_UUID = "node", "unrecorded"
@@ -41,6 +43,8 @@ class HostRole(Struct, frozen=True, omit_defaults=True):
     # Its name in the inventory, if that is not the node's.
     host: str = ""
     is_controller: bool = False
+    # Whether it keeps the fleet's record for a scheduler other than Slurm.
+    is_server: bool = False
     # Whether its slurmd reads a gres.conf of its own, and not the controller's.
     has_own_files: bool = False
     # A login host or a controller that has GPUs and runs no jobs.
@@ -70,6 +74,13 @@ class InstallRecord(Struct, frozen=True):
     cluster: str = ""
     # Whether the last run had settings of which no copy was kept.
     has_lost_settings: bool = False
+    # The files_key() of the Slurm files that the last runs made, oldest first.
+    slurm_files: tuple[str, ...] = ()
+    # What those files took from the site's own, as a small set of Slurm's files by name. None if no run has noted it.
+    kept_lines: dict[str, str] | None = None
+    # In a host's own part: its node, and Slurm's controllers.
+    part_of: str = ""
+    controllers: tuple[str, ...] = ()
 
     @property
     def had_settings(self) -> bool:
@@ -81,6 +92,10 @@ class InstallRecord(Struct, frozen=True):
     def site(self, key: str) -> Site:
         """The settings under this key, less their folder of templates, which may be gone. Raises GresgenError."""
         return Site(self.settings.get(key, {}) | {"templates": None})
+
+    def sites(self) -> dict[str, Site]:
+        """The settings that this release can read, by key."""
+        return self._readable_sites(self.settings)
 
     def settings_by_node(self) -> dict[str, NodeSettings]:
         """The settings that made each node's lines."""
@@ -129,6 +144,12 @@ class _StoredRecord(Struct, kw_only=True, omit_defaults=True):
     settings: dict[str, dict[str, Any]]
     # A host list for each key of `settings`.
     made_with: dict[str, str]
+    slurm_files: tuple[str, ...] = ()
+    kept_lines: dict[str, str] | None = None
+    part_of: str = ""
+    controllers: tuple[str, ...] = ()
+    # Each role's `host`. It stands apart, so that equal nodes share one group however the inventory spells them.
+    hosts: dict[str, str] = {}
     racks: list[_StoredRack] = []
     groups: list[_StoredGroup]
 
@@ -184,7 +205,7 @@ def encode(record: InstallRecord) -> str:
         if entry.facts and fabrics_of(entry.facts):
             by_fabrics[tuple(gpu.fabric for gpu in entry.facts.gpus)].append(name)
             entry = replace(entry, facts=without_fabric(entry.facts))
-        by_entry[entry].append(name)
+        by_entry[_with_host(entry, "") if entry.role.host else entry].append(name)
     for name, key in record.made_with.items():
         by_settings[key].append(name)
     settings = {key: record.settings[key] for key in sorted({record.last_settings, *by_settings})}
@@ -197,6 +218,11 @@ def encode(record: InstallRecord) -> str:
         settings_revision=record.settings_revision,
         settings=settings,
         made_with=made_with,
+        slurm_files=record.slurm_files,
+        kept_lines=record.kept_lines,
+        part_of=record.part_of,
+        controllers=record.controllers,
+        hosts={name: entry.role.host for name, entry in sorted(record.nodes.items()) if entry.role.host},
         racks=[_StoredRack(hostlist.fold(names), fabrics) for fabrics, names in by_fabrics.items()],
         groups=[],
     )
@@ -216,7 +242,16 @@ def decode(text: str, source: str) -> InstallRecord:
         stored = msgspec.json.decode(text.removeprefix("\ufeff"), type=_StoredRecord)
         if stored.format > FORMAT:
             raise ValueError(f"its format {stored.format} is newer than this gresgen reads")
-        record = InstallRecord({}, stored.last_settings, stored.settings_revision, {}, stored.settings, stored.cluster)
+        record = InstallRecord(
+            last_settings=stored.last_settings,
+            settings_revision=stored.settings_revision,
+            settings=stored.settings,
+            cluster=stored.cluster,
+            slurm_files=stored.slurm_files,
+            kept_lines=stored.kept_lines,
+            part_of=stored.part_of and codec.check_node_name(stored.part_of),
+            controllers=tuple(map(codec.check_node_name, stored.controllers)),
+        )
         for key, listed in stored.made_with.items():
             names = hostlist.expand(listed, hostlist.MAX_NAMES - len(record.made_with))
             record.made_with.update(dict.fromkeys(names, key))
@@ -224,12 +259,18 @@ def decode(text: str, source: str) -> InstallRecord:
             names = hostlist.expand(group.nodes, hostlist.MAX_NAMES - len(record.nodes))
             entry = NodeEntry(group.revision, _stored_facts(group, source), group.role, group.superseded)
             record.nodes.update(dict.fromkeys(map(codec.check_node_name, names), entry))
+        for name in stored.hosts.keys() & record.nodes.keys():
+            record.nodes[name] = _with_host(record.nodes[name], stored.hosts[name])
         _add_fabrics(record.nodes, stored.racks)
         if not {stored.last_settings, *stored.made_with} <= stored.settings.keys():
             raise ValueError("it lacks the settings that it names")
     except (msgspec.DecodeError, ValueError, RecursionError, GresgenError) as error:
         raise GresgenError(printable(f"{source} is damaged: {error}")) from error
     return record
+
+
+def _with_host(entry: NodeEntry, host: str) -> NodeEntry:
+    return replace(entry, role=replace(entry.role, host=host))
 
 
 def _add_fabrics(entries: dict[str, NodeEntry], racks: list[_StoredRack]) -> None:

@@ -1,7 +1,7 @@
 """The records that a run leaves on its hosts and in the facts folder."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -43,8 +43,11 @@ def _slurm_files(plan: FleetPlan) -> tuple[str, ...]:
         return known.baselines.folder.record.slurm_files
     keys = list(known.record.slurm_files)
     if plan.slurm:
-        made = plan.slurm.texts.applied_to(known.reference, plan.slurm.task_prolog)
-        keys += [files_key(copy) for copy in (known.reference, made) if copy.is_ours]
+        keys += [files_key(copy) for copy in (known.reference, plan.slurm.review.reference.after) if copy.is_ours]
+    return _latest(keys)
+
+
+def _latest(keys: Sequence[str]) -> tuple[str, ...]:
     return tuple(reversed(dict.fromkeys(reversed(keys))))[-record.MAX_SLURM_FILES :]
 
 
@@ -109,7 +112,11 @@ def record_for_folder(plan: FleetPlan, of_fleet: InstallRecord, awaiting_install
     not_stored = (missing_or_old - plan.fresh.keys()) | awaiting_install
     entries = {name: entry for name, entry in of_fleet.nodes.items() if name not in not_stored}
     entries |= {name: entry for name, entry in baselines.folder.record.nodes.items() if name in not_stored}
-    return replace(of_fleet, nodes=entries)
+    # A folder that lacks some facts cannot answer for the files that were made from them.
+    slurm_files = _latest(
+        [*baselines.folder.record.slurm_files, *(() if not_stored - awaiting_install else of_fleet.slurm_files)]
+    )
+    return replace(of_fleet, nodes=entries, slurm_files=slurm_files)
 
 
 def _role(plan: FleetPlan, name: str, server: str | None) -> HostRole:

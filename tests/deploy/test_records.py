@@ -1,0 +1,133 @@
+"""The controller has the fleet's record and a node has its own part, and no partial or old view loses anything."""
+
+import dataclasses
+import shutil
+
+import pytest
+
+from gresgen.errors import GresgenError
+from gresgen.plan.state import record
+from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, node, site, tree
+from tests.deploy.runs import play
+from tests.plays.harness import Cluster
+from tests.sim.catalog import no_gpus
+
+INCLUDING = f"{BASE}Include nodes.conf\n"
+SOME = {"slurm": {"version": "24.11"}}
+
+
+def weighted(name):
+    return SOME | {"overrides": [{"nodes": name, "slurm": {"node_parameters": {"Weight": 7}}}]}
+
+
+def record_on(cluster, host):
+    return record.decode(cluster.file(host, record.PATH).read_text(), host)
+
+
+def checkout(cluster):
+    """The facts folder as it is now, for a later run."""
+    return str(shutil.copytree(cluster.facts, cluster.folder / "old"))
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING}, node("n1"), node("n2"))
+    play(cluster, settings=SOME)
+    return cluster
+
+
+def test_one_nodes_change_touches_no_other_configless_node_under_full_host_names(tmp_path):
+    def named(name, minors=(1, 0)):
+        return dataclasses.replace(node(f"{name}.cluster.example", minors), hostname=name)
+
+    def addressed(count):
+        return {"nodes": f"n[1-{count}]", "slurm": {"node_parameters": {"NodeAddr": f"192.0.2.[1-{count}]"}}}
+
+    cluster = Cluster(tmp_path, no_gpus(), named("n1"), named("n2"))
+    cluster.seed("head", SLURM_CONF, f"SlurmctldParameters=enable_configless\n{INCLUDING}")
+    for host in ("n1.cluster.example", "n2.cluster.example"):
+        cluster.hosts[host]["gresgen_slurm_dir"] = ""
+    play(cluster, settings={"overrides": [addressed(2)]})
+    assert list(record_on(cluster, "n1.cluster.example").nodes) == ["n1"]
+    assert record_on(cluster, "head").nodes["n2"].role.host == "n2.cluster.example"
+    assert cluster.file("head", record.PATH).read_text().count('"gpus":[{') == 1
+
+    cluster.put(named("n2", (0, 1)))
+    cluster.put(named("n3"))
+    changed = {"head", "n2.cluster.example", "n3.cluster.example"}
+    for host in changed - {"head"}:
+        cluster.hosts[host]["gresgen_slurm_dir"] = ""
+    settings = {"overrides": [addressed(3), {"nodes": "n2", "types": {"*": "fast"}}]}
+    assert play(cluster, settings=settings).changed == changed
+
+
+def test_under_another_scheduler_one_host_keeps_the_fleets_record(tmp_path):
+    cluster = site(tmp_path, {"/var/spool/torque/server_priv/nodes": ""}, node("a1"), node("a2"))
+    play(cluster, settings={"targets": ["torque"]})
+    shutil.rmtree(cluster.facts)
+    assert play(cluster, "a1", settings={"targets": ["torque"]}).changed == set()
+    assert [len(record_on(cluster, host).nodes) for host in ("head", "a1", "a2")] == [3, 1, 1]
+
+
+def test_old_settings_are_refused_without_the_controller(cluster):
+    old = checkout(cluster)
+    play(cluster, settings=SOME | {"types": {"*": "fast"}})
+    with pytest.raises(GresgenError, match="older than the installed ones"):
+        play(cluster, "n1", settings=SOME, facts_dir=old)
+
+
+@pytest.mark.parametrize("has_seen_controller", [False, True])
+def test_an_old_checkout_without_the_controller_changes_no_other_nodes_lines(cluster, has_seen_controller):
+    old = checkout(cluster)
+    cluster.put(node("n2", (0, 1)))
+    play(cluster, settings=weighted("n2"))
+    before = tree(cluster)
+    if has_seen_controller:
+        play(cluster, "head", settings=weighted("n2"), facts_dir=old)
+    for _ in range(2):
+        play(cluster, "n1", settings=SOME, facts_dir=old)
+    assert tree(cluster) == before
+
+
+def test_a_node_is_mended_from_an_empty_folder_and_the_others_keep_their_lines(cluster):
+    shutil.rmtree(cluster.facts)
+    cluster.put(node("n1", (0, 1)))
+    play(cluster, "n1", settings=SOME)
+    lines = [line.split()[0] + line.partition("nvidia")[2][0] for line in cluster.file("n1", GRES_CONF).open()
+             if line.startswith("NodeName") and "File=" in line]  # fmt: skip
+    assert lines == ["NodeName=n10", "NodeName=n11", "NodeName=n21", "NodeName=n20"]
+    play(cluster, settings=SOME)
+    assert len({cluster.file(host, GRES_CONF).read_text() for host in cluster.hosts}) == 1
+
+
+def test_a_host_catches_up_without_the_controller_from_the_folder_that_made_its_files(cluster):
+    cluster.put(node("n1", (0, 1)))
+    for limit in ("n1", "head", "n2"):
+        play(cluster, limit, settings=SOME)
+    assert play(cluster, settings=SOME).changed == set()
+
+
+def renamed(name):
+    """The machine n2, with its cards, under another name."""
+    return dataclasses.replace(node("n2"), name=name)
+
+
+@pytest.mark.parametrize("by_variable", [True, False])
+def test_a_renamed_node_gives_up_its_old_name(cluster, by_variable):
+    if by_variable:
+        cluster.hosts["n2"]["gresgen_node_name"] = "n7"
+    else:
+        del cluster.hosts["n2"]
+        cluster.put(renamed("n7"))
+        cluster.root("n2").rename(cluster.root("n7"))
+    play(cluster, settings=SOME)
+    assert "NodeName=n[1,7] " in cluster.file("head", NODES_CONF).read_text()
+    assert not (cluster.facts / "n2.json").exists() and play(cluster, settings=SOME).changed == set()
+
+
+def test_a_copy_of_a_nodes_disk_takes_no_name_away(cluster):
+    del cluster.hosts["n2"]
+    cluster.put(node("n7"))
+    shutil.copytree(cluster.root("n2"), cluster.root("n7"))
+    play(cluster, settings=SOME)
+    assert "NodeName=n[1-2,7] " in cluster.file("head", NODES_CONF).read_text()

@@ -261,7 +261,7 @@ def test_adopt_does_not_advise_the_prolog_for_a_node_that_it_would_not_free(tmp_
 def test_a_removal_finds_an_edit_of_gres_that_no_setting_tells_of(tmp_path):
     cluster = hand_written(tmp_path, in_pci_order() + PROLOG_LINE)
     play(cluster, **TAKE_OVER | {"settings": KEEPING | {"overrides": [{"nodes": "n1", "slurm": {"typed": False}}]}})
-    with pytest.raises(GresgenError, match=r"mix1\n.* to the order of your gres.conf: fast, old"):
+    with pytest.raises(GresgenError, match=r"(?s)mix1\n.* to the order of your gres.conf: fast, old"):
         remove(seed(cluster, {SLURM_CONF: in_pci_order()}))
     remove(seed(cluster, {SLURM_CONF: OWN_LINES}))
 

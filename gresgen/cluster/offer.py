@@ -1,20 +1,27 @@
 """What each node offers its users under a set of Slurm files."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 from gresgen.cluster import merge
+from gresgen.cluster.binding import binding_of
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
+from gresgen.common.binding import follow_jobs, possible_orders
 from gresgen.common.content import to_bytes
-from gresgen.common.gres_flags import flags_of
+from gresgen.common.gpu_types import wrong_types
+from gresgen.common.gres_flags import ENV_FLAGS, NO_ENV, VENDOR_OF_DETECTOR, flags_of
 from gresgen.common.gres_values import GresRequest
-from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology
+from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology, whole_sockets
 from gresgen.common.ownership import is_ours
+from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import span
+from gresgen.common.vendors import VENDORS
 from gresgen.formats.slurm_node_line import LIST_KEYS
 
 # The detectors through which Slurm records how much of a GPU a job used.
@@ -28,6 +35,17 @@ class BoundGpu(NamedTuple):
     file: str
     cores: int | None
     links: tuple[int, ...] | None
+
+
+class TypedCards(NamedTuple):
+    """Which cards the Types of a node stand for. Each pair is a PCI address and a Type."""
+
+    # By the device files of the lines.
+    listed: frozenset[tuple[str, str]]
+    # Those, and the cards that a job may land on when it is not confined.
+    reached: frozenset[tuple[str, str]]
+    # Whether a Type plainly stands for a card of another model.
+    are_crossed: bool
 
 
 class Registration(NamedTuple):
@@ -60,10 +78,15 @@ class ClassOffer(NamedTuple):
     has_accounting: bool
     # Whether every GPU job is held to its GPU's cores, without asking for that.
     enforces_cores: bool
-    # Whether the node has several sockets, and a GPU has only some of the cores. Slurm then refuses some large jobs.
-    ties_gpus_to_sockets: bool
-    # Whether the node has several sockets, and each GPU's Cores= is all of them. That is as free as no Cores=.
-    gpus_have_all_cores: bool
+    # For each Type, and "" for any: the largest share of the node's cores that is near one GPU, near two, and so on.
+    # Slurm refuses some jobs that need more. Empty if no GPU job runs, and None if the facts do not tell.
+    near_cores: tuple[tuple[str, tuple[Fraction, ...]], ...] | None
+    # None unless the node has several Types, and its facts tell the cards.
+    typed_cards: TypedCards | None
+    # The flags of the variables that tell a job its GPUs. None if that is not known.
+    env_flags: frozenset[str] | None
+    # The count of each Type in gres.conf, if Gres= leaves some of those GPUs out.
+    listed_with_surplus: tuple[tuple[str, int], ...]
     # For shard and mps, the most that one GPU has. A job's shares come from one GPU.
     largest_shares: tuple[tuple[str, int], ...]
     # Where Gres= gives shares no Type: what the GPUs of each Type have, by a name such as shard:a100.
@@ -109,6 +132,7 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         parameters |= {("features", feature) for feature in node.line.spec.features if feature}
     binding = tuple(BoundGpu(gpu.files[-1], gpu.cores, gpu.links) for gpu in node.gpus)
     enforced = "enforce_binding_gres" in node.slurm_conf.value("selecttypeparameters").lower()
+    finds_gpus = node.autodetect_unknown or bool(node.detected)
     return ClassOffer(
         gpus=tuple(_open_gpus(node).items()),
         other_gres=tuple(sorted((+other_gres).items())),
@@ -119,10 +143,12 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         registration=Registration.of(node.line) if node.line else None,
         gres_details=frozenset(_gres_details(node)),
         binding=None if node.autodetect_unknown else binding,
-        has_accounting=node.detector in ACCOUNTING_DETECTORS and (node.autodetect_unknown or bool(node.detected)),
+        has_accounting=node.detector in ACCOUNTING_DETECTORS and finds_gpus and not _has_invalid_cores(node),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
-        ties_gpus_to_sockets=_ties_gpus_to_sockets(node),
-        gpus_have_all_cores=_gpus_have_all_cores(node),
+        near_cores=_near_cores(node),
+        typed_cards=_typed_cards(node),
+        env_flags=_env_flags(node),
+        listed_with_surplus=tuple(_listed_with_surplus(node).items()),
         largest_shares=tuple((name, max(amounts)) for name, amounts in shares.items()),
         shares_by_type=tuple(_shares_by_type(node, shares).items()),
     )
@@ -153,17 +179,69 @@ def _shares_by_type(node: SlurmNodeView, shares: dict[str, list[int]]) -> Counte
     return amounts
 
 
-def _ties_gpus_to_sockets(node: SlurmNodeView) -> bool:
+def _has_invalid_cores(node: SlurmNodeView) -> bool:
+    """Whether the controller surely refuses the node for its Cores=, so that its users have nothing to lose."""
     topology = node.topology
-    if topology is None or topology.sockets < 2:
+    if topology is None or node.release.assumed or not node.release.controller_has(Since.WHOLE_SOCKETS):
         return False
-    return node.autodetect_unknown or any(gpu.cores and gpu.cores.bit_count() < topology.cores for gpu in node.gpus)
+    masks = filter(None, {gpu.cores for gpu in node.gpus})
+    return any(mask >> topology.cores or mask != sum(whole_sockets(mask, topology.cores_per_socket)) for mask in masks)
 
 
-def _gpus_have_all_cores(node: SlurmNodeView) -> bool:
-    if node.topology is None or node.topology.sockets < 2:
-        return False
-    return {gpu.cores for gpu in node.gpus} - {None, 0} == {span(0, node.topology.cores)}
+def _near_cores(node: SlurmNodeView) -> tuple[tuple[str, tuple[Fraction, ...]], ...] | None:
+    topology = node.topology
+    if topology is None or _has_invalid_cores(node):
+        return ()
+    if node.autodetect_unknown:
+        return None if topology.sockets > 1 else ()
+    masks: dict[str, list[int]] = {}
+    for gpu in (gpu for gpu in node.gpus if gpu.cores != 0):
+        # The controller goes by whole sockets, and drops a Cores= that is out of range.
+        cores = gpu.cores if gpu.cores and not gpu.cores >> topology.cores else span(0, topology.cores)
+        for name in {"", gpu.type or ""}:
+            masks.setdefault(name, []).append(sum(whole_sockets(cores, topology.cores_per_socket)))
+    return tuple((name, _widest_unions(tuple(masks[name]), topology.cores)) for name in sorted(masks))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _widest_unions(masks: tuple[int, ...], cores: int) -> tuple[Fraction, ...]:
+    """The share of all cores that the best one of these masks covers, then the best two, and so on."""
+    shares, covered, distinct = [], 0, sorted(set(masks))
+    for _ in masks:
+        covered = max((covered | mask for mask in distinct), key=int.bit_count)
+        shares.append(Fraction(covered.bit_count(), cores))
+    return tuple(shares)
+
+
+def _typed_cards(node: SlurmNodeView) -> TypedCards | None:
+    if node.hardware is None or len({gpu.type for gpu in node.gpus if gpu.cores != 0}) < 2:
+        return None
+    binding = binding_of(node)
+    orders = possible_orders(binding.cards, binding.environment.in_pci_order)
+    jobs = [job for order in orders for job in follow_jobs(binding, order, bool(node.confined))]
+    whole = [job for job in jobs if not job.given.mig_mode]
+    listed = frozenset((job.given.pci, job.gpu.type or "") for job in whole)
+    reached = listed.union((job.runs_on.pci, job.gpu.type or "") for job in whole if job.runs_on)
+    return TypedCards(listed, reached, bool(wrong_types([(job.gpu.type, job.given.model) for job in whole])))
+
+
+def _env_flags(node: SlurmNodeView) -> frozenset[str] | None:
+    lines = node.lines_of.get("gpu", ())
+    written = flags_of(lines[0].entry.flags or "", node.version) if lines else frozenset()
+    if NO_ENV in written or not written.isdisjoint(ENV_FLAGS):
+        return written.intersection(ENV_FLAGS)
+    if node.detector:
+        vendor = VENDOR_OF_DETECTOR.get(node.detector)
+        return flags_of(VENDORS[vendor].slurm_env_flag, node.version) if vendor else None
+    return flags_of(",".join(ENV_FLAGS), node.version) if node.gpus else None
+
+
+def _listed_with_surplus(node: SlurmNodeView) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    if "gpu" in node.matched and node.matched["gpu"].surplus:
+        for line in node.lines_of["gpu"]:
+            counts[line.entry.type or ""] += line.entry.count or 0
+    return counts
 
 
 def _gres_details(node: SlurmNodeView) -> Iterator[str]:

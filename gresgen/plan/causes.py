@@ -36,6 +36,11 @@ class InstallCause(Cause):
         "it is not in this run, and its Slurm lines would change. Run the play on this node and the Slurm "
         "controller together"
     )
+    SHARED_MACHINE = (
+        "it shares its machine with another Slurm node, and gresgen takes all of a machine's GPUs for one node's. Jobs "
+        "of both would get the same cards, or each node would close the other's. To keep their own lines, give these "
+        "nodes an override with `targets: []`, and no `withhold`"
+    )
     LATER_BATCH = "it waits for a later batch of this play"
     BLOCK_WOULD_SHRINK = (
         "its new place would lower the block size from {before} to {after} for the whole cluster, and jobs that ask "

@@ -137,6 +137,6 @@ def _not_from_edited_settings(
         # would show no new Cores=. An edit of `types` would then seem to ask for Cores=. So this goes by the setting.
         if change.kind is ChangeKind.CORES and earlier.for_node(name).slurm.cores:
             return True
-        return any(map(change.is_same_as, anyway.get(name, ())))
+        return change.needs_allow or any(map(change.is_same_as, anyway.get(name, ())))
 
     return {name: [each for each in of_node if comes_anyway(name, each)] for name, of_node in changes.items()}

@@ -13,6 +13,12 @@ from gresgen.formats.slurm import Statement
 from gresgen.formats.slurm_node_line import SPELLING
 
 Direction = Literal["less", "more"]
+_VARIABLES = {
+    "nvidia_gpu_env": "CUDA_VISIBLE_DEVICES",
+    "amd_gpu_env": "ROCR_VISIBLE_DEVICES",
+    "opencl_env": "GPU_DEVICE_ORDINAL",
+    "intel_gpu_env": "ZE_AFFINITY_MASK",
+}
 _PARTITION_KEYS = ("partitionname", "nodeset")
 
 
@@ -22,10 +28,12 @@ class Difference(NamedTuple):
     text: str
     # Whether a request that ran may now fail or mean something else, or a card that was kept from jobs is opened.
     needs_consent: bool
-    # Set if lost or added hardware would give just this change.
+    # Set if lost or added hardware would give just this change. Rearranged hardware counts as added.
     direction: Direction | None = None
     # Whether it comes from gres.conf, which only the node's own copy tells.
     in_gres_conf: bool = False
+    # Whether an edit of the settings is no consent to it, because a mistaken edit is its likeliest cause.
+    needs_allow: bool = False
 
 
 def in_membership(before: NodeOffer | None, after: NodeOffer | None) -> Iterator[Difference]:
@@ -42,6 +50,8 @@ def _gpus(gpus: Iterable[tuple[str, int]]) -> str:
 
 def in_types(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = dict(before.shared.gpus), dict(after.shared.gpus)
+    if old == new:
+        yield from _in_cards_of_types(before.shared, after.shared, needs_consent=True)
     gained = [name for name in new if name not in old]
     if not gained:
         return
@@ -50,6 +60,17 @@ def in_types(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
         successors = [gained[position]] if len(gained) == len(lost) else gained
         # A request without a Type runs on typed GPUs too.
         yield Difference(_describe_renaming(name, ", ".join(filter(None, successors))), bool(name))
+
+
+def _in_cards_of_types(old: ClassOffer, new: ClassOffer, needs_consent: bool) -> Iterator[Difference]:
+    """The Types that move to other cards. To put crossed Types right needs no consent, and any other move does."""
+    was, now = old.typed_cards, new.typed_cards
+    if was is None or now is None or needs_consent == (was.are_crossed and not now.are_crossed):
+        return
+    for name in sorted({name for _, name in now.listed - was.reached}.intersection(name for _, name in was.listed)):
+        source, target = (" ".join(sorted(pci for pci, each in side.listed if each == name)) for side in (was, now))
+        text = f"the Type {name} moves from the cards at {clip(source, 200)} to those at {clip(target, 200)}"
+        yield Difference(text, needs_consent, "more", in_gres_conf=True, needs_allow=True)
 
 
 def _describe_renaming(before: str, after: str) -> str:
@@ -75,7 +96,9 @@ def in_other_gres(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = before.shared, after.shared
     yield from _in_amounts(old, new)
     yield from _in_spread_of_shares(old, new)
-    for detail in sorted(old.gres_details - new.gres_details):
+    # AutoDetect sets its vendor's variable without a flag.
+    still_set = {f"gpu Flags={flag}" for flag in new.env_flags or ()}
+    for detail in sorted(old.gres_details - new.gres_details - still_set):
         # The flags of GPUs go with the last GPU.
         if new.gpus or not detail.startswith("gpu "):
             yield Difference(f"loses {clip(detail)}", True, in_gres_conf=True)
@@ -113,25 +136,65 @@ def _total(offer: ClassOffer, name: str) -> int:
 def in_accounting(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     had = before.shared.has_accounting
     if had != after.shared.has_accounting:
-        yield Difference(f"{'loses' if had else 'gains'} GPU usage accounting and --gpu-freq", had, in_gres_conf=True)
+        text = f"{'loses' if had else 'gains'} GPU usage accounting and --gpu-freq"
+        yield Difference(text, had, in_gres_conf=True)
+
+
+def in_environment(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
+    """Without Flags=, Slurm sets every vendor's variable. The loss of a flag that was written is in_other_gres()."""
+    was, now = before.shared.env_flags, after.shared.env_flags
+    if was is None or now is None:
+        return
+    for verb, flags in (("no longer get", was - now), ("now get", now - was)):
+        if flags:
+            variables = ", ".join(_VARIABLES[flag] for flag in sorted(flags))
+            yield Difference(f"with the new Flags=, jobs {verb} {variables}", False, in_gres_conf=True)
 
 
 def in_use_of_cores(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
-    """Cores= that comes or goes. To mend one that the site wrote, however wrong, is a change of affinity."""
+    """Cores= that goes, or that leaves a job fewer cores near its GPUs, whether it is new or mends the site's."""
     old, new = before.shared, after.shared
     if new.enforces_cores and not old.enforces_cores:
         text = "with ENFORCE_BINDING_GRES, a job can no longer have more cores than are near its GPUs"
         yield Difference(text, True, in_gres_conf=True)
-    elif new.ties_gpus_to_sockets and (_has_no_cores(old) or old.gpus_have_all_cores):
+    elif _is_free(old) and _is_tied(new):
         text = "the GPUs get Cores=, so Slurm refuses some jobs that need more cores than are near their GPUs"
         yield Difference(text, True, in_gres_conf=True)
-    elif old.ties_gpus_to_sockets and _has_no_cores(new):
+    elif narrowed := next(_with_fewer_near_cores(old, new), None):
+        text = f"with the new Cores=, {narrowed}, so Slurm refuses some large jobs"
+        # Other sockets come from the BIOS or from slurm.sockets, and so the admin has chosen them.
+        yield Difference(text, _sockets(old) == _sockets(new), in_gres_conf=True)
+    elif _is_tied(old) and _has_no_cores(new):
         text = (
             "the GPUs lose Cores=, but a controller newer than 22.05 may remember their sockets, and go on refusing "
             "large jobs. If `scontrol show node` still has (S:...) after the restart, drain the node, restart Slurm "
             "once without its Gres=, and once more with it"
         )
         yield Difference(text, False, in_gres_conf=True)
+
+
+def _is_free(offer: ClassOffer) -> bool:
+    """Whether every GPU job can have all cores. A Cores= that names them all, or that Slurm drops, allows that too."""
+    return bool(offer.near_cores) and not _is_tied(offer)
+
+
+def _is_tied(offer: ClassOffer) -> bool:
+    return offer.near_cores is None or any(shares[0] < 1 for _, shares in offer.near_cores)
+
+
+def _with_fewer_near_cores(old: ClassOffer, new: ClassOffer) -> Iterator[str]:
+    """The requests that have less of the node near their GPUs. That GPUs are lost is a change of its own."""
+    before = dict(old.near_cores or ())
+    for name, shares in new.near_cores or ():
+        if len(before.get(name, ())) <= len(shares):
+            for count, (was, now) in enumerate(zip(before.get(name, ()), shares, strict=False), 1):
+                if now < was:
+                    request = _gpus([(name, count)])
+                    yield f"{request} is near {float(now):.0%} of the cores, and was near {float(was):.0%}"
+
+
+def _sockets(offer: ClassOffer) -> int | None:
+    return offer.registration.topology.sockets if offer.registration else None
 
 
 def _has_no_cores(offer: ClassOffer) -> bool:
@@ -144,7 +207,11 @@ def in_numbering(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = before.shared, after.shared
     was, now = _files(old), _files(new)
     has_same_gres = (dict(old.gpus), old.other_gres) == (dict(new.gpus), new.other_gres)
-    if was != now:
+    yield from _in_cards_of_types(old, new, needs_consent=False)
+    if _follows_edit_of_gres(old, new):
+        text = f"in gres.conf, {_gpus(old.listed_with_surplus)} becomes {_gpus(new.gpus)}, as the node line has it"
+        yield Difference(text, False, in_gres_conf=True)
+    elif was != now:
         yield Difference(_describe_order(was, now), False, in_gres_conf=True)
     elif has_same_gres and old.gpus != new.gpus:
         yield Difference(f"the order {_gpus(old.gpus)} becomes {_gpus(new.gpus)}", False)
@@ -158,6 +225,11 @@ def in_numbering(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
         yield Difference(" becomes ".join(layouts), False)
     if has_same_gres and was == now and old.registration.requests != new.registration.requests:
         yield Difference("Gres= has other entries for the same devices", False)
+
+
+def _follows_edit_of_gres(old: ClassOffer, new: ClassOffer) -> bool:
+    """Whether the site has edited Gres= for the new lines. The old ones then seem to give fewer GPUs than jobs have."""
+    return bool(old.listed_with_surplus) and not new.listed_with_surplus and new.binding is not None
 
 
 def _files(offer: ClassOffer) -> list[str] | None:
@@ -174,7 +246,7 @@ def _describe_order(was: list[str] | None, now: list[str] | None) -> str:
 
 def in_affinity(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = before.shared.binding, after.shared.binding
-    if old is None or new is None or old == new:
+    if old is None or new is None or old == new or _follows_edit_of_gres(before.shared, after.shared):
         return
     if [gpu.cores for gpu in old] != [gpu.cores for gpu in new] and any(gpu.cores is not None for gpu in (*old, *new)):
         yield Difference(f"{_cores(old)} becomes {_cores(new)}", False, in_gres_conf=True)

@@ -45,6 +45,10 @@ def _device_count(facts: Facts) -> int:
     return sum(len(gpu.mig_devices) or 1 for gpu in facts.gpus)
 
 
+def _cards(facts: Facts) -> object:
+    return sorted((gpu.pci, gpu.minor or 0, gpu.model or "") for gpu in facts.gpus)
+
+
 class ChangeKind(Enum):
     NODES = KindRow(
         "nodes",
@@ -65,9 +69,9 @@ class ChangeKind(Enum):
         "types",
         OnNode(
             detect=differences.in_types,
-            how_to_keep="pin the old name with the setting `types`",
+            how_to_keep="pin the old names with the setting `types`",
             needs_drain=True,
-            explained_by=None,
+            explained_by=_cards,
         ),
     )
     GPUS = KindRow(
@@ -113,6 +117,9 @@ class ChangeKind(Enum):
     )
     AFFINITY = KindRow(
         "binding", OnNode(detect=differences.in_affinity, how_to_keep=None, needs_drain=False, explained_by=None)
+    )
+    ENVIRONMENT = KindRow(
+        "environment", OnNode(detect=differences.in_environment, how_to_keep=None, needs_drain=False, explained_by=None)
     )
     CPUS = KindRow(
         "cpus",
@@ -185,6 +192,7 @@ class Change(NamedTuple):
     needs_consent: bool
     direction: Direction | None = None
     in_gres_conf: bool = False
+    needs_allow: bool = False
 
     def is_same_as(self, other: "Change") -> bool:
         """Whether both are the same change. GPUs that come or go are the same ones under any Type."""

@@ -33,7 +33,7 @@ def installed(folder, files=HAND_WRITTEN, settings=TYPED, **options):
     return cluster, before
 
 
-def assert_refused(cluster, codes, words=None, limit=None):
+def assert_refused(cluster, codes, words="", limit=None):
     before = tree(cluster), cluster.snapshot()
     with pytest.raises(HoldError, match=f"(?s){words}") as refusal:
         remove(cluster, limit)

@@ -32,6 +32,8 @@ NODE_EXAMPLES = [
     (ChangeKind.NUMBERING, {}, {"Sockets=2 CoresPerSocket=4": "Sockets=4 CoresPerSocket=2"}, True, False),
     (ChangeKind.NUMBERING, {}, {"gpu:a:2": "gpu:a:1,gpu:a:1"}, True, False),
     (ChangeKind.AFFINITY, {}, {"Cores=0-3": "Cores=4-7"}, False, False),
+    (ChangeKind.CORES, {}, {"Cores=0-3": "Cores=4-7"}, False, True),
+    (ChangeKind.ENVIRONMENT, {}, {"Name=gpu": "Name=gpu Flags=nvidia_gpu_env"}, False, False),
     (ChangeKind.CPUS, {}, {"CPUs=16": "CPUs=8"}, True, True),
     (ChangeKind.MEMORY, {}, {"RealMemory=1000": "RealMemory=900"}, False, True),
     (ChangeKind.PARAMETERS, {}, {" Weight=5": ""}, False, True),

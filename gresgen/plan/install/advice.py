@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from gresgen.errors import printable
+from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Comparison
 from gresgen.plan.install import new_record, prolog_advice
 from gresgen.plan.install.fleet import FleetPlan
@@ -46,13 +47,15 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
     known, later = plan.known, plan.known.play.later
     told_earlier = {name for name, host in known.hosts.items() if host.was_planned and name not in in_step}
     needs = _needs(plan, installed, in_step, told_earlier)
+    # What describes the files is said in the run that changes them, and not in each later one.
+    is_news = any(each.edits for each in plan.hosts.by_node.values()) or _brings_news(known, installed)
     warnings = [
         *dict.fromkeys([*known.warnings, *plan.warnings]),
-        *plan.attempt.rendering.warnings(),
+        *(_on_rendered_files(plan) if is_news or not known.hosts else ()),
         *plan.hosts.warnings,
     ]
     if plan.hosts.by_node and not later:
-        warnings += _notes(plan)
+        warnings += _notes(plan, is_news)
     texts = ADVICE | {"stale": _STALE_SO_FAR} if later else ADVICE
     to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan), "drain": set()}
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
@@ -93,7 +96,9 @@ def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
     """What changes for Slurm's users, and what would have on the nodes that are held back. Empty if nothing does."""
     changes = plan.slurm.changes if plan.slurm and plan.attempt.active else {}
     made = {name: each for name, each in changes.items() if name not in plan.holds and name not in leave_out}
-    held = {name: each for name, each in plan.held_changes.items() if name not in leave_out}
+    # Where Slurm would not work, what it seems to offer says nothing.
+    untold = {*leave_out, *plan.held_for(InstallCause.NODE_WOULD_NOT_WORK)}
+    held = {name: each for name, each in plan.held_changes.items() if name not in untold}
     parts = [describe_changes(made), describe_changes(held, "Held back, so this does not change:")]
     if plan.slurm and plan.hosts.by_node and (moves := plan.slurm.topology.changes):
         more = [f"and {len(moves) - MAX_GROUPS} more"] if len(moves) > MAX_GROUPS else []
@@ -127,8 +132,15 @@ def _stale_hosts(plan: FleetPlan, in_step: Set[str]) -> set[str]:
     return (sharing - plan.known.hosts.keys()) | left_behind
 
 
-def _notes(plan: FleetPlan) -> Iterator[str]:
-    """What the admin should know about the cluster as a whole."""
+def _on_rendered_files(plan: FleetPlan) -> list[str]:
+    """The rendering's warnings. It lacks the nodes that were held back, and so takes their overrides for unused."""
+    site, rendered = plan.known.site, set(plan.attempt.fleet.nodes)
+    untrue = set(site.unused_overrides(rendered)).difference(site.unused_overrides(rendered.union(plan.holds)))
+    return [warning for warning in plan.attempt.rendering.warnings() if warning not in untrue]
+
+
+def _notes(plan: FleetPlan, is_news: bool) -> Iterator[str]:
+    """What the admin should know about the cluster as a whole, or has yet to do."""
     yield from _on_facts_folder(plan.known)
     if missing := plan.hosts.missing_files:
         variables = " or ".join(dict.fromkeys(folder_variable(place.target) for place in missing))
@@ -137,7 +149,7 @@ def _notes(plan: FleetPlan) -> Iterator[str]:
             f"that. Run the play on the scheduler's server too. If the files are in another folder, set {variables}"
         )
     if plan.slurm:
-        yield from _on_nodes_without_line(plan.slurm)
+        yield from _on_nodes_without_line(plan.slurm, is_news)
         yield from prolog_advice.notes(plan, plan.slurm)
         yield from _on_list_of_nodes(plan.slurm.review.reference)
         yield from plan.slurm.topology.notes
@@ -158,9 +170,9 @@ def _on_facts_folder(known: KnownFleet) -> Iterator[str]:
             )
 
 
-def _on_nodes_without_line(plan: SlurmPlan) -> Iterator[str]:
+def _on_nodes_without_line(plan: SlurmPlan, is_news: bool) -> Iterator[str]:
     known = plan.attempt.known
-    if hosts := plan.not_nodes & known.hosts.keys():
+    if is_news and (hosts := plan.not_nodes & known.hosts.keys()):
         yield (
             f"{fold(hosts)}: it has GPUs and does not run slurmd, so it gets no node line and no jobs. If that is "
             "right, give it an override with `targets: []`. To make it a node, give it one with `targets: [slurm]`"

@@ -4,6 +4,8 @@ from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.errors import printable
 from gresgen.lint.findings import Finding
 from gresgen.plan.compare import Comparison
+from gresgen.plan.install.keeping import how_to_keep
+from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.wording import ADOPT_FINDS_SETTINGS, MAX_SHOWN, describe_errors
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.node_lines import node_lines
@@ -31,7 +33,7 @@ def describe_node_errors(name: str, errors: list[Finding], comparison: Compariso
     cause = f"{said} {yours} These values would fit the new gres.conf: {ours}. Keep the line's other values"
     our_types = {entry.split(":")[1] for entry in gres if entry.startswith("gpu:") and entry.count(":") > 1}
     if any(request.name == "gpu" and request.type and request.type not in our_types for request in line.spec.requests):
-        cause += ". To keep your Types, pin them with the setting `types`"
+        cause += f". To keep your Types, {how_to_keep(ChangeKind.TYPES, name, comparison)}"
     is_adopted = comparison.before.is_ours or fleet.site.settings.adopted_files
     return cause if is_adopted else f"{cause}. {ADOPT_FINDS_SETTINGS}"
 

@@ -9,12 +9,12 @@ from gresgen.holds import Hold
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Comparison
 from gresgen.plan.consent import InstalledFrom, unasked_changes
-from gresgen.plan.install import mixed_nodes
+from gresgen.plan.install import keeping, machine_holds, mixed_nodes
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.node_errors import describe_node_errors
 from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.job_order import is_mended_by_prolog
-from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change
+from gresgen.plan.kinds import ON_CLUSTER, Change, ChangeKind
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.plan.wording import ADOPT_FINDS_SETTINGS, MAX_SHOWN, describe_errors
@@ -22,6 +22,7 @@ from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
 NodeHolds = Iterator[tuple[str, Hold]]
+_UNDO_MIG = "give its cards their earlier MIG mode and instances"
 _LATER_BATCH = InstallCause.LATER_BATCH.hold()
 
 
@@ -31,6 +32,7 @@ def holds_on_nodes(plan: SlurmPlan) -> NodeHolds:
     changing = (plan.changes.keys() & attempt.fleet.nodes.keys()) - attempt.held - plan.not_nodes
     with_errors = list(_for_errors(plan, changing))
     yield from with_errors
+    yield from machine_holds.for_shared_machines(plan)
     # Where Slurm would not work, what it seems to offer says nothing.
     yield from _for_lack_of_consent(plan, changing.difference(name for name, _ in with_errors))
     if awaiting := plan.mixed.awaiting_prolog - attempt.held:
@@ -58,12 +60,14 @@ def _for_errors(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
 
 def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
     attempt = plan.attempt
-    to_judge = {name: plan.changes[name] for name in sorted(changing) if not _is_consented_to(attempt, name)}
+    to_judge = {name: _avoidable(plan, name) for name in sorted(changing) if not _is_consented_to(attempt, name)}
     installed_from = functools.partial(_installed_from, plan)
     unasked = unasked_changes(to_judge, attempt.fleet, attempt.consent, installed_from, plan.changes_under)
     for name, changes in unasked.items():
         kinds = dict.fromkeys(change.kind for change in changes)
-        how_to_keep = ", and ".join(filter(None, (ON_NODE[kind].how_to_keep for kind in kinds)))
+        steps = dict.fromkeys(keeping.how_to_keep(kind, name, plan.review.read_by(name)) for kind in kinds)
+        # No setting gives a MIG instance the Type of a whole card, or the other way round.
+        how_to_keep = _UNDO_MIG if _has_other_mig(plan, name) else ", and ".join(filter(None, steps))
         hold = InstallCause.NOT_ASKED_FOR.hold(
             changes=". ".join(f"In `{change.kind}`, {change.text}" for change in changes),
             how_to_keep=how_to_keep
@@ -72,6 +76,25 @@ def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
             how_to_allow=attempt.consent.how_to_allow(kinds),
         )
         yield name, hold
+
+
+def _avoidable(plan: SlurmPlan, name: str) -> list[Change]:
+    """A node's changes, less the loss of an AutoDetect of ours that it can no longer have, or had only for MIG."""
+    changes, fleet = plan.changes[name], plan.attempt.fleet
+    others = [change for change in changes if change.kind is not ChangeKind.ACCOUNTING]
+    if others == changes or not _installed_from(plan, name).lines_are_ours:
+        return changes
+    can_keep = keeping.may_have_autodetect(fleet, fleet.nodes[name].hardware) and not _has_other_mig(plan, name)
+    return changes if can_keep else others
+
+
+def _has_other_mig(plan: SlurmPlan, name: str) -> bool:
+    """Whether a node's cards are split otherwise than when its installed lines were made."""
+    sides = _installed_from(plan, name).facts, plan.attempt.fleet.nodes[name].facts
+    was, now = (
+        facts and {(gpu.pci, each.profile) for gpu in facts.gpus for each in gpu.mig_devices} for facts in sides
+    )
+    return was not in (None, now)
 
 
 def _is_consented_to(attempt: Attempt, name: str) -> bool:

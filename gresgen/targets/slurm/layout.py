@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gresgen.common.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.common.vendors import NVIDIA, VENDORS
@@ -23,7 +24,6 @@ NO_CORES = '""'
 
 # For each setting that leaves the GPUs to AutoDetect, the step that gives static lines instead.
 _STATIC_LINES = {
-    "slurm.mig: autodetect": "set slurm.mig: static",
     "slurm.cross_check": "set slurm.cross_check: false",
     "slurm.autodetect": "set slurm.autodetect: false",
     "slurm.interleaved_types: autodetect": "take slurm.interleaved_types out",
@@ -46,6 +46,8 @@ class Layout(Struct, frozen=True):
     uses_stable_paths: bool
     # Whether the lines are right only while the MIG instances stay as they are.
     relies_on_mig: bool
+    # Whether the GPUs go without Types because their models alternate.
+    drops_alternating_types: bool
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -70,6 +72,7 @@ class LayoutBuilder:
         self.has_mig = any(device.mig for device in self.devices)
         autodetect_setting = self._choose_autodetect()
         self.autodetect = bool(autodetect_setting)
+        self.drops_alternating_types = False
         self._choose_types()
         self.local_cpus = tuple(device.gpu.cpus for device in self.devices)
         self.stable = not self.autodetect and self._choose_stable_paths()
@@ -98,6 +101,7 @@ class LayoutBuilder:
             warnings=tuple(self.warnings),
             uses_stable_paths=self.stable,
             relies_on_mig=not self.autodetect,
+            drops_alternating_types=self.drops_alternating_types,
         )
 
     def _needs(self, since: str, feature: str) -> None:
@@ -160,8 +164,17 @@ class LayoutBuilder:
                     "slurm.constrain_devices: true. Otherwise turn that on first, or use MIG on the last cards only"
                 )
 
+    def _how_to_get_static_lines(self) -> str:
+        """All that it takes at once, so that no other setting is refused next."""
+        if self.has_mig:
+            confined = "" if self.slurm.is_constrained else f" and slurm.constrain_devices: true, given {CONSTRAINED}"
+            return f"set slurm.mig: static{confined}"
+        for_types = self.slurm.interleaved_types == "autodetect" and slurm_devices.is_interleaved(self.devices)
+        are_on = (self.slurm.cross_check, self.slurm.autodetect, for_types)
+        return " and ".join(step for step, is_on in zip(_STATIC_LINES.values(), are_on, strict=True) if is_on)
+
     def _check_autodetect(self, setting: str) -> None:
-        static = _STATIC_LINES[setting]
+        static = self._how_to_get_static_lines()
         # Slurm matches lines to what it detects by kernel path.
         if self.slurm.device_paths == "stable":
             self.warnings.append(
@@ -172,7 +185,7 @@ class LayoutBuilder:
             raise LayoutError("slurm.cross_check needs the minors, which its facts lack; collect on the node")
         self._needs(Since.GPUS_NAMED_BY_INDEX, setting)
         if self.vendors != [NVIDIA]:
-            raise LayoutError(f"{setting} would find only NVIDIA's GPUs, and it has others too; set slurm.mig: static")
+            raise LayoutError(f"{setting} would find only NVIDIA's GPUs, and it has others too; {static}")
         self.requirements.append("a Slurm that was built with NVML")
         if any(device.gpu.withheld for device in self.devices):
             raise LayoutError(
@@ -189,8 +202,8 @@ class LayoutBuilder:
         if inexact and affinity.controller_may_have(self.release, Since.WHOLE_SOCKETS):
             raise LayoutError(
                 f"{setting} would drain the node on Slurm 24.11 and later, because a GPU's local cores are "
-                f"not one whole socket. Use SlurmdParameters=numa_node_as_socket with slurm.sockets: numa, or "
-                f"{static}. If your Slurm is older, set slurm.version"
+                "not one whole socket. So would any lines with AutoDetect that it has now. For lines that work, "
+                f"{static}{'. If your Slurm is older, set slurm.version instead' if self.release.assumed else ''}"
             )
 
     def _choose_types(self) -> None:
@@ -211,6 +224,7 @@ class LayoutBuilder:
                 self.requirements.append(CONSTRAINED)
                 self.notes.append("Slurm groups lines by Type, so here its index is not the PCI rank.")
             else:
+                self.drops_alternating_types = True
                 self._drop_types(
                     "its GPU models alternate in PCI order, and Slurm would regroup typed lines and bind wrongly, so "
                     "they have no Type=. To keep types, set slurm.interleaved_types to autodetect, or to "
@@ -368,3 +382,12 @@ class LayoutBuilder:
                 f"with {setting}, Slurm before {Since.PINS_BY_REAL_THREADS} can pin jobs far from their GPU. "
                 f"{one_cpu_a_core}, or set slurm.cores: false"
             )
+
+
+def can_autodetect(hardware: Hardware, release: SlurmRelease) -> bool:
+    """Whether `slurm.cross_check: true` would leave these GPUs to AutoDetect, and not be refused."""
+    settings = replace(hardware.settings, slurm=replace(hardware.settings.slurm, cross_check=True))
+    try:
+        return LayoutBuilder(replace(hardware, settings=settings), release).autodetect
+    except LayoutError:
+        return False

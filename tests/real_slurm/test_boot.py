@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gresgen.node.boot import reasons
 from tests.plays.harness import Cluster
 from tests.rig.scenario import slurm_on, start_rendered
 from tests.rig.verdict import wrong_bindings
@@ -108,12 +109,21 @@ def test_each_release_is_drained_with_the_cause_and_keeps_an_admins_reason(relea
             return done.returncode == 0, slurm.run("sinfo", "-R", "--noheader", "--format=%E").stdout.strip()
 
         assert slurm.hold("--gres=gpu:1")
-        ours = "gresgen: /etc/slurm/gres.conf: /dev/nvidia{} does not exist (resumes by itself)"
-        assert starts_with_the_reason() == (True, ours.format(9))
+        first, second = (
+            reasons.for_problems([f"/etc/slurm/gres.conf: /dev/nvidia{minor} does not exist"], had_jobs=True)
+            for minor in (9, 8)
+        )
+        assert starts_with_the_reason() == (True, first)
         (slurm.etc / "gres.conf").write_text(files["gres.conf"].replace("nvidia3", "nvidia8"))
-        assert starts_with_the_reason() == (True, ours.format(8))
-        slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", f"Reason={ours.format(8)}, ticket 12")
-        assert starts_with_the_reason() == (True, f"{ours.format(8)}, ticket 12")
+        assert starts_with_the_reason() == (True, second)
+        for theirs in (
+            f"{first}, ticket 12",
+            first.replace("exist", "exist, and it leaks"),
+            "Low coolant flow, do not resume",
+            "gres/gpu is being replaced",
+        ):
+            slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", f"Reason={theirs}")
+            assert starts_with_the_reason() == (True, theirs)
 
 
 def stop_slurmd(slurm):
@@ -134,16 +144,13 @@ def wait_for_output(slurm, pattern, *command):
     return shown
 
 
-@pytest.mark.parametrize("drained_by", ["gresgen", "an admin"])
-def test_a_reason_that_slurm_wrote_over_is_put_back_only_if_it_was_ours(drained_by):
+def test_a_reason_that_slurm_wrote_over_ours_is_left_alone():
     machine = catalog.lsf_exclusive()
     with slurm_on(machine, "24.11") as slurm:
         start_rendered(slurm, {"slurm": {"autodetect": True}})
         install_boot_check(slurm.node)
         assert slurm.hold("--gres=gpu:1")
         stop_slurmd(slurm)
-        if drained_by == "an admin":
-            slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", "Reason=new fans")
         machine.gpus.pop()
         slurm.node.reboot_as(machine)
         assert slurmd_may_start(slurm.node)
@@ -151,7 +158,7 @@ def test_a_reason_that_slurm_wrote_over_is_put_back_only_if_it_was_ours(drained_
         reason = ("sinfo", "-R", "--noheader", "--format=%E")
         wait_for_output(slurm, "gres/gpu count", *reason)
         assert slurmd_may_start(slurm.node)
-        assert slurm.run(*reason).stdout.startswith("gresgen: GPU 3" if drained_by == "gresgen" else "gres/gpu count")
+        assert slurm.run(*reason).stdout.startswith("gres/gpu count")
 
 
 def test_a_job_that_is_sent_just_before_a_late_drain_does_not_start():
@@ -190,10 +197,44 @@ def state_and_reason(slurm):
 
 def start_recheck(node):
     """Run the recheck as its unit would, beside a slurmd that systemd calls active. It ends with the node."""
-    (node.work / "bin/systemctl").write_text('#!/bin/sh\n[ "$1" != show ] || echo ActiveState=active\n')
+    script = f'#!/bin/sh\n[ "$1" = show ] && echo ActiveState=active || echo "$@" >>{node.work}/systemctl-calls\n'
+    (node.work / "bin/systemctl").write_text(script)
     (node.work / "bin/systemctl").chmod(0o755)
     command = [*node.enter(), python36(), BOOT, "--recheck", "0.2"]
     return subprocess.Popen(command, env=node.environment(), stdout=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_only_a_node_that_had_no_job_since_its_drain_is_restarted_and_resumed(release):
+    with slurm_on(catalog.lsf_exclusive(), release) as slurm:
+        node, calls = slurm.node, slurm.node.work / "systemctl-calls"
+        (node.work / "epilog").write_text("#!/bin/sh\nexit 1\n")
+        (node.work / "epilog").chmod(0o755)
+        files = start_rendered(slurm, extra="Epilog=/mnt/epilog")
+        install_boot_check(node)
+
+        def drain_and_mend(reason, meanwhile=lambda: None):
+            break_gres_conf(slurm, files)
+            recheck = start_recheck(node)
+            wait_for_output(slurm, reason, "sinfo", "-R", "--noheader", "--format=%E")
+            meanwhile()
+            (slurm.etc / "gres.conf").write_text(files["gres.conf"])
+            recheck.communicate(timeout=120)
+
+        drain_and_mend(r"\(resumes by itself\)")
+        assert state_and_reason(slurm).startswith("IDLE") and "DRAIN" not in state_and_reason(slurm)
+        assert calls.read_text() == "restart --no-block -- slurmd.service\n"
+        calls.unlink()
+
+        job = slurm.hold("--gres=gpu:1", wait=60).environment["SLURM_JOB_ID"]
+
+        def end_the_job_with_a_failing_epilog():
+            slurm.run("scancel", job)
+            wait_for_output(slurm, r"State=IDLE\+DRAIN\s", "scontrol", "show", "node", "lsf01")
+
+        drain_and_mend("will not resume by itself", end_the_job_with_a_failing_epilog)
+        assert re.match(r"IDLE\+DRAIN (gresgen: ready|Epilog error)", state_and_reason(slurm))
+        assert not calls.exists()
 
 
 @pytest.mark.parametrize("release", [release for release in RELEASES if release >= "24.11"])
@@ -248,7 +289,7 @@ def test_a_reason_that_outlives_a_resume_neither_holds_the_recheck_nor_blocks_a_
                 slurm.run("scontrol", "update", "NodeName=lsf01", *change)
             assert re.match(rf"MIXED\S* {re.escape(reason)}", state_and_reason(slurm))
 
-        leave("gresgen: GPU 3 is missing (resumes by itself)")
+        leave(reasons.for_problems(["GPU 3 is missing"], had_jobs=False))
         assert start_recheck(slurm.node).communicate(timeout=120)[0].count("resume") == 0
         leave("new fans")
         break_gres_conf(slurm, files)
@@ -263,7 +304,8 @@ def test_an_admins_reboot_is_not_cancelled_and_its_next_state_stays(release):
         start_rendered(slurm, extra="RebootProgram=/bin/true")
         install_boot_check(node)
         job = slurm.hold("--gres=gpu:1", wait=60).environment["SLURM_JOB_ID"]
-        slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", "Reason=gresgen: x (resumes by itself)")
+        ours = reasons.for_problems(["x"], had_jobs=False)
+        slurm.run("scontrol", "update", "NodeName=lsf01", "State=DRAIN", f"Reason={ours}")
         slurm.run("scontrol", "reboot", "ASAP", "nextstate=DOWN", "lsf01")
         scontrol = node.work / "bin/scontrol"
         scontrol.write_text(scontrol.read_text().replace("exec", f'echo "$1" >>{node.work}/asked; exec'))

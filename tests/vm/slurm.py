@@ -1,8 +1,10 @@
 """Slurm 24.11 in the virtual machine, under Debian's own units, with cgroup v2 and pinned tasks."""
 
 import json
+from types import SimpleNamespace
 
 from gresgen.facts import codec
+from tests.deploy import runs
 from tests.rig.slurm import PARTITION
 from tests.support import rendered
 from tests.vm.machine import USER
@@ -47,6 +49,17 @@ def rendered_in(vm, settings=None):
     """Run `gresgen collect` in the guest and render out here, which is quicker. Gives {path under OUT: text}."""
     facts = codec.decode(vm.run("gresgen", "collect").stdout, vm.machine.name)
     return rendered([facts], settings)
+
+
+def as_cluster(vm, facts_folder, monkeypatch):
+    """What tests.deploy.runs needs to run the plays' steps with the real agent in the guest."""
+
+    def call_in_guest(program):
+        done = vm.run("python3", "-I", "-S", "-", input=program, check=False)
+        return done.stdout, done.stderr
+
+    monkeypatch.setattr(runs, "transport", lambda *_: call_in_guest)
+    return SimpleNamespace(hosts={vm.machine.name: {"gresgen_root": "", "gresgen_sysroot": "/"}}, facts=facts_folder)
 
 
 def start_slurm(vm, files, extra="", confine=True):

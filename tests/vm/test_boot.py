@@ -6,11 +6,12 @@ import re
 import pytest
 
 from gresgen.common import boot_conf
+from tests.deploy import runs
 from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
 from tests.vm.machine import USER, VirtualMachine, small_machine
-from tests.vm.slurm import STOP, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
+from tests.vm.slurm import STOP, as_cluster, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
 
 BOOT = "/usr/local/sbin/gresgen-boot"
 UNITS = "/etc/systemd/system"
@@ -106,6 +107,16 @@ def reasons(vm):
     return vm.run("sinfo", "-R", "--noheader", "--format=%E").stdout
 
 
+def resume_once_ready(vm):
+    """What the reason asks of the admin."""
+    vm.wait_for("sinfo -R -o %E | grep 'gresgen: ready' && test -z $(squeue -h -o %i)")
+    assert restart_slurmd(vm)
+    wait_for_recheck(vm)
+    assert reasons(vm).startswith("gresgen: ready")
+    vm.run("scontrol", "update", "NodeName=gpu01", "State=RESUME")
+    wait_until_idle(vm)
+
+
 def with_exchanged_files(gres_conf):
     """Each line names the card of the other socket."""
     return re.sub(r"nvidia(\d) ", lambda path: f"nvidia{3 - int(path[1])} ", gres_conf)
@@ -117,10 +128,10 @@ def test_a_gpu_dies_under_running_jobs(vm):
         start_a_job(vm)
         vm.change_hardware(without_a_gpu())
         assert restart_slurmd(vm)
-        assert reasons(vm) == "gresgen: GPU 2 at 0000:30:00.0 is missing (resumes by itself)\n"
+        assert reasons(vm).startswith("gresgen: GPU 2 at 0000:30:00.0 is missing (had jobs, so it will not resume")
         finish_the_job(vm)
         vm.change_hardware(small_machine())
-        wait_until_idle(vm)
+        resume_once_ready(vm)
 
 
 @pytest.mark.parametrize(
@@ -135,9 +146,12 @@ def test_jobs_also_outlive_a_gpu_where_slurm_finds_it_otherwise(vm, slurm, job):
         vm.change_hardware(without_a_gpu())
         assert restart_slurmd(vm)
         finish_the_job(vm)
-        # Under AutoDetect, Slurm writes a reason of its own, until the recheck puts ours back.
-        vm.wait_for("sinfo -R -o %E | grep 'GPU 2 at 0000:30:00.0 is missing'")
         vm.change_hardware(small_machine())
+        wait_for_recheck(vm)
+        # Under AutoDetect, Slurm has written a reason of its own.
+        assert reasons(vm).startswith("gres/gpu count" if "cross_check" in slurm else "gresgen: ready")
+        assert restart_slurmd(vm)
+        vm.wait_for("scontrol update NodeName=gpu01 State=RESUME")
         wait_until_idle(vm)
         assert what_tasks_get(vm, "--ntasks=4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE
 
@@ -161,13 +175,56 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
         vm.put({GRES_CONF: files["gres.conf"]})
         wait_until_idle(vm)
 
-        vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=new fans")
+        vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=Low coolant flow")
         vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
         assert not restart_slurmd(vm)
         vm.put({GRES_CONF: files["gres.conf"]})
         vm.wait_for("systemctl is-active slurmd")
         wait_for_recheck(vm)
-        assert reasons(vm).startswith("new fans") and node_state(vm)[0] in ("drain", "down")
+        assert reasons(vm).startswith("Low coolant flow") and node_state(vm)[0] in ("drain", "down")
+
+
+def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monkeypatch):
+    """The health check drains a busy node, first over its gres.conf and then over a GPU, and a play mends each."""
+    cluster = as_cluster(vm, tmp_path, monkeypatch)
+    with installed(vm) as files:
+        assert start_slurm(vm, files) == IDLE
+        runs.play(cluster)
+        start_a_job(vm)
+        started = vm.sh("systemctl show -p InvocationID slurmd")
+
+        def drain_and_play(cause, **options):
+            vm.sh("systemctl restart gresgen-recheck")
+            vm.wait_for(f"sinfo -R -o %E | grep '{cause}'")
+            run = runs.play(cluster, **options)
+            wait_for_recheck(vm)
+            assert vm.sh("systemctl show -p InvocationID slurmd") == started
+            assert node_state(vm)[0] == "drng" and reasons(vm).startswith("gresgen: ready")
+            return run
+
+        vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
+        drain_and_play("is near the cores")
+        vm.change_hardware(without_a_gpu())
+        assert drain_and_play("is missing", accept="gpu01").fleet["drain"] == "gpu01"
+        finish_the_job(vm)
+        vm.sh("rm -rf /etc/gresgen/* /usr/local/bin/gresgen-bind")
+
+
+def test_under_auth_slurm_a_busy_node_is_drained_before_its_slurmd_stops(vm):
+    more = {f"{UNITS}/slurmd.service.d/10-site.conf": "[Service]\nTimeoutStartSec=1h\n"}
+    with installed(vm, more=more) as files:
+        assert vm.sh("systemctl show -p TimeoutStartUSec slurmd") == "TimeoutStartUSec=1h\n"
+        vm.sh("install -o slurm -m 600 /dev/null /etc/slurm/slurm.key; head -c 128 /dev/urandom >/etc/slurm/slurm.key")
+        assert start_slurm(vm, files, extra="AuthType=auth/slurm\nCredType=cred/slurm") == IDLE
+        start_a_job(vm)
+        wait_for_recheck(vm)
+        vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
+        vm.sh("systemctl stop slurmd")
+        # Here the controller's socket serves scontrol, which a real node does not have.
+        assert "is near the cores" in reasons(vm)
+        vm.sh("systemctl start slurmd")
+        finish_the_job(vm)
+        vm.sh("rm /etc/slurm/slurm.key")
 
 
 def test_running_jobs_get_their_slurmd_back_when_the_controller_returns(vm):

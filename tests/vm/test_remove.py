@@ -1,10 +1,8 @@
 """The steps of gresgen.gpu.site and gresgen.gpu.remove under real systemd, with the real agent in the guest."""
 
-from types import SimpleNamespace
-
 from tests.deploy import runs
 from tests.sim.catalog import at
-from tests.vm.slurm import STOP, registered_state, start_slurm, what_tasks_get
+from tests.vm.slurm import STOP, as_cluster, registered_state, start_slurm, what_tasks_get
 
 SITES_OWN = {
     "gres.conf": "Name=gpu File=/dev/nvidia[3,2] Cores=0-1\nName=gpu File=/dev/nvidia[1,0] Cores=2-3\n",
@@ -21,12 +19,7 @@ systemctl show -p DropInPaths -p ExecStartPre -p NeedDaemonReload slurmd multi-u
 
 
 def test_nothing_is_left_and_slurmd_still_restarts(vm, tmp_path, monkeypatch):
-    def call_in_guest(program):
-        done = vm.run("python3", "-I", "-S", "-", input=program, check=False)
-        return done.stdout, done.stderr
-
-    monkeypatch.setattr(runs, "transport", lambda *_: call_in_guest)
-    cluster = SimpleNamespace(hosts={"gpu01": {"gresgen_root": "", "gresgen_sysroot": "/"}}, facts=tmp_path)
+    cluster = as_cluster(vm, tmp_path, monkeypatch)
     assert start_slurm(vm, SITES_OWN) == ("idle", "none")
     # Other tests leave empty folders, which the removal would take too.
     vm.sh("mkdir -p /etc/gresgen; find /etc/gresgen /etc/systemd/system -type d -empty -delete")

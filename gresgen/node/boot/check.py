@@ -61,7 +61,8 @@ def run(
     outcome = CheckResult()
     _check_hardware(rows, conf, timeout, check_only, wait, outcome)
     if conf.slurm:
-        _check_slurm(conf, fetch, staged, outcome)
+        # slurmd -G may ask the driver too, and two waits would outlast the time that systemd gives a start.
+        _check_slurm(conf, fetch and not outcome.driver_hangs, staged, outcome)
     force_modes = force_modes and _modes_change(conf)
     leave_modes = conf.modes_once and (check_only or (os.path.exists(MODES_WERE_SET) and not force_modes))
     if not outcome.problems and not leave_modes:

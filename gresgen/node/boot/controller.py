@@ -1,25 +1,16 @@
-"""Drain and resume this node through scontrol, without touching an admin's own drain."""
+"""Drain and resume this node through scontrol, and leave every reason but the check's own alone."""
 
 import os
 import re
 import subprocess
 from typing import List, NamedTuple, Optional
 
-from gresgen.node.boot import marks
+from gresgen.node.boot import reasons
 from gresgen.node.boot.slurm_files import read_config
-from gresgen.node.shared.slurmd import find_slurmd
+from gresgen.node.shared.slurmd import find_slurmd, has_job_steps
 
-REASON = "gresgen: {cause} (resumes by itself)"
-MAX_CAUSE_LENGTH = 300
-# Slurm writes this, or adds it to a reason, while slurmd is not running.
-NOT_RESPONDING = "Not responding"
 SCONTROL_SECONDS = 60
 
-# "reboot complete" is not among these. Slurm adds it only where an admin asked for nextstate=DOWN.
-_ADDED_BY_SLURM = f"{NOT_RESPONDING}|Node unexpectedly rebooted|reboot (?:requested|issued|timed out)"
-_OUR_REASON = re.compile(rf"gresgen: .* \(resumes by itself\)(?: : (?:{_ADDED_BY_SLURM}))*")
-# Slurm writes such a reason over any other when slurmd's registration is invalid.
-_INVALID_REGISTRATION = re.compile(r"gres/\w+ |Low ")
 _NO_CONTACT = re.compile(
     r"(?i)unable to contact|timed out|connection |zero bytes|standby mode|configuration source|authent"
 )
@@ -58,37 +49,55 @@ class NodeAtController:
         }
         self._environment = {**os.environ, **slurmd.variables, "SLURM_TIME_FORMAT": "%s"}
         self._environment.update((key, value) for key, value in found_by.items() if value)
+        self._look()
+
+    def _look(self) -> None:
         shown = self._scontrol("show", "node", self._name)
         state = _field(r"\sState=(\S+)", shown)
-        self._flags = set(re.findall(r"\w+", state))
+        flags = set(re.findall(r"\w+", state))
         # Slurm 20.11 writes MIXED@ for a node with jobs. For any other it writes REBOOT, also in place of DOWN.
         self.is_to_reboot = "REBOOT" in state or "@" in state
-        self._reason = _field(r"(?m)^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", shown)
-        if self._flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"}):
+        self._is_drained = not flags.isdisjoint({"DRAIN", "FAIL"})
+        # Further lines of a reason are indented more deeply than the fields.
+        self._reason = re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", _field(r"(?m)^ +Reason=(.*(?:\n {4,}.*)*)", shown))
+        if flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"}):
             # Slurm can keep the old reason of a node that was resumed.
             self._reason = ""
         self.slurmd_started = int(_field(r"SlurmdStartTime=([0-9]+)", shown) or 0)
-        self.has_jobs = not self._flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
-        was_replaced = _INVALID_REGISTRATION.match(self._reason) and os.path.exists(marks.DRAINED_BY_US)
-        self.is_drained_by_us = bool(was_replaced or _OUR_REASON.fullmatch(self._reason))
-        if not self.is_drained_by_us:
-            marks.remove(marks.DRAINED_BY_US)
+        self.has_jobs = not flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
+
+    @property
+    def is_drained_by_us(self) -> bool:
+        return bool(reasons.own_part(self._reason))
+
+    @property
+    def resumes_by_itself(self) -> bool:
+        """Whether we drained the node, and it has had no job since."""
+        return reasons.resumes_by_itself(self._reason) and self._is_idle()
+
+    def _is_idle(self) -> bool:
+        return not self.has_jobs and not has_job_steps()
 
     def drain(self, problems: List[str]) -> bool:
-        """Drain the node, unless someone else has taken it out. Returns whether it is now drained, by anyone."""
-        cause = re.sub(r"[^ -~]", "?", "; ".join(problems))
-        reason = REASON.format(cause=cause if len(cause) <= MAX_CAUSE_LENGTH else f"{cause[:MAX_CAUSE_LENGTH]}...")
-        is_drained = not self._flags.isdisjoint({"DRAIN", "FAIL"})
-        if self._reason not in ("", NOT_RESPONDING) and not self.is_drained_by_us:
-            return is_drained
-        if not is_drained or not self._reason.startswith(reason):
+        """Drain the node, unless it has someone else's reason. Returns whether it is now drained, by anyone."""
+        if not self._reason:
+            # A job can start until the drain is in force, so only a look after it tells that there is none.
+            self._set_reason(reasons.for_problems(problems, had_jobs=True))
+            had_jobs = not self._is_idle()
+        else:
+            had_jobs = not self.resumes_by_itself
+        if self.is_drained_by_us:
+            self._set_reason(reasons.for_problems(problems, had_jobs))
+        # Slurm 20.11 shows no drain on an idle node that waits for a reboot.
+        return self._is_drained or self.is_drained_by_us
+
+    def _set_reason(self, reason: str) -> None:
+        if not self._is_drained or reasons.own_part(self._reason) != reason:
             self._scontrol("update", f"NodeName={self._name}", "State=DRAIN", f"Reason={reason}")
-        marks.touch(marks.DRAINED_BY_US)
-        return True
+            self._look()
 
     def resume(self) -> None:
         self._scontrol("update", f"NodeName={self._name}", "State=RESUME")
-        marks.remove(marks.DRAINED_BY_US)
 
     def _scontrol(self, *arguments: str) -> str:
         if not self._program:

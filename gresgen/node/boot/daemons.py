@@ -2,7 +2,10 @@
 
 A daemon does not start on a wrong node. The exception is slurmd under running jobs, which Slurm would end if it stayed
 away. It starts as soon as the node is drained. Without a drain it would take new jobs, so it waits for the controller.
-Where scontrol needs slurmd, the order is the other way round: slurmd starts, and the recheck drains the node at once.
+Where scontrol needs slurmd, the node is drained before slurmd stops, or after a crash as soon as it runs again.
+
+A running slurmd is restarted, and the node resumed, only if it has had no job since we drained it. Under jobs, a restart
+could give their GPUs to others. And Slurm does not tell of an Epilog that fails on a node which is drained already.
 """
 
 import json
@@ -21,6 +24,7 @@ from gresgen.node.boot.controller import (
     ScontrolFailed,
 )
 from gresgen.node.boot.marks import PENDING_DRAIN, SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
+from gresgen.node.boot.slurm_files import read_config
 from gresgen.node.shared import slurmd
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -37,7 +41,7 @@ def _say(lines: Iterable[str]) -> None:
         print(line, flush=True)
 
 
-def _check(timeout: float) -> Optional[check.CheckResult]:
+def _check(timeout: float, was_wrong: bool) -> Optional[check.CheckResult]:
     """No error may escape, or running jobs would lose their slurmd.
 
     If the check cannot run, a node that was found wrong stays so. Of any other node nothing is known, which gives None.
@@ -47,7 +51,7 @@ def _check(timeout: float) -> Optional[check.CheckResult]:
     except Exception as error:
         outcome = check.CheckResult()
         outcome.problems.append(f"the check could not run: {error}")
-        if Sysroot().names(WAITING):
+        if was_wrong:
             return outcome
         _say([f"{outcome.problems[0]}. It keeps no job off this node. Run the playbook gresgen.gpu.site again."])
         return None
@@ -59,12 +63,14 @@ def may_start(unit: str, timeout: float) -> bool:
     systemd.restart_soon(RECHECK_UNIT)
     if unit == SLURMD_UNIT:
         marks.remove(PENDING_DRAIN)
+    was_wrong = bool(Sysroot().names(WAITING))
+    # Before the check, so that the recheck tries again if the unit's time limit cuts this start short.
+    marks.touch(f"{WAITING}/{unit}")
     # Nothing says that jobs would suffer, so a check that could not run keeps none off.
-    outcome = _check(timeout) or check.CheckResult()
+    outcome = _check(timeout, was_wrong) or check.CheckResult()
     _say([*outcome.changes, *outcome.notes])
     if outcome.problems:
         _say([outcome.explain_problems()])
-        marks.touch(f"{WAITING}/{unit}")
         if unit != SLURMD_UNIT or not _prepare_slurmd_for_running_jobs(outcome):
             _say([f"{unit} does not start, so no new job runs here. {RECHECK_UNIT} starts it once that is safe."])
             return False
@@ -75,6 +81,15 @@ def may_start(unit: str, timeout: float) -> bool:
         marks.remove(SLURMD_HELD_BACK)
         marks.touch(SLURMD_STARTED)
     return True
+
+
+def before_slurmd_stops(timeout: float) -> None:
+    """Drain a wrong node with jobs, from slurmd's ExecStop=, if scontrol will not work before slurmd's next start."""
+    running = slurmd.find_slurmd()
+    if running.is_running and slurmd.has_job_steps() and read_config(running, running.conf(), {}).scontrol_needs_slurmd:
+        outcome = _check(timeout, was_wrong=False)
+        if outcome and outcome.problems:
+            _drain_under_jobs(outcome)
 
 
 def _prepare_slurmd_for_running_jobs(outcome: check.CheckResult) -> bool:
@@ -122,20 +137,20 @@ def _drain_under_jobs(outcome: check.CheckResult) -> bool:
 
 
 def recheck(seconds: float, timeout: float) -> None:
-    """Check again and again, until the node is right and in service, or gresgen is removed from it."""
+    """Check again and again, until the node is right and nothing is left to do, or gresgen is removed from it."""
     said: List[str] = []
     _do_pending_drain()
     # A unit of Type=simple counts as started before its daemon runs.
     time.sleep(2)
     while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
-        outcome = _check(timeout)
+        outcome = _check(timeout, was_wrong=bool(Sysroot().names(WAITING)))
         if outcome is None:
             return
         _say([*outcome.changes, *([outcome.explain_problems()] if outcome.problems not in (said, []) else [])])
         said = outcome.problems
         if outcome.problems:
             _keep_drained(outcome)
-        elif not _start_waiting_units() and _resume(outcome):
+        elif not _start_refused_units(outcome) and _end_drain(outcome):
             return
         time.sleep(SECONDS_WHILE_DRIVER_HANGS if outcome.driver_hangs and _slurmd_can_wait() else seconds)
 
@@ -174,33 +189,37 @@ def _keep_drained(outcome: check.CheckResult) -> None:
         systemd.restart_soon(SLURMD_UNIT)
 
 
-def _start_waiting_units() -> bool:
+def _start_refused_units(outcome: check.CheckResult) -> bool:
     """Returns whether there were any. One that the admin has stopped stays so."""
-    waiting = Sysroot().names(WAITING)
-    for unit in waiting:
+    refused = [unit for unit in Sysroot().names(WAITING) if systemd.state(unit) != "active"]
+    for unit in refused:
+        has_failed = systemd.state(unit) == "failed"
+        # The files may no longer be those under which the jobs started.
+        if has_failed and unit == SLURMD_UNIT and slurmd.has_job_steps() and not _drain_under_jobs(outcome):
+            continue
         marks.remove(f"{WAITING}/{unit}")
-        if systemd.state(unit) in ("failed", "active"):
-            _say([f"the node is right again, so {unit} starts afresh"])
+        if has_failed:
+            _say([f"the node is right again, so {unit} starts"])
             systemd.restart_soon(unit)
-    return bool(waiting)
+    return bool(refused)
 
 
-def _resume(outcome: check.CheckResult) -> bool:
-    """Take back our own drain. Returns False if that must be tried again."""
+def _end_drain(outcome: check.CheckResult) -> bool:
+    """Take back our own drain, or say in its reason that the node is ready. Returns False to be called again."""
     if not outcome.slurm_files or systemd.state(SLURMD_UNIT) != "active":
         return True
     node = None
     try:
         node = NodeAtController(_identity(outcome))
-        if node.is_drained_by_us:
+        if node.is_drained_by_us and node.is_to_reboot:
             # A resume would cancel the admin's reboot.
-            if node.is_to_reboot:
-                return False
-            # A node that registers after a boot can be set down, and one resume should undo both.
-            if os.path.exists(SLURMD_STARTED) and node.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
-                return False
-            node.resume()
-            _say(["the node is right again, and was resumed"])
+            return False
+        if node.resumes_by_itself:
+            return _restart_or_resume(node)
+        if node.is_drained_by_us:
+            node.drain([])
+            _say(["the node is right again. It has had jobs since it was drained, so it stays drained"])
+        marks.remove(f"{WAITING}/{SLURMD_UNIT}")
         return True
     except ControllerUnreachable:
         return False
@@ -208,3 +227,18 @@ def _resume(outcome: check.CheckResult) -> bool:
         _say([f"the node is right, but scontrol failed: {error}. If the node stays drained, resume it by hand."])
         # The controller refuses to resume a node while its registration is invalid.
         return node is None
+
+
+def _restart_or_resume(node: NodeAtController) -> bool:
+    """Take the next step that brings an idle node back. Returns whether it was the last."""
+    if os.path.exists(f"{WAITING}/{SLURMD_UNIT}"):
+        marks.remove(f"{WAITING}/{SLURMD_UNIT}")
+        _say([f"the node is right again and has no job, so {SLURMD_UNIT} starts afresh"])
+        systemd.restart_soon(SLURMD_UNIT)
+        return False
+    # A node that registers after a boot can be set down, and one resume should undo both.
+    if os.path.exists(SLURMD_STARTED) and node.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
+        return False
+    node.resume()
+    _say(["the node is right again, and was resumed"])
+    return True

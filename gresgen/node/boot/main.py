@@ -17,6 +17,7 @@ def _options() -> argparse.Namespace:
     job = parser.add_mutually_exclusive_group()
     job.add_argument("--check", action="store_true", help="change nothing; for a node health check")
     job.add_argument("--before", metavar="UNIT", help="for a daemon's ExecStartPre=: exit with 0 if it may start")
+    job.add_argument("--stopping", action="store_true", help="for slurmd's ExecStop=: drain now if it cannot be later")
     job.add_argument("--recheck", type=float, metavar="SECONDS", help="check so often, and bring the node back")
     parser.add_argument("--format", choices=["text", "prometheus"], default="text", help="of --check")
     parser.add_argument("--wait", type=float, default=0, metavar="SECONDS", help="wait so long for the GPUs to match")
@@ -32,8 +33,9 @@ def _options() -> argparse.Namespace:
 
 def main() -> None:
     options = _options()
+    is_for_a_daemon = options.before or options.stopping or options.recheck is not None
     try:
-        status = _for_a_daemon(options) if options.before or options.recheck is not None else _check(options)
+        status = _for_a_daemon(options) if is_for_a_daemon else _check(options)
     except (OSError, ValueError) as error:
         meaning = "It is not known whether jobs will be bound rightly."
         print(f"gresgen-boot: the check could not run: {error}. {meaning} {check.ADVICE}", file=sys.stderr)
@@ -48,7 +50,10 @@ def _for_a_daemon(options: argparse.Namespace) -> int:
 
     if options.before:
         return 0 if daemons.may_start(options.before, options.timeout) else 1
-    daemons.recheck(options.recheck, options.timeout)
+    if options.stopping:
+        daemons.before_slurmd_stops(options.timeout)
+    else:
+        daemons.recheck(options.recheck, options.timeout)
     return 0
 
 

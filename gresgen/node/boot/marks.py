@@ -3,14 +3,12 @@
 import contextlib
 import os
 
-# A folder, with a file for each unit that must start afresh once the node is right.
+# A folder, with a file for each unit that was refused, or that has run while the node was wrong.
 WAITING = "/run/gresgen/waiting"
 # Written each time that slurmd is let start.
 SLURMD_STARTED = "/run/gresgen/slurmd-started"
 # Exists from a start of slurmd that was refused until the next one that is let through.
 SLURMD_HELD_BACK = "/run/gresgen/slurmd-held-back"
-# Exists if the node's drain was ours when the controller was last asked.
-DRAINED_BY_US = "/run/gresgen/drained-by-us"
 # The drain that has to wait for slurmd's start, as JSON: the node's name, its slurm.conf and the problems.
 PENDING_DRAIN = "/run/gresgen/pending-drain"
 

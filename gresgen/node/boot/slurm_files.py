@@ -41,6 +41,8 @@ class SlurmdConfig(NamedTuple):
     task_plugin: str = ""
     # In lower case, with the node line's own.
     slurmd_parameters: Optional[str] = None
+    # Under AuthType=auth/slurm, scontrol gets its credentials from slurmd.
+    scontrol_needs_slurmd: bool = False
 
 
 def gpu_lines_among(source: str, lines: List[Pairs]) -> GpuLines:
@@ -68,6 +70,7 @@ def read_config(slurmd: Slurmd, slurm_conf: Optional[str], staged: Dict[str, str
         task_prolog=_last(lines, "taskprolog"),
         task_plugin=_last(lines, "taskplugin"),
         slurmd_parameters=f"{_last(lines, 'slurmdparameters')},{(node_line or {}).get('parameters', '')}".lower(),
+        scontrol_needs_slurmd=_last(lines, "authtype").endswith("slurm"),
     )
 
 

@@ -26,3 +26,9 @@
         msg: The fleet has drifted, and nothing was changed. The summary above says what that does to jobs, and what to do.
       when: gresgen_drift.matters
       run_once: true
+
+    - name: Fail on GPU nodes that did not answer  # noqa: run-once[task]
+      ansible.builtin.fail:
+        msg: "{{ gresgen_drift.silent }}: these GPU nodes could not be checked. To leave them out, use --limit."
+      when: gresgen_drift.silent | length > 0
+      run_once: true

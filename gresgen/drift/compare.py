@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from types import MappingProxyType
 
 from gresgen.drift.dedup_key import dedup_key
 from gresgen.drift.drift_kinds import ACTIONS, ADVICE, DRIFT_KINDS, NO_EFFECT, RESTART_STEPS, UNDO_OR_STORE
 from gresgen.drift.fabric import fabric_outcomes
 from gresgen.drift.outcomes import NodeDiffer, NodeDrift, is_nodes_own
-from gresgen.drift.report import DriftFinding, DriftReport, FileChange, FindingDetail, NodeCounts
+from gresgen.drift.report import DriftFinding, DriftReport, FindingDetail, NodeCounts
 from gresgen.drift.steps import minors_detail
 from gresgen.errors import printable
 from gresgen.facts.fabric import without_fabric
@@ -25,22 +24,23 @@ def compare(
     site: Site,
     *,
     unknown: Collection[str] = (),
-    stale_files: Mapping[str, Sequence[str]] = MappingProxyType({}),
+    on_hosts: Sequence[tuple[str, NodeDrift]] = (),
     file_diffs: bool = False,
     accept_with: str = "`gresgen collect --accept`",
 ) -> DriftReport:
-    """Report the drift. `unknown` nodes were not reached; `stale_files` are installed paths that differ, by node."""
+    """Report the drift. `unknown` nodes were not reached; `on_hosts` is what a play found beside the facts."""
     # A node with a `like` may be down, and its first facts are no news if they are those that it had borrowed.
     lenders = {name: lender for name, lender in site.lender_of.items() if lender != name}
     unreached = {*unknown, *(lenders.keys() & old.keys()) - new.keys()}
     arrived = (name for name in (lenders.keys() & new.keys()) - old.keys() if lenders[name] in old)
     old = {**old, **{name: new[name] for name in arrived if has_lenders_hardware(new[name], old[lenders[name]])}}
-    names = sorted({*old, *new, *stale_files} - unreached)
+    names = sorted({*old, *new} - unreached)
     kept = [old[name] for name in unreached if name in old]
     differ = NodeDiffer(site, releases_of(old.values(), site), releases_of([*new.values(), *kept], site), file_diffs)
     # For each finding, the outcome of its first node, which gives the diffs, and each node's detail.
     groups: dict[Hashable, tuple[NodeDrift, list[tuple[str, str]]]] = {}
-    for name, outcome, detail in (*_drift(names, old, new, differ), *_staleness(names, stale_files)):
+    found = ((name, outcome, outcome.detail) for name, outcome in sorted(on_hosts, key=lambda pair: pair[0]))
+    for name, outcome, detail in (*_drift(names, old, new, differ), *found):
         paths = (tuple([file.path for file in files]) for files in (outcome.files, outcome.files_if_accepted))
         key = (outcome.kind, outcome.action, outcome.matters, *paths)
         groups.setdefault(key, (outcome, []))[1].append((name, detail))
@@ -104,11 +104,3 @@ def _drift(
                 break
         for outcome in outcomes:
             yield name, outcome, minors_detail(old_gpus, new_gpus) if outcome.kind == "minors" else outcome.detail
-
-
-def _staleness(names: list[str], stale_files: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, NodeDrift, str]]:
-    for name in names:
-        if paths := stale_files.get(name):
-            files = tuple(map(FileChange, sorted(paths)))
-            detail = "they differ from the files that the stored facts give"
-            yield name, NodeDrift("stale-files", detail, "render", True, files), detail

@@ -1,6 +1,7 @@
 """A report in words that are safe to print, laid out as text, JSON, Markdown or HTML."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import click
 
@@ -46,14 +47,29 @@ def headline(report: DriftReport) -> str:
         "unknown": counts.unknown,
     }
     conclusion = "The configuration is no longer true" if report.matters else "The configuration is still true"
-    if report.unknown and not report.matters:
+    if report.silent_gpu_nodes and not report.matters:
+        conclusion = "Some GPU nodes could not be checked"
+    elif report.unknown and not report.matters:
         conclusion = "No drift that matters on the nodes that answered"
     tallies = ", ".join(f"{number:,} {words}" for words, number in parts.items() if number)
     return f"{conclusion}. {counted(sum(parts.values()), 'node')}{': ' if tallies else ''}{tallies}."
 
 
-def unknown_nodes(report: DriftReport) -> str:
-    return printable(fold(report.unknown))
+class Remark(NamedTuple):
+    """What a report says of some nodes, after its findings."""
+
+    label: str
+    text: str
+    hostlist: str
+
+
+def remarks(report: DriftReport) -> list[Remark]:
+    rows = [
+        ("unknown", "GPU nodes that did not answer", report.silent_gpu_nodes),
+        ("unknown", "Not reached", set(report.unknown).difference(report.silent_gpu_nodes)),
+        *(("accepted loss", loss.text, loss.nodes) for loss in report.accepted_losses),
+    ]
+    return [Remark(label, printable(text), printable(fold(nodes))) for label, text, nodes in rows if nodes]
 
 
 def coloured_text(report: DriftReport) -> str:
@@ -69,8 +85,8 @@ def coloured_text(report: DriftReport) -> str:
             lines.append(f"  {section.omitted}")
         lines += [f"  {click.style(f'{label}:'.ljust(6), dim=True)} {text}" for label, text in section.notes]
         lines += [f"    {click.style(line, fg=_DIFF_COLOURS.get(line[:1]))}" for diff in section.diffs for line in diff]
-    if report.unknown:
-        lines += ["", f"{click.style('[unknown]', bold=True)} Not reached: {unknown_nodes(report)}"]
+    for remark in remarks(report):
+        lines += ["", f"{click.style(f'[{remark.label}]', bold=True)} {remark.text}: {remark.hostlist}"]
     return "\n".join(lines) + "\n"
 
 
@@ -90,8 +106,8 @@ def markdown(report: DriftReport) -> str:
         for diff in section.diffs:
             fence = "``" + backticks("\n".join(diff))
             lines += ["", f"{fence}diff", *diff, fence]
-    if report.unknown:
-        lines += ["", "### Unknown", "", f"Not reached: {code_span(unknown_nodes(report))}"]
+    for remark in remarks(report):
+        lines += ["", f"### {remark.label.capitalize()}", "", code_span(f"{remark.text}: {remark.hostlist}")]
     return "\n".join(lines) + "\n"
 
 
@@ -101,9 +117,9 @@ def html(report: DriftReport) -> str:
     return page(
         "drift",
         headline=headline(report),
-        matters=report.matters,
+        matters=report.matters or bool(report.silent_gpu_nodes),
         sections=[FindingText(finding, most_details=200) for finding in report.findings],
-        unknown=unknown_nodes(report),
+        remarks=remarks(report),
     )
 
 

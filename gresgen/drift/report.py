@@ -54,3 +54,9 @@ class DriftReport(Struct, frozen=True):
     counts: NodeCounts
     findings: tuple[DriftFinding, ...]
     unknown: Annotated[tuple[str, ...], Meta(description="Nodes that could not be reached.")]
+    silent_gpu_nodes: Annotated[
+        tuple[str, ...], Meta(description="Those of them with GPUs that the playbook asked. They fail it.")
+    ] = ()
+    accepted_losses: Annotated[
+        tuple[FindingDetail, ...], Meta(description="From the playbook: the accepted losses that still last.")
+    ] = ()

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from gresgen.common.vendors import NVIDIA
 from gresgen.drift import matching, nic_changes
 from gresgen.drift.drift_kinds import DriftAction
-from gresgen.facts.baseline import lanes_up, nvlink_is_disabled
 from gresgen.facts.cuda_order import knows_cuda_order, without_cuda_order
+from gresgen.facts.losses import lanes_up, nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
 from gresgen.normalize.model import Node
 from gresgen.present import describe

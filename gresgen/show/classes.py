@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec import Struct
 
-from gresgen.facts.baseline import lanes_up
+from gresgen.facts.losses import lanes_up
 from gresgen.facts.schema import Facts, GpuFacts, MigDevice
 from gresgen.normalize.fleet import in_order
 from gresgen.normalize.keys import fields_except

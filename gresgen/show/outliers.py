@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from msgspec.structs import asdict, replace
 
 from gresgen.common.memory import is_same_size
-from gresgen.facts.baseline import lanes_up
 from gresgen.facts.cuda_order import knows_cuda_order
+from gresgen.facts.losses import lanes_up
 from gresgen.facts.schema import Driver, GpuFacts
 from gresgen.normalize.keys import driver_key
 from gresgen.present import describe

@@ -109,6 +109,18 @@ def audit(cluster, limit=None, *, settings=None, report=None):
             return json.load(file) | {"summary": result["summary"]}
 
 
+def drift(cluster, *, settings=None):
+    """The drift playbook's JSON report, with its text under "summary"."""
+    hosts = list(cluster.hosts)
+    with tempfile.TemporaryDirectory() as scratch:
+        state, path = steps.RunState(scratch), f"{scratch}/drift.json"
+        collect(cluster, state, Run(), hosts, settings)
+        options = {"settings": settings, "report": path, "facts_dir": str(cluster.facts)}
+        result = steps.check_drift(state, options, steps.PlayHosts.around(hosts, hosts, hosts, hosts))
+        with open(path) as file:
+            return json.load(file) | {"summary": result["summary"]}
+
+
 def remove(cluster, limit=None, *, check=False, failed=(), before_apply=None, **options):
     """The remove playbook. A refusal for the whole fleet raises GresgenError."""
     hosts, run = limit.split(",") if limit else list(cluster.hosts), Run()

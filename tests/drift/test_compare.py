@@ -13,7 +13,7 @@ from gresgen.drift.compare import compare
 from gresgen.drift.drift_kinds import DRIFT_KINDS
 from gresgen.drift.formats import FORMATS
 from gresgen.errors import GresgenError
-from gresgen.facts.baseline import FaultKind
+from gresgen.facts.losses import FaultKind
 from gresgen.facts.schema import Fault, Unavailable, empty_facts
 from gresgen.settings.site import Site
 from tests.drift.changes import cut_link, linked, mig, on_all, reverse_minors, setting
@@ -271,14 +271,6 @@ def test_an_unreached_node_alone_does_not_fail_and_is_not_vouched_for():
     report = compare(copies(facts(linked), 1), {}, Site(), unknown=["gpu0001"])
     assert not report.matters
     assert "still true" not in FORMATS["text"](report)
-
-
-def test_stale_files_matter():
-    fleet = copies(facts(linked), 3)
-    stale = {"gpu0001": ["/etc/slurm/gres.conf"], "gpu0002": ["/etc/slurm/gres.conf"], "gpu0003": []}
-    (finding,) = compare(fleet, fleet, Site(), stale_files=stale).findings
-    assert brief([finding]) == [("stale-files", "render", True)]
-    assert (finding.hostlist, paths(finding.files)) == ("gpu[0001-0002]", ["/etc/slurm/gres.conf"])
 
 
 def test_nodes_with_their_own_minors_and_addresses_are_judged_once(monkeypatch):

@@ -56,6 +56,12 @@ def test_it_fails_if_no_host_answers(cluster):
     assert "no host answered" in cluster.play("--limit", "lsf01", playbook=DRIFT, status=2).text
 
 
+def test_it_fails_if_only_the_head_answers(cluster):
+    for name in ("lsf01", "reversed01"):
+        cluster.take_down(name)
+    assert "lsf01,reversed01: these GPU nodes could not be checked" in cluster.play(playbook=DRIFT, status=2).text
+
+
 def test_nodes_outside_the_limit_are_unknown_and_not_gone(cluster):
     assert "2 unknown" in cluster.play("--limit", "lsf01", playbook=DRIFT, drift_report="report.json").text
     assert findings(cluster) == []

@@ -189,7 +189,7 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monke
     cluster = as_cluster(vm, tmp_path, monkeypatch)
     with installed(vm) as files:
         assert start_slurm(vm, files) == IDLE
-        runs.play(cluster)
+        runs.play(cluster, allow="memory")
         start_a_job(vm)
         started = vm.sh("systemctl show -p InvocationID slurmd")
 

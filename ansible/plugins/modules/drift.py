@@ -35,6 +35,10 @@ matters:
   description: Whether any drift calls for action.
   returned: success
   type: bool
+silent:
+  description: The GPU nodes of the play that gave no facts, as a host list.
+  returned: success
+  type: str
 summary:
   description: The report as text.
   returned: success

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,9 +12,13 @@ from msgspec.structs import replace
 from gresgen.common import atomic
 from gresgen.deploy.hosts.run_state import HostReport, RunState
 from gresgen.deploy.read_fleet import read_fleet
+from gresgen.drift import on_hosts
 from gresgen.drift.compare import compare
 from gresgen.drift.formats import FORMATS
+from gresgen.drift.outcomes import NodeDrift
+from gresgen.drift.report import FindingDetail
 from gresgen.errors import GresgenError
+from gresgen.facts import accepted
 from gresgen.facts.cuda_order import with_order_as_known_in
 from gresgen.facts.schema import Facts
 from gresgen.plan.consent import Consent, check_settings_are_given
@@ -21,8 +27,8 @@ from gresgen.plan.install.fleet import plan_fleet
 from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.state.host import PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
-from gresgen.plan.wording import THESE_NODES, describe_holds
 from gresgen.present.reports import report_format
+from gresgen.util.hostlist import fold
 
 
 def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:
@@ -48,8 +54,11 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
         live,
         known.site,
         unknown={*stored, *known.hosts, *_unreached(known, reports)}.difference(live, known.former_names.values()),
-        stale_files={name: paths for name, paths in _stale_files(known).items() if paths and name in stored},
+        on_hosts=[(name, found) for name, found in _on_hosts(known) if name in stored and name in live],
         accept_with="`gresgen.gpu.site -e gresgen_accept=NODE`",
+    )
+    drift = replace(
+        drift, silent_gpu_nodes=_silent_gpu_nodes(known, reports, live), accepted_losses=_accepted_losses(known)
     )
     summary = FORMATS["text"](drift)
     if drift.findings:
@@ -58,7 +67,13 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
             summary += f"\n{describe_plan(plan_fleet(known, Consent(), assume_installed=True))}"
     if form:
         atomic.write(os.path.abspath(options["report"]), (summary if form == "text" else FORMATS[form](drift)).encode())
-    return {"changed": False, "matters": drift.matters, "summary": summary, "warnings": list(dict.fromkeys(warnings))}
+    return {
+        "changed": False,
+        "matters": drift.matters,
+        "silent": fold(drift.silent_gpu_nodes),
+        "summary": summary,
+        "warnings": list(dict.fromkeys(warnings)),
+    }
 
 
 def _baseline(known: KnownFleet, name: str, live: Facts | None) -> Facts | None:
@@ -72,13 +87,29 @@ def _unreached(known: KnownFleet, reports: list[HostReport]) -> set[str]:
     return {node_of.get(report.host, report.node) for report in reports if not report.observation}
 
 
-def _stale_files(known: KnownFleet) -> dict[str, list[str]]:
-    """For each host, the files that differ from what the baselines give, or why it cannot get them."""
+def _silent_gpu_nodes(known: KnownFleet, reports: list[HostReport], live: Collection[str]) -> tuple[str, ...]:
+    """The nodes with GPUs for jobs that were asked, and gave no facts. One with a `like` may be down on purpose."""
+
+    def must_answer(name: str) -> bool:
+        facts, entry = known.baselines.facts.get(name), known.baselines.entries.get(name)
+        gets_jobs = bool(known.site.for_node(name).targets) and not (entry and entry.role.is_not_a_node)
+        return bool(facts and facts.gpus) and gets_jobs and known.site.lender_of.get(name, name) == name
+
+    return tuple(sorted(filter(must_answer, {*_unreached(known, reports), *known.hosts}.difference(live))))
+
+
+def _accepted_losses(known: KnownFleet) -> tuple[FindingDetail, ...]:
+    nodes: defaultdict[str, list[str]] = defaultdict(list)
+    for name, text in accepted.losses(known.baselines.folder.path, known.baselines.facts):
+        nodes[text].append(name)
+    return tuple(FindingDetail(text, tuple(names)) for text, names in nodes.items())
+
+
+def _on_hosts(known: KnownFleet) -> Iterator[tuple[str, NodeDrift]]:
+    """Compare the hosts' files with what the baselines give."""
     # An order of CUDA's that only the folder or only the record knows makes no file stale.
     installed = {name: entry.facts for name, entry in known.baselines.entries.items()}
     facts = {name: with_order_as_known_in(installed.get(name), each) for name, each in known.baselines.facts.items()}
     known = dataclasses.replace(known, baselines=replace(known.baselines, facts=facts))
     plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
-    stale = {name: [edit.path for edit in each.edits] for name, each in plan.hosts.by_node.items()}
-    held = {name: describe_holds(holds).replace(THESE_NODES, name) for name, holds in plan.holds.items()}
-    return stale | {name: [text] for name, text in held.items() if name in known.hosts}
+    yield from on_hosts.stale_files(plan)

@@ -14,7 +14,7 @@ from gresgen.deploy.options import consent_from
 from gresgen.deploy.read_fleet import read_fleet
 from gresgen.deploy.records import folders, output_folder
 from gresgen.errors import GresgenError
-from gresgen.facts import store
+from gresgen.facts import accepted, store
 from gresgen.facts.schema import Facts
 from gresgen.output import OutputChange
 from gresgen.plan.causes import InstallCause
@@ -128,6 +128,7 @@ def _store(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecor
     known, folder, stored = plan.known, plan.known.baselines.folder, _facts_to_store(plan)
     waiting = {facts.node for facts in stored if _awaits_install(plan, facts.node)}
     for facts in stored:
+        accepted.remember(folder.path, known.baseline_of(facts.node), facts)
         if facts.node not in waiting:
             store.write(folder.path, facts)
     for former in known.names_given_up(plan.holds) & folder.facts.keys():

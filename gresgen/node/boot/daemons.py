@@ -4,16 +4,16 @@ A daemon does not start on a wrong node. The exception is slurmd under running j
 away. It starts as soon as the node is drained. Without a drain it would take new jobs, so it waits for the controller.
 Where scontrol needs slurmd, the node is drained before slurmd stops, or after a crash as soon as it runs again.
 
-A running slurmd is restarted, and the node resumed, only if it has had no job since we drained it. Under jobs, a restart
-could give their GPUs to others. And Slurm does not tell of an Epilog that fails on a node which is drained already.
+A running slurmd is restarted, and the node resumed, only if it has had no job since we drained it. Under jobs, a
+restart could give their GPUs to others. And Slurm does not tell of an Epilog that fails on a drained node.
 """
 
 import json
 import os
+import sys
 import time
 from typing import Iterable, List, Optional
 
-from gresgen.common import boot_conf
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
 from gresgen.node.boot import check, devices, marks, systemd
 from gresgen.node.boot.controller import (
@@ -142,7 +142,7 @@ def recheck(seconds: float, timeout: float) -> None:
     _do_pending_drain()
     # A unit of Type=simple counts as started before its daemon runs.
     time.sleep(2)
-    while os.path.exists(boot_conf.PROGRAM) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
+    while os.path.exists(sys.argv[0]) and (Sysroot().names(WAITING) or systemd.state(SLURMD_UNIT) == "active"):
         outcome = _check(timeout, was_wrong=bool(Sysroot().names(WAITING)))
         if outcome is None:
             return

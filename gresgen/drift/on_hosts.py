@@ -1,0 +1,79 @@
+"""The drift that only a play can find: installed files that are stale, and lines that slurmd has not loaded."""
+
+import dataclasses
+import fnmatch
+import posixpath
+from collections.abc import Iterator
+
+from gresgen.common import bind_conf, boot_conf, gpu_map
+from gresgen.drift.outcomes import NodeDrift
+from gresgen.drift.report import FileChange
+from gresgen.plan.compare import Comparison
+from gresgen.plan.install.fleet import FleetPlan
+from gresgen.plan.state.host import Host
+from gresgen.plan.wording import THESE_NODES, describe_holds
+from gresgen.protocol import Edit
+from gresgen.targets import boot
+
+_STALE = "they differ from the files that the stored facts give"
+# Jobs fare the same under an older version of these. The boot check finds a card by its place, and not by the map.
+_ANY_VERSION_SERVES = {
+    *map(posixpath.basename, (gpu_map.PATH, bind_conf.PATH, bind_conf.PROGRAM, boot_conf.PROGRAM)),
+    *(boot_conf.BOOT_UNIT, boot_conf.RECHECK_UNIT),
+}
+
+
+def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
+    """For each host, the files that this plan would change, or why it cannot get them."""
+    judged: dict[Comparison, _StaleCopy] = {}
+    for name, host in plan.known.hosts.items():
+        if name in plan.holds:
+            yield name, _stale([describe_holds(plan.holds[name]).replace(THESE_NODES, name)], matters=True)
+        elif edits := name in plan.hosts.by_node and plan.hosts.by_node[name].edits:
+            harmless = {edit.path for edit in edits if _any_version_serves(edit)}
+            if plan.slurm and (copy := host.slurm.own_copy):
+                comparison = plan.slurm.review.read_by(name)
+                if host.slurm.is_controller and comparison.only is not None:
+                    # A backup controller reads the lines of all nodes too.
+                    comparison = dataclasses.replace(comparison, only=None)
+                if comparison not in judged:
+                    judged[comparison] = _StaleCopy(comparison)
+                if not judged[comparison].matters_on(host):
+                    harmless.update(filter(None, (copy.gres_path, copy.nodes_path)))
+            paths = [edit.path for edit in edits]
+            yield name, _stale(paths, matters=not harmless.issuperset(paths))
+
+
+def _stale(paths: list[str], matters: bool) -> NodeDrift:
+    return NodeDrift("stale-files", _STALE, "render", matters, tuple(map(FileChange, sorted(paths))))
+
+
+def _any_version_serves(edit: Edit) -> bool:
+    """Whether the edit only replaces one version of such a file by another."""
+    is_other_version = bool(edit.expected and edit.new_digest) and edit.expected != edit.new_digest and not edit.backup
+    is_daemons_drop_in = fnmatch.fnmatchcase(edit.path, boot.drop_in_path("*.service"))
+    return is_other_version and (is_daemons_drop_in or posixpath.basename(edit.path) in _ANY_VERSION_SERVES)
+
+
+class _StaleCopy:
+    """Says whether Slurm makes something else of a stale gres.conf and nodes.conf than of the right ones."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        before, after = comparison.before, comparison.after
+        self._comparison = comparison
+        self._errors = dataclasses.replace(comparison, before=after, after=before).new_errors()
+        self._matters_everywhere = (
+            # Without a slurm.conf, nothing tells who reads the files.
+            not before.has_slurm_conf
+            or bool(self._errors.general or comparison.cluster_changes)
+            or before.task_prolog != after.task_prolog
+            # Daemons with different lists of nodes cannot pass on each other's messages.
+            or before.slurm_conf.line_of.keys() != after.slurm_conf.line_of.keys()
+        )
+
+    def matters_on(self, host: Host) -> bool:
+        """A slurmd goes by its own node's lines, and the controller by those of all nodes."""
+        names = self._comparison.offers_after if host.slurm.is_controller else [host.node]
+        return self._matters_everywhere or any(
+            self._comparison.changes(name) or name in self._errors.by_node for name in names
+        )

@@ -76,7 +76,6 @@ class Survey(Struct, frozen=True):
     has_slurmd: bool
     runs_slurmd: bool
     runs_slurmctld: bool
-    root_is_in_memory: bool
     modprobe: ModprobeSurvey
     # Where each stable device link leads.
     links: dict[str, str]
@@ -84,6 +83,10 @@ class Survey(Struct, frozen=True):
     openpbs: OpenpbsSurvey | None = None
     # Given if the torque target is on, or if the host still has its scripts.
     torque: TorqueSurvey | None = None
+    # The prologs that Slurm's files or the settings name, and that are missing or not executable.
+    unusable_prologs: list[str] = []
+    # The paths of our programs that lie in a folder which cannot be written.
+    read_only_programs: list[str] = []
 
 
 class Edit(Struct, frozen=True):

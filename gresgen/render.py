@@ -105,7 +105,9 @@ def _add_node_local_files(rendering: Rendering) -> None:
 
 def _refuse_faulty_facts(fleet: Fleet) -> None:
     # A fault in borrowed facts is told of the node that has it.
-    for node in (node for node in fleet.nodes.values() if not node.hardware.is_borrowed):
+    for node in (
+        node for node in fleet.nodes.values() if node.hardware.settings.targets and not node.hardware.is_borrowed
+    ):
         if node.facts.faults:
             cause = f"its facts were collected while the node was faulty ({node.facts.faults[0].detail})"
             step = "Repair the node and collect them again. If the loss is meant, accept it when you collect"

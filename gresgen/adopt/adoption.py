@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from gresgen.adopt import report
 from gresgen.adopt.decision import Decision, checked, decide, decide_beside, with_our_node_line
-from gresgen.adopt.node_class import NodesToAdopt, classes_in
 from gresgen.adopt.patch import Patch, edited_text, make_patch, moved_out, with_gres
 from gresgen.adopt.settings_text import entries_to_add, load_settings, new_settings
 from gresgen.adopt.site_files import FilesToAdopt, check_is_whole
 from gresgen.cluster.view import ClusterView
 from gresgen.common.content import digest, to_bytes
+from gresgen.common.order_scripts import PROLOG
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.plan.kinds import Change
+from gresgen.plan.node_class import NodeClass, classes_in
 from gresgen.plan.wording import describe_changes
 from gresgen.settings.site import Site
 from gresgen.util.hostlist import expand, fold
@@ -108,7 +109,7 @@ def adopt(
         odd_lines=odd_lines,
         not_gpu_nodes=not_gpu_nodes,
         uncollected=[name for name in view.slurm_conf.gpu_nodes() if name not in fleet.nodes],
-        on_prolog=report.on_prolog(decisions, view.slurm_conf.value("taskprolog")),
+        on_prolog=report.on_prolog(decisions, settings.placed(PROLOG), view.slurm_conf.value("taskprolog")),
     )
 
 
@@ -132,7 +133,7 @@ def _why_nothing_to_adopt(files: FilesToAdopt, view: ClusterView) -> str:
 
 
 def _decide(
-    classes: list[NodesToAdopt], files: FilesToAdopt, view: ClusterView, existing: Site | None, move_node_lines: bool
+    classes: list[NodeClass], files: FilesToAdopt, view: ClusterView, existing: Site | None, move_node_lines: bool
 ) -> list[Decision]:
     for_slurm = [nodes for nodes in classes if "slurm" in nodes.hardware.settings.targets]
     if existing:
@@ -157,7 +158,7 @@ def _check_nodes_conf_can_be_replaced(files: FilesToAdopt, view: ClusterView) ->
             raise GresgenError(f"{files.hosts}: ".removeprefix(": ") + f"{line.place}: {cause} first")
 
 
-def _with_unscheduled_gpus(fleet: Fleet, copies: Sequence[FilesToAdopt], classes: list[NodesToAdopt]) -> list[str]:
+def _with_unscheduled_gpus(fleet: Fleet, copies: Sequence[FilesToAdopt], classes: list[NodeClass]) -> list[str]:
     others = {name for copy in copies for name in copy.nodes}.difference(*(each.names for each in classes))
     hardware = ((name, fleet.nodes[name].hardware) for name in others)
     return [name for name, each in hardware if each.gpus and "slurm" in each.settings.targets]

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from gresgen.adopt.node_class import NodesToAdopt
 from gresgen.common.gpu_types import names_model
 from gresgen.normalize.model import Gpu
+from gresgen.plan.node_class import NodeClass
 
 
 class OfferedCard(NamedTuple):
@@ -16,7 +16,7 @@ class OfferedCard(NamedTuple):
     files: tuple[str, ...]
 
 
-def offered_cards(nodes: NodesToAdopt) -> list[OfferedCard] | None:
+def offered_cards(nodes: NodeClass) -> list[OfferedCard] | None:
     """The cards in the order of the site's GRES index. None if the files and the facts do not fit each other.
 
     Minors may have changed since the site wrote its lines, so a reading in which each Type has one model is preferred.
@@ -35,7 +35,7 @@ def offered_cards(nodes: NodesToAdopt) -> list[OfferedCard] | None:
     return next((reading for reading in readings if reading and _each_type_has_one_model(reading)), today)
 
 
-def _by_count(nodes: NodesToAdopt) -> list[OfferedCard] | None:
+def _by_count(nodes: NodeClass) -> list[OfferedCard] | None:
     """Where the lines do not tell the cards, Gres= does so if it counts them all."""
     node, gpus = nodes.node, nodes.hardware.gpus
     if node.configured_count("gpu") != len(gpus):

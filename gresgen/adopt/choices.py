@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from gresgen.adopt.cards import OfferedCard
-from gresgen.adopt.node_class import NodesToAdopt
 from gresgen.cluster.offer import ACCOUNTING_DETECTORS
 from gresgen.common import gres_flags
 from gresgen.common.node_cores import COUNT_KEYS
@@ -15,6 +14,7 @@ from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.slurm_node_line import SPELLING
 from gresgen.normalize.model import Gpu
+from gresgen.plan.node_class import NodeClass
 from gresgen.targets.slurm.other_gres import spread
 
 Value = TypeVar("Value")
@@ -50,7 +50,7 @@ def settings_of(choices: SettingChoices) -> dict[str, Any]:
     return settings
 
 
-def candidates(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
+def candidates(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
     """Settings that may keep these nodes as they are, the best first."""
     common = _types(cards) | _left_out(nodes, cards) | _sockets(nodes)
     for listing, shares in itertools.product(_ways_to_list(nodes, cards), _ways_to_share(nodes, cards)):
@@ -63,7 +63,7 @@ def candidates(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[Settin
             yield choices | {CORES: SettingChoice(False, _WITHOUT_CORES_TODAY, suits_fleet=False)}
 
 
-def node_parameters(nodes: NodesToAdopt) -> SettingChoices:
+def node_parameters(nodes: NodeClass) -> SettingChoices:
     """The settings that give gresgen's node line all that the site's says."""
     spec, real = nodes.line.spec, nodes.hardware.topology
     said: dict[str, Any] = {"realmemory": None}
@@ -105,7 +105,7 @@ def _types(cards: list[OfferedCard]) -> SettingChoices:
     }
 
 
-def _left_out(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
+def _left_out(nodes: NodeClass, cards: list[OfferedCard]) -> SettingChoices:
     offered, vendors = {card.gpu.index for card in cards}, {card.gpu.vendor for card in cards}
     # Another vendor's cards that follow the listed ones get no lines anyway.
     counts_all = _needs_confinement(nodes, cards)
@@ -118,7 +118,7 @@ def _left_out(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
     return {("withhold",): SettingChoice(list(addresses), why, suits_fleet=False)} if addresses else {}
 
 
-def _sockets(nodes: NodesToAdopt) -> SettingChoices:
+def _sockets(nodes: NodeClass) -> SettingChoices:
     parameters = f"{nodes.node.slurm_conf.value('slurmdparameters').lower()},{nodes.line.spec.parameters}"
     choices: SettingChoices = {}
     for kind, (word, since) in SOCKET_PARAMETERS.items():
@@ -129,7 +129,7 @@ def _sockets(nodes: NodesToAdopt) -> SettingChoices:
     return choices
 
 
-def _reason_against_cores(nodes: NodesToAdopt) -> str | None:
+def _reason_against_cores(nodes: NodeClass) -> str | None:
     node, said, real = nodes.node, nodes.line.spec.topology, nodes.hardware.topology
     if "linear" in node.slurm_conf.select_type(node.version):
         return "select/linear would refuse a job whose GPU is near only some of the cores."
@@ -144,7 +144,7 @@ def _reason_against_cores(nodes: NodesToAdopt) -> str | None:
     return f"The node line counts CPUs otherwise than the hardware. To bind cores, write {counts} and set this to true."
 
 
-def _needs_confinement(nodes: NodesToAdopt, cards: list[OfferedCard]) -> bool:
+def _needs_confinement(nodes: NodeClass, cards: list[OfferedCard]) -> bool:
     is_mixed = len({card.gpu.vendor for card in cards}) > 1 or any(card.gpu.mig_mode for card in cards)
     return bool(nodes.node.confined) and (is_mixed or _types_alternate(cards))
 
@@ -154,11 +154,11 @@ def _types_alternate(cards: list[OfferedCard]) -> bool:
     return len(list(itertools.groupby(types))) > len(set(types))
 
 
-def _ways_to_list(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
+def _ways_to_list(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[SettingChoices]:
     """AutoDetect if the site has one that accounts for usage, and then static lines."""
     node, has_mig = nodes.node, any(card.gpu.mig_mode for card in cards)
     confined: SettingChoices = {}
-    if _needs_confinement(nodes, cards):
+    if node.confined:
         confined["slurm", "constrain_devices"] = SettingChoice(
             True, "Jobs see only their own GPUs (ConstrainDevices=yes)."
         )
@@ -181,12 +181,12 @@ def _ways_to_list(nodes: NodesToAdopt, cards: list[OfferedCard]) -> Iterator[Set
     yield static
 
 
-def _written_flags(nodes: NodesToAdopt, name: str) -> list[str]:
+def _written_flags(nodes: NodeClass, name: str) -> list[str]:
     lines = nodes.node.lines_of.get(name, ())
     return sorted({flag for line in lines for flag in gres_flags.flags_of(line.entry.flags or "", nodes.node.version)})
 
 
-def _flags(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
+def _flags(nodes: NodeClass, cards: list[OfferedCard]) -> SettingChoices:
     written = _written_flags(nodes, "gpu")
     usual = sorted({VENDORS[card.gpu.vendor].slurm_env_flag for card in cards})
     has_variables = bool(gres_flags.ENV_FLAGS.keys() & written)
@@ -197,13 +197,13 @@ def _flags(nodes: NodesToAdopt, cards: list[OfferedCard]) -> SettingChoices:
     return {} if written == usual else {("slurm", "flags"): SettingChoice(written, why)}
 
 
-def _ways_to_share(nodes: NodesToAdopt, cards: list[OfferedCard]) -> list[SettingChoices]:
+def _ways_to_share(nodes: NodeClass, cards: list[OfferedCard]) -> list[SettingChoices]:
     """A total if the site has one, and then each card's count. In a new order, a total's remainder may change Type."""
     as_written, by_card = (_shares(nodes, cards, keeps_total) for keeps_total in (True, False))
     return [as_written] if as_written == by_card else [as_written, by_card]
 
 
-def _shares(nodes: NodesToAdopt, cards: list[OfferedCard], keeps_total: bool) -> SettingChoices:
+def _shares(nodes: NodeClass, cards: list[OfferedCard], keeps_total: bool) -> SettingChoices:
     node = nodes.node
     choices: SettingChoices = {}
     for name, key in (("shard", "shards"), ("mps", "mps")):
@@ -227,7 +227,7 @@ def _shares(nodes: NodesToAdopt, cards: list[OfferedCard], keeps_total: bool) ->
     return choices
 
 
-def _share_counts(nodes: NodesToAdopt, name: str, cards: list[OfferedCard]) -> list[int]:
+def _share_counts(nodes: NodeClass, name: str, cards: list[OfferedCard]) -> list[int]:
     counts: Counter[int] = Counter()
     for record in nodes.node.matched[name].records:
         # Slurm spreads an amount that names no file.
@@ -240,14 +240,14 @@ def _share_counts(nodes: NodesToAdopt, name: str, cards: list[OfferedCard]) -> l
     return [counts[position] for position in range(len(cards))]
 
 
-def _other_gres(nodes: NodesToAdopt) -> SettingChoices:
+def _other_gres(nodes: NodeClass) -> SettingChoices:
     node = nodes.node
     names = [name for name in node.requests if name != "gpu" and not node.is_shared(name)]
     entries = [entry for name in names for entry in _gres_entries(nodes, name)]
     return {("slurm", "gres"): SettingChoice(entries, "The other GRES of these nodes.")} if entries else {}
 
 
-def _gres_entries(nodes: NodesToAdopt, name: str) -> Iterator[dict[str, Any]]:
+def _gres_entries(nodes: NodeClass, name: str) -> Iterator[dict[str, Any]]:
     node = nodes.node
     lines, requests = [line.entry for line in node.lines_of.get(name, ())], node.requests[name]
     is_typed = any(request.type for request in requests)

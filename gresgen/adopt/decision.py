@@ -6,11 +6,11 @@ import msgspec
 
 from gresgen.adopt.cards import offered_cards
 from gresgen.adopt.choices import NODE_LINES, SettingChoice, SettingChoices, candidates, node_parameters, settings_of
-from gresgen.adopt.node_class import NodesToAdopt, errors_of
-from gresgen.adopt.trial import Trial, try_settings
 from gresgen.errors import GresgenError
 from gresgen.plan.job_order import has_other_type_order, is_mended_by_prolog
 from gresgen.plan.kinds import ChangeKind
+from gresgen.plan.node_class import NodeClass, errors_of
+from gresgen.plan.trial import Trial, keeps_own_lines, try_settings
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 
@@ -24,7 +24,7 @@ AdoptResult = Literal["kept", "left alone", "held"]
 
 
 class Decision(NamedTuple):
-    nodes: NodesToAdopt
+    nodes: NodeClass
     outcome: AdoptResult
     choices: SettingChoices
     trial: Trial
@@ -42,7 +42,7 @@ def leave_alone(why: str) -> SettingChoices:
     return {("targets",): SettingChoice([], why, suits_fleet=False)}
 
 
-def decide(nodes: NodesToAdopt) -> Decision:
+def decide(nodes: NodeClass) -> Decision:
     """The first settings that keep all. Without any, nodes that work stay as they are, and the others are held."""
     works_today = all(map(is_mended_by_prolog, errors_of(nodes.node)))
     cards = offered_cards(nodes)
@@ -70,7 +70,7 @@ def _without_settings_that_keep_all(tried: list[Decision], works_today: bool) ->
     return min(tried, key=lambda decision: (bool(decision.trial.failure), len(decision.trial.losses)))
 
 
-def _note_of_edit(nodes: NodesToAdopt, trial: Trial) -> SettingChoices:
+def _note_of_edit(nodes: NodeClass, trial: Trial) -> SettingChoices:
     written = nodes.parameters["gres"]
     if not has_other_type_order(written, trial.new_gres or written):
         return {}
@@ -78,7 +78,7 @@ def _note_of_edit(nodes: NodesToAdopt, trial: Trial) -> SettingChoices:
     return {("slurm", "gres_before_adopt"): SettingChoice(written, why, suits_fleet=False)}
 
 
-def decide_beside(existing: Site, nodes: NodesToAdopt) -> Decision:
+def decide_beside(existing: Site, nodes: NodeClass) -> Decision:
     """The choices are those that the existing settings lack, and those that undo what they say for other nodes."""
     trial = try_settings(nodes, existing)
     if trial.keeps_all and not trial.loses_cores:
@@ -106,6 +106,8 @@ def checked(decision: Decision, settings: Site, includes_nodes_conf: bool) -> De
     """Try the folded settings, and hold the nodes for which they do not keep what their own choices did."""
     if decision.outcome != "kept":
         return decision
+    if keeps_own_lines(decision.nodes, settings):
+        return decision._replace(trial=Trial())
     trial = try_settings(decision.nodes, settings, with_our_line=decision.is_moved and includes_nodes_conf)
     return decision._replace(trial=trial, outcome="kept" if trial.keeps_all else "held")
 
@@ -130,7 +132,7 @@ def with_our_node_line(decision: Decision, nodes_conf: str | None) -> Decision:
     return decision._replace(choices=decision.choices | {NODE_LINES: stays})
 
 
-def _try(nodes: NodesToAdopt, choices: SettingChoices, with_our_line: bool = False) -> Trial:
+def _try(nodes: NodeClass, choices: SettingChoices, with_our_line: bool = False) -> Trial:
     settings = settings_of(choices)
     if version := nodes.hardware.settings.slurm.version:
         settings.setdefault("slurm", {})["version"] = version

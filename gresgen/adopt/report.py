@@ -50,10 +50,10 @@ def advice(
     return "\n".join(blocks)
 
 
-def on_prolog(decisions: Sequence[Decision], sites_prolog: str) -> str:
+def on_prolog(decisions: Sequence[Decision], ours: str, sites_prolog: str) -> str:
     needing = (each for each in decisions if each.outcome == "kept" and each.trial.needs_prolog)
     names = fold(name for each in needing for name in each.nodes.names)
-    return names and f"{names}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {cuda_order.how_to_name_prolog(sites_prolog)}."
+    return names and f"{names}: {cuda_order.WHY_PROLOG_IS_NEEDED}. {cuda_order.how_to_name_prolog(ours, sites_prolog)}."
 
 
 def _notes(decision: Decision) -> Iterator[str]:

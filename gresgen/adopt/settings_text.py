@@ -22,6 +22,10 @@ HEADING = """\
 # gresgen adopt derived these settings from your Slurm files, so that only the binding of GPUs changes.
 # The file is yours now. Keep it in git, with the facts.
 """
+_ON_PROGRAMS = (
+    "Nodes get no program that they do not need. With [boot], a check at each boot keeps jobs off a node whose GPUs no "
+    "longer fit its lines. With [bind], jobs can use gresgen-bind, which gives each task its GPU, cores and NIC."
+)
 WIDTH = 118
 # A list of addresses must fit the limit on one value.
 MAX_LISTED = 50
@@ -39,6 +43,7 @@ def new_settings(
 ) -> str:
     """`moving_from` has the site's node lines, if gresgen is to write those."""
     fleet_wide, overrides = _fold_choices(_choices_by_class(decisions, not_gpu_nodes), may_be_fleet_wide=True)
+    fleet_wide["node_programs",] = SettingChoice(False, _ON_PROGRAMS)
     if moving_from:
         moved = {name for each in decisions if each.is_moved for name in each.nodes.names}
         overrides += _listed_parameters(moving_from, moved)

@@ -14,7 +14,7 @@ from gresgen.lint.rules import all_rules, models
 from gresgen.lint.slurm import lint_files
 
 # The audit sees each node's own gres.conf, and knows on which nodes CUDA's order matters.
-_JUDGED_BY_NODE = ("cuda-order-unset", "gres-conf-missing", "node-left-out")
+_JUDGED_BY_NODE = ("gres-conf-missing", "node-left-out")
 _HOW_TO_SET_ORDER = (
     "To give all jobs PCI order, run gresgen.gpu.adopt and follow its steps. They change the node's lines and Slurm's "
     "TaskProlog at one restart. Do not make just one of these changes, because a node that works would then break."

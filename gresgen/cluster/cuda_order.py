@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from gresgen.cluster.view import ClusterView
 from gresgen.common import gres_flags
-from gresgen.common.order_scripts import PROLOG, has_mixed_models
+from gresgen.common.order_scripts import has_mixed_models
 from gresgen.common.vendors import NVIDIA
 from gresgen.errors import printable
 
@@ -18,15 +18,14 @@ WHY_PROLOG_IS_NEEDED = (
 
 
 def has_nvidia_gpus(view: ClusterView) -> bool:
-    """Whether gres.conf or the facts show NVIDIA GPUs on a node of this cluster."""
+    """Whether gres.conf shows NVIDIA GPUs."""
     gres_conf, version = view.gres_conf, view.newest_release.slurmd
     for _, entry, _ in filter(None, [gres_conf.autodetect, *gres_conf.lines]):
         is_detected = gres_flags.detector_of(entry.autodetect or "", version) in (NVIDIA.slurm_detector, "nvidia")
         has_flag = NVIDIA.slurm_env_flag in (entry.flags or "").lower()
         if is_detected or has_flag or any(path.startswith(NVIDIA.device_prefix) for path in entry.paths):
             return True
-    classes = view.fleet.classes.items() if view.fleet else ()
-    return any(kind.nvidia_gpus and not view.slurm_conf.line_of.keys().isdisjoint(names) for kind, names in classes)
+    return False
 
 
 def needs_variable(hardware: "Hardware") -> bool:
@@ -35,16 +34,14 @@ def needs_variable(hardware: "Hardware") -> bool:
     return has_mixed_models(gpus) and any(gpu.cuda_index != gpu.ordinal for gpu in gpus)
 
 
-def how_to_name_prolog(sites_prolog: str | None) -> str:
+def how_to_name_prolog(ours: str, sites_prolog: str | None) -> str:
     """The steps that make the variable and the lines in PCI order reach jobs at the same restart."""
     if sites_prolog:
-        edit = (
-            f"Set slurm.task_prolog: {printable(sites_prolog)}, so that your prolog still runs. Then change the line in"
-        )
+        edit = f"Set slurm.task_prolog: {printable(sites_prolog)}, so that your prolog still runs. Change the line in"
     else:
         edit = "Add this line to"
     return (
-        f"{edit} every copy of slurm.conf: `TaskProlog={PROLOG}`. Run gresgen.gpu.site on every node, until it holds "
-        "none back. Drain the nodes with mixed models and wait until they are idle. Only then restart or reconfigure "
-        "Slurm"
+        f"Drain the nodes with mixed models, and wait until they are idle. {edit} every copy of slurm.conf: "
+        f"`TaskProlog={ours}`. Run gresgen.gpu.site on every node, until it holds none back. Only then restart or "
+        "reconfigure Slurm"
     )

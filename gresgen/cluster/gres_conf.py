@@ -1,5 +1,6 @@
 """gres.conf, line by line."""
 
+import functools
 import sys
 from typing import NamedTuple
 
@@ -74,6 +75,18 @@ class GresConf:
         for statement in reader.statements(source):
             self._add(statement)
         self.parsed_fully = reader.parsed_fully
+
+    def lines_for(self, name: str) -> list[GresLine]:
+        """The lines that one node reads."""
+        return [self.lines[position] for position in sorted([*self.common, *self._positions.get(name, ())])]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        by_node: dict[str, list[int]] = {}
+        for names, positions in self.blocks.values():
+            for name in names:
+                by_node.setdefault(name, []).extend(positions)
+        return by_node
 
     def _add(self, statement: syntax.Statement) -> None:
         place, key, value, rest = statement

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gresgen.cluster.gres_conf import GresConf, GresLine
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.slurm_conf import NodeLine, SlurmConf
-from gresgen.common.order_scripts import PROLOG, has_mixed_models, sets_pci_order
+from gresgen.common.order_scripts import has_mixed_models, is_our_prolog, sets_pci_order
 from gresgen.common.slurm_releases import FleetReleases
 from gresgen.errors import GresgenError
 from gresgen.formats.lists import Expander
@@ -194,7 +194,7 @@ class ClusterView:
     def prolog_sets_order(self) -> bool | None:
         """Whether there is a TaskProlog that sets CUDA_DEVICE_ORDER=PCI_BUS_ID; None if it cannot be read."""
         prolog = self.slurm_conf.value("taskprolog")
-        if prolog in ("", PROLOG):
+        if not prolog or is_our_prolog(prolog):
             return bool(prolog)
         path = self.opener.locate(prolog, os.path.dirname(self.slurm_sources[0].path), set())
         try:

@@ -1,14 +1,18 @@
 """Which nodes need CUDA_DEVICE_ORDER, and whether a site's script sets it. The script is only read, and never run."""
 
 import re
-from typing import Any, Iterable, List
+from typing import Any, Iterable, List, Optional
 
 from gresgen.common.vendors import NVIDIA
 
 ORDER_VARIABLE = "CUDA_DEVICE_ORDER"
-# The task prolog that the role installs.
+# The task prolog that the role installs, unless the settings choose another folder.
 PROLOG = "/usr/local/libexec/gresgen-task-prolog"
 _COMMENT = re.compile(r"(?m)(?<!\S)#.*")
+
+
+def is_our_prolog(path: Optional[str]) -> bool:
+    return (path or "").endswith("/gresgen-task-prolog")
 
 
 def whole_nvidia_cards(cards: Iterable[Any]) -> List[Any]:

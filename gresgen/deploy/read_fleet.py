@@ -13,7 +13,7 @@ from gresgen.deploy.records import folders
 from gresgen.deploy.records.unrecorded import record_from_files
 from gresgen.errors import GresgenError, printable
 from gresgen.facts.schema import Facts
-from gresgen.plan.state import record
+from gresgen.plan.state import host_part, record
 from gresgen.plan.state.baselines import FactsFolder, choose_baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmRole
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -38,8 +38,9 @@ def read_fleet(
     folder = FactsFolder() if facts_dir is None else folders.read_facts_folder(facts_dir, warnings)
     output_record = folders.read_record_copy(output_folder, warnings) if output_folder else InstallRecord()
     in_output_folder = folders.read_slurm_files(output_folder, site.has_nodes_conf) if output_folder else None
-    roles = find_roles(state, reports, in_output_folder, site.has_nodes_conf)
     record_on = _records_on_hosts(state, reports, warnings)
+    configless = {host for host, its_record in record_on.items() if host_part.says_configless(its_record)}
+    roles = find_roles(state, reports, in_output_folder, site.has_nodes_conf, configless)
     installed = [*{id(each): each for each in record_on.values()}.values(), output_record]
     entries = record.latest_entries([*installed, folder.record])
     node_of = name_nodes(state, reports, site, roles.reference, {*folder.facts, *folder.damaged}, entries)

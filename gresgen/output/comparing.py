@@ -13,8 +13,7 @@ from gresgen.common import atomic
 from gresgen.common.content import to_bytes
 from gresgen.common.ownership import is_ours
 from gresgen.targets.rendering import File, Rendering
-from gresgen.targets.slurm.task_prolog import PROLOG
-from gresgen.targets.table import NODE_PATHS, SCHEDULERS, TARGETS, UNMARKED_SHAPES
+from gresgen.targets.table import NODE_PATHS, SCHEDULERS, TARGETS, UNMARKED_SHAPES, with_placed
 from gresgen.util.files import StrPath
 
 # This file exists while nodes' files are staged. If a killed run left it, every node's folder is searched for them.
@@ -50,7 +49,7 @@ def compare(rendering: Rendering, out: StrPath) -> list[OutputChange]:
     files = [*rendering.files, *rendering.files_to_copy]
     comparison.add_fleet_files(files, [name for name in SCHEDULERS if only in (None, name)])
     if only not in SCHEDULERS:
-        possible = frozenset(TARGETS[only].node_paths if only else (*NODE_PATHS, PROLOG))
+        possible = frozenset(with_placed(rendering.fleet.site, TARGETS[only].node_paths if only else NODE_PATHS))
         for node in rendering.fleet.nodes:
             comparison.add_node(node, rendering.node_files.get(node, []), possible)
     if only is None:

@@ -4,7 +4,6 @@ docs/reference/refusals.md has a row for each code.
 """
 
 from gresgen.cluster.cuda_order import WHY_PROLOG_IS_NEEDED
-from gresgen.common.order_scripts import PROLOG
 from gresgen.holds import Cause
 
 _NOT_FOR_THIS_NODE = "Slurm would not work on this node with the new files."
@@ -56,11 +55,6 @@ class InstallCause(Cause):
         "the new Slurm files would lose what the old ones say: {changes}. So they are not installed. To keep that, "
         "{how_to_keep}. To lose it, {how_to_allow}"
     )
-    PROLOG_LOST = (
-        f"nodes.conf would lose TaskProlog={PROLOG}, and jobs on {{nodes}} would then get the wrong card. So the new "
-        "Slurm files are not installed. {why}. Once every node can run the script, you can also put that line into "
-        "slurm.conf"
-    )
     TOPOLOGY_UNREADABLE = (
         "the installed topology file cannot be read, so no Slurm file is changed. {errors} Then run the play again"
     )
@@ -88,6 +82,14 @@ class InstallCause(Cause):
     EDITED_SINCE_ADOPT = (
         "{path}: this is not one of the files that were adopted, so nothing was installed on this host. It was edited "
         "since, or this host was not in that run. Run gresgen.gpu.adopt again, which says what to add to the settings"
+    )
+    PROLOG_UNUSABLE = (
+        "slurm.task_prolog names {path}, which is missing here or which users cannot run. Jobs would run without it. "
+        "Correct the setting, or put that script on the node with the mode 755"
+    )
+    PROGRAMS_READ_ONLY = (
+        "{folder} is read-only, and gresgen's programs would go there. Set programs_folder to a folder that can be "
+        "written, such as /opt/gresgen"
     )
     SEVERAL_LSF_CLUSTERS = (
         "{pattern} could be {paths}, so nothing was installed on this host. Set gresgen_lsf_cluster to your cluster's "

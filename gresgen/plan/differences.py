@@ -7,7 +7,6 @@ from gresgen.cluster.offer import BoundGpu, ClassOffer, NodeOffer
 from gresgen.cluster.view import ClusterView
 from gresgen.common.gres_values import count_of
 from gresgen.common.node_cores import format_mask
-from gresgen.common.order_scripts import PROLOG
 from gresgen.formats.problems import clip
 from gresgen.formats.slurm import Statement
 from gresgen.formats.slurm_node_line import SPELLING
@@ -323,7 +322,7 @@ def _lost_lines(before: ClusterView, after: ClusterView) -> list[Statement]:
     """The lines of slurm.conf and its includes that are gone, other than those that gresgen writes itself."""
     kept = {_meaning(statement) for statement in after.slurm_conf.other_lines}
     lost = (line for line in before.slurm_conf.other_lines if _meaning(line) not in kept)
-    return [line for line in lost if line.key.lower() != "grestypes" and line.value != PROLOG]
+    return [line for line in lost if line.key.lower() != "grestypes"]
 
 
 def _meaning(statement: Statement) -> tuple[str, ...]:

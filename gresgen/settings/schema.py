@@ -8,6 +8,7 @@ from gresgen.common.slurm_releases import VERSION_PATTERN
 from gresgen.util.validation import NodeName, text_like
 
 DEFAULT_TARGETS = ("slurm",)
+DEFAULT_PROGRAMS_FOLDER = "/usr/local"
 TypeName = Annotated[str, text_like(r"[A-Za-z0-9][A-Za-z0-9._+-]*", "a name of letters, digits and . _ + -", 64)]
 Word = Annotated[str, text_like(r"[A-Za-z][A-Za-z0-9._-]*", "a word of letters, digits and . _ -", 64)]
 # No white space, quote, backslash or #, which would end the value or the line in a configuration file.
@@ -21,6 +22,10 @@ GpuFlag = Literal[
     "nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env", "no_gpu_env", "env_uuid", "explicit", "countonly"
 ]
 GresFlag = Literal["one_sharing", "all_sharing", "explicit", "countonly"]
+AbsolutePath = Annotated[
+    str, text_like(r"/[A-Za-z0-9_.+/-]+", "an absolute path of letters, digits and . _ + - /", 1024)
+]
+NodeProgram = Literal["boot", "bind", "task_prolog", "login_script"]
 ComputeModeName = Literal["default", "shared", "exclusive_process", "prohibited"]
 
 
@@ -68,6 +73,7 @@ class SlurmSettings(SettingsSection, frozen=True):
     cross_check: bool = False
     mig: Literal["autodetect", "static"] = "autodetect"
     constrain_devices: bool = False
+    keep_right_lines: bool = True
     node_local: bool = False
     topology: Literal["block"] | None = None
     # None gives topology.conf, or in a play the file that Slurm reads now.
@@ -79,9 +85,7 @@ class SlurmSettings(SettingsSection, frozen=True):
     gres: tuple[OtherGres, ...] = ()
     # It changes no file. The removal compares the node line with it.
     gres_before_adopt: Annotated[str, Meta(max_length=1 << 16)] | None = None
-    task_prolog: (
-        Annotated[str, text_like(r"/[A-Za-z0-9_.+/-]+", "a path such as /etc/slurm/prolog.sh", 1024)] | None
-    ) = None
+    task_prolog: AbsolutePath | None = None
 
     @property
     def is_constrained(self) -> bool:
@@ -115,7 +119,9 @@ class NodeSettings(SettingsSection, frozen=True):
     compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None
     persistence_mode: bool | None = None
     mps_daemon: bool = False
-    boot_unit: bool = True
+    node_programs: bool | tuple[NodeProgram, ...] = True
+    # None leaves it to node_programs. With false, a node that needs the unit is refused.
+    boot_unit: bool | None = None
     nvlink: Literal["enabled", "disabled"] | None = None
     nvlink_bandwidth: Literal["off", "min", "half", "3quarter", "full"] | None = None
     nvlink_link_count: Annotated[int, Meta(ge=1, le=64)] | None = None
@@ -127,6 +133,13 @@ class NodeSettings(SettingsSection, frozen=True):
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     torque: TorqueSettings = field(default_factory=TorqueSettings)
     lsf: LsfSettings = field(default_factory=LsfSettings)
+
+    def asks_for(self, program: NodeProgram) -> bool:
+        """Whether the node gets this program even where nothing needs it."""
+        if program == "boot" and self.boot_unit is not None:
+            return self.boot_unit
+        is_asked = self.node_programs if isinstance(self.node_programs, bool) else program in self.node_programs
+        return is_asked and bool(self.targets)
 
 
 class Override(NodeSettings, frozen=True, kw_only=True):
@@ -148,6 +161,7 @@ class Settings(NodeSettings, frozen=True):
     """gresgen's settings."""
 
     templates: str | None = None
+    programs_folder: AbsolutePath = DEFAULT_PROGRAMS_FOLDER
     # The site's own Slurm files that a play may replace.
     adopted_files: tuple[Digest, ...] = ()
     lint: LintSettings = field(default_factory=LintSettings)

@@ -1,6 +1,7 @@
 """Checked settings, and what they come to for each node."""
 
 import os
+import posixpath
 from collections import defaultdict
 from typing import Any
 
@@ -10,7 +11,7 @@ from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
 from gresgen.common.slurm_releases import NEWEST, OLDEST_WRITTEN, are_block_sizes
 from gresgen.errors import GresgenError
 from gresgen.settings import node_parameters
-from gresgen.settings.schema import NodeSettings, Settings, SlurmSettings
+from gresgen.settings.schema import DEFAULT_PROGRAMS_FOLDER, NodeSettings, Settings, SlurmSettings
 from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
@@ -73,6 +74,11 @@ class Site:
         """Whether gresgen writes any node's line. If not, a file that is called nodes.conf is the site's."""
         said = (override.get("slurm", {}).get("node_lines") for override in self.data.get("overrides", ()))
         return self.settings.slurm.node_lines == "gresgen" or "gresgen" in said
+
+    def placed(self, default_path: str) -> str:
+        """Where a node's file goes. The setting programs_folder moves those that are in the default one."""
+        below = default_path.removeprefix(f"{DEFAULT_PROGRAMS_FOLDER}/")
+        return posixpath.normpath(posixpath.join(self.settings.programs_folder, below))
 
     def is_adopted(self, digest: str) -> bool:
         """Whether the settings were derived from a file with this SHA-256 digest."""

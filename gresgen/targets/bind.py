@@ -12,8 +12,9 @@ NODE_PATHS = (PATH, PROGRAM)
 def render(rendering: Rendering) -> None:
     program = rendering.text("bind/gresgen-bind", source=quick_program("bind").rstrip())
     for hardware, names in rendering.fleet.classes.items():
-        if hardware.gpus:
-            rendering.add_to_nodes(names, PROGRAM, program, 0o755)
+        if not (hardware.gpus and hardware.settings.asks_for("bind")):
+            continue
+        rendering.add_to_nodes(names, PROGRAM, program, 0o755)
         if any(gpu.withheld or gpu.mig for gpu in hardware.gpus):
             for name in names:
                 text = rendering.text("bind/bind.conf", lines=_conf_lines(rendering.fleet.nodes[name]))

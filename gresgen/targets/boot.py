@@ -26,14 +26,20 @@ NODE_PATHS = (
 )
 
 
+def is_its_file(path: str) -> bool:
+    """Whether a node's file comes and goes with the boot program."""
+    return path == PATH or path.startswith(UNITS) or path.endswith("/gresgen-boot")
+
+
 def render(rendering: Rendering) -> None:
     layouts = lay_out_fleet(rendering.fleet)
     daemons = [target.daemon_unit for target in rendering.targets.values() if target.is_scheduler]
+    path = rendering.fleet.site.placed(PROGRAM)
     boot_program = rendering.text("boot/gresgen-boot", source=program("boot").rstrip())
-    unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=PROGRAM)
-    recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=PROGRAM)
+    unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=path)
+    recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=path)
     drop_ins = {
-        daemon: rendering.text("boot/daemon.conf", program=PROGRAM, has_limit=daemon not in UNITS_WITHOUT_START_LIMIT)
+        daemon: rendering.text("boot/daemon.conf", program=path, has_limit=daemon not in UNITS_WITHOUT_START_LIMIT)
         for daemon in daemons
     }
     for hardware, names in rendering.fleet.classes.items():
@@ -42,7 +48,7 @@ def render(rendering: Rendering) -> None:
         if settings.mps_daemon and hardware.nvidia_gpus:
             _add_mps_unit(rendering, hardware, names, daemons)
             units.append(MPS_UNIT)
-        if not hardware.gpus or not settings.boot_unit:
+        if not _gets_unit(hardware, layouts.get(hardware)):
             if any(gpu.wanted_mode for gpu in hardware.gpus):
                 rendering.warn(
                     names,
@@ -63,6 +69,29 @@ def render(rendering: Rendering) -> None:
         rendering.add_to_nodes(names, drop_in_path("multi-user.target"), rendering.text("boot/wants.conf", units=units))
         for scheduler in schedulers:
             rendering.add_to_nodes(names, drop_in_path(scheduler.daemon_unit), drop_ins[scheduler.daemon_unit])
+
+
+def _gets_unit(hardware: Hardware, layout: Layout | None) -> bool:
+    settings = hardware.settings
+    is_needed = settings.boot_unit is not False and bool(why_needed(hardware, layout))
+    return bool(hardware.gpus) and (settings.asks_for("boot") or is_needed)
+
+
+def why_needed(hardware: Hardware, layout: Layout | None) -> str | None:
+    """What only the boot program can do for these nodes. Without `layout`, their Slurm lines are not ours."""
+    settings, nvidia = hardware.settings, hardware.nvidia_gpus
+    if layout and layout.uses_stable_paths:
+        return "their lines in gres.conf name the stable device paths that it makes"
+    if nvidia and settings.mps_daemon:
+        return "mps_daemon needs it to check the GPUs first"
+    if nvidia and settings.persistence_mode is not None:
+        return "it sets persistence_mode at each boot"
+    if any(gpu.wanted_mode and not gpu.withheld for gpu in nvidia):
+        return "it sets compute_mode at each boot"
+    has_our_lines = layout or any(target != "slurm" for target in settings.targets)
+    if has_our_lines and any(gpu.wanted_mode for gpu in nvidia):
+        return "it closes the withheld cards at each boot"
+    return None
 
 
 def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
@@ -129,7 +158,7 @@ def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], da
             "mps_daemon would compete with the MPS that LSF or slurm.mps starts for each job. "
             "Set mps_daemon: false for these nodes",
         )
-    if not settings.boot_unit:
+    if settings.boot_unit is False:
         raise NodeRenderError(
             names,
             "mps_daemon needs boot_unit, which sets the modes and checks the UUIDs before it starts. "
@@ -144,11 +173,12 @@ def _add_mps_unit(rendering: Rendering, hardware: Hardware, names: list[str], da
             f"GPU {renumbered.pci} follows a withheld or MIG card, and the MPS daemon counts only its own GPUs, so "
             "jobs would use another GPU than they were given. Set mps_daemon: false for these nodes",
         )
+    path = rendering.fleet.site.placed(PROGRAM)
     for name in names:
         uuids = [rendering.fleet.nodes[name].gpu_facts[gpu.index].uuid for gpu in served]
         if not uuids or not all(uuids):
             raise NodeRenderError(
                 [name], "mps_daemon needs whole GPUs, and their UUIDs in the facts. Set mps_daemon: false for this node"
             )
-        text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids, program=PROGRAM)
+        text = rendering.text("boot/gresgen-mps.service", daemons=daemons, uuids=uuids, program=path)
         rendering.add_to_nodes([name], f"{UNITS}/{MPS_UNIT}", text)

@@ -128,7 +128,8 @@ class Rendering:
         return text
 
     def add_to_nodes(self, nodes: Iterable[str], path: str, text: str, mode: int = 0o644) -> None:
-        file = File(path, text, mode=mode)
+        """`path` is the default one, which the setting programs_folder may move."""
+        file = File(self.fleet.site.placed(path), text, mode=mode)
         for node in nodes:
             self.node_files[node].append(file)
 

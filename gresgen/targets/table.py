@@ -1,8 +1,10 @@
 """Every target, in the order of rendering. A new one is a module, a folder under templates/ and a row here."""
 
 import difflib
+from collections.abc import Iterable
 
 from gresgen.common.gpu_map import PATH as GPU_MAP_PATH
+from gresgen.settings.schema import DEFAULT_PROGRAMS_FOLDER
 from gresgen.settings.site import Site
 from gresgen.targets import (
     bind,
@@ -30,7 +32,7 @@ _ROWS = (
     Target("openpbs", openpbs.render, "pbs.service", "/var/spool/pbs", openpbs.PLACES, unmarked_shape=openpbs.SHAPE,
            own_name=openpbs.mom_name, own_name_file="/etc/pbs.conf", install_guard=openpbs_guard.guard),
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
-    Target("prolog", task_prolog.render, node_paths=task_prolog.REMOVABLE_PATHS),
+    Target("prolog", task_prolog.render, node_paths=task_prolog.NODE_PATHS),
     Target("modprobe", modprobe.render, node_paths=modprobe.NODE_PATHS, install_guard=modprobe_guard.guard),
     Target("bind", bind.render, node_paths=bind.NODE_PATHS),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
@@ -41,7 +43,18 @@ NODE_PATHS = (
     *(path for target in _ROWS for path in target.node_paths),
     *(boot.drop_in_path(target.daemon_unit) for target in SCHEDULERS.values()),
 )
+PROGRAMS = tuple(path for path in NODE_PATHS if path.startswith(f"{DEFAULT_PROGRAMS_FOLDER}/"))
 UNMARKED_SHAPES = tuple(target.unmarked_shape for target in _ROWS if target.unmarked_shape)
+
+
+def with_placed(site: Site, default_paths: Iterable[str]) -> list[str]:
+    """The paths, each followed by the one to which the settings move it. A host may have the file at either."""
+    return list(dict.fromkeys(each for path in default_paths for each in (path, site.placed(path))))
+
+
+def is_program(path: str) -> bool:
+    """Whether this is one of our programs, in any folder."""
+    return path.endswith(tuple(each.removeprefix(DEFAULT_PROGRAMS_FOLDER) for each in PROGRAMS))
 
 
 def check_target_names(site: Site) -> Site:

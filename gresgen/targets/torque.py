@@ -113,14 +113,15 @@ def _add_job_scripts(rendering: Rendering) -> None:
     for node in nodes:
         rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
     names, scripts = [node.name for node in nodes], (HOOK, PBSDSH_PATH_SCRIPT)
+    placed = rendering.fleet.site.placed
     rendering.add_to_nodes(names, PBSDSH, rendering.text("torque/pbsdsh", task_scripts=scripts), 0o755)
     # A job can tell a function from a program, so there is one only where some node needs it.
     with_function = any(map(_is_numbered_differently, {node.hardware for node in nodes}))
-    path_script = rendering.text("torque/pbsdsh-path.sh", folder=PBSDSH_FOLDER, with_function=with_function)
+    path_script = rendering.text("torque/pbsdsh-path.sh", folder=placed(PBSDSH_FOLDER), with_function=with_function)
     rendering.add_to_nodes(names, PBSDSH_PATH_SCRIPT, path_script)
     rendering.add_to_nodes(names, TCSH_VALUES, rendering.text("torque/values-for-tcsh.sh", scripts=scripts))
     for path in TCSH_HOOKS:
-        rendering.add_to_nodes(names, path, rendering.text("torque/hook.csh", values_script=TCSH_VALUES))
+        rendering.add_to_nodes(names, path, rendering.text("torque/hook.csh", values_script=placed(TCSH_VALUES)))
 
 
 def _gets_hook(hardware: Hardware) -> bool:

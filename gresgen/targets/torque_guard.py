@@ -16,7 +16,7 @@ from gresgen.targets.guards import HostChange, Objection
 
 DEFAULT_HOME = "/var/spool/torque"
 WRAPPER_STAYS = (
-    f"running jobs may still call {torque.PBSDSH}, so that stays. New jobs do not use it. Once the node is idle, run "
+    "running jobs may still call {path}, so that stays. New jobs do not use it. Once the node is idle, run "
     "the play again to remove it"
 )
 RESTART_WHILE_IDLE = (
@@ -67,8 +67,9 @@ def _objections(name: str, host: HostChange, survey: TorqueSurvey) -> Iterator[O
         yield Objection([name], busy if survey.has_jobs else None, hold_if_busy=busy)
     if host.hardware and renumbers_at_restart(host.hardware, before, after):
         yield Objection([name], warning=RESTART_WHILE_IDLE)
-    if survey.has_jobs and host.texts.get(torque.PBSDSH, "") is None:
-        yield Objection([name], path_to_keep=torque.PBSDSH, warning=WRAPPER_STAYS)
+    for path, text in host.texts.items():
+        if survey.has_jobs and text is None and path.endswith("/pbsdsh"):
+            yield Objection([name], path_to_keep=path, warning=WRAPPER_STAYS.format(path=path))
 
 
 class JobFiles(NamedTuple):

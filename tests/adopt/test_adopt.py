@@ -46,7 +46,7 @@ def derived(adoption):
     data = yaml.safe_load(adoption.text)
     for key in ("version", "node_lines"):
         data["slurm"].pop(key, None)
-    del data["adopted_files"]
+    del data["adopted_files"], data["node_programs"]
     return data
 
 

@@ -35,7 +35,7 @@ def installed(folder, files=HAND_WRITTEN, settings=TYPED, **options):
 
 def assert_refused(cluster, codes, words="", limit=None):
     before = tree(cluster), cluster.snapshot()
-    with pytest.raises(HoldError, match=f"(?s){words}") as refusal:
+    with pytest.raises(HoldError, match=f"(?s){words or ''}") as refusal:
         remove(cluster, limit)
     assert {hold.cause.code for hold in refusal.value.holds} == set(codes.split())
     assert (tree(cluster), cluster.snapshot()) == before
@@ -138,7 +138,7 @@ def test_a_node_line_changes_on_the_node_and_the_controller_together(tmp_path):
 
 def test_a_configless_node_keeps_the_prolog_that_the_controller_names(tmp_path):
     cluster = site(tmp_path, {})
-    cluster.seed("head", SLURM_CONF, f"SlurmctldParameters=enable_configless\n{INCLUDING}")
+    cluster.seed("head", SLURM_CONF, f"SlurmctldParameters=enable_configless\nTaskProlog={PROLOG}\n{INCLUDING}")
     play(cluster)
     assert_refused(cluster, "controller-unseen", limit="n1")
     shutil.copytree(cluster.file("head", "/etc/slurm"), cluster.file("n1", "/run/slurm/conf"))

@@ -4,7 +4,6 @@ import pytest
 
 from gresgen.plan.install.advice import ONLY_A_CHECK
 from gresgen.plan.wording import ADVICE
-from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.deploy.test_plan import BASE, COUNTS, GRES_CONF, INCLUDING, NODES_CONF, SLURM_CONF, site
 
@@ -26,7 +25,8 @@ def hand_written(folder, gpus, more="", hosts=None):
     ids=["links", "cores", "order"],
 )
 def test_of_the_binding_only_a_new_order_needs_a_drain(tmp_path, gpus, drained):
-    run = play(hand_written(tmp_path, gpus), settings=OWN_NODE_LINES, replace_foreign=True)
+    settings = {"slurm": OWN_NODE_LINES["slurm"] | {"keep_right_lines": False}}
+    run = play(hand_written(tmp_path, gpus), settings=settings, replace_foreign=True)
     assert "binding:" in run.text and run.fleet["drain"] == drained
     assert (run.results["n1"]["drain_required"], run.results["n1"]["restart_required"]) == (bool(drained), True)
 
@@ -48,14 +48,6 @@ def test_a_check_says_that_nothing_was_installed(tmp_path):
     cluster = site(tmp_path, {SLURM_CONF: INCLUDING})
     assert play(cluster, check=True).fleet["warnings"][-1] == ONLY_A_CHECK
     assert ONLY_A_CHECK not in play(cluster).text
-
-
-@pytest.mark.parametrize(("more", "has_all"), [("", True), ("MaxNodeCount=8\n", False)])
-def test_the_admin_must_see_to_the_prolog_only_on_nodes_that_the_play_cannot_know(tmp_path, more, has_all):
-    cluster = hand_written(tmp_path, "10", more)
-    said = play(cluster, settings=OWN_NODE_LINES, replace_foreign=True, allow="nodes").text
-    assert f"add to slurm.conf: TaskProlog={PROLOG}" in said
-    assert ("every node has the script" in said, "Make sure" in said) == (has_all, not has_all)
 
 
 def test_a_new_cluster_is_told_to_start_slurm_and_not_to_restart_it(tmp_path):

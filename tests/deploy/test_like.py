@@ -21,7 +21,7 @@ def cluster(tmp_path):
 
 
 def test_borrowed_facts_give_lines_and_are_neither_stored_nor_recorded(cluster):
-    assert "NodeName=c[1-2] Name=gpu" in text(cluster, GRES_CONF) and "TaskProlog" in text(cluster, NODES_CONF)
+    assert "NodeName=c[1-2] Name=gpu" in text(cluster, GRES_CONF)
     recorded = record.decode(text(cluster, record.PATH), "record").nodes
     assert set(store.read_all(cluster.facts)) == set(recorded) == {"head", "n1", "n2"}
     before = installed(cluster)

@@ -89,8 +89,8 @@ def test_the_node_is_held_back_until_both_edits_are_made(tmp_path, cuda):
     seed(cluster, {SLURM_CONF: OWN_LINES + PROLOG_LINE})
     assert "mix1: slurm.conf names the TaskProlog" in steps.install(cluster, failed=["mix1"]).text
     seed(cluster, {SLURM_CONF: in_pci_order() + PROLOG_LINE})
-    assert "TaskProlog" not in steps.install(cluster).text
-    assert hosts_with(cluster, PROLOG) == set(cluster.hosts) and not hosts_with(cluster, PROFILE)
+    assert not any("TaskProlog" in each for each in steps.install(cluster).fleet["warnings"])
+    assert hosts_with(cluster, PROLOG) == {"mix1", "n1"} and not hosts_with(cluster, PROFILE)
 
 
 @pytest.mark.parametrize(
@@ -119,28 +119,21 @@ def test_what_lets_the_node_through(tmp_path, line, files, words):
 def test_a_site_with_pyxis_is_not_told_to_add_a_prolog_that_would_rebind_a_mixed_node(tmp_path):
     cluster = seed(included(tmp_path), {"/etc/slurm/plugstack.conf": PYXIS})
     settings = KEEPING | {"overrides": [{"nodes": "mix1", "targets": []}]}
-    run = play(cluster, **TAKE_OVER | {"settings": settings})
-    assert "Do not add one yourself while mix1 keeps your lines" in run.text and "If yours starts none" not in run.text
+    assert "TaskProlog" not in play(cluster, **TAKE_OVER | {"settings": settings}).text
 
 
 def included(folder, extra="", **hardware):
     return hand_written(folder, INCLUDING + extra, {NODES_CONF: NODE_LINES + PLAIN_NODE[0]}, **hardware)
 
 
-def test_nodes_conf_brings_the_order_and_the_prolog_together_and_never_loses_the_prolog(tmp_path):
-    cluster = included(tmp_path)
-    assert "If a host fails, do not restart" in play(cluster, **TAKE_OVER).text
-    nodes_conf = text(cluster, NODES_CONF, "mix1")
-    assert PROLOG_LINE in nodes_conf and "Gres=gpu:old:2,gpu:fast:1" in nodes_conf
-    assert not play(cluster, settings=KEEPING).fleet["warnings"]
-
-    seed(cluster, {SLURM_CONF: f"{INCLUDING}NodeName=cpu1 {COUNTS}\n"})
-    assert play(cluster, settings=KEEPING, failed=cluster.hosts).holds == {"prolog-lost": "head,mix1,n1"}
-    assert text(cluster, NODES_CONF, "mix1") == nodes_conf
-    cluster.put(no_gpus("cpu1"))
-    cluster.seed("cpu1", SLURM_CONF, text(cluster, SLURM_CONF))
-    play(cluster, settings=KEEPING)
-    assert text(cluster, NODES_CONF, "cpu1") == nodes_conf
+def test_the_other_nodes_get_the_prolog_before_the_line_is_asked_for(tmp_path):
+    cluster, options = included(tmp_path), TAKE_OVER | {"settings": KEEPING | {"node_programs": False}}
+    run = play(cluster, failed=["mix1"], **options)
+    assert f"n1: {PROLOG}, because mix1 mixes GPU models" in run.fleet["plan"] and hosts_with(cluster, PROLOG) == {"n1"}
+    assert "TaskProlog" not in text(cluster, NODES_CONF)
+    play(seed(cluster, {SLURM_CONF: INCLUDING + steps.prolog_line_in(run.text)}), **options)
+    assert "Gres=gpu:old:2,gpu:fast:1" in text(cluster, NODES_CONF) and hosts_with(cluster, PROLOG) == {"mix1", "n1"}
+    assert not play(cluster, **options).fleet["warnings"]
 
 
 def test_a_held_node_keeps_its_order_of_types_even_where_its_devices_would_stay(tmp_path):
@@ -152,12 +145,11 @@ def test_a_held_node_keeps_its_order_of_types_even_where_its_devices_would_stay(
         assert "Gres=gpu:fast:1,gpu:old:2" in text(cluster, NODES_CONF)
 
 
-def test_the_prolog_is_not_named_over_a_node_that_keeps_its_old_order(tmp_path):
+def test_the_line_is_not_asked_for_over_a_node_that_keeps_its_old_order(tmp_path):
     cluster = included(tmp_path)
-    cluster.seed("mix1", PROLOG, "#!/bin/sh\n# Written by gresgen\n").chmod(0o755)
-    settings = KEEPING | {"overrides": [{"nodes": "mix1", "targets": []}]}
-    assert "while mix1 keeps your lines" in play(cluster, **TAKE_OVER | {"settings": settings}).text
-    assert "TaskProlog" not in text(cluster, NODES_CONF)
+    settings = KEEPING | {"withhold": [at(1)], "overrides": [{"nodes": "mix1", "targets": []}]}
+    said = play(cluster, **TAKE_OVER | {"settings": settings, "allow": "memory,parameters,gpus"}).text
+    assert "Leave it so while mix1 keeps your lines" in said and PROLOG_LINE.strip() not in said
 
 
 def test_the_login_script_waits_until_every_gpu_node_is_known(tmp_path):
@@ -229,6 +221,8 @@ def test_a_removal_keeps_the_pci_order_where_a_login_script_sets_the_variable(tm
 
 def test_a_removal_says_to_put_the_sites_own_prolog_back(tmp_path):
     cluster = hand_written(tmp_path, in_pci_order() + PROLOG_LINE)
+    for host in cluster.hosts:
+        cluster.seed(host, "/mine", "#!/bin/sh\n").chmod(0o755)
     play(cluster, **TAKE_OVER | {"settings": KEEPING | {"slurm": KEEPING["slurm"] | {"task_prolog": "/mine"}}})
     with pytest.raises(GresgenError, match="change the line back to TaskProlog=/mine"):
         remove(cluster)
@@ -242,11 +236,6 @@ def test_a_node_that_no_play_has_given_the_named_prolog_is_told_of_until_one_has
         assert "n1: slurm.conf names the TaskProlog" in steps.install(cluster, "head,mix1").text
     steps.install(cluster)
     assert "TaskProlog" not in steps.install(cluster, "head").text and audit(cluster)["passed"]
-
-
-def test_a_limited_play_does_not_advise_the_prolog_over_a_gpu_node_that_it_has_not_seen(tmp_path):
-    said = play(included(tmp_path), "head,n1", **TAKE_OVER | {"allow": "memory,parameters,types"}).text
-    assert "Do not add one yourself while mix1 keeps your lines" in said and "into their image" not in said
 
 
 def test_adopt_does_not_advise_the_prolog_for_a_node_that_it_would_not_free(tmp_path):

@@ -1,10 +1,9 @@
-"""A play takes nothing away because it sees only one host's needs, or an old checkout."""
+"""A play takes nothing away because it is run from an old checkout."""
 
 import shutil
 
 import pytest
 
-from gresgen.common.boot_conf import PROGRAM
 from gresgen.errors import GresgenError
 from tests.audit.sites import BASE, NODES_CONF, SLURM_CONF, node, site, tree
 from tests.deploy.runs import play
@@ -12,22 +11,6 @@ from tests.deploy.runs import play
 INCLUDING = {SLURM_CONF: f"{BASE}Include nodes.conf\n"}
 OLD = {"slurm": {"version": "24.11"}}
 NEW = OLD | {"types": {"*A100*": "fast"}}
-
-
-def test_a_head_node_that_shares_usr_local_deletes_no_program_of_the_nodes(tmp_path):
-    cluster = site(tmp_path, INCLUDING)
-    play(cluster)
-    shutil.rmtree(cluster.file("head", "/usr/local"))
-    cluster.file("head", "/usr/local").symlink_to(cluster.file("n1", "/usr/local"))
-    for limit in (None, "head"):
-        assert play(cluster, limit).changed == set() and cluster.file("n1", PROGRAM).exists()
-
-
-def test_a_program_that_no_node_needs_any_more_is_deleted(tmp_path):
-    cluster = site(tmp_path, INCLUDING)
-    play(cluster)
-    play(cluster, settings={"boot_unit": False})
-    assert not cluster.file("n1", PROGRAM).exists()
 
 
 def test_last_weeks_checkout_undoes_nothing_unless_that_is_allowed(tmp_path):

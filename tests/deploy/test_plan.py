@@ -9,7 +9,6 @@ from gresgen.deploy import steps
 from gresgen.errors import GresgenError
 from gresgen.facts import store
 from gresgen.plan.state.host import PlayHosts
-from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster
 from tests.sim.catalog import at, no_gpus
@@ -57,54 +56,10 @@ def configless(tmp_path):
     return cluster
 
 
-def test_one_run_names_the_prolog_and_the_next_changes_nothing(working):
-    assert {f"TaskProlog={PROLOG}\n" in text(working, NODES_CONF, host) for host in working.hosts} == {True}
+def test_a_second_run_changes_nothing_and_says_nothing(working):
     run = play(working)
     assert (run.changed, run.fleet["changed"], run.fleet["plan"], run.fleet["warnings"]) == (set(), False, "", [])
     assert {len(replies) for replies in run.replies.values()} == {1}
-
-
-def test_the_prolog_is_not_named_while_a_node_lacks_it(tmp_path):
-    cluster = site(tmp_path, {SLURM_CONF: f"{INCLUDING}NodeName=cpu1 {COUNTS}\n"})
-    assert "not known to be on cpu1" in play(cluster).text and "TaskProlog" not in text(cluster, NODES_CONF)
-    cluster.put(no_gpus("cpu1"))
-    cluster.seed("cpu1", SLURM_CONF, text(cluster, SLURM_CONF))
-    assert play(cluster).results["n1"]["restart_required"]
-    assert "TaskProlog" in text(cluster, NODES_CONF, "n1")
-
-
-def test_a_sites_prolog_is_not_displaced(tmp_path):
-    cluster = site(tmp_path, {SLURM_CONF: f"TaskProlog=/etc/slurm/mine\n{INCLUDING}", "/etc/slurm/mine": "#!/bin/sh\n"})
-    assert "slurm.conf:1: your TaskProlog stays" in play(cluster).text and "TaskProlog" not in text(cluster, NODES_CONF)
-    cluster.seed("head", "/etc/slurm/mine", "echo export CUDA_DEVICE_ORDER=PCI_BUS_ID\n")
-    assert "TaskProlog" not in play(cluster).text
-
-
-@pytest.mark.parametrize(
-    ("line", "files"),
-    [
-        (
-            "",
-            {
-                "/etc/slurm/plugstack.conf": "include plugstack.conf.d/*.conf",
-                "/etc/slurm/plugstack.conf.d/a.conf": PYXIS,
-            },
-        ),
-        ("PlugStackConfig=/opt/stack\n", {"/opt/stack": f"include /opt/stack\r\n{PYXIS}"}),
-    ],
-)
-def test_the_prolog_is_not_named_where_a_plugin_may_start_containers(tmp_path, line, files):
-    cluster = site(tmp_path, {SLURM_CONF: line + INCLUDING})
-    for path, content in files.items():
-        cluster.seed("n1", path, content)
-    assert "SPANK plugin spank_pyxis.so." in play(cluster).text
-    play(cluster, "head")
-    assert not any("TaskProlog" in text(cluster, NODES_CONF, host) for host in cluster.hosts)
-
-
-def test_a_plugin_that_is_commented_out_does_not_count(tmp_path):
-    cluster = site(tmp_path, {SLURM_CONF: INCLUDING, "/etc/slurm/plugstack.conf": f"#{PYXIS}"})
-    assert "run the play on each node that you add" in play(cluster).text and "TaskProlog" in text(cluster, NODES_CONF)
 
 
 def test_a_node_that_leaves_must_be_drained_and_all_daemons_restarted(working):
@@ -324,8 +279,7 @@ def test_an_include_through_a_link_is_our_file(tmp_path):
     for host in cluster.hosts:
         cluster.file(host, "/opt").mkdir()
         cluster.file(host, "/opt/slurm").symlink_to("../etc/slurm")
-    play(cluster)
-    assert "TaskProlog" in text(cluster, NODES_CONF)
+    assert "nodes: new in Slurm" in play(cluster).text and play(cluster).text.strip() == ""
 
 
 @pytest.mark.parametrize("host", ["n1.cluster.example", "192.0.2.11", "N1"])

@@ -5,6 +5,7 @@ import pytest
 from gresgen.common.order_scripts import sets_pci_order
 from gresgen.node.agent.survey import survey
 from gresgen.plan.state.install_paths import InstallPaths
+from gresgen.settings.site import Site
 
 SETS_ORDER = "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"
 
@@ -14,7 +15,7 @@ def surveyed(root, files):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
     paths = InstallPaths.from_option({"root": str(root), "slurm": "/etc/slurm"})
-    return survey(paths.paths_to_inspect({"slurm"}), str(root))
+    return survey(paths.paths_to_inspect(Site(), {"slurm"}), str(root))
 
 
 @pytest.mark.parametrize(

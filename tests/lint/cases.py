@@ -106,6 +106,10 @@ MIG_LINE = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12,/d
 OWN_PROLOG = edit("/usr/local/libexec/gresgen-task-prolog", "/etc/slurm/prolog") | {
     "prolog": "#!/bin/sh\necho export CUDA_DEVICE_ORDER=PCI_BUS_ID\n"
 }
+TWO_TYPES_WITH_OWN_PROLOG = OWN_PROLOG | {
+    "slurm.conf": OWN_PROLOG["slurm.conf"].replace("gpu:a100:2", "gpu:a:1,gpu:b:1"),
+    "gres.conf": TWO_TYPES["gres.conf"],
+}
 NODES = {TORQUE: "# GPUs\nn1 np=8 gpus=2 a100\ng[01-04] np=8\n"}
 OPTIONS = {MODPROBE: "# No NVLink\noptions nvidia NVreg_NvLinkDisable=1\n"}
 BLOCKS = {
@@ -151,7 +155,7 @@ CASES = {
     "node-value-count": slip("a[2-4]", "a[2-3]", near=setting("NodeName=n[2-4] NodeAddr=a[2-4]")),
     "partition-node-undefined": slip("Nodes=n1", "Nodes=n[1-2]", near=setting("PartitionName=p Nodes=n1")),
     "cpus-count-sockets": slip("CPUs=8", "CPUs=2", near=edit(" Gres=", " CPUs=8 Gres="), version="22.05"),
-    "cuda-order-unset": slip("echo", "# echo", near=OWN_PROLOG),
+    "cuda-order-unset": slip("echo", "# echo", near=TWO_TYPES_WITH_OWN_PROLOG),
     "mixed-models-unordered": slip("echo", "# echo", near=OWN_PROLOG, machine=three_cards),
     "task-prolog-displaced": slip("#TaskProlog", "TaskProlog", near=setting("#TaskProlog=/etc/slurm/prolog")),
     "cores-under-linear": slip("cons_tres", "linear"),

@@ -5,7 +5,7 @@ Each test names the commands that the simulation plays in place of running them.
 
 import pytest
 
-from examples.hand_written_cluster import FILES, SLURM_CONF, gpu_node
+from examples.hand_written_cluster import FILES, gpu_node
 from tests.manual.live_cluster import live_cluster
 from tests.manual.transcript import code_outside_console_blocks, excerpt, status_in, with_fresh_output
 from tests.support import REPOSITORY, assert_expected
@@ -58,9 +58,8 @@ def test_checking_and_adopting_a_cluster_goes_as_documented(cluster):
     cluster.put_on_every_host(FILES)
     start_slurm(cluster)
     played = {
-        "pdcp -w 'gpu[01-02]' /etc/slurm/slurm.conf /etc/slurm/": lambda: cluster.copy_from_head("slurm.conf"),
         "systemctl restart slurmctld": cluster.restart_slurmctld,
-        "pdsh -w 'gpu[01-02]' systemctl restart slurmd": cluster.restart_slurmd,
+        "pdsh -w gpu02 systemctl restart slurmd": cluster.restart_slurmd,
     }
     outputs = follow("check-and-adopt-a-cluster.md", cluster, played)
     assert exit_statuses(outputs) == {f"{PLAY}audit": [2, 0], "gresgen verify --nodes gpu02": [1, 0]}
@@ -88,7 +87,6 @@ def test_upgrading_a_driver_goes_as_documented(cluster):
     cluster.put_on_every_host(FILES)
     for playbook in ("adopt", "site"):
         assert status_in(cluster.run(PLAY + playbook)) == 0
-    cluster.put_on_every_host({"slurm.conf": f"{SLURM_CONF}TaskProlog=/usr/local/libexec/gresgen-task-prolog\n"})
     assert cluster.run("git init -q && git add gresgen.yml gresgen-facts && git commit -q -m Adopt") == ""
     start_slurm(cluster)
     # The new driver finds gpu02's cards in the other order.

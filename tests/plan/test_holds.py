@@ -5,9 +5,8 @@ from msgspec.structs import replace
 from gresgen.holds import Cause
 from gresgen.targets.guards import Objection
 from gresgen.targets.table import TARGETS
-from tests.audit.sites import COUNTS, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site, tree
+from tests.audit.sites import GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site, tree
 from tests.audit.test_remove import INCLUDING
-from tests.deploy import test_mixed_models as mixed
 from tests.deploy.runs import play
 
 
@@ -29,20 +28,6 @@ def test_other_sockets_on_the_node_line_alone_need_the_controller(tmp_path):
     options = {"settings": {"slurm": slurm}, "replace_foreign": True}
     assert play(cluster, "n1", failed=["n1"], **options).holds == {"controller-missing": "n1"}
     assert "Sockets=1 CoresPerSocket=8 becomes Sockets=2 CoresPerSocket=4" in play(cluster, **options).fleet["plan"]
-
-
-def test_a_mixed_node_that_is_held_back_does_not_lose_its_prolog(tmp_path):
-    cluster = mixed.included(tmp_path)
-    play(cluster, **mixed.TAKE_OVER)
-    nodes_conf = cluster.file("head", NODES_CONF).read_text()
-    renamed = mixed.mixed()
-    renamed.gpus[2].model = "Renamed"
-    cluster.put(renamed)
-    mixed.seed(cluster, {SLURM_CONF: f"{mixed.INCLUDING}NodeName=cpu1 {COUNTS}\n"})
-    settings = mixed.KEEPING | {"slurm": mixed.KEEPING["slurm"] | {"node_parameters": {"Weight": 7}}}
-    run = play(cluster, settings=settings, failed=cluster.hosts)
-    assert (run.holds["prolog-lost"], run.holds["not-asked-for"]) == ("head,n1", "mix1")
-    assert cluster.file("head", NODES_CONF).read_text() == nodes_conf
 
 
 def test_a_target_brings_its_own_guard(tmp_path, monkeypatch):

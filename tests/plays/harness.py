@@ -112,6 +112,26 @@ class Cluster:
         client.chmod(0o755)
         self.hosts[name] |= {"ansible_connection": "ssh", "ansible_ssh_executable": str(client)}
 
+    def mount(self, name, *options):
+        """What Ansible runs on this host sees this mount, until the next put()."""
+        python = self.hosts[name]["ansible_python_interpreter"]
+        script = Path(f"{python}-mount")
+        script.write_text(f'#!/bin/sh\nmount {" ".join(map(str, options))} && exec {python} "$@"\n')
+        script.chmod(0o755)
+        wrapper = interpreter(Path(f"{python}+"), {}, script, ["unshare", "--mount"])
+        self.hosts[name]["ansible_python_interpreter"] = wrapper
+
+    def make_unwritable(self, name, path):
+        """A file can then be neither written nor replaced, as if it were immutable. A folder takes no new file."""
+        self.mount(name, "--bind", "--read-only", self.file(name, path), self.file(name, path))
+
+    def share(self, path, owner):
+        """Every other host mounts this host's folder."""
+        for name in self.hosts:
+            self.file(name, path).mkdir(parents=True, exist_ok=True)
+        for name in self.hosts.keys() - {owner}:
+            self.mount(name, "--bind", self.file(owner, path), self.file(name, path))
+
     def root(self, name):
         return self.folder / "roots" / name
 

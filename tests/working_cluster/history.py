@@ -169,16 +169,11 @@ class History:
         """On healthy hardware, a full play that allows everything gives users all they had, bound rightly."""
         self.steps.append(self.repair())
         self.play(self.keeping, replace_foreign=True, allow=KINDS, status=0)
-        extras = self.layout.extras
-        has_our_prolog = (
-            "prolog" not in extras and self.layout.included and set(self.site.nodes) <= set(self.site.hosts)
-        )
         for node, at_first in self.at_first.items():
             verdict = judge(self.site, node)
             assert verdict.binds_rightly and verdict.gpus == at_first.gpus, (node, verdict)
             assert at_first.requests - {"--partition=short", ACROSS_SOCKETS} <= verdict.requests, node
             assert verdict.partitions["all"] == at_first.partitions["all"]
-            assert not has_our_prolog or verdict.environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID", node
 
     def stay_converged(self):
         before = self.site.everything_installed()

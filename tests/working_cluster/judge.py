@@ -87,7 +87,11 @@ def freeze(site, name):
     """A function that gives the verdict on the node as it is now. Slurm runs once for equal files and hardware."""
     controller = _under(site.installed(CONTROLLER), "/etc/slurm/")
     files = site.installed(name)
-    files = {path: files[path] for path in files if path.startswith(("/etc/", "/usr/local/")) and path not in RECORDS}
+    files = {
+        path: files[path]
+        for path in files
+        if path.startswith(("/etc/", "/usr/local/", "/opt/")) and path not in RECORDS
+    }
     programs = {path for path in files if site.file(name, path).stat().st_mode & 0o100}
     case = site.chroot, site.machines[name], list(site.machines), controller, files, sorted(programs)
     key = hashlib.sha256(repr(case).encode()).digest()
@@ -144,9 +148,11 @@ def _start_node(slurm, files, verdict):
     if not verdict.shown:
         return "no such node"
     if SLURMD_DROP_IN in files:
-        boot = slurm.node.run(BOOT_PROGRAM, check=False)
+        program = re.search(r"/[\w/]+/gresgen-boot", files[SLURMD_DROP_IN].decode())
+        boot = slurm.node.run("sh", "-c", program[0] if program else BOOT_PROGRAM, check=False)
         slurm.reason = boot.stderr
-        if boot.returncode:
+        # The drop-in lets slurmd start where the program is missing.
+        if boot.returncode not in (0, 126, 127):
             return "boot check fails"
     state = slurm.start_slurmd(*([] if "/etc/slurm/slurm.conf" in files else ["--conf-server", CONTROLLER]))
     return {"idle": None, "fatal": "slurmd exits", "drained": "drained"}[state]

@@ -3,9 +3,9 @@
 import json
 import shutil
 
-from tests.plays.harness import Cluster, interpreter
+from tests.plays.harness import Cluster
 from tests.rig import slurm
-from tests.sim import catalog, tree
+from tests.sim import catalog
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import slurm_chroot
 
@@ -102,19 +102,6 @@ class Site(Cluster):
         for node in self.nodes:
             self.seed(node, OWN_PROLOG, "#!/bin/sh\necho export SITE_PROLOG=ran\n").chmod(0o755)
         return f"TaskProlog={OWN_PROLOG}\n"
-
-    def mount(self, name, *options):
-        """What Ansible runs on this host sees this mount, until the next put()."""
-        sysroot = self.folder / "machines" / name
-        script = sysroot / "mount"
-        script.write_text(f'#!/bin/sh\nmount {" ".join(map(str, options))} && exec "$@"\n')
-        script.chmod(0o755)
-        environment = tree.environment(self.machines[name], sysroot)
-        interpreter(sysroot / "python", environment, prefix=["unshare", "--mount", str(script)])
-
-    def make_unwritable(self, name, path):
-        """A file can then be neither written nor replaced, as if it were immutable. A folder takes no new file."""
-        self.mount(name, "--bind", "--read-only", self.file(name, path), self.file(name, path))
 
     def installed(self, name):
         """{path: content} of a host's files."""

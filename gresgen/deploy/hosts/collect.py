@@ -15,6 +15,7 @@ from gresgen.errors import GresgenError, printable
 from gresgen.facts import codec
 from gresgen.plan.state.install_paths import InstallPaths
 from gresgen.protocol import LookRequest, Survey
+from gresgen.settings.site import Site
 
 
 class _LookReply(Struct):
@@ -28,7 +29,7 @@ class _LookReply(Struct):
 def collect_host(transport: Transport, state: RunState, host: str, options: dict[str, Any]) -> dict[str, Any]:
     """Visit a host and keep its report. Returns the result of gresgen.gpu.facts."""
     paths = None if options["places"] is None else InstallPaths.from_option(options["places"])
-    watch = paths.paths_to_inspect(_schedulers_in(options["settings"])) if paths else None
+    watch = _paths_to_inspect(paths, options["settings"]) if paths else None
     report = HostReport(host, options["name"] or host, LookRequest(options["sysroot"], options["timeout"], watch))
     report.name_is_explicit = report.node != host
     if report.name_is_explicit:
@@ -71,11 +72,12 @@ def keep_texts(transport: Transport, state: RunState, root: str, survey: Survey,
             raise GresgenError(printable(f"{', '.join(missing.values())} changed while the play ran; run it again"))
 
 
-def _schedulers_in(settings: Any) -> set[str]:
-    """The schedulers of all nodes, since the name under which this host stands in the settings is not known yet."""
+def _paths_to_inspect(paths: InstallPaths, settings: Any) -> dict[str, Any]:
+    """Those of all nodes, since the name under which this host stands in the settings is not known yet."""
     try:
-        site = site_from(settings).settings
+        site = site_from(settings)
     except GresgenError:
         # The fleet's step says it once, for all hosts.
-        return set()
-    return {*site.targets, *(name for override in site.overrides for name in override.targets)}
+        return paths.paths_to_inspect(Site(), ())
+    sections = (site.settings, *site.settings.overrides)
+    return paths.paths_to_inspect(site, {name for section in sections for name in section.targets})

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from gresgen.common import bind_conf, boot_conf
 from gresgen.deploy.hosts.collect import keep_texts
 from gresgen.deploy.hosts.remote import Transport, call_agent
 from gresgen.deploy.hosts.run_state import (
@@ -23,7 +22,7 @@ from gresgen.plan.state import record
 from gresgen.protocol import InstallReply
 
 # Our programs and notes, whose text tells an admin nothing. In an output folder, nodes/NAME stands before each path.
-_SHOWN_IN_ONE_LINE = (boot_conf.PROGRAM, bind_conf.PROGRAM, record.PATH, HOST_NOTES, MERGE_NOTES_ENDING)
+_SHOWN_IN_ONE_LINE = ("/gresgen-boot", "/gresgen-bind", record.PATH, HOST_NOTES, MERGE_NOTES_ENDING)
 
 
 def install_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from gresgen.deploy.hosts.run_state import HostReport, HostWork, RunState, ahead
 from gresgen.errors import GresgenError
 from gresgen.plan.state import record
 from gresgen.protocol import RemovalReply, RemovalSurvey
+from gresgen.settings.site import Site
 from gresgen.targets import boot, modprobe
 from gresgen.targets.table import SCHEDULERS
 
@@ -30,7 +31,7 @@ def survey_removal(transport: Transport, state: RunState, host: str) -> dict[str
     if report is None or report.inspection is None:
         raise GresgenError(f"{host} was not inspected; run gresgen.gpu.facts with `places` first")
     request = {
-        "watch": report.inspection.paths.paths_to_inspect(SCHEDULERS),
+        "watch": report.inspection.paths.paths_to_inspect(Site(), SCHEDULERS),
         "sysroot": report.request.sysroot,
         "record": record.PATH,
         "slurm_paths": [

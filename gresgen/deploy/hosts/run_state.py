@@ -37,7 +37,7 @@ class Inspection(Struct):
 # What stands for the files of a host that was asked only for its hardware.
 NOT_INSPECTED = Inspection(
     InstallPaths("", "", dict.fromkeys(SCHEDULERS, "")),
-    Survey({}, {}, {}, [], False, [], False, False, False, False, False, ModprobeSurvey([], []), {}),
+    Survey({}, {}, {}, [], False, [], False, False, False, False, ModprobeSurvey([], []), {}),
 )
 
 

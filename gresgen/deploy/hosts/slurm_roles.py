@@ -43,7 +43,11 @@ class SlurmRoles(NamedTuple):
 
 
 def find_roles(
-    state: RunState, reports: list[HostReport], in_output_folder: SlurmCopy | None, has_nodes_conf: bool
+    state: RunState,
+    reports: list[HostReport],
+    in_output_folder: SlurmCopy | None,
+    has_nodes_conf: bool,
+    recorded_as_configless: Collection[str],
 ) -> SlurmRoles:
     """Without `has_nodes_conf` the site keeps its node lines, and a nodes.conf is one more file of the site's."""
     inspections = {report.host: report.inspection for report in reports if report.inspection}
@@ -59,7 +63,8 @@ def find_roles(
         if host in controllers:
             # Another role may bring it the output folder's files.
             return gets_files or in_output_folder is not None
-        return gets_files and host not in sent and (in_folder[host].has_slurm_conf or not with_slurm_conf)
+        is_of_new_cluster = not with_slurm_conf and host not in recorded_as_configless
+        return gets_files and host not in sent and (in_folder[host].has_slurm_conf or is_of_new_cluster)
 
     own = {host: in_folder[host] for host in filter(is_own, in_folder)}
     reference = _reference([in_folder[host] for host in controllers], own.values(), [*sent.values(), in_output_folder])

@@ -10,10 +10,10 @@ from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.cluster.view import OrderSources
 from gresgen.common import atomic
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.deploy.hosts.run_state import HostReport, RunState
 from gresgen.deploy.read_fleet import read_fleet
-from gresgen.errors import GresgenError
+from gresgen.errors import GresgenError, printable
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
@@ -21,7 +21,7 @@ from gresgen.plan.state.host import Host, PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.present.reports import report_format
-from gresgen.targets.slurm.task_prolog import PROFILE
+from gresgen.targets.slurm.task_prolog import PROFILE, chained_prolog
 from gresgen.util.hostlist import fold
 
 NOT_A_NODE = Judgement("no-gpus", "It is not one of Slurm's nodes.")
@@ -31,8 +31,12 @@ _ADOPT_AND_INSTALL = (
     "Types and node lines. Then gresgen.gpu.site installs the mended files."
 )
 _PROLOG_IS_MISSING = (
-    f"slurm.conf names the TaskProlog {PROLOG}, and the node lacks that file. Once Slurm has read that line, every "
+    "slurm.conf names the TaskProlog {path}, and the node lacks that file. Once Slurm has read that line, every "
     "job fails there. Run gresgen.gpu.site on the node before you restart or reconfigure Slurm."
+)
+_CHAINED_IS_MISSING = (
+    "slurm.task_prolog names {path}, which is missing or which users cannot run, so jobs run without it. Correct the "
+    "setting, or put that script on the node with the mode 755."
 )
 _MEND_FIRST = "Mend the lines above before a Slurm daemon restarts. Then run the audit again."
 _INSTALL_AGAIN = (
@@ -86,9 +90,8 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         conf = copy.slurm_conf
         # A dynamic node has no line, and neither has a login host.
         nodes = [name for name in names if name in conf.line_of or _may_be_dynamic(conf, known.hosts[name])]
-        prolog = conf.value("taskprolog")
-        if prolog == PROLOG and (lacking := [name for name in nodes if _lacks_prolog(known.hosts[name])]):
-            audit.note("files", _PROLOG_IS_MISSING, lacking, "error")
+        if is_our_prolog(copy.task_prolog):
+            _note_unusable_prologs(audit, known, copy.task_prolog, nodes)
         view = copy.view(fleet, nodes, _order_sources(known))
         audit_files(audit, view, known.site.settings.lint.ignore)
         for name in nodes:
@@ -99,8 +102,17 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
                 audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
 
 
-def _lacks_prolog(host: Host) -> bool:
-    return PROLOG not in host.before.files
+def _note_unusable_prologs(audit: Audit, known: KnownFleet, ours: str, nodes: list[str]) -> None:
+    lacking: defaultdict[str, list[str]] = defaultdict(list)
+    for name in nodes:
+        for path, text in (
+            (ours, _PROLOG_IS_MISSING),
+            (chained_prolog(known.site.for_node(name)), _CHAINED_IS_MISSING),
+        ):
+            if path in known.hosts[name].before.unusable_prologs:
+                lacking[printable(text.format(path=path))].append(name)
+    for text, names in lacking.items():
+        audit.note("files", text, names, "error")
 
 
 def _sound_facts(host: Host) -> Facts:

@@ -6,6 +6,7 @@ from collections import Counter
 
 from gresgen.cluster import cuda_order
 from gresgen.cluster.partitions import partitions_of
+from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.common.gres_values import is_shared, name_hash
 from gresgen.common.order_scripts import PROLOG
@@ -214,7 +215,7 @@ def cpus_count_sockets(cluster: ClusterView) -> Hits:
 
 
 SET_TASK_PROLOG = (
-    f"Set TaskProlog={PROLOG}, which the role installs. It also runs the prolog in slurm.task_prolog. "
+    f"Set TaskProlog={PROLOG}, and run the play, which installs it. It also runs the prolog in slurm.task_prolog. "
     "A node with mixed models must get it at the same restart as lines in PCI order. With pyxis, a TaskProlog fails "
     "container jobs, so confine jobs instead, and silence this rule."
 )
@@ -229,10 +230,20 @@ def cuda_order_unset(cluster: ClusterView) -> Hits:
     slurm = cluster.slurm_conf
     if not (slurm.is_main_config and "gpu" in cluster.gres_types and cuda_order.has_nvidia_gpus(cluster)):
         return
+    # With facts, mixed-models-unordered says it of each node.
+    if cluster.fleet or slurm.confines_jobs() or not any(map(_has_several_gpu_types, slurm.node_lines)):
+        return
     if not (prolog := slurm.value("taskprolog")):
-        yield slurm.settings["grestypes"].place, "no TaskProlog sets CUDA_DEVICE_ORDER"
+        yield (
+            slurm.settings["grestypes"].place,
+            "a node has several GPU Types, and no TaskProlog sets CUDA_DEVICE_ORDER",
+        )
     elif cluster.prolog_sets_order is False:
         yield slurm.settings["taskprolog"].place, f"{clip(prolog)} does not set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+
+
+def _has_several_gpu_types(line: NodeLine) -> bool:
+    return len({request.type for request in line.spec.requests if request.name == "gpu"}) > 1
 
 
 @RULES.warning(

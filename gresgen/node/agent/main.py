@@ -130,10 +130,9 @@ def _reload_units(request: Dict[str, Any]) -> None:
 
 def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
     """Make the links, set the modes and check the node, before any file is replaced: gres.conf may name the links."""
-    from gresgen.common import boot_conf
     from gresgen.node.boot import check
 
-    program = staged.get(boot_conf.PROGRAM, boot_conf.PROGRAM)
+    program = staged.get(request["run_boot"], request["run_boot"])
     _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
     outcome = check.run(request["look"]["timeout"], force_modes=request["force_modes"], staged=staged)
     if outcome.problems:

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from gresgen.common.content import digest, to_text
@@ -61,7 +62,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
-        "root_is_in_memory": not root and _root_is_in_memory(),
+        "read_only_programs": [path for path in watch["programs"] if not _can_write_beside(root + path)],
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else read_links(),
         "torque": _survey_torque(watch, sysroot, files),
@@ -77,11 +78,11 @@ def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
         texts, own_lines = _read_slurm_files(watch, folder, lambda path: files.look_at(path, needs_text=True))
         paths += texts
         lines += own_lines
+    named = values_of(lines, "taskprolog")
     return {
         "slurm_paths": {path: os.path.realpath(root + path) for path in paths},
-        "prologs_that_set_order": [
-            path for path in values_of(lines, "taskprolog") if prolog_sets_pci_order(host, path)
-        ],
+        "prologs_that_set_order": [path for path in named if prolog_sets_pci_order(host, path)],
+        "unusable_prologs": [path for path in named + watch["chained_prologs"] if not _users_can_run(root + path)],
         "spank_plugins": spank.plugins(root, folders, values_of(lines, "plugstackconfig")),
         "login_sets_order": login_sets_pci_order(host),
         "has_slurm_client": any(slurm_host.find_programs(host, "sinfo")),
@@ -135,8 +136,17 @@ def _has_pid_file(root: str, daemon: str) -> bool:
     return any(os.path.exists(root + path) for path in slurm_host.pid_files(daemon))
 
 
-def _root_is_in_memory() -> bool:
-    """Whether what is installed now is gone after the next boot, as on a stateless node."""
-    mounts = (line.split() for line in (Sysroot().text("/proc/mounts") or "").splitlines())
-    kinds = [fields[2] for fields in mounts if fields[1] == "/"]
-    return kinds[-1:] in (["tmpfs"], ["rootfs"], ["ramfs"])
+def _can_write_beside(path: str) -> bool:
+    folder = os.path.dirname(path)
+    return os.access(folder, os.W_OK) if os.path.exists(folder) else _can_write_beside(folder)
+
+
+def _users_can_run(path: str) -> bool:
+    try:
+        mode = os.stat(path).st_mode
+    except PermissionError:
+        # A file server may keep root out of a folder that users can read.
+        return True
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISREG(mode) and bool(mode & (stat.S_IXGRP | stat.S_IXOTH))

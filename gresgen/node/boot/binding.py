@@ -15,7 +15,7 @@ from gresgen.common.harms import all_faults
 from gresgen.common.job_environment import job_environment
 from gresgen.common.node_cores import COUNT_KEYS, NodeCores, line_topology, node_cores, socket_kind
 from gresgen.common.number_list import format_list, parse_list
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.common.slurm_releases import OLDEST_WRITTEN, FleetReleases, SlurmRelease
 from gresgen.common.slurm_syntax import pairs_of
 from gresgen.common.vendors import VENDORS
@@ -173,7 +173,7 @@ def _binding(
     are_known = (detected is not None or not detector) and all(gpu.card for gpu in listed)
     is_complete = are_known and len(listed) >= _gpus_asked_for(config)
     # Only a TaskProlog is sure. A login script on the submitting host, which cannot be seen here, may set it too.
-    in_pci_order = config.task_prolog == PROLOG or prolog_sets_pci_order(Sysroot(), config.task_prolog) or None
+    in_pci_order = is_our_prolog(config.task_prolog) or prolog_sets_pci_order(Sysroot(), config.task_prolog) or None
     flags = [line.get("flags", "") for line in lines.lines]
     environment = job_environment(config.confined, in_pci_order, flags, bool(detector), release.slurmd)
     return NodeBinding(cards, listed, is_complete, cores, release, environment)

@@ -1,17 +1,17 @@
 """One attempt at a plan. It is made again, with more nodes held back, until no more are."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from gresgen.common.order_scripts import is_our_prolog
+from gresgen.holds import Hold
 from gresgen.normalize.model import Fleet
 from gresgen.plan.consent import Consent
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
-from gresgen.protocol import Survey
 from gresgen.targets.rendering import Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
-from gresgen.targets.slurm.task_prolog import PROLOG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Attempt:
     consent: Consent
     rendering: Rendering
     # The nodes that get nothing in this run, and those of them that keep their installed lines.
-    held: Set[str]
+    holds: Mapping[str, tuple[Hold, ...]]
     kept: Set[str]
     # Whether to plan for the state in which the run would end if every install worked, as check mode does.
     assume_installed: bool
@@ -28,6 +28,10 @@ class Attempt:
     @property
     def fleet(self) -> Fleet:
         return self.rendering.fleet
+
+    @cached_property
+    def held(self) -> Set[str]:
+        return frozenset(self.holds)
 
     @cached_property
     def active(self) -> dict[str, Host]:
@@ -53,26 +57,8 @@ class Attempt:
 
     @cached_property
     def with_prolog_now(self) -> set[str]:
-        """The nodes whose jobs are sure to find our task prolog, also after a boot."""
-        return self.with_prolog_later if self.assume_installed else self._with_prolog(getting_it=set())
-
-    @cached_property
-    def with_prolog_later(self) -> set[str]:
-        """The same, once every install of this run has worked."""
-        files = self.rendering.node_files
-        return self._with_prolog({name for name in self.active if any(f.path == PROLOG for f in files.get(name, ()))})
-
-    def _with_prolog(self, getting_it: Set[str]) -> set[str]:
+        """The nodes that are known to have our task prolog."""
         recorded = {name for name, entry in self.known.baselines.entries.items() if entry.role.has_prolog}
         # The slurmd of a node that borrows stable paths cannot start before it has our files.
         found = (recorded | self.borrowing_stable_paths).difference(self.known.inspected)
-        for name, host in self.known.inspected.items():
-            can_rely_on_it = not (host.now.root_is_in_memory or host.now.spank_plugins)
-            if can_rely_on_it and (name in getting_it or _has_prolog(host.now)):
-                found.add(name)
-        return found
-
-
-def _has_prolog(survey: Survey) -> bool:
-    file = survey.files.get(PROLOG)
-    return file is not None and file.ours and file.mode & 0o555 == 0o555
+        return found | {name for name, host in self.known.inspected.items() if any(map(is_our_prolog, host.now.files))}

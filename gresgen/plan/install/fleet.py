@@ -77,7 +77,7 @@ def plan_fleet(
             known=known,
             consent=consent,
             rendering=rendering,
-            held=frozenset(held.holds),
+            holds=dict(held.holds),
             kept=frozenset(held.kept),
             assume_installed=assume_installed,
         )

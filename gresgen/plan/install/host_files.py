@@ -16,6 +16,7 @@ from gresgen.plan.causes import InstallCause
 from gresgen.plan.guards import Objections, ask_guards
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.mixed_nodes import login_script_may_matter
+from gresgen.plan.install.node_programs import NodePrograms
 from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.state import record
 from gresgen.plan.state.host import Host
@@ -26,23 +27,24 @@ from gresgen.targets.guards import HostChange
 from gresgen.targets.merging import MergeError
 from gresgen.targets.rendering import File, InstallLocation
 from gresgen.targets.slurm import task_prolog
-from gresgen.targets.table import NODE_PATHS, SCHEDULERS, TARGETS
+from gresgen.targets.table import NODE_PATHS, PROGRAMS, SCHEDULERS, TARGETS, is_program, with_placed
 from gresgen.util.host_names import HostNames
 
 # The files on a host that no scheduler's daemon reads, so that a change in them needs no restart.
-_NOT_FOR_DAEMONS = {*NODE_PATHS, task_prolog.PROLOG, record.PATH}
+_NOT_FOR_DAEMONS = {*NODE_PATHS, record.PATH}
 
 
 def needs_restart(changed_paths: Iterable[str]) -> bool:
     """Whether a scheduler's daemon reads one of these files."""
-    return not _NOT_FOR_DAEMONS.issuperset(changed_paths)
+    return any(path not in _NOT_FOR_DAEMONS and not is_program(path) for path in changed_paths)
 
 
 class HostPlan(Struct, frozen=True, kw_only=True):
     """What to install on one host."""
 
     edits: tuple[Edit, ...] = ()
-    run_boot: bool = False
+    # The boot program, if the install must run it.
+    run_boot: str | None = None
     force_modes: bool = False
     reload_units: bool = False
     rebuild_initramfs: bool = False
@@ -69,17 +71,21 @@ class HostPlans(Struct, frozen=True, kw_only=True):
     # The site's files to merge into that no host has, each with a path that was tried.
     missing_files: Mapping[InstallLocation, str] = {}
     warnings: Collection[str] = ()
+    # For the programs that come although the settings do not ask for them: the nodes, the path and the reason.
+    needed_programs: Collection[str] = ()
 
 
 def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
     """Plan each host that is not held back."""
-    editor, edits, holds = _Editor(attempt), {}, []
+    editor, edits, holds = _Editor(attempt, NodePrograms(attempt, slurm_plan)), {}, []
     for name, host in attempt.known.inspected.items():
         try:
             if name not in attempt.held:
-                edits[name] = list(editor.edits(host, slurm_plan.files_to_install(name) if slurm_plan else []))
+                edits[name] = list(editor.edits(host, slurm_plan.files_to_install(host) if slurm_plan else []))
         except HoldError as error:
             holds += [(name, hold) for hold in error.holds]
+    idle = _idle_programs(editor, edits)
+    edits = {name: [*each, *_removals(attempt.known.hosts[name], idle)] for name, each in edits.items()}
     changes = {
         name: HostChange(
             hardware=attempt.fleet.nodes[name].hardware if name in attempt.fleet.nodes else None,
@@ -93,31 +99,55 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
     }
     objections = ask_guards((target.install_guard for target in TARGETS.values()), changes)
     return HostPlans(
-        by_node={name: _host_plan(attempt, slurm_plan, name, each, objections) for name, each in edits.items()},
+        by_node={name: _host_plan(editor, slurm_plan, name, each, objections) for name, each in edits.items()},
         holds=holds + objections.holds,
         texts=editor.texts,
         changed_files=editor.changed_files.values(),
         missing_files={place: path for place, path in editor.tried.items() if place not in editor.found},
         warnings=once_for_all_nodes(editor.warnings + objections.warnings),
+        needed_programs=once_for_all_nodes(editor.needed_programs),
     )
 
 
+def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[str]:
+    """The programs that no host needs. Hosts may share their folder, so that is known only if every host is planned."""
+    attempt = editor.attempt
+    if not edits.keys() >= attempt.fleet.nodes.keys() | attempt.known.hosts.keys():
+        return set()
+    # A running slurmd may still name the prolog.
+    needed = set(editor.programs.prolog_paths).union(*editor.own_files.values())
+    if any(edits.values()) and not attempt.assume_installed:
+        # If an install fails, that host's lines may go on naming the links that this program makes.
+        needed.update(with_placed(attempt.fleet.site, [boot_conf.PROGRAM]))
+    return set(with_placed(attempt.fleet.site, PROGRAMS)) - needed
+
+
+def _removals(host: Host, paths: set[str]) -> Iterator[Edit]:
+    for path in sorted(paths.intersection(host.now.files).difference(host.now.read_only_programs)):
+        if host.now.files[path].ours:
+            yield Edit(path, None, host.now.files[path].digest)
+
+
 def _host_plan(
-    attempt: Attempt, slurm_plan: SlurmPlan | None, name: str, edits: list[Edit], objections: Objections
+    editor: "_Editor", slurm_plan: SlurmPlan | None, name: str, edits: list[Edit], objections: Objections
 ) -> HostPlan:
-    host, node = attempt.known.hosts[name], attempt.fleet.nodes[name]
+    host, node = editor.attempt.known.hosts[name], editor.attempt.fleet.nodes[name]
     edits = [edit for edit in edits if (name, edit.path) not in objections.paths_to_keep]
     paths = {edit.path for edit in edits}
     needs = set(_needs_for_slurm(slurm_plan, host) if slurm_plan else ())
-    if needs_restart(paths):
+    gres_conf = paths & {host.paths.path(slurm.GRES_CONF)}
+    if needs_restart(paths - gres_conf) or (gres_conf and slurm_plan and slurm_plan.needs_restart_for_gres_conf(host)):
         needs.add("restart")
     if modprobe_guard.needs_reboot(node, host.now.files.get(modprobe.PATH), modprobe.PATH in paths):
         needs.add("reboot")
     is_live = not host.paths.prefix
-    has_boot_unit = is_live and bool(node.hardware.gpus) and node.hardware.settings.boot_unit
+    has_boot_unit = is_live and boot_conf.PATH in editor.own_files[name]
+    must_run_boot = has_boot_unit and (
+        bool(paths & editor.own_files[name].keys()) or _gpus_need_preparing(node, host.now.links)
+    )
     return HostPlan(
         edits=tuple(edits),
-        run_boot=has_boot_unit and (not paths.isdisjoint(NODE_PATHS) or _gpus_need_preparing(node, host.now.links)),
+        run_boot=editor.attempt.fleet.site.placed(boot_conf.PROGRAM) if must_run_boot else None,
         force_modes=has_boot_unit and boot_conf.PATH in paths,
         reload_units=is_live and any(path.startswith(boot.UNITS) for path in paths),
         rebuild_initramfs=is_live and not paths.isdisjoint(modprobe.NODE_PATHS),
@@ -131,9 +161,7 @@ def _needs_for_slurm(plan: SlurmPlan, host: Host) -> Iterator[str]:
     """The drain and the restart that follow from Slurm's files as a whole, which a configless node does not have."""
     if host.node in plan.texts.managed and plan.review.needs_drain(host.node):
         yield from ("drain", "restart")
-    elif (host.node in plan.texts.managed and plan.review.changes_binding(host.node)) or (
-        host.slurm.own_copy and plan.names_prolog_later
-    ):
+    elif host.node in plan.texts.managed and plan.review.changes_binding(host.node):
         yield "restart"
 
 
@@ -157,6 +185,10 @@ class _Editor:
     """Finds the hosts' edits. Most hosts have the same files, so each digest and each merge is made once."""
 
     attempt: Attempt
+    programs: NodePrograms
+    # Each planned host's own files, by path.
+    own_files: dict[str, dict[str, File]] = field(default_factory=dict)
+    needed_programs: list[tuple[str, str]] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)
     changed_files: dict[str, File] = field(default_factory=dict)
     warnings: list[tuple[str, str]] = field(default_factory=list)
@@ -169,23 +201,24 @@ class _Editor:
     def edits(self, host: Host, slurm_files: list[File]) -> Iterator[Edit]:
         """The edits in the order in which they are made, so that even a killed run leaves a host that works.
 
-        The prolog comes before the nodes.conf that names it, gres.conf before the map that vouches for it, and each
+        The prolog comes before the lines that need it, gres.conf before the map that vouches for it, and each
         file before the unit that needs it. Raises HoldError if the host cannot get all of its files.
         """
         installed = host.now.files
-        own = {file.path: file for file in self.attempt.rendering.node_files.get(host.node, ())}
-        if prolog := own.pop(task_prolog.PROLOG, None):
-            yield from self._replace(prolog.path, prolog, installed.get(prolog.path))
+        own = self.own_files[host.node] = self.programs.files_of(host)
+        first = [path for path in (task_prolog.CONF, *self.programs.prolog_paths) if path in own]
+        for path in first:
+            yield from self._edits_for_own_file(host, own[path])
         for file in (*slurm_files, *self._files_of_other_schedulers[host.node]):
             if edits := self._edits_for_fleet_file(host, file):
                 self.changed_files[file.path] = file
                 yield from edits
         for path, file in own.items():
-            if path not in self._untouched:
-                yield from self._replace(path, file, installed.get(path))
+            if path not in first and path not in self._untouched:
+                yield from self._edits_for_own_file(host, file)
         for path in reversed(NODE_PATHS):
             is_unwanted = path in installed and installed[path].ours and path not in own
-            if is_unwanted and path not in self._untouched and path not in self._shared_programs:
+            if is_unwanted and path not in self._untouched and not is_program(path):
                 yield Edit(path, None, installed[path].digest)
 
     @cached_property
@@ -193,11 +226,16 @@ class _Editor:
         """The node files that are neither installed nor removed."""
         return [task_prolog.PROFILE] if login_script_may_matter(self.attempt) else []
 
-    @cached_property
-    def _shared_programs(self) -> set[str]:
-        """The programs that some node needs. Hosts may share their folder, so none of the others deletes them."""
-        files = self.attempt.rendering.node_files.values()
-        return {file.path for of_node in files for file in of_node if file.path.startswith("/usr/local/")}
+    def _edits_for_own_file(self, host: Host, file: File) -> list[Edit]:
+        edits = list(self._replace(file.path, file, host.now.files.get(file.path)))
+        if edits and file.path in host.now.read_only_programs:
+            if file.path.startswith(self.attempt.fleet.site.placed(".")):
+                raise HoldError([InstallCause.PROGRAMS_READ_ONLY.hold(folder=self.attempt.fleet.site.placed("."))])
+            # slurm.conf still names the prolog in its old folder, and that one goes on working.
+            return []
+        if file.path not in host.now.files and (why := self.programs.why_needed(host, file.path)):
+            self.needed_programs.append((host.node, f"{file.path}, because {why}"))
+        return edits
 
     @cached_property
     def _files_of_other_schedulers(self) -> defaultdict[str, list[File]]:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Set
 from msgspec import Struct
 
 from gresgen.cluster import cuda_order
+from gresgen.common.order_scripts import PROLOG
 from gresgen.holds import Hold
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Changes, Comparison
@@ -51,15 +52,9 @@ def hold_for_prolog(attempt: Attempt, reference: Comparison) -> Hold:
     return InstallCause.NEEDS_PROLOG.hold(next_step=how_to_set_order(attempt, reference))
 
 
-def hold_for_lost_prolog(attempt: Attempt, reference: Comparison, nodes: Collection[str]) -> Hold:
-    plugins = attempt.known.spank_plugins
-    why = why_plugins_forbid_prolog(plugins) if plugins else _on_nodes_without_prolog(attempt, reference)
-    why = why or "The play cannot tell whether nodes that join later have that script"
-    return InstallCause.PROLOG_LOST.hold(nodes=fold(nodes), why=why)
-
-
 def how_to_set_order(attempt: Attempt, reference: Comparison) -> str:
-    steps, plugins = cuda_order.how_to_name_prolog(sites_prolog(attempt.known)), attempt.known.spank_plugins
+    known, plugins = attempt.known, attempt.known.spank_plugins
+    steps = cuda_order.how_to_name_prolog(known.site.placed(PROLOG), sites_prolog(known))
     if not plugins:
         return ". ".join(filter(None, [steps, _on_nodes_without_prolog(attempt, reference)]))
     return (
@@ -73,7 +68,7 @@ def how_to_set_order(attempt: Attempt, reference: Comparison) -> str:
 
 
 def _on_nodes_without_prolog(attempt: Attempt, reference: Comparison) -> str:
-    lacking = reference.view_after.slurm_conf.line_of.keys() - attempt.with_prolog_later
+    lacking = reference.view_after.slurm_conf.line_of.keys() - attempt.known.inspected.keys() - attempt.with_prolog_now
     if not lacking:
         return ""
     return (

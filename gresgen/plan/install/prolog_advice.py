@@ -2,64 +2,70 @@
 
 from collections.abc import Iterator
 
-from gresgen.plan.causes import InstallCause
+from gresgen.common.order_scripts import PROLOG, is_our_prolog
+from gresgen.errors import printable
 from gresgen.plan.compare import Comparison
 from gresgen.plan.install import mixed_nodes
 from gresgen.plan.install.fleet import FleetPlan
+from gresgen.plan.install.node_programs import nodes_with_withheld_cards
 from gresgen.plan.install.slurm import SlurmPlan
-from gresgen.plan.job_order import nodes_harmed_in_pci_order, nodes_where_variable_decides
-from gresgen.targets.slurm.task_prolog import PROLOG
+from gresgen.plan.install.task_prolog import sites_prolog
+from gresgen.plan.job_order import nodes_harmed_in_pci_order
+from gresgen.targets.slurm.task_prolog import CONF, chained_prologs
 from gresgen.util.hostlist import fold
 
 
 def notes(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
-    yield from _on_mixed_nodes(slurm_plan)
-    yield from _on_naming_prolog(plan, slurm_plan)
-    yield from _on_nodes_that_rely_on_cudas_order(slurm_plan)
-    yield from _on_missing_prolog(plan, slurm_plan.review.reference)
-
-
-def _on_mixed_nodes(plan: SlurmPlan) -> Iterator[str]:
-    comparison = plan.review.reference
-    line_comes_last = plan.final_prolog.is_named and not plan.task_prolog
-    if line_comes_last and (needing := nodes_where_variable_decides(comparison.view_after) & plan.texts.managed):
+    if slurm_plan.mixed.unordered:
         yield (
-            f"{fold(needing)}: it mixes GPU models, so its jobs need the TaskProlog line that nodes.conf gets at the "
-            "end of this play. If a host fails, do not restart Slurm until a play has passed"
-        )
-    if plan.mixed.unordered:
-        yield (
-            f"{fold(plan.mixed.unordered)}: it mixes GPU models, and a job that does not set "
+            f"{fold(slurm_plan.mixed.unordered)}: it mixes GPU models, and a job that does not set "
             "CUDA_DEVICE_ORDER=PCI_BUS_ID itself may get the wrong card. "
-            f"{mixed_nodes.how_to_set_order(plan.attempt, comparison)}"
+            f"{mixed_nodes.how_to_set_order(plan.attempt, slurm_plan.review.reference)}"
         )
+    yield from _on_nodes_that_rely_on_cudas_order(slurm_plan)
+    if is_our_prolog(slurm_plan.review.reference.after.task_prolog):
+        yield from _on_missing_prolog(plan, slurm_plan.review.reference)
+    elif _hosts_that_get(plan, CONF, plan.known.site.placed(PROLOG)):
+        yield from _on_naming_prolog(slurm_plan)
 
 
-def _on_naming_prolog(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
-    if not slurm_plan.texts.managed:
+def _hosts_that_get(plan: FleetPlan, *paths: str) -> set[str]:
+    plans = plan.hosts.by_node.items()
+    return {name for name, each in plans if any(edit.new_digest and edit.path in paths for edit in each.edits)}
+
+
+def _on_naming_prolog(plan: SlurmPlan) -> Iterator[str]:
+    """Ask for the line where a setting depends on it. The hold on a node with mixed models has its own steps."""
+    known, chained = plan.attempt.known, chained_prologs(plan.attempt.fleet.site)
+    if known.spank_plugins or not known.reference.has_slurm_conf:
         return
-    # What is said of a mixed node has the steps, in the order that is safe for it.
-    is_said = plan.held_for(InstallCause.NEEDS_PROLOG) or slurm_plan.mixed.unordered
-    if slurm_plan.final_prolog.advice and not is_said:
-        yield slurm_plan.final_prolog.advice
-    if slurm_plan.names_prolog_later:
-        yield (
-            f"Slurm gets TaskProlog={PROLOG}, and jobs fail on a node that lacks that file. From now on, run the play "
-            "on each node that you add or reinstall before it takes jobs, also on one without GPUs"
-        )
+    if nodes := nodes_with_withheld_cards(plan):
+        why = f"{fold(nodes)}: jobs with --exclusive are told of the withheld cards until Slurm runs gresgen's prolog"
+    elif chained:
+        why = "slurm.task_prolog has no effect until Slurm runs gresgen's prolog"
+    else:
+        return
+    if relying := mixed_nodes.may_rely_on_cudas_order(plan.attempt, plan.texts.managed):
+        yield f"{why}. Leave it so while {fold(relying)} keeps your lines, or jobs there could get another card"
+        return
+    theirs = sites_prolog(known)
+    first = f"Set slurm.task_prolog: {theirs}, so that yours still runs. " if theirs and not chained else ""
+    yield printable(
+        f"{why}. {first}Once the play has passed on every node, make this the TaskProlog line of slurm.conf: "
+        f"TaskProlog={known.site.placed(PROLOG)}"
+    )
 
 
 def _on_nodes_that_rely_on_cudas_order(plan: SlurmPlan) -> Iterator[str]:
-    known, comparison, names = plan.attempt.known, plan.review.reference, plan.may_rely_on_cudas_order
-    if not names:
-        return
+    known, comparison = plan.attempt.known, plan.review.reference
     if known.login_sets_order:
         source, precaution = "a login script", "Keep GPU jobs off it"
     elif known.prolog_sets_order(None, comparison.after.task_prolog):
         source, precaution = "the TaskProlog", "Do not restart or reconfigure Slurm with a new TaskProlog line"
     else:
         return
-    if nodes := nodes_harmed_in_pci_order(comparison.before.view(comparison.fleet, names)):
+    names = mixed_nodes.may_rely_on_cudas_order(plan.attempt, plan.texts.managed)
+    if nodes := names and nodes_harmed_in_pci_order(comparison.before.view(comparison.fleet, names)):
         yield (
             f"{fold(nodes)}: it keeps your lines, and {source} makes its jobs count GPUs in PCI order. If those lines "
             f"put the fastest model first, jobs there get another model than they ask for. {precaution} until "
@@ -69,21 +75,19 @@ def _on_nodes_that_rely_on_cudas_order(plan: SlurmPlan) -> Iterator[str]:
 
 def _on_missing_prolog(plan: FleetPlan, comparison: Comparison) -> Iterator[str]:
     known, conf = plan.known, comparison.view_after.slurm_conf
-    if conf.value("taskprolog") != PROLOG:
-        return
-    getting_it = {name for name, each in plan.hosts.by_node.items() if any(e.path == PROLOG for e in each.edits)}
-    without_it = {name for name, host in known.inspected.items() if PROLOG not in host.now.files}
-    if lacking := (without_it - getting_it) & conf.line_of.keys():
+    path = printable(conf.value("taskprolog"))
+    without_it = {name for name, host in known.inspected.items() if path in host.now.unusable_prologs}
+    if lacking := (without_it - _hosts_that_get(plan, path)) & conf.line_of.keys():
         yield (
-            f"{fold(lacking)}: slurm.conf names the TaskProlog {PROLOG}, and this run does not install it there. Every "
+            f"{fold(lacking)}: slurm.conf names the TaskProlog {path}, and this run does not install it there. Every "
             "job would fail on them, so do not restart or reconfigure Slurm until they have that file"
         )
-    unseen = conf.line_of.keys() - known.inspected.keys() - plan.attempt.with_prolog_later
+    unseen = conf.line_of.keys() - known.inspected.keys() - plan.attempt.with_prolog_now
     # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
     if not comparison.before.is_foreign(comparison.before.gres_path):
         unseen &= known.play.inventory
     if unseen:
         yield (
-            f"{fold(unseen)}: slurm.conf names the TaskProlog {PROLOG}, and that file is not known to be there. Every "
+            f"{fold(unseen)}: slurm.conf names the TaskProlog {path}, and that file is not known to be there. Every "
             "job fails on a node that lacks it, so do not restart or reconfigure Slurm until they have it"
         )

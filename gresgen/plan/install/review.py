@@ -59,7 +59,6 @@ def review_copies(
     known: KnownFleet,
     fleet: Fleet,
     texts: SlurmTexts,
-    task_prolog: str | None,
     getting_files: Iterable[str],
     only: Collection[str] | None = None,
 ) -> SlurmReview:
@@ -71,7 +70,7 @@ def review_copies(
             readers[copy].append(name)
 
     def compare(copy: SlurmCopy, names: Collection[str] | None) -> Comparison:
-        return Comparison(copy, texts.applied_to(copy, task_prolog), fleet, known.order_sources, names)
+        return Comparison(copy, texts.applied_to(copy), fleet, known.order_sources, names)
 
     of_own_files: dict[str, Comparison] = {}
     for copy, names in readers.items():

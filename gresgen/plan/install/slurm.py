@@ -9,15 +9,15 @@ from gresgen.cluster.partitions import partitions_of
 from gresgen.normalize.model import Fleet
 from gresgen.plan.compare import Changes
 from gresgen.plan.install.attempt import Attempt
-from gresgen.plan.install.mixed_nodes import MixedNodes, find_mixed_nodes, may_rely_on_cudas_order
+from gresgen.plan.install.mixed_nodes import MixedNodes, find_mixed_nodes
 from gresgen.plan.install.review import SlurmReview, review_copies
+from gresgen.plan.install.right_lines import nodes_with_right_lines
 from gresgen.plan.install.slurm_texts import SlurmTexts, fit_texts
-from gresgen.plan.install.task_prolog import PrologChoice, choose_prolog
 from gresgen.plan.install.topology import TopologyPlan, plan_topology
+from gresgen.plan.state.host import Host
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.targets import slurm
 from gresgen.targets.rendering import File, Rendering
-from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.targets.table import TARGETS
 
 
@@ -26,14 +26,11 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
     # The login hosts and controllers that have GPUs and get no lines, and the nodes whose lines go.
     not_nodes: Set[str]
     removed: Set[str]
+    # The nodes that keep the site's lines because those are right.
+    with_right_lines: Set[str]
     texts: SlurmTexts
-    # What holds once every install has worked, and the TaskProlog that nodes.conf gets in this step.
-    final_prolog: PrologChoice
-    task_prolog: str | None
-    # The nodes that keep lines of the site's, which may be right only without CUDA_DEVICE_ORDER.
-    may_rely_on_cudas_order: Set[str]
     mixed: MixedNodes
-    # The gres.conf and nodes.conf of each host that gets any.
+    # The gres.conf and nodes.conf of each host that gets any, from us or from its controller.
     files: Mapping[str, list[File]]
     review: SlurmReview
     changes: Changes
@@ -44,14 +41,24 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
         """The nodes whose new lines must not stand in for their installed ones."""
         return self.changes.keys() | self.mixed.awaiting_prolog
 
-    @property
-    def names_prolog_later(self) -> bool:
-        """Whether nodes.conf gets the TaskProlog line by the end of this play."""
-        return self.final_prolog.is_named and self.attempt.known.reference.task_prolog != PROLOG
+    def files_to_install(self, host: Host) -> list[File]:
+        """None for a configless node, unless it has a slurm.conf of its own for Slurm's commands."""
+        has_slurm_conf = f"{host.paths.slurm_folder}/slurm.conf" in host.now.files
+        # A host that has no files in a cluster that has some may get its slurm.conf later, from another role.
+        awaits_slurm_conf = self.attempt.known.slurm.has_slurm_conf and not host.slurm.next_read
+        if not (host.slurm.own_copy or has_slurm_conf or awaits_slurm_conf):
+            return []
+        files = self.files.get(host.node, [])
+        gets_topology = files or "slurm" in self.attempt.fleet.site.for_node(host.node).targets
+        return [*files, self.topology.file] if gets_topology and self.topology.file else files
 
-    def files_to_install(self, name: str) -> list[File]:
-        files = self.files.get(name, [])
-        return [*files, self.topology.file] if files and self.topology.file else files
+    def needs_restart_for_gres_conf(self, host: Host) -> bool:
+        """Whether a new gres.conf tells this host's daemons anything new. slurmd reads only its own node's lines."""
+        if host.slurm.is_controller and self.changes:
+            return True
+        comparison = self.review.read_by(host.node)
+        before, after = (_gres_lines_of(copy, host.node) for copy in (comparison.before, comparison.after))
+        return host.node in self.removed or (host.node in self.texts.managed and before != after)
 
     def needs_controller(self, name: str) -> bool:
         """Whether a node's change is right only if the controller gets its new files too."""
@@ -72,37 +79,35 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
         """What would change for some of the nodes under other settings."""
         known = self.attempt.known
         removed = (self.removed & fleet.nodes.keys()) - _laid_out_nodes(fleet)
-        texts = fit_texts(Rendering(fleet, TARGETS, "slurm"), known.reference, (), removed)
+        texts = fit_texts(Rendering(fleet, TARGETS, "slurm"), known, (), removed)
         getting_files = self.files.keys() & fleet.nodes.keys()
-        return review_copies(known, fleet, texts, None, getting_files, fleet.nodes).changes()
+        return review_copies(known, fleet, texts, getting_files, fleet.nodes).changes()
 
 
 def plan_slurm(attempt: Attempt) -> SlurmPlan:
     known, fleet = attempt.known, attempt.fleet
     not_nodes, removed = _hosts_that_run_no_jobs(attempt), _removed_nodes(attempt)
-    texts = fit_texts(attempt.rendering, known.reference, not_nodes | attempt.kept, removed)
-    on_sites_lines = may_rely_on_cudas_order(attempt, texts.managed)
-    final_prolog = choose_prolog(known, texts, attempt.with_prolog_later, on_sites_lines)
-    names_prolog = final_prolog.is_named and choose_prolog(known, texts, attempt.with_prolog_now, ()).is_named
-    task_prolog = PROLOG if names_prolog else None
-    files = _files_by_host(attempt, texts, task_prolog)
-    # The files are judged as they are at the end of the play.
-    review = review_copies(known, fleet, texts, PROLOG if final_prolog.is_named else None, files.keys())
+    with_right_lines = nodes_with_right_lines(attempt)
+    texts = fit_texts(attempt.rendering, known, not_nodes | attempt.kept | with_right_lines, removed)
+    files = _files_by_host(attempt, texts)
+    review = review_copies(known, fleet, texts, files.keys())
     changes = review.changes()
     return SlurmPlan(
         attempt=attempt,
         not_nodes=not_nodes,
         removed=removed,
         texts=texts,
-        final_prolog=final_prolog,
-        task_prolog=task_prolog,
-        may_rely_on_cudas_order=on_sites_lines,
+        with_right_lines=with_right_lines,
         mixed=find_mixed_nodes(attempt, review, changes, texts.managed),
         files=files,
         review=review,
         changes=changes,
         topology=plan_topology(attempt, review.reference, texts.managed - attempt.held, removed),
     )
+
+
+def _gres_lines_of(copy: SlurmCopy, name: str) -> list[dict[str, str]]:
+    return [line.entry.pairs for line in copy.parsed.gres_conf.lines_for(name)]
 
 
 def _hosts_that_run_no_jobs(attempt: Attempt) -> set[str]:
@@ -138,16 +143,16 @@ def _laid_out_nodes(fleet: Fleet) -> set[str]:
     return {name for names in slurm.slurm_classes(fleet).values() for name in names}
 
 
-def _files_by_host(attempt: Attempt, texts: SlurmTexts, task_prolog: str | None) -> dict[str, list[File]]:
+def _files_by_host(attempt: Attempt, texts: SlurmTexts) -> dict[str, list[File]]:
     site = attempt.fleet.site
 
     @functools.cache
     def files_for(copy: SlurmCopy, is_target: bool, is_own: bool) -> list[File]:
         files = {copy.gres_path: File("slurm/gres.conf", texts.gres_conf(copy), slurm.GRES_CONF)}
         if site.has_nodes_conf:
-            files[copy.nodes_path or ""] = File("slurm/nodes.conf", texts.nodes_conf(task_prolog), slurm.NODES_CONF)
-        if attempt.held and not texts.managed and any(map(copy.is_foreign, files)):
-            # Ours would only repeat the site's.
+            nodes_conf = texts.nodes_conf(texts.task_prolog(copy))
+            files[copy.nodes_path or ""] = File("slurm/nodes.conf", nodes_conf, slurm.NODES_CONF)
+        if not texts.replaces(copy):
             return []
         if is_target:
             return list(files.values())

@@ -18,7 +18,6 @@ from gresgen.plan.kinds import ON_CLUSTER, Change, ChangeKind
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.plan.wording import ADOPT_FINDS_SETTINGS, MAX_SHOWN, describe_errors
-from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.util.hostlist import fold
 
 NodeHolds = Iterator[tuple[str, Hold]]
@@ -36,7 +35,7 @@ def holds_on_nodes(plan: SlurmPlan) -> NodeHolds:
     # Where Slurm would not work, what it seems to offer says nothing.
     yield from _for_lack_of_consent(plan, changing.difference(name for name, _ in with_errors))
     if awaiting := plan.mixed.awaiting_prolog - attempt.held:
-        hold = _until_prolog_comes(attempt, mixed_nodes.hold_for_prolog(attempt, plan.review.reference))
+        hold = mixed_nodes.hold_for_prolog(attempt, plan.review.reference)
         yield from ((name, hold) for name in awaiting)
     for name, hold in plan.topology.holds.items():
         yield name, _LATER_BATCH if attempt.known.play.later else hold
@@ -110,12 +109,6 @@ def _installed_from(plan: SlurmPlan, name: str) -> InstalledFrom:
     return InstalledFrom(record, facts, plan.review.of_controller(name).before.is_ours)
 
 
-def _until_prolog_comes(attempt: Attempt, hold: Hold) -> Hold:
-    """A later batch may bring the prolog to the last node that lacks it, and nodes.conf then names it."""
-    known = attempt.known
-    return _LATER_BATCH if known.play.later and known.reference.includes_nodes_conf else hold
-
-
 def _for_missing_nodes(plan: SlurmPlan, outside_run: set[str]) -> NodeHolds:
     """Hold a node that must get its new lines itself, or whose facts no play has confirmed."""
     known, fleet = plan.attempt.known, plan.attempt.fleet
@@ -171,9 +164,6 @@ def holds_on_copies(plan: SlurmPlan) -> Mapping[SlurmCopy, list[Hold]]:
             holds[comparison.before].append(InstallCause.SLURM_WOULD_NOT_WORK.hold(errors=describe_errors(errors)))
         elif lost := attempt.consent.lacking(_losses_beyond_our_nodes(plan, comparison)):
             holds[comparison.before].append(_hold_for_losses(attempt, lost))
-    if relying := _nodes_that_lose_prolog(plan):
-        hold = mixed_nodes.hold_for_lost_prolog(attempt, plan.review.reference, relying)
-        holds[reference].append(_until_prolog_comes(attempt, hold))
     if plan.topology.refusal:
         holds[reference].append(plan.topology.refusal)
     return dict(holds)
@@ -200,13 +190,3 @@ def _hold_for_losses(attempt: Attempt, lost: list[Change]) -> Hold:
         how_to_keep=", and ".join(steps),
         how_to_allow=attempt.consent.how_to_allow(kinds),
     )
-
-
-def _nodes_that_lose_prolog(plan: SlurmPlan) -> set[str]:
-    """The mixed nodes that rely today on a TaskProlog line which nodes.conf would lose."""
-    reference = plan.review.reference
-    is_judged = any(host.was_changed for host in plan.attempt.active.values())
-    if is_judged or reference.before.task_prolog != PROLOG or reference.after.task_prolog == PROLOG:
-        return set()
-    new_errors = (each for comparison in plan.review.comparisons for each in comparison.new_errors().by_node.items())
-    return {name for name, errors in new_errors if any(map(is_mended_by_prolog, errors))}

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Set
 from msgspec import Struct
 
 from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
+from gresgen.plan.install.task_prolog import line_to_keep
+from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
@@ -18,19 +20,23 @@ class SlurmTexts(Struct, frozen=True):
     gres_conf: Callable[[SlurmCopy], str]
     # Gives nodes.conf with this TaskProlog, or with none.
     nodes_conf: Callable[[str | None], str]
+    # Gives the TaskProlog that a copy's nodes.conf keeps.
+    task_prolog: Callable[[SlurmCopy], str | None]
+    # Tells whether a copy gets these texts at all.
+    replaces: Callable[[SlurmCopy], bool]
 
-    def applied_to(self, copy: SlurmCopy, task_prolog: str | None) -> SlurmCopy:
+    def applied_to(self, copy: SlurmCopy) -> SlurmCopy:
         texts = {copy.gres_path: self.gres_conf(copy)}
         if copy.nodes_path:
-            texts[copy.nodes_path] = self.nodes_conf(task_prolog)
-        return copy.with_texts(texts)
+            texts[copy.nodes_path] = self.nodes_conf(self.task_prolog(copy))
+        return copy.with_texts(texts) if self.replaces(copy) else copy
 
 
 def fit_texts(
-    rendering: Rendering, reference: SlurmCopy, left_out: Collection[str], removed: Collection[str]
+    rendering: Rendering, known: KnownFleet, left_out: Collection[str], removed: Collection[str]
 ) -> SlurmTexts:
     """Nodes in `left_out` get no lines from us. All that we do not write for keep theirs, except the `removed` ones."""
-    classes = slurm.slurm_classes(rendering.fleet, left_out)
+    reference, classes = known.reference, slurm.slurm_classes(rendering.fleet, left_out)
     managed = {name for names in classes.values() for name in names}
     replaced, our_lines = managed.union(removed), slurm.gres_conf(rendering, classes)
     # A second line for a node would make the daemons exit.
@@ -54,7 +60,16 @@ def fit_texts(
         rewritten = replaced.difference(*with_sites_line) | defined_elsewhere
         return ours + kept_node_lines(reference.nodes_conf_lines, rewritten)
 
-    return SlurmTexts(managed, gres_conf, nodes_conf)
+    @functools.cache
+    def replaces(copy: SlurmCopy) -> bool:
+        """The site's files stay where ours would only repeat them."""
+        if copy.is_ours or (copy.nodes_path and not any(map(copy.is_foreign, (copy.gres_path, copy.nodes_path)))):
+            return True
+        if copy is reference or copy.nodes_path:
+            return bool(managed)
+        return any(host.node in managed or (managed and host.slurm.is_controller) for host in known.hosts_by_copy[copy])
+
+    return SlurmTexts(managed, gres_conf, nodes_conf, functools.partial(line_to_keep, known), replaces)
 
 
 def _gres_types_of_others(reference: SlurmCopy, ours: set[str]) -> set[str]:

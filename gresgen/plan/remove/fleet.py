@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.facts.schema import Facts
 from gresgen.formats.slurm import pairs_of
 from gresgen.formats.sources import Source
@@ -27,6 +27,7 @@ from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.plan.wording import describe_errors
 from gresgen.protocol import RemovalSurvey
+from gresgen.targets.slurm.task_prolog import chained_prolog
 
 _FIT_THE_FILES = "Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit"
 # Pairs of a node and a hold. An empty name stands for nodes that are not in the run.
@@ -139,11 +140,8 @@ class _Removal:
         yield from holds_for_topology(comparison)
 
     def _how_to_do_without(self, path: str) -> str:
-        sites_prologs = {each.slurm.task_prolog for each in self.known.record.settings_by_node().values()} - {
-            None,
-            PROLOG,
-        }
-        if path != PROLOG or not sites_prologs:
+        sites_prologs = set(filter(None, map(chained_prolog, self.known.record.settings_by_node().values())))
+        if not (is_our_prolog(path) and sites_prologs):
             return "Change that line, or take it out"
         yours = " or ".join(sorted(f"TaskProlog={each}" for each in sites_prologs))
         return f"That script runs your own prolog, so change the line back to {yours}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.holds import Hold
 from gresgen.normalize.model import Fleet
 from gresgen.plan.guards import ask_guards
@@ -69,8 +69,9 @@ def _paths_that_slurmd_may_use(host: Host, survey: RemovalSurvey) -> Iterator[st
         sources = [each for each in copy.parsed.sources if (each in copy.parsed.slurm_sources) == in_slurm_conf]
         return any(each.path in changed or names_path(each.text, path) for each in sources)
 
-    if any(edit.path == PROLOG for edit in survey.edits) and may_name(PROLOG, in_slurm_conf=True):
-        yield PROLOG
+    yield from (
+        edit.path for edit in survey.edits if is_our_prolog(edit.path) and may_name(edit.path, in_slurm_conf=True)
+    )
     if survey.has_links and may_name(STABLE_FOLDER, in_slurm_conf=False):
         yield STABLE_FOLDER
 

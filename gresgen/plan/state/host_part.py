@@ -44,6 +44,12 @@ def has_settings(record: InstallRecord, site: Site) -> bool:
     return record.last_settings == settings_key(own_settings(site, record.part_of) if record.part_of else site.data)
 
 
+def says_configless(part: InstallRecord) -> bool:
+    """Whether the last play found that this host gets Slurm's files from a controller."""
+    entry = part.nodes.get(part.part_of)
+    return bool(entry and part.controllers and not entry.role.has_own_files)
+
+
 def part_for_host(
     fleets: InstallRecord, name: str, site: Site, installed: InstallRecord, controllers: Iterable[str]
 ) -> InstallRecord:

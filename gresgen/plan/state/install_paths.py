@@ -9,10 +9,11 @@ from msgspec import Struct
 from gresgen.common import gpu_map
 from gresgen.errors import GresgenError
 from gresgen.plan.state import record
+from gresgen.settings.site import Site
 from gresgen.targets import openpbs, slurm, torque, torque_guard
 from gresgen.targets.rendering import InstallLocation
-from gresgen.targets.slurm.task_prolog import PROLOG
-from gresgen.targets.table import NODE_PATHS, SCHEDULERS, UNMARKED_SHAPES
+from gresgen.targets.slurm.task_prolog import chained_prologs
+from gresgen.targets.table import NODE_PATHS, PROGRAMS, SCHEDULERS, UNMARKED_SHAPES, with_placed
 
 _FOLDER_VARIABLES = {
     "slurm": "gresgen_slurm_dir",
@@ -65,13 +66,15 @@ class InstallPaths(Struct, frozen=True):
             folder, name = self.paths[place.path_key], ""
         return posixpath.normpath(posixpath.join(folder, name)) if folder else None
 
-    def paths_to_inspect(self, schedulers: Collection[str]) -> dict[str, Any]:
+    def paths_to_inspect(self, site: Site, schedulers: Collection[str]) -> dict[str, Any]:
         """What a host is asked about along with its facts, so that a converged play needs no second visit."""
         targets = [SCHEDULERS[name] for name in schedulers]
         paths = [(path, place) for target in targets for place in target.locations if (path := self.path(place))]
         return {
             "root": self.prefix,
-            "managed": [*NODE_PATHS, PROLOG, *(path for path, place in paths if not place.merge)],
+            "managed": [*with_placed(site, NODE_PATHS), *(path for path, place in paths if not place.merge)],
+            "programs": with_placed(site, PROGRAMS),
+            "chained_prologs": chained_prologs(site),
             "merged": [path for path, place in paths if place.merge],
             "with_text": [record.PATH, gpu_map.PATH, *(target.own_name_file for target in targets if target.own_name)],
             "unmarked_shapes": UNMARKED_SHAPES,
@@ -80,7 +83,7 @@ class InstallPaths(Struct, frozen=True):
             "openpbs_vnodes": (self.path(openpbs.VNODES) or "") if "openpbs" in schedulers else None,
             "torque": {
                 "is_target": "torque" in schedulers,
-                "scripts": torque.NODE_PATHS,
+                "scripts": with_placed(site, torque.NODE_PATHS),
                 "home": torque_guard.home_in(self.paths),
                 "numbering_paths": torque_guard.numbering_paths(self.paths),
             },

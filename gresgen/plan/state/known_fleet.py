@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gresgen.cluster.view import OrderSources
 from gresgen.common import gpu_map
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.facts import baseline
 from gresgen.facts.network import with_nics_up
 from gresgen.facts.schema import Facts, GpuFacts, empty_facts
@@ -97,8 +97,8 @@ class KnownFleet:
         """Whether this TaskProlog sets CUDA_DEVICE_ORDER on a node. If that node cannot tell, the others do."""
         host = self.hosts.get(node or "")
         if host and host.slurm.last_read:
-            return path == PROLOG or path in host.before.prologs_that_set_order
-        return path == PROLOG or path in self._prologs_that_set_order
+            return is_our_prolog(path) or path in host.before.prologs_that_set_order
+        return is_our_prolog(path) or path in self._prologs_that_set_order
 
     @property
     def order_sources(self) -> OrderSources:
@@ -157,6 +157,9 @@ class KnownFleet:
 
     def judge_facts(self, host: Host, facts: Facts, is_accepted: bool = False) -> baseline.BaselineDecision:
         """Compare facts with the node's baseline. A node without one must still have the GPUs in its map."""
+        if not self.site.for_node(host.node).targets:
+            # No scheduler's file rests on this host's GPUs.
+            return baseline.evaluate(None, replace(facts, faults=(), undescribed_gpus=0))
         return baseline.evaluate(self.baseline_of(host.node) or self._facts_in_map(host), facts, is_accepted)
 
     def baseline_of(self, name: str) -> Facts | None:

@@ -243,7 +243,7 @@ class LayoutBuilder:
         named_by_digits = not self.release.slurmd_has(Since.GPUS_NAMED_BY_INDEX)
         out_of_order = any(gpu.minor != gpu.ordinal for gpu in gpus)
         cause = self._why_not_kernel_paths(named_by_digits and out_of_order)
-        for_image = self.hardware.may_share_image and self.hardware.settings.boot_unit
+        for_image = self.hardware.may_share_image and self.hardware.settings.boot_unit is not False
         is_wanted = self.slurm.device_paths == "stable" or (self.slurm.device_paths == "auto" and for_image)
         stable = bool(gpus) and (bool(cause) or is_wanted)
         if stable and named_by_digits and gpus[0].index != gpus[0].ordinal:
@@ -253,7 +253,7 @@ class LayoutBuilder:
                 f"would get the wrong card. Upgrade Slurm to {Since.GPUS_NAMED_BY_INDEX} or later, or unbind the "
                 "withheld cards from their driver"
             )
-        if stable and not self.hardware.settings.boot_unit:
+        if stable and self.hardware.settings.boot_unit is False:
             step = f"They are needed because {cause}. Set" if cause else "Set slurm.device_paths: auto, or"
             raise LayoutError(
                 "stable device paths are made by the boot unit, and boot_unit is false, so slurmd would not start. "

@@ -27,7 +27,7 @@ def add_examples(rendering: Rendering) -> None:
         header=HEADER,
         slurmd_parameters=parameters,
         parameters_suit_all=suits_all,
-        task_prolog=PROLOG,
+        task_prolog=fleet.site.placed(PROLOG) if fleet.site.settings.asks_for("task_prolog") else None,
         has_blocks=any(file.path == "slurm/topology.conf" for file in rendering.files),
         tres=_tres({entry for layout in layouts.values() for entry in layout.gres}),
         offers_dynamic_nodes=release.slurmd_has(Since.DYNAMIC_NODES)

@@ -76,7 +76,7 @@ def _class_name(anonymous: Rendering, name: str) -> str:
     said = [*lay_out_fleet(anonymous.fleet)[hardware].gres_lines, _conf(anonymous, name)]
     for file in anonymous.node_files[name]:
         # The boot program and the comments change with gresgen's version.
-        if file.path != PROGRAM:
+        if file.path != anonymous.fleet.site.placed(PROGRAM):
             said += [line for line in file.text.splitlines() if not line.startswith("#")]
     first_type = next((gpu.type for gpu in hardware.gpus if gpu.type), "gpu")
     return f"{first_type}-x{len(hardware.gpus)}-{digest(repr(said).encode())[:8]}"

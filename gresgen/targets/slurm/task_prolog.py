@@ -1,27 +1,17 @@
 """The scripts that make CUDA count GPUs by PCI address, as gres.conf does. Slurm itself does not."""
 
-from typing import NamedTuple
-
 from gresgen.cluster import cuda_order
-from gresgen.common import bind_conf
 from gresgen.common.order_scripts import PROLOG as PROLOG
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.normalize.model import Hardware
-from gresgen.targets.rendering import Rendering
+from gresgen.settings.schema import NodeSettings
+from gresgen.settings.site import Site
+from gresgen.targets.rendering import File, Rendering
 
 PROFILE = "/etc/profile.d/gresgen-cuda-order.sh"
-# The prolog is not among them: a slurmd that still names it would fail every job once it is gone.
-REMOVABLE_PATHS = (PROFILE,)
-
-
-class Withheld(NamedTuple):
-    """What the prolog needs to take a node's withheld cards out of CUDA_VISIBLE_DEVICES."""
-
-    all_gpus: str
-    open_gpus: str
-    open_count: int
-    # One of the withheld cards, and the node's file that names it.
-    pci: str
-    listed_in: str = bind_conf.PATH
+# Hosts may share the prolog's folder, so what differs between them stands in this file.
+CONF = "/etc/gresgen/task-prolog.conf"
+NODE_PATHS = (PROFILE, CONF, PROLOG)
 
 
 def render(rendering: Rendering) -> None:
@@ -30,28 +20,49 @@ def render(rendering: Rendering) -> None:
     Jobs inherit the login script's variable at once, before slurmd has new lines. So mixed models rule it out.
     """
     has_mixed_models = any(map(cuda_order.needs_variable, rendering.fleet.classes))
-    profile = None if has_mixed_models else rendering.text("slurm/cuda-order.sh")
-    prologs: dict[tuple[str | None, Withheld | None], str] = {}
+    profile, prolog = rendering.text("slurm/cuda-order.sh"), prolog_text(rendering)
     for hardware, names in rendering.fleet.classes.items():
-        if "slurm" in hardware.settings.targets:
-            chained = hardware.settings.slurm.task_prolog
-            if chained == PROLOG:
-                chained = None
-            withheld = _withheld(hardware)
-            if (chained, withheld) not in prologs:
-                prologs[chained, withheld] = rendering.text("slurm/task-prolog", chained=chained, withheld=withheld)
-            rendering.add_to_nodes(names, PROLOG, prologs[chained, withheld], 0o755)
-            if profile is not None:
-                rendering.add_to_nodes(names, PROFILE, profile)
+        settings = hardware.settings
+        if "slurm" not in settings.targets:
+            continue
+        if settings.asks_for("task_prolog") or chained_prolog(settings):
+            if conf := conf_file(rendering, hardware):
+                rendering.add_to_nodes(names, conf.path, conf.text)
+            rendering.add_to_nodes(names, PROLOG, prolog, 0o755)
+        if settings.asks_for("login_script") and not has_mixed_models:
+            rendering.add_to_nodes(names, PROFILE, profile)
 
 
-def _withheld(hardware: Hardware) -> Withheld | None:
-    """None unless some of the NVIDIA cards are withheld. Beside MIG instances, numbers do not name the cards."""
-    if not hardware.settings.withhold:
-        return None
-    gpus = hardware.nvidia_gpus
+def chained_prolog(settings: NodeSettings) -> str | None:
+    """The site's own prolog, which ours runs."""
+    return None if is_our_prolog(settings.slurm.task_prolog) else settings.slurm.task_prolog
+
+
+def chained_prologs(site: Site) -> list[str]:
+    """Those of all nodes."""
+    return sorted(set(filter(None, map(chained_prolog, (site.settings, *site.settings.overrides)))))
+
+
+def prolog_text(rendering: Rendering) -> str:
+    return rendering.text("slurm/task-prolog", chained=chained_prolog(rendering.fleet.site.settings), conf=CONF)
+
+
+def conf_file(rendering: Rendering, hardware: Hardware) -> File | None:
+    """None if the prolog does on these nodes what it does on all."""
+    values = withheld_values(hardware)
+    if (chained := chained_prolog(hardware.settings)) != chained_prolog(rendering.fleet.site.settings):
+        values["chained"] = chained or ""
+    return File(CONF, rendering.text("slurm/task-prolog.conf", values=values)) if values else None
+
+
+def withheld_values(hardware: Hardware) -> dict[str, str]:
+    """What the prolog needs to take withheld cards out of CUDA_VISIBLE_DEVICES.
+
+    Empty unless some of the NVIDIA cards are withheld. Beside MIG instances, numbers do not name the cards.
+    """
+    gpus = hardware.nvidia_gpus if hardware.settings.withhold else ()
     open_gpus = [str(gpu.ordinal) for gpu in gpus if not gpu.withheld]
     if len(open_gpus) in (0, len(gpus)) or any(gpu.mig_mode for gpu in gpus):
-        return None
-    pci = next(gpu.pci for gpu in gpus if gpu.withheld)
-    return Withheld(",".join(str(gpu.ordinal) for gpu in gpus), ",".join(open_gpus), len(open_gpus), pci)
+        return {}
+    all_gpus = ",".join(str(gpu.ordinal) for gpu in gpus)
+    return {"all_gpus": all_gpus, "open_gpus": ",".join(open_gpus), "open_count": str(len(open_gpus))}

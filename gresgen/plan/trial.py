@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gresgen.adopt.node_class import NodesToAdopt, errors_of
+from gresgen.cluster.binding import binding_of
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.errors import GresgenError
 from gresgen.formats.slurm_node_line import format_parameters
@@ -10,6 +10,7 @@ from gresgen.normalize.fleet import normalize
 from gresgen.plan.compare import node_changes
 from gresgen.plan.job_order import is_mended_by_prolog
 from gresgen.plan.kinds import Change, ChangeKind
+from gresgen.plan.node_class import NodeClass, errors_of
 from gresgen.plan.one_node import offer_of, view_of_lines
 from gresgen.settings.site import Site
 from gresgen.targets.rendering import NodeRenderError
@@ -43,7 +44,21 @@ class Trial(NamedTuple):
         return not self.failure and not self.losses
 
 
-def try_settings(nodes: NodesToAdopt, site: Site, with_our_line: bool = False) -> Trial:
+def keeps_own_lines(nodes: NodeClass, site: Site) -> bool:
+    """Whether the site's lines stay: they are right, and the settings ask for nothing that they lack."""
+    slurm = site.for_node(nodes.facts.node).slurm
+    if not slurm.keep_right_lines or slurm.node_lines != "site" or slurm.device_paths == "stable":
+        return False
+    # An edit of Gres= that adopt asked for may make the lines right, and it still needs its drain.
+    if slurm.gres_before_adopt or errors_of(nodes.node) or not binding_of(nodes.node).is_complete:
+        return False
+    trial = try_settings(nodes, site)
+    return trial.keeps_all and all(
+        change.kind in (ChangeKind.NUMBERING, ChangeKind.AFFINITY) for change in trial.changes
+    )
+
+
+def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> Trial:
     """The node has the site's node line, patched if need be, unless `with_our_line`."""
     name = nodes.facts.node
     fleet = normalize([nodes.facts], site, nodes.releases, is_partial=True)
@@ -68,7 +83,7 @@ def try_settings(nodes: NodesToAdopt, site: Site, with_our_line: bool = False) -
     )
 
 
-def _gres_to_fit(nodes: NodesToAdopt, layout: Layout) -> str | None:
+def _gres_to_fit(nodes: NodeClass, layout: Layout) -> str | None:
     """Static lines are taken in the order and the numbers of Gres=, so there its GPU entries must be the layout's."""
     if layout.gres_lines[0] != "AutoDetect=off":
         return None

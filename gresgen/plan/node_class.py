@@ -15,7 +15,7 @@ from gresgen.lint.slurm import lint_node
 from gresgen.normalize.model import Fleet
 
 
-class NodesToAdopt(NamedTuple):
+class NodeClass(NamedTuple):
     names: list[str]
     # What Slurm makes of the site's files for these nodes.
     node: SlurmNodeView
@@ -31,9 +31,9 @@ class NodesToAdopt(NamedTuple):
         return _shared_parameters(self.line)
 
 
-def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodesToAdopt]:
+def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodeClass]:
     """The classes of the nodes that have GPUs in their facts and in their Gres=."""
-    classes: dict[object, NodesToAdopt] = {}
+    classes: dict[object, NodeClass] = {}
     for view in views:
         conf = view.slurm_conf
         lines = (*conf.settings.values(), *(conf.cgroup or {}).values())
@@ -51,7 +51,7 @@ def classes_in(views: Iterable[ClusterView], fleet: Fleet) -> list[NodesToAdopt]
                 *((line.for_all_nodes, *line.entry.pairs.items()) for line in node.lines),
             )
             if key not in classes:
-                classes[key] = NodesToAdopt(
+                classes[key] = NodeClass(
                     [], node, hardware, node.line, fleet.nodes[names[0]].facts, fleet.slurm_releases
                 )
             classes[key].names.extend(names)

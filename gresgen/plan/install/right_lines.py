@@ -1,0 +1,37 @@
+"""Find the nodes whose own lines are right, so that a play has nothing to mend there."""
+
+from collections import defaultdict
+
+from gresgen.common.device_paths import STABLE_FOLDER
+from gresgen.plan.install.attempt import Attempt
+from gresgen.plan.install.kept_lines import HEADING
+from gresgen.plan.node_class import classes_in
+from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.plan.trial import keeps_own_lines
+
+
+def nodes_with_right_lines(attempt: Attempt) -> set[str]:
+    known, fleet = attempt.known, attempt.fleet
+    readers: defaultdict[SlurmCopy, set[str]] = defaultdict(set)
+    for hardware, names in fleet.classes.items():
+        if hardware.settings.slurm.node_lines == "site" and "slurm" in hardware.settings.targets:
+            for name in names:
+                own = known.hosts[name].slurm.own_copy if name in known.hosts else None
+                readers[own or known.reference].add(name)
+    with_sites_lines = {copy: names - _nodes_with_our_lines(copy) for copy, names in readers.items()}
+    views = (copy.view(fleet, names, known.order_sources) for copy, names in with_sites_lines.items() if names)
+    return {name for nodes in classes_in(views, fleet) if keeps_own_lines(nodes, fleet.site) for name in nodes.names}
+
+
+def _nodes_with_our_lines(copy: SlurmCopy) -> set[str]:
+    """Those above the kept lines of our file, and those that need our links wherever their lines stand."""
+    conf = copy.parsed.gres_conf
+    ours = "" if copy.is_foreign(copy.gres_path) else copy.texts.get(copy.gres_path, "").partition(HEADING)[0]
+    last_of_ours = ours.count("\n")
+    found: set[str] = set()
+    for names, positions in conf.blocks.values():
+        lines = [conf.lines[position] for position in positions]
+        has_links = any(path.startswith(STABLE_FOLDER) for line in lines for path in line.entry.paths)
+        if has_links or lines[0].place.line <= last_of_ours:
+            found.update(names)
+    return found

@@ -46,3 +46,16 @@ def test_healthy_hosts_converge_and_the_rest_keep_their_lines(pipelining, tmp_pa
 
         drift = cluster.play(playbook="gresgen.gpu.drift", settings=changed, timeout=3, status=2)
         assert "no answer within 3 s" in drift.text
+
+
+def test_a_verbose_play_prints_no_part_of_slurm_conf(tmp_path):
+    require_root()
+    cluster = Cluster(tmp_path)
+    del cluster.environment["ANSIBLE_REMOTE_TMP"]
+    with SimulatedNode(catalog.no_gpus()) as node:
+        cluster.hosts["head"] = ssh.serve(node, sys.executable)
+        cluster.hosts["down"] = cluster.hosts["head"] | {"ansible_port": 2}
+        (node.work / "etc/slurm/slurm.conf").write_text("ClusterName=c\nAccountingStoragePass=made-up-secret\n")
+        outcome = cluster.play("-vvv", "--check", status=None)
+    assert "head" in outcome.changed and "made-up-secret" not in outcome.raw
+    assert "Connection refused" in outcome.text

@@ -106,14 +106,27 @@ class GresgenAction(ActionBase):
         command = f"{self._compute_environment_string()} {python} -I -S"
         # Mitogen always pipes, and forbids the question.
         if "mitogen" in self._task.get_play().strategy or self._is_pipelining_enabled("new"):
-            done = self._low_level_execute_command(f"{command} -", in_data=program)
+            done = self._execute_unlogged(f"{command} -", program)
             return done["stdout"], done["stderr"]
         # Without pipelining, become may need the terminal that standard input would take.
         folder = self._make_tmp_path()
         try:
             path = self._transfer_data(self._connection._shell.join_path(folder, "gresgen.py"), program)
             self._fixup_perms2((folder, path), execute=False)
-            done = self._low_level_execute_command(f"{command} {shlex.quote(path)}")
+            done = self._execute_unlogged(f"{command} {shlex.quote(path)}")
         finally:
             self._remove_tmp_path(folder)
         return done["stdout"], done["stderr"]
+
+    def _execute_unlogged(self, command: str, in_data: bytes | None = None) -> Any:
+        """From -vvv on, Ansible's SSH plugin prints all output. Ours has slurm.conf, which may hold a password."""
+        display, context = Display(), self._connection._play_context
+        if context.no_log or max(display.verbosity, getattr(display, "log_verbosity", 0)) < 3:
+            return self._low_level_execute_command(command, in_data=in_data)
+        # no_log also hides why a connection fails, so a command without output goes first.
+        self._low_level_execute_command("true")
+        context.no_log = True
+        try:
+            return self._low_level_execute_command(command, in_data=in_data)
+        finally:
+            context.no_log = False

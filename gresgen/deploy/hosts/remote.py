@@ -25,11 +25,12 @@ def prepare_agent() -> None:
 def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_type: type[Reply]) -> Reply:
     """Have the agent do one of its steps. Raises GresgenError if that fails."""
     output, errors = transport((_PREAMBLE + program("agent", json.dumps({"do": step, **request}))).encode())
-    _, marked, rest = output.rpartition(REPLY_MARK)
+    banner, marked, rest = output.rpartition(REPLY_MARK)
     try:
         reply = json.loads(rest.partition("\n")[0] if marked else "")
     except ValueError as error:
-        said = printable((errors.strip() or output.strip())[-500:])
+        # A reply that was cut short may end in a part of slurm.conf.
+        said = printable((errors.strip() or (banner if marked else output).strip())[-500:])
         raise GresgenError(
             "the host gave no reply. It needs Python 3.6 or later, as python3 or named in ansible_python_interpreter. "
             f"It said: {said}"

@@ -127,6 +127,8 @@ class UndoEdit(Struct, frozen=True):
     backup: bool = False
     # The backup whose owner, mode and other attributes the file gets.
     restores: str | None = None
+    # Whether it deletes a file of ours that can be run.
+    is_program: bool = False
 
 
 class RemovalSurvey(Struct, frozen=True):
@@ -146,6 +148,8 @@ class RemovalSurvey(Struct, frozen=True):
     # The Slurm files that changed after the running slurmd started; None if none runs.
     changed_since_slurmd: list[str] | None
     torque: TorqueSurvey = TorqueSurvey(has_jobs=False, texts={})
+    # Whether other hosts may read this host's Slurm files.
+    may_share_slurm_files: bool = False
 
 
 class RemovalReply(Struct, frozen=True):

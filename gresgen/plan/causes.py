@@ -121,6 +121,10 @@ class RemovalCause(Cause):
         "its node line would change on only one of the node and Slurm's controller, so it would be drained. Run the "
         "play on both"
     )
+    LEFT_BEHIND = (
+        "it is not in this run, and would read the earlier Slurm files too. Those bind its jobs wrongly, so gresgen's "
+        "boot check would keep its slurmd from starting. Run the play on it too"
+    )
     CONTROLLER_UNSEEN = (
         "it reads the controller's Slurm files, which this run cannot see, and they may need gresgen's files on the "
         "node. Run the play on the controller too"

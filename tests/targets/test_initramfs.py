@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from gresgen.common.unfinished import INITRAMFS_MARK
 from tests.support import REPOSITORY
 
 OPTIONS = "etc/modprobe.d/gresgen-nvidia.conf"
@@ -15,10 +16,10 @@ TOOLS = [("update-initramfs", "lsinitramfs"), ("update-initramfs", "lsinitrd"), 
 def rebuild(folder, tools, modules=("nvidia",)):
     """`modules` are those in the file of options. Without any, the file has been removed."""
     script = (REPOSITORY / "ansible/roles/configure/files/rebuild-initramfs.sh").read_text()
-    for path in ("/lib/modules", "/boot/", f"/{OPTIONS}"):
+    for path in ("/lib/modules", "/boot/", f"/{OPTIONS}", INITRAMFS_MARK):
         script = script.replace(path, f"{folder}{path}")
-    for path in ("lib/modules/6.1.0/modules.dep", "boot/initrd.img-6.1.0", OPTIONS):
-        (folder / path).parent.mkdir(parents=True)
+    for path in ("lib/modules/6.1.0/modules.dep", "boot/initrd.img-6.1.0", OPTIONS, INITRAMFS_MARK[1:]):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).touch()
     (folder / OPTIONS).write_text(
         "".join(["# Ours\n", *(f"options {name} NVreg_NvLinkDisable=1\n" for name in modules)])
@@ -28,7 +29,7 @@ def rebuild(folder, tools, modules=("nvidia",)):
     for name, body in tools.items():
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
-    for name in ("grep", "sed"):
+    for name in ("grep", "sed", "rm"):
         os.symlink(shutil.which(name), folder / name)
     command = ["/bin/sh", "-c", script.replace(":/usr/sbin:/sbin", "")]
     return subprocess.run(command, cwd=folder, env={"PATH": str(folder)}, capture_output=True, text=True)
@@ -41,6 +42,7 @@ def test_rebuilt_is_said_only_of_an_image_that_has_the_options(builder, lister, 
     done = rebuild(tmp_path, {builder: f"echo {copied} >{image}", lister: f"grep . {image}; echo lib/nvidia.ko"})
     expected = (0, True, False) if copied == OPTIONS else (1, False, True)
     assert (done.returncode, "gresgen: rebuilt" in done.stdout, "lacks" in done.stderr) == expected
+    assert (tmp_path / INITRAMFS_MARK[1:]).exists() == (copied != OPTIONS)
 
 
 def test_an_image_that_cannot_be_listed_is_a_failure(tmp_path):

@@ -16,6 +16,7 @@ class ActionModule(GresgenAction):
         "dest": {"type": "path"},
         "allow": {"type": "raw"},
         "host": {"type": "str"},
+        "rebuilds_initramfs": {"type": "bool", "default": False},
     }
 
     def perform(self, library: Any, options: dict[str, Any]) -> Any:
@@ -25,4 +26,4 @@ class ActionModule(GresgenAction):
         if options["step"] == "plan":
             return library.prepare_removal(self.state, options, self.play_hosts(), task.check_mode)
         remove = library.remove_ahead if options["host"] else library.remove_from_host
-        return remove(self.transport, self.state, host, task.check_mode, task.diff)
+        return remove(self.transport, self.state, host, task.check_mode, task.diff, options["rebuilds_initramfs"])

@@ -15,6 +15,10 @@ version_added: 0.1.0
 author: The gresgen maintainers (!UNKNOWN)
 extends_documentation_fragment: [gresgen.gpu.common]
 options:
+  rebuilds_initramfs:
+    description: Whether the role's handler follows. If so, each run asks for a rebuild until the handler's has worked.
+    type: bool
+    default: false
   host:
     description: With C(delegate_to), the inventory host whose plan this is.
     type: str

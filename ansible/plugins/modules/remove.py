@@ -35,6 +35,10 @@ options:
   allow:
     description: The kinds of change for Slurm's users that the removal may make, as a refusal names them.
     type: raw
+  rebuilds_initramfs:
+    description: Whether the role's handler follows. If so, each run asks for a rebuild until the handler's has worked.
+    type: bool
+    default: false
   host:
     description: With V(apply) and C(delegate_to), the host to change ahead of its own task.
     type: str

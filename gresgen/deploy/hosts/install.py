@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST
 from gresgen.deploy.hosts.collect import keep_texts
 from gresgen.deploy.hosts.remote import Transport, call_agent
 from gresgen.deploy.hosts.run_state import (
@@ -25,28 +26,39 @@ from gresgen.protocol import InstallReply
 _SHOWN_IN_ONE_LINE = ("/gresgen-boot", "/gresgen-bind", record.PATH, HOST_NOTES, MERGE_NOTES_ENDING)
 
 
-def install_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
-    """Carry out a host's plan, once. Returns the result of gresgen.gpu.install."""
+def install_host(
+    transport: Transport, state: RunState, host: str, check: bool, diff: bool, rebuilds: bool = False
+) -> dict[str, Any]:
+    """Carry out a host's plan, once. Returns the result of gresgen.gpu.install.
+
+    `rebuilds` says that the role's handler rebuilds the initramfs when the result asks for that.
+    """
     work, report = state.get(HostInstall, host), state.get(HostReport, host)
     if work is None or report is None or report.inspection is None:
         raise GresgenError(f"{host} has no plan; run gresgen.gpu.facts with `places`, and then gresgen.gpu.render")
     inspection = report.inspection
     result: dict[str, Any] = {"changed": False, "files": [], "backups": [], "actions": []}
     result |= {f"{need}_required": need in work.plan.needs for need in ("drain", "restart", "reboot")}
-    result["rebuild_initramfs"] = work.plan.rebuild_initramfs
-    if not (work.plan.has_work or work.error):
+    files = (inspection.after or inspection.before).files
+    result["changed"] = rebuilds and INITRAMFS_MARK in inspection.before.files
+    result["rebuild_initramfs"] = work.plan.rebuild_initramfs or result["changed"]
+    if not (work.plan.has_work or work.error or STAGED_LIST in files):
         return result
 
     def install() -> dict[str, Any]:
         _check_controllers(state, work)
-        return result | _install(transport, state, report, inspection, work, check, diff)
+        done = _install(transport, state, report, inspection, work, check, diff, rebuilds)
+        return result | done | {"changed": result["changed"] or done["changed"]}
 
     return carry_out_once(state, host, work, install)
 
 
-def install_ahead(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
+def install_ahead(
+    transport: Transport, state: RunState, host: str, check: bool, diff: bool, rebuilds: bool = False
+) -> dict[str, Any]:
     """Install on a host from a task that runs once for all. The host's own task, if one comes, tells the result."""
-    work, install = state.get(HostInstall, host), functools.partial(install_host, transport, state, host, check, diff)
+    work = state.get(HostInstall, host)
+    install = functools.partial(install_host, transport, state, host, check, diff, rebuilds)
     return ahead_of_own_task(install) if work and work.has_own_task else install()
 
 
@@ -67,6 +79,7 @@ def _install(
     work: HostInstall,
     check: bool,
     diff: bool,
+    rebuilds: bool,
 ) -> dict[str, Any]:
     plan = work.plan
     texts = {edit.path: edit.new_digest and state.text(edit.new_digest) for edit in plan.edits}
@@ -81,6 +94,7 @@ def _install(
         "run_boot": plan.run_boot,
         "force_modes": plan.force_modes,
         "reload_units": plan.reload_units,
+        "marks_initramfs": rebuilds and plan.rebuild_initramfs,
     }
     reply = call_agent(transport, "install", request, InstallReply)
     if not check:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST
 from gresgen.deploy.hosts.install import as_diff
 from gresgen.deploy.hosts.remote import Transport, call_agent
 from gresgen.deploy.hosts.run_state import HostReport, HostWork, RunState, ahead_of_own_task, carry_out_once
@@ -42,22 +43,26 @@ def survey_removal(transport: Transport, state: RunState, host: str) -> dict[str
     return {"changed": False}
 
 
-def remove_from_host(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
-    """Carry out a host's removal, once."""
+def remove_from_host(
+    transport: Transport, state: RunState, host: str, check: bool, diff: bool, rebuilds: bool = False
+) -> dict[str, Any]:
+    """Carry out a host's removal, once. `rebuilds` is as for install_host()."""
     removal, report = state.get(HostRemoval, host), state.get(HostReport, host)
     if not (removal and removal.approved and report):
         raise GresgenError(f"{host} has no approved removal; run the playbook gresgen.gpu.remove")
 
     def remove() -> dict[str, Any]:
         _check_controllers(state, removal)
-        return _remove(transport, report, removal, check, diff)
+        return _remove(transport, report, removal, check, diff, rebuilds)
 
     return carry_out_once(state, host, removal, remove)
 
 
-def remove_ahead(transport: Transport, state: RunState, host: str, check: bool, diff: bool) -> dict[str, Any]:
+def remove_ahead(
+    transport: Transport, state: RunState, host: str, check: bool, diff: bool, rebuilds: bool = False
+) -> dict[str, Any]:
     """Remove from a host in a task that runs once for all. The host's own task tells how it went."""
-    return ahead_of_own_task(lambda: remove_from_host(transport, state, host, check, diff))
+    return ahead_of_own_task(lambda: remove_from_host(transport, state, host, check, diff, rebuilds))
 
 
 def _check_controllers(state: RunState, removal: HostRemoval) -> None:
@@ -69,12 +74,16 @@ def _check_controllers(state: RunState, removal: HostRemoval) -> None:
             )
 
 
-def _remove(transport: Transport, report: HostReport, removal: HostRemoval, check: bool, diff: bool) -> dict[str, Any]:
+def _remove(
+    transport: Transport, report: HostReport, removal: HostRemoval, check: bool, diff: bool, rebuilds: bool
+) -> dict[str, Any]:
     assert report.inspection
     survey = removal.survey
     root, texts = report.inspection.paths.prefix, {edit.path: edit.text for edit in survey.edits}
     reply = RemovalReply([], [])
-    if survey.edits or survey.has_links:
+    changes_options = not root and modprobe.PATH in texts
+    is_rebuild_pending = rebuilds and INITRAMFS_MARK in report.inspection.before.files
+    if survey.edits or survey.has_links or STAGED_LIST in report.inspection.before.files:
         request = {
             "root": root,
             "edits": msgspec.to_builtins(survey.edits),
@@ -82,6 +91,7 @@ def _remove(transport: Transport, report: HostReport, removal: HostRemoval, chec
             "modes": _modes_of_present_gpus(report, survey),
             "remove_links": survey.has_links,
             "reload_units": not root and any(path.startswith(boot.UNITS) for path in texts),
+            "marks_initramfs": rebuilds and changes_options,
             "timeout": report.request.timeout,
             "check": check,
             "look": msgspec.structs.asdict(report.request),
@@ -89,10 +99,10 @@ def _remove(transport: Transport, report: HostReport, removal: HostRemoval, chec
         }
         reply = call_agent(transport, "remove", request, RemovalReply)
     result: dict[str, Any] = {
-        "changed": bool(reply.files or reply.actions),
+        "changed": bool(reply.files or reply.actions or is_rebuild_pending),
         "files": [file.path for file in reply.files],
         "actions": reply.actions,
-        "rebuild_initramfs": not root and modprobe.PATH in texts,
+        "rebuild_initramfs": changes_options or is_rebuild_pending,
     }
     if diff:
         result["diff"] = [as_diff(file.path, file.before, texts[file.path]) for file in reply.files]

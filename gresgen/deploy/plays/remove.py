@@ -46,7 +46,7 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
         state.put(host, approved)
     has_work = any(each.removal.edits and not each.holds for each in plan.hosts.values())
     return {
-        "changed": has_work and _forget_install([options["facts_dir"], options["dest"]], check),
+        "changed": has_work and not plan.is_partial and _forget_install([options["facts_dir"], options["dest"]], check),
         "first": controllers,
         "plan": describe_changes(plan.changes),
         "refusals": describe_refusals({name: each.holds for name, each in plan.hosts.items()}),
@@ -69,7 +69,7 @@ def _advice(plan: RemovalPlan) -> Iterator[tuple[str, str]]:
 
 
 def _forget_install(folders: list[str | None], check: bool) -> bool:
-    """Delete the copies of the record, and return whether there was one. Hosts that keep gresgen have their own."""
+    """Delete the copies of the record, and return whether there was one."""
     paths = [path for folder in folders if folder and os.path.exists(path := os.path.join(folder, record.COPY_NAME))]
     if not check:
         for path in paths:

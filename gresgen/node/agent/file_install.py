@@ -1,12 +1,14 @@
 """Change the files on a node. The controller decides; this only checks that it is safe, and does it."""
 
 import os
+import re
 from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common import atomic
 from gresgen.common.content import digest, to_bytes, to_text
 from gresgen.common.file_modes import installed_mode
 from gresgen.common.ownership import backup_name
+from gresgen.common.unfinished import STAGED_LIST
 from gresgen.node.agent.file_reading import InstallError, read_file, resolve
 from gresgen.node.agent.file_transaction import FileChangeError, FileTransaction
 
@@ -44,6 +46,7 @@ def _compared(root: str, edit: Dict[str, Any]) -> Dict[str, Any]:
 def _install(root: str, edits: List[Dict[str, Any]], prepare: Callable[[Dict[str, str]], None]) -> None:
     transaction = FileTransaction()
     try:
+        transaction.begin(root + STAGED_LIST)
         staged = {edit["path"]: _stage(root, edit, transaction) for edit in edits}
         prepare({path: name for path, name in staged.items() if name})
         transaction.commit()
@@ -65,9 +68,21 @@ def _stage(root: str, edit: Dict[str, Any], transaction: FileTransaction) -> Opt
     if edit.get("restores"):
         return transaction.restore(edit["real"], edit["before"], resolve(root, edit["restores"]), edit["after"])
     if edit["backup"]:
-        edit["backup_path"] = backup_name(backed_up_as(root, edit["path"]))
-        transaction.back_up(edit["real"], edit["before"], edit["backup_path"])
+        original = backed_up_as(root, edit["path"])
+        # A killed run, or another host that shares the folder, may have made this backup already.
+        same = [path for path in backups_of(original)[-1:] if read_file(path) == edit["before"]]
+        edit["backup_path"] = same[0] if same else backup_name(original)
+        if not same:
+            transaction.back_up(edit["real"], edit["before"], edit["backup_path"])
     return transaction.replace(edit["real"], edit["before"], edit["after"], edit["mode"])
+
+
+def backups_of(original: str) -> List[str]:
+    """The backups that are named after a file, oldest first."""
+    folder, name = os.path.split(original)
+    pattern = re.compile(re.escape(name) + r"\.before-gresgen(?:\.([0-9]+))?")
+    found = [match for match in map(pattern.fullmatch, os.listdir(folder)) if match]
+    return [os.path.join(folder, each.group()) for each in sorted(found, key=lambda match: int(match.group(1) or 1))]
 
 
 def backed_up_as(root: str, path: str) -> str:

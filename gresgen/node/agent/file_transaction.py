@@ -7,6 +7,7 @@ import os
 from typing import Callable, Iterator, List, Optional, Tuple
 
 from gresgen.common import atomic
+from gresgen.node.agent.staged_list import StagedList
 
 
 class FileChangeError(Exception):
@@ -30,11 +31,18 @@ class FileTransaction:
     """
 
     def __init__(self) -> None:
+        self._list: Optional[StagedList] = None
         # The path, the staged file (None removes), and the copy of the earlier file (None if there was none).
         self._changes: List[Tuple[str, Optional[str], Optional[str]]] = []
         self._scratch_files: List[str] = []
         self._new_folders: List[str] = []
         self._undo: List[Tuple[str, Callable[[], None]]] = []
+
+    def begin(self, list_path: str) -> None:
+        """Delete what a killed run has staged, and note this one's files in the same list."""
+        with _naming(list_path):
+            self._make_folder(os.path.dirname(list_path))
+            self._list = StagedList(list_path)
 
     def create(self, path: str, content: bytes, mode: int) -> str:
         """Stage a new file, and return its staged name."""
@@ -74,7 +82,7 @@ class FileTransaction:
                     atomic.discard(path)
             undo = functools.partial(os.replace, earlier, path) if earlier else functools.partial(os.unlink, path)
             self._undo.append((path, undo))
-        self._undo, self._new_folders = [], []
+        self._undo = []
 
     def close(self) -> List[str]:
         """Undo what an unfinished commit did, and remove what was staged. Returns what could not be put back."""
@@ -89,14 +97,19 @@ class FileTransaction:
             for path in self._scratch_files:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
+        if self._list:
+            self._list.close()
         for folder in reversed(self._new_folders):
-            # On a shared file system, another host may have put a file there.
+            # It stays if a file is there now, of this run's or of another host's.
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
         return failures
 
     def _stage(self, path: str, content: bytes, mode: int, like: Optional[str] = None) -> str:
-        self._scratch_files.append(atomic.stage(path, content, mode, like))
+        tag = atomic.new_tag()
+        if self._list:
+            self._list.add(atomic.staged_name(path, tag))
+        self._scratch_files.append(atomic.stage(path, content, mode, like, tag=tag))
         return self._scratch_files[-1]
 
     def _copy(self, path: str, content: bytes, beside: str) -> str:

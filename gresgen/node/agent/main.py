@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any, Dict, List, Optional
 
+from gresgen.common.unfinished import INITRAMFS_MARK
 from gresgen.node.agent import survey
 from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
@@ -74,6 +75,7 @@ def install(request: Dict[str, Any]) -> Dict[str, Any]:
     from gresgen.node.agent import file_install, undo_notes
 
     _refuse_if_busy(request)
+    _mark_initramfs(request)
     reply: Dict[str, Any] = {"actions": []}
     notes = undo_notes.edits_for_notes(request["root"], request["edits"], request["gpus"])
 
@@ -110,10 +112,18 @@ def remove(request: Dict[str, Any]) -> Dict[str, Any]:
     from gresgen.node.agent import removal
 
     _refuse_if_busy(request)
+    _mark_initramfs(request)
     reply = removal.remove(request)
     # No unit is stopped: systemd would stop the scheduler's daemon, which requires ours, along with it.
     _reload_units(request)
     return reply
+
+
+def _mark_initramfs(request: Dict[str, Any]) -> None:
+    """The mark comes before the module options, so that no interruption leaves them without a rebuild."""
+    if request["marks_initramfs"] and not request["check"]:
+        with open(request["root"] + INITRAMFS_MARK, "w") as mark:
+            mark.write("The next play of gresgen rebuilds the initramfs, and deletes this file.\n")
 
 
 def _refuse_if_busy(request: Dict[str, Any]) -> None:

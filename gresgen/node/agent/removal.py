@@ -10,6 +10,7 @@ from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.ownership import is_ours
 from gresgen.node.agent import file_install, survey, torque_jobs, undo_notes
 from gresgen.node.agent.file_reading import InstallError, resolve
+from gresgen.node.agent.shared_folders import may_be_shared
 from gresgen.node.agent.undo_notes import HOST_NOTES, edit_for, read_text
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
 from gresgen.node.shared import slurmd
@@ -32,7 +33,7 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
         edits += _undo_file(root, path, watch["unmarked_shapes"])
     edits += [edit_for(root, path, None) for path in (request["record"], HOST_NOTES) if os.path.exists(root + path)]
     paths = [edit["path"] for edit in edits]
-    folders = {*notes["folders"], *filter(_OUR_FOLDER.fullmatch, map(os.path.dirname, paths))}
+    folders = {*notes["folders"], *filter(_OUR_FOLDER.fullmatch, map(os.path.dirname, [*paths, HOST_NOTES]))}
     slurm_texts = survey.slurm_texts_after(watch, {edit["path"]: edit["text"] for edit in edits})
     return {
         "edits": edits,
@@ -43,6 +44,7 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
         "notes_path": HOST_NOTES,
         "included": {path: text for path, text in slurm_texts.items() if text and path not in request["slurm_paths"]},
         "changed_since_slurmd": _changed_since_slurmd(root, request["sysroot"], request["slurm_paths"]),
+        "may_share_slurm_files": may_be_shared(root, f"{watch['slurm_folder']}/gres.conf"),
         "torque": torque_jobs.survey(watch, request["sysroot"]),
     }
 
@@ -63,22 +65,20 @@ def _undo_file(root: str, path: str, unmarked_shapes: List[str]) -> List[Dict[st
         return [edit_for(root, path, text), edit_for(root, notes_path, None)]
     if text is None or not is_ours(to_bytes(text), unmarked_shapes):
         return []
-    backup = _latest_backup(root, path)
-    if backup is None:
-        return [edit_for(root, path, None)]
-    return [dict(edit_for(root, path, read_text(root, backup)), restores=backup), edit_for(root, backup, None)]
+    backups = _backups(root, path)
+    if not backups:
+        return [dict(edit_for(root, path, None), is_program=bool(os.stat(root + path).st_mode & 0o100))]
+    earlier = read_text(root, backups[-1])
+    copies = [edit_for(root, backup, None) for backup in backups if read_text(root, backup) == earlier]
+    return [dict(edit_for(root, path, earlier), restores=backups[-1]), *copies]
 
 
-def _latest_backup(root: str, path: str) -> Optional[str]:
-    """The backup of the last file that ours replaced."""
-    for original in (file_install.backed_up_as(root, path), resolve(root, path)):
-        folder, name = os.path.split(original)
-        pattern = re.compile(re.escape(name) + r"\.before-gresgen(?:\.([0-9]+))?")
-        found = [match for match in map(pattern.fullmatch, os.listdir(folder)) if match]
-        if found:
-            latest = max(found, key=lambda match: int(match.group(1) or 1))
-            return undo_notes.without_root(root, os.path.join(folder, latest.group()))
-    return None
+def _backups(root: str, path: str) -> List[str]:
+    """The backups of the files that ours replaced, oldest first."""
+    found = file_install.backups_of(file_install.backed_up_as(root, path)) or file_install.backups_of(
+        resolve(root, path)
+    )
+    return [undo_notes.without_root(root, backup) for backup in found]
 
 
 def _earlier_modes(notes: Dict[str, Any]) -> Dict[str, Dict[str, Any]]:

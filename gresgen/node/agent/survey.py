@@ -53,7 +53,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     root = watch["root"]
     files = _Files(root, watch["unmarked_shapes"])
     merge_paths = {pattern: paths_named(root, pattern) for pattern in watch["merged"]}
-    for path in watch["managed"]:
+    for path in watch["managed"] + watch["marks"]:
         files.look_at(path, needs_text=False)
     for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
         files.look_at(path, needs_text=True)

@@ -42,6 +42,8 @@ class RemovalPlan(Struct, frozen=True, kw_only=True):
     # The nodes whose jobs the earlier files bind wrongly.
     misbound: Collection[str]
     hosts: Mapping[str, HostRemovalPlan]
+    # Whether some host outside the run may keep gresgen's files.
+    is_partial: bool
 
 
 def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consent: Consent) -> RemovalPlan:
@@ -61,12 +63,21 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
             errors, of_nodes = _new_errors(comparison, names), removal.changes(comparison, names)
             holds += [*_holds_for_errors(errors, consent), *_holds_for_losses(of_nodes, consent)]
             to_drain.update(name for name in names if comparison.needs_drain(name) or needs_drain(of_nodes[name]))
-            misbound.update(_misbound(comparison, names))
+            bound_wrongly = set(_misbound(comparison, names))
+            misbound |= bound_wrongly
+            holds += [(name, RemovalCause.LEFT_BEHIND.hold()) for name in sorted(bound_wrongly & removal.left_behind)]
             for name in {name for name, error in errors if error.rule.effect == "drained"}:
                 of_nodes[name].append(Change(ChangeKind.NODES, "the earlier files drain it", False))
             changes |= of_nodes
-    hosts = plan_hosts(known, removal.fleet, surveys)
-    return RemovalPlan(holds=holds, changes=changes, nodes_to_drain=to_drain, misbound=misbound, hosts=hosts)
+    hosts = plan_hosts(known, removal.fleet, surveys, removal.is_partial)
+    return RemovalPlan(
+        holds=holds,
+        changes=changes,
+        nodes_to_drain=to_drain,
+        misbound=misbound,
+        hosts=hosts,
+        is_partial=removal.is_partial,
+    )
 
 
 def _best_facts(known: KnownFleet) -> dict[str, Facts]:
@@ -83,6 +94,27 @@ class _Removal:
     known: KnownFleet
     fleet: Fleet
     surveys: Mapping[str, RemovalSurvey]
+
+    @cached_property
+    def left_behind(self) -> set[str]:
+        """The nodes outside the run on which a play has installed."""
+        known = self.known
+        installed = {name for name, entry in known.baselines.entries.items() if entry.facts}
+        if not self._knows_fleet:
+            installed.update(known.reference.slurm_conf.gpu_nodes() if known.reference.is_ours else ())
+        return installed.difference(self.surveys, known.baselines.retired, known.former_names.values())
+
+    @cached_property
+    def _knows_fleet(self) -> bool:
+        records = (self.known.baselines.folder.record, *(host.record for host in self.known.hosts.values()))
+        return not self.known.is_partial and any(each.nodes and not each.part_of for each in records)
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """Without the fleet's record, any other host of the inventory may have gresgen's files."""
+        if self._knows_fleet:
+            return bool(self.left_behind)
+        return not self.known.play.inventory <= {self.known.hosts[name].name for name in self.surveys}
 
     def _files_of(self, host: Host) -> tuple[SlurmCopy, SlurmCopy] | None:
         """The files that a host's daemons read, before and after."""
@@ -114,8 +146,15 @@ class _Removal:
                 entry = known.baselines.entries.get(name)
                 has_own_files = entry.role.has_own_files if entry else not before.is_configless
                 readers[before, before if has_own_files and name not in borrowed else after].append(name)
+        for before, after in self._files_that_may_be_shared():
+            outside = (self.left_behind & before.slurm_conf.line_of.keys()).difference(readers[before, after])
+            readers[before, after] += sorted(outside)
         for (before, after), names in readers.items():
             yield Comparison(before, after, self.fleet, known.order_sources, names), names
+
+    def _files_that_may_be_shared(self) -> set[tuple[SlurmCopy, SlurmCopy]]:
+        hosts = (self.known.hosts[name] for name, survey in self.surveys.items() if survey.may_share_slurm_files)
+        return {files for host in hosts if host.slurm.own_copy and (files := self._files_of(host))}
 
     def _removed_from(self, name: str) -> set[str]:
         survey = self.surveys.get(name)

@@ -10,7 +10,7 @@ from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.holds import Hold
 from gresgen.normalize.model import Fleet
-from gresgen.plan.guards import ask_guards
+from gresgen.plan.guards import Objections, ask_guards
 from gresgen.plan.install.host_files import needs_restart
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -19,6 +19,10 @@ from gresgen.protocol import RemovalSurvey
 from gresgen.targets import boot, modprobe
 from gresgen.targets.guards import HostChange
 from gresgen.targets.table import TARGETS
+
+_PROGRAMS_STAY = (
+    "gresgen's programs stay, since hosts that keep gresgen may share their folder. A run on all hosts removes them"
+)
 
 
 class HostRemovalPlan(Struct, frozen=True, kw_only=True):
@@ -30,19 +34,19 @@ class HostRemovalPlan(Struct, frozen=True, kw_only=True):
     advice: tuple[str, ...]
 
 
-def plan_hosts(known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSurvey]) -> dict[str, HostRemovalPlan]:
+def plan_hosts(
+    known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSurvey], is_partial: bool
+) -> dict[str, HostRemovalPlan]:
+    """`is_partial` says that some host outside the run may keep gresgen's files."""
+    objections = {name: _objections(known.hosts[name], fleet, survey) for name, survey in surveys.items()}
+    others_need_programs = is_partial or any(each.holds for each in objections.values())
     plans = {}
     for name, survey in surveys.items():
         host = known.hosts[name]
-        change = HostChange(
-            hardware=fleet.nodes[name].hardware if name in fleet.nodes else None,
-            survey=replace(host.before, torque=survey.torque),
-            folders=host.paths.paths,
-            texts={edit.path: edit.text for edit in survey.edits},
-        )
-        objections = ask_guards((target.removal_guard for target in TARGETS.values()), {name: change})
+        its = objections[name]
+        programs = _programs(host, survey) if others_need_programs else []
         in_use = list(_paths_that_slurmd_may_use(host, survey))
-        removal = _without(survey, {*in_use, *(path for _, path in objections.paths_to_keep)})
+        removal = _without(survey, {*in_use, *programs, *(path for _, path in its.paths_to_keep)})
         on_kept = (
             f"the running slurmd may still need {path} for its jobs, so that stays. After you have restarted slurmd, "
             "run the play again to remove it"
@@ -50,11 +54,32 @@ def plan_hosts(known: KnownFleet, fleet: Fleet, surveys: Mapping[str, RemovalSur
         )
         plans[name] = HostRemovalPlan(
             removal=removal,
-            holds=tuple(hold for _, hold in objections.holds),
-            refusal_if_busy=objections.refusal_if_busy.get(name),
-            advice=(*on_kept, *(text for _, text in objections.warnings), *advice_on(removal)),
+            holds=tuple(hold for _, hold in its.holds),
+            refusal_if_busy=its.refusal_if_busy.get(name),
+            advice=(
+                *on_kept,
+                *([_PROGRAMS_STAY] if programs else []),
+                *(text for _, text in its.warnings),
+                *advice_on(removal),
+            ),
         )
     return plans
+
+
+def _objections(host: Host, fleet: Fleet, survey: RemovalSurvey) -> Objections:
+    change = HostChange(
+        hardware=fleet.nodes[host.node].hardware if host.node in fleet.nodes else None,
+        survey=replace(host.before, torque=survey.torque),
+        folders=host.paths.paths,
+        texts={edit.path: edit.text for edit in survey.edits},
+    )
+    return ask_guards((target.removal_guard for target in TARGETS.values()), {host.node: change})
+
+
+def _programs(host: Host, survey: RemovalSurvey) -> list[str]:
+    """Our files in the programs' folder. All others are under /etc, or in a scheduler's folder."""
+    folders = tuple(f"{folder.rstrip('/')}/" for folder in ("/etc", *host.paths.paths.values()) if folder)
+    return [edit.path for edit in survey.edits if edit.is_program and not edit.path.startswith(folders)]
 
 
 def _paths_that_slurmd_may_use(host: Host, survey: RemovalSurvey) -> Iterator[str]:

@@ -3,6 +3,8 @@
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 options=/etc/modprobe.d/gresgen-nvidia.conf
+# The install left this file. While it is there, each play runs this script again.
+pending=/etc/gresgen-initramfs-pending
 
 has() {
     command -v "$1" >/dev/null
@@ -46,8 +48,8 @@ depends_on_options() {
     fi
 }
 
-has update-initramfs || has dracut || exit 0
 for modules in /lib/modules/*; do
+    has update-initramfs || has dracut || break
     kernel=${modules##*/}
     image=
     for path in "/boot/initrd-$kernel" "/boot/initramfs-$kernel.img" "/boot/initrd.img-$kernel"; do
@@ -68,3 +70,4 @@ for modules in /lib/modules/*; do
     fi
     echo "gresgen: rebuilt the initramfs of $kernel"
 done
+rm -f "$pending"

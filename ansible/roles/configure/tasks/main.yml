@@ -16,6 +16,7 @@
 - name: Install on the Slurm controller first, and on the hosts of earlier batches  # noqa: run-once[task]
   gresgen.gpu.install:
     host: "{{ item }}"
+    rebuilds_initramfs: "{{ gresgen_rebuild_initramfs }}"
   delegate_to: "{{ item }}"
   loop: "{{ gresgen_fleet.catch_up }}"
   run_once: true
@@ -23,6 +24,7 @@
 
 - name: Install the files that differ  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.install:
+    rebuilds_initramfs: "{{ gresgen_rebuild_initramfs }}"
   register: gresgen_result
   notify:
     - Finish the install

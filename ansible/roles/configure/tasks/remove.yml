@@ -20,6 +20,7 @@
   gresgen.gpu.remove:
     step: apply
     host: "{{ item }}"
+    rebuilds_initramfs: "{{ gresgen_rebuild_initramfs }}"
   delegate_to: "{{ item }}"
   loop: "{{ gresgen_removal.first }}"
   run_once: true
@@ -28,5 +29,6 @@
 - name: Remove | Put the earlier files back  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.remove:
     step: apply
+    rebuilds_initramfs: "{{ gresgen_rebuild_initramfs }}"
   register: gresgen_result
   notify: Rebuild the initramfs

@@ -1,4 +1,4 @@
-"""`make bench`, or `make bench BENCH="plays --seed 7"`. Each figure is a ratio taken in this one run."""
+"""`make bench`, or `make bench BENCH="plays --seed 7"`. Each time is a ratio taken in this one run."""
 
 import argparse
 import compileall
@@ -7,12 +7,13 @@ import tempfile
 from pathlib import Path
 
 import gresgen
-from benchmarks import offline, plays
+from benchmarks import offline, one_change, plays
 
 GROUPS = {
     "plays": plays.plays,
     "many-hosts": plays.many_hosts,
     "one-node": plays.one_node,
+    "one-change": one_change.one_change,
     "commands": offline.commands,
     "all-differ": offline.all_differ,
     "scale": offline.scale,

@@ -56,6 +56,13 @@ def render(facts: Mapping[str, Facts], settings: Site | None = None, only: str |
     return render(facts.values(), settings, only)
 
 
+def as_in_play(rendering: Rendering, facts_dir: StrPath, out: StrPath) -> Rendering:
+    """Add the Slurm lines that the last play from `facts_dir` kept. It is an error if a node's lines would be lost."""
+    from gresgen.deploy.records.without_hosts import as_in_play
+
+    return as_in_play(rendering, str(facts_dir), str(out))
+
+
 def write(
     rendering: Rendering,
     out: StrPath,

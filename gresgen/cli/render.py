@@ -21,6 +21,7 @@ def command(
     """Write every target's files from the facts in FACTS_DIR."""
     site = api.load_settings(settings)
     rendering = api.render(api.load_facts(facts_dir, shared.progress), site, only)
+    rendering = api.as_in_play(rendering, facts_dir, out)
     for warning in rendering.warnings():
         shared.say(f"warning: {warning}")
     changes = api.write(rendering, out, check, replace_foreign, replace_with="--replace-foreign")

@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from gresgen.errors import GresgenError
+from gresgen.plan.install.kept_lines import have_same_lines
 from gresgen.plan.state import record
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, node, site, tree
 from tests.deploy.runs import play
 from tests.plays.harness import Cluster
@@ -22,6 +24,11 @@ def weighted(name):
 
 def record_on(cluster, host):
     return record.decode(cluster.file(host, record.PATH).read_text(), host)
+
+
+def slurm_files(cluster, host):
+    texts = {path: cluster.file(host, path).read_text() for path in (SLURM_CONF, GRES_CONF, NODES_CONF)}
+    return SlurmCopy("/etc/slurm", NODES_CONF, texts)
 
 
 def checkout(cluster):
@@ -131,3 +138,45 @@ def test_a_copy_of_a_nodes_disk_takes_no_name_away(cluster):
     shutil.copytree(cluster.root("n2"), cluster.root("n7"))
     play(cluster, settings=SOME)
     assert "NodeName=n[1-2,7] " in cluster.file("head", NODES_CONF).read_text()
+
+
+def put_back(cluster, host, backup):
+    shutil.rmtree(cluster.root(host))
+    shutil.copytree(backup, cluster.root(host))
+
+
+@pytest.mark.parametrize("is_reinstalled", [False, True])
+def test_a_controller_that_has_lost_a_node_gets_it_back_from_another_hosts_files(cluster, is_reinstalled):
+    backup = shutil.copytree(cluster.root("head"), cluster.folder / "backup")
+    if is_reinstalled:
+        shutil.rmtree(backup / "etc/gresgen")
+        for path in (GRES_CONF, NODES_CONF):
+            (backup / path[1:]).unlink()
+    cluster.put(node("n3", (0, 1)))
+    cluster.seed("n3", SLURM_CONF, INCLUDING)
+    play(cluster, settings=SOME)
+    good = slurm_files(cluster, "n1")
+    put_back(cluster, "head", backup)
+    shutil.rmtree(cluster.facts)
+    play(cluster, "head,n1", settings=SOME)
+    assert all(have_same_lines(slurm_files(cluster, host), good) for host in ("head", "n1"))
+    assert play(cluster, "head,n1", settings=SOME).changed == set()
+    play(cluster, settings=SOME)
+    assert slurm_files(cluster, "head").texts == good.texts
+
+
+def test_a_reinstalled_controller_alone_gets_no_files_without_nodes(cluster):
+    shutil.rmtree(cluster.root("head"))
+    cluster.seed("head", SLURM_CONF, INCLUDING)
+    with pytest.raises(GresgenError, match=r"no facts tell of n\[1-2\].*without --limit"):
+        play(cluster, "head", settings=SOME, facts_dir=str(cluster.folder / "empty"))
+    play(cluster, "head", settings=SOME)
+    assert slurm_files(cluster, "head").texts == slurm_files(cluster, "n1").texts
+
+
+def test_a_stale_host_brings_back_no_node_that_the_settings_have_dropped(cluster):
+    play(cluster, settings=SOME | {"overrides": [{"nodes": "c1", "like": "n1"}]})
+    play(cluster, "head,n1", settings=SOME, allow="nodes")
+    dropped = cluster.file("head", NODES_CONF).read_text()
+    play(cluster, settings=SOME)
+    assert cluster.file("head", NODES_CONF).read_text() == dropped

@@ -22,6 +22,7 @@ from gresgen.plan.consent import check_settings_are_current, check_settings_are_
 from gresgen.plan.install import advice, new_record
 from gresgen.plan.install.fleet import FleetPlan, plan_fleet
 from gresgen.plan.install.host_files import HostPlan
+from gresgen.plan.install.missing_nodes import check_controller_gets_nodes
 from gresgen.plan.state import record
 from gresgen.plan.state.host import Host, PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -92,6 +93,7 @@ def _plan(known: KnownFleet, options: dict[str, Any], check: bool) -> FleetPlan:
     if known.hosts:
         check_settings_are_given(known, consent)
         check_settings_are_current(known, consent)
+        check_controller_gets_nodes(known)
     elif not known.baselines.facts:
         raise GresgenError(
             f"{known.baselines.folder.path}: holds no facts, and this run has collected none, so nothing was written. "

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gresgen import output
+from gresgen.deploy.records.without_hosts import as_in_play
 from gresgen.output import OutputChange
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.install.slurm import SlurmPlan
@@ -15,7 +16,11 @@ def changes(plan: FleetPlan) -> list[OutputChange]:
     folder, rendering = plan.known.output_folder, plan.attempt.rendering
     if not folder:
         return []
-    found = output.compare(rendering.with_files(_fitted_files(plan.slurm)) if plan.slurm else rendering, folder)
+    if plan.slurm:
+        rendering = rendering.with_files(_fitted_files(plan.slurm))
+    elif not plan.known.hosts:
+        rendering = as_in_play(rendering, plan.known.baselines.folder.path, folder)
+    found = output.compare(rendering, folder)
     found = [change for change in found if not change.path.startswith(_slurm_paths_left_alone(plan))]
     if plan.known.hosts:
         settled = _settled_nodes(plan)

@@ -61,6 +61,12 @@ def kept_node_lines(installed: Iterable[NodeLine], replaced: Container[str]) -> 
     return _section(sorted(f"NodeName={fold(names)} {text}".rstrip() for text, names in names_by_text.items()))
 
 
+def nodes_in(copy: SlurmCopy) -> set[str]:
+    """The nodes that gres.conf or nodes.conf names."""
+    in_gres_conf = {name for names, _ in copy.parsed.gres_conf.blocks.values() for name in names}
+    return in_gres_conf.union(*(line.names for line in copy.nodes_conf_lines))
+
+
 def have_same_lines(first: SlurmCopy, second: SlurmCopy) -> bool:
     """Whether each node has the same lines in both gres.conf and nodes.conf, however they are folded."""
     lines = {(kept_gres_lines(each.parsed, ()), kept_node_lines(each.nodes_conf_lines, ())) for each in (first, second)}

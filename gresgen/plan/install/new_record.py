@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gresgen.facts.schema import Facts
 from gresgen.plan.install.fleet import FleetPlan
+from gresgen.plan.install.kept_record import lines_to_record
 from gresgen.plan.state import host_part, record
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -33,6 +34,7 @@ def record_of_fleet(plan: FleetPlan) -> InstallRecord:
         settings=in_folder.settings | before.settings | {key: known.site.data},
         cluster=known.reference.cluster_name or before.cluster or in_folder.cluster,
         slurm_files=_slurm_files(plan),
+        kept_lines=lines_to_record(plan),
     )
 
 

@@ -62,6 +62,17 @@ class NodeEntry(Struct, frozen=True):
     superseded: tuple[str, ...] = ()
 
 
+class KeptLines(Struct, frozen=True, omit_defaults=True):
+    """What the installed Slurm files took from the site's own."""
+
+    # A host list of the nodes that have facts, and got no lines from them.
+    left_out: str = ""
+    # The lines that were kept, and an outline of the slurm.conf that they were fitted to.
+    gres_conf: str = ""
+    nodes_conf: str = ""
+    slurm_conf: str = ""
+
+
 class InstallRecord(Struct, frozen=True):
     nodes: dict[str, NodeEntry] = {}
     # The settings of the last run, as a key of `settings`, and how often they have changed.
@@ -76,8 +87,8 @@ class InstallRecord(Struct, frozen=True):
     has_lost_settings: bool = False
     # The files_key() of the Slurm files that the last runs made, oldest first.
     slurm_files: tuple[str, ...] = ()
-    # What those files took from the site's own, as a small set of Slurm's files by name. None if no run has noted it.
-    kept_lines: dict[str, str] | None = None
+    # None if no run has noted them.
+    kept_lines: KeptLines | None = None
     # In a host's own part: its node, and Slurm's controllers.
     part_of: str = ""
     controllers: tuple[str, ...] = ()
@@ -145,7 +156,7 @@ class _StoredRecord(Struct, kw_only=True, omit_defaults=True):
     # A host list for each key of `settings`.
     made_with: dict[str, str]
     slurm_files: tuple[str, ...] = ()
-    kept_lines: dict[str, str] | None = None
+    kept_lines: KeptLines | None = None
     part_of: str = ""
     controllers: tuple[str, ...] = ()
     # Each role's `host`. It stands apart, so that equal nodes share one group however the inventory spells them.
@@ -262,6 +273,7 @@ def decode(text: str, source: str) -> InstallRecord:
         for name in stored.hosts.keys() & record.nodes.keys():
             record.nodes[name] = _with_host(record.nodes[name], stored.hosts[name])
         _add_fabrics(record.nodes, stored.racks)
+        hostlist.expand(stored.kept_lines.left_out if stored.kept_lines else "")
         if not {stored.last_settings, *stored.made_with} <= stored.settings.keys():
             raise ValueError("it lacks the settings that it names")
     except (msgspec.DecodeError, ValueError, RecursionError, GresgenError) as error:

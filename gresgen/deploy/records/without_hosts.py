@@ -1,0 +1,105 @@
+"""Give a render that sees no host the Slurm lines that a play gives, from the record in the facts folder."""
+
+from msgspec.structs import replace
+
+from gresgen.deploy.records import folders
+from gresgen.errors import GresgenError, printable
+from gresgen.facts import store
+from gresgen.plan.install.kept_lines import HEADING, nodes_in
+from gresgen.plan.install.slurm_texts import fit_texts
+from gresgen.plan.state import record
+from gresgen.plan.state.baselines import FactsFolder, choose_baselines
+from gresgen.plan.state.host import PlayHosts, SlurmCluster
+from gresgen.plan.state.host_part import own_settings
+from gresgen.plan.state.known_fleet import KnownFleet
+from gresgen.plan.state.record import InstallRecord, KeptLines
+from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.targets import slurm
+from gresgen.targets.rendering import Rendering
+from gresgen.util.hostlist import expand, fold
+
+
+def as_in_play(rendering: Rendering, facts_dir: str, out: str) -> Rendering:
+    """Add the lines that the last play kept. Raises GresgenError for nodes whose lines would be lost."""
+    if not any(file.place is slurm.GRES_CONF for file in rendering.files):
+        return rendering
+    warnings: list[str] = []
+    installed, retired = folders.read_record_copy(facts_dir, warnings), store.retired_nodes(facts_dir)
+    for warning in warnings:
+        rendering.warn([], warning)
+    kept = installed.kept_lines
+    needed = installed.made_with.keys() - installed.lenders().keys()
+    needed = needed - nodes_in(_copy_of(kept, True)) if kept else needed | _kept_in_folder(out)
+    if lost := needed.difference(rendering.fleet.nodes, retired) | _with_old_facts(rendering, installed):
+        raise GresgenError(
+            printable(
+                f"{fold(lost)}: {facts_dir} lacks the facts that would give these nodes their installed lines, so "
+                "nothing was written. Run gresgen.gpu.site with that folder. If they are gone, use `gresgen retire`"
+            )
+        )
+    if kept is None:
+        return rendering
+    known = _without_hosts(rendering, _copy_of(kept, rendering.fleet.site.has_nodes_conf))
+    texts = fit_texts(
+        rendering, known, _still_left_out(rendering, installed, kept), retired - rendering.fleet.nodes.keys()
+    )
+    fitted = {slurm.GRES_CONF: texts.gres_conf(known.reference), slurm.NODES_CONF: texts.nodes_conf(None)}
+    return rendering.with_files(
+        [replace(file, text=fitted[file.place]) if file.place in fitted else file for file in rendering.files]
+    )
+
+
+def _copy_of(kept: KeptLines, has_nodes_conf: bool) -> SlurmCopy:
+    texts = {"slurm.conf": kept.slurm_conf, "gres.conf": kept.gres_conf, "nodes.conf": kept.nodes_conf}
+    by_path = {f"/etc/slurm/{name}": text for name, text in texts.items() if text or name != "slurm.conf"}
+    return SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf" if has_nodes_conf else None, by_path)
+
+
+def _with_old_facts(rendering: Rendering, installed: InstallRecord) -> set[str]:
+    """The nodes whose facts a play has replaced, and would not go back to."""
+    nodes = rendering.fleet.nodes
+    changed = (name for name, entry in installed.nodes.items() if entry.superseded and name in nodes)
+    facts = {name: nodes[name].facts for name in changed if not nodes[name].hardware.is_borrowed}
+    return (
+        choose_baselines(FactsFolder(facts=facts, record=installed), [], rendering.fleet.site).behind()
+        if facts
+        else set()
+    )
+
+
+def _kept_in_folder(out: str) -> set[str]:
+    """The nodes whose lines a play has kept in the output folder."""
+    copy = folders.read_slurm_files(out, has_nodes_conf=True)
+    kept = {path: text.partition(HEADING)[2] for path, text in copy.texts.items()}
+    return nodes_in(copy.with_texts(kept)) if any(kept.values()) else set()
+
+
+def _still_left_out(rendering: Rendering, installed: InstallRecord, kept: KeptLines) -> set[str]:
+    """The nodes with facts that got no lines from the last play, less those whose facts or settings have changed."""
+    fleet, earlier = rendering.fleet, installed.sites().get(installed.last_settings)
+    named_uuids = record.named_uuids(fleet.site)
+
+    def is_as_it_was(name: str) -> bool:
+        entry = installed.nodes.get(name)
+        if entry and entry.role.is_not_a_node:
+            return not fleet.site.is_overridden(name, "targets")
+        has_same_facts = entry is None or entry.facts == record.shared_facts(fleet.nodes[name].facts, named_uuids)
+        return has_same_facts and earlier is not None and own_settings(earlier, name) == own_settings(fleet.site, name)
+
+    return set(filter(is_as_it_was, fleet.nodes.keys() & expand(kept.left_out)))
+
+
+def _without_hosts(rendering: Rendering, reference: SlurmCopy) -> KnownFleet:
+    site = rendering.fleet.site
+    return KnownFleet(
+        site=site,
+        play=PlayHosts(),
+        hosts={},
+        slurm=SlurmCluster(reference=reference, has_slurm_conf=False, controllers=(), absent_controllers=()),
+        baselines=choose_baselines(FactsFolder(), [], site),
+        record=InstallRecord(),
+        output_folder=None,
+        output_record=InstallRecord(),
+        text_of=str,
+        warnings=(),
+    )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Set
 from msgspec import Struct
 
 from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
+from gresgen.plan.install.missing_nodes import with_missing_nodes
 from gresgen.plan.install.task_prolog import line_to_keep
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
@@ -36,7 +37,8 @@ def fit_texts(
     rendering: Rendering, known: KnownFleet, left_out: Collection[str], removed: Collection[str]
 ) -> SlurmTexts:
     """Nodes in `left_out` get no lines from us. All that we do not write for keep theirs, except the `removed` ones."""
-    reference, classes = known.reference, slurm.slurm_classes(rendering.fleet, left_out)
+    completed = with_missing_nodes(known)
+    reference, classes = completed(known.reference), slurm.slurm_classes(rendering.fleet, left_out)
     managed = {name for names in classes.values() for name in names}
     replaced, our_lines = managed.union(removed), slurm.gres_conf(rendering, classes)
     # A second line for a node would make the daemons exit.
@@ -45,7 +47,8 @@ def fit_texts(
     @functools.cache
     def gres_conf(copy: SlurmCopy) -> str:
         # Each copy keeps its own lines for other nodes, since a site may have another gres.conf on each host.
-        return our_lines + kept_gres_lines((copy if copy.gres_path in copy.texts else reference).parsed, replaced)
+        source = completed(copy) if copy.gres_path in copy.texts else reference
+        return our_lines + kept_gres_lines(source.parsed, replaced)
 
     @functools.cache
     def nodes_conf(task_prolog: str | None) -> str:
@@ -65,7 +68,7 @@ def fit_texts(
         """The site's files stay where ours would only repeat them."""
         if copy.is_ours or (copy.nodes_path and not any(map(copy.is_foreign, (copy.gres_path, copy.nodes_path)))):
             return True
-        if copy is reference or copy.nodes_path:
+        if copy is known.reference or copy.nodes_path:
             return bool(managed)
         return any(host.node in managed or (managed and host.slurm.is_controller) for host in known.hosts_by_copy[copy])
 

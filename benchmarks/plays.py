@@ -6,7 +6,7 @@ import shutil
 
 from benchmarks import fleets
 from benchmarks.timing import Measure, in_turns, once, parse, report
-from gresgen.cluster.cuda_order import PROLOG
+from gresgen.common.order_scripts import PROLOG
 from tests.plays.harness import Cluster
 from tests.sim import catalog
 from tests.support import BIN

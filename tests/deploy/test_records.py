@@ -127,7 +127,7 @@ def test_a_renamed_node_gives_up_its_old_name(cluster, by_variable):
         del cluster.hosts["n2"]
         cluster.put(renamed("n7"))
         cluster.root("n2").rename(cluster.root("n7"))
-    play(cluster, settings=SOME)
+    assert "both names" not in play(cluster, settings=SOME).text
     assert "NodeName=n[1,7] " in cluster.file("head", NODES_CONF).read_text()
     assert not (cluster.facts / "n2.json").exists() and play(cluster, settings=SOME).changed == set()
 
@@ -177,6 +177,6 @@ def test_a_reinstalled_controller_alone_gets_no_files_without_nodes(cluster):
 def test_a_stale_host_brings_back_no_node_that_the_settings_have_dropped(cluster):
     play(cluster, settings=SOME | {"overrides": [{"nodes": "c1", "like": "n1"}]})
     play(cluster, "head,n1", settings=SOME, allow="nodes")
-    dropped = cluster.file("head", NODES_CONF).read_text()
+    assert "c1" in cluster.file("n2", NODES_CONF).read_text()
     play(cluster, settings=SOME)
-    assert cluster.file("head", NODES_CONF).read_text() == dropped
+    assert not any("c1" in cluster.file(host, NODES_CONF).read_text() for host in cluster.hosts)

@@ -11,6 +11,7 @@ from gresgen.common import boot_conf, gpu_map
 from gresgen.deploy import steps
 from gresgen.facts import codec, store
 from gresgen.facts.schema import FORMAT
+from gresgen.plan.state import record
 from tests.deploy import runs
 from tests.sim import catalog
 from tests.support import facts_of
@@ -78,6 +79,16 @@ def test_the_upgrade_needs_no_flag_and_changes_no_line_of_slurms(site):
     rows = gpu_map.parse(site.file("gpu03", gpu_map.PATH).read_text())
     assert [row["cuda"] for row in rows] == ["0", "1", "2", "3"]
     assert drift(site) == []
+
+
+@pytest.mark.parametrize("limit", [None, "gpu01"])
+def test_a_plain_play_leaves_the_fleets_record_on_the_controller_alone(site, limit):
+    before = slurm_files(site)
+    shutil.rmtree(site.facts)
+    runs.play(site, limit, settings=SETTINGS)
+    records = {host: record.decode(site.file(host, record.PATH).read_text(), host) for host in ("head", "gpu01")}
+    assert (set(records["head"].nodes), set(records["gpu01"].nodes)) == (set(site.machines), {"gpu01"})
+    assert runs.play(site, limit, settings=SETTINGS).changed == set() and slurm_files(site) == before
 
 
 @pytest.mark.parametrize("keeps_facts", [True, False])

@@ -1,6 +1,7 @@
 """Plays on a cluster that gresgen manages, from other folders, with other settings, and when something fails."""
 
 import json
+import shutil
 
 import pytest
 
@@ -48,6 +49,18 @@ def test_an_older_checkout_does_not_bring_an_old_order_back(tmp_path):
     site.use_facts(older)
     site.run(KEEPING, limit=["head", "gpu01"], status=None)
     assert judge(site, "gpu02").binds_rightly
+
+
+def test_a_node_that_a_restored_controller_lacks_works_again_without_its_facts(site):
+    backup = shutil.copytree(site.root("head"), site.folder / "backup", symlinks=True)
+    site.add(gpu_node("gpu03", REVERSED), "slurmd")
+    shutil.copytree(site.file("head", "/etc/slurm"), site.file("gpu03", "/etc/slurm"))
+    site.run(KEEPING)
+    shutil.rmtree(site.root("head"))
+    backup.rename(site.root("head"))
+    site.use_facts({})
+    site.run(KEEPING, limit=["head", "gpu01"])
+    assert judge(site, "gpu03").binds_rightly
 
 
 def test_forgotten_settings_are_refused_and_gresgen_yml_supplies_them(site):

@@ -35,7 +35,8 @@ def choose_record(
     """`in_output_folder` is None in a run without that folder."""
     reference = slurm.reference
     beside_reference = [host for host in hosts if host.slurm.own_copy is reference]
-    controllers = [host for host in hosts if host.slurm.is_controller]
+    by_name = {host.name: host for host in hosts}
+    controllers = [by_name[name] for name in slurm.controllers]
     whole = (host.record for host in (*controllers, *(beside_reference or hosts)) if not host.record.part_of)
     if on_host := next((each for each in whole if each.nodes), None):
         return ChosenRecord(on_host)

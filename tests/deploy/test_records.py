@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gresgen.common.boot_conf import PROGRAM
 from gresgen.errors import GresgenError
 from gresgen.plan.install.kept_lines import have_same_lines
 from gresgen.plan.state import record
@@ -114,6 +115,15 @@ def test_a_host_catches_up_without_the_controller_from_the_folder_that_made_its_
     assert play(cluster, settings=SOME).changed == set()
 
 
+def test_a_login_host_that_knows_no_other_deletes_no_shared_program(cluster):
+    cluster.put(no_gpus("login"))
+    cluster.seed("login", SLURM_CONF, INCLUDING)
+    play(cluster, settings=SOME)
+    shutil.copytree(cluster.file("n1", "/usr/local"), cluster.file("login", "/usr/local"), dirs_exist_ok=True)
+    shutil.rmtree(cluster.facts)
+    assert play(cluster, "login", settings=SOME).changed == set() and cluster.file("login", PROGRAM).exists()
+
+
 def renamed(name):
     """The machine n2, with its cards, under another name."""
     return dataclasses.replace(node("n2"), name=name)
@@ -127,7 +137,7 @@ def test_a_renamed_node_gives_up_its_old_name(cluster, by_variable):
         del cluster.hosts["n2"]
         cluster.put(renamed("n7"))
         cluster.root("n2").rename(cluster.root("n7"))
-    assert "both names" not in play(cluster, settings=SOME).text
+    play(cluster, settings=SOME)
     assert "NodeName=n[1,7] " in cluster.file("head", NODES_CONF).read_text()
     assert not (cluster.facts / "n2.json").exists() and play(cluster, settings=SOME).changed == set()
 

@@ -112,7 +112,8 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
 def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[str]:
     """The programs that no host needs. Hosts may share their folder, so that is known only if every host is planned."""
     attempt = editor.attempt
-    if not edits.keys() >= attempt.fleet.nodes.keys() | attempt.known.hosts.keys():
+    known = attempt.known
+    if not (known.knows_every_host and edits.keys() >= attempt.fleet.nodes.keys() | known.hosts.keys()):
         return set()
     # A running slurmd may still name the prolog.
     needed = set(editor.programs.prolog_paths).union(*editor.own_files.values())

@@ -73,6 +73,12 @@ class KnownFleet:
         )
 
     @cached_property
+    def knows_every_host(self) -> bool:
+        """Whether the run has the whole inventory, or the fleet's record from one of its hosts."""
+        has_record = any(host.record.nodes and not host.record.part_of for host in self.hosts.values())
+        return has_record or self.play.inventory <= {host.name for host in self.hosts.values()}
+
+    @cached_property
     def unvouched(self) -> set[str]:
         """The nodes that keep their installed lines, because what the run knows of them may be older."""
         if not self.is_partial:

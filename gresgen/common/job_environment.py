@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Optional, Sequence
 
-from gresgen.common.gres_flags import ENV_FLAGS, flags_of
-from gresgen.common.vendors import NVIDIA
+from gresgen.common.gres_flags import ENV_FLAGS, FLAGS, NO_ENV, flags_of
+from gresgen.common.vendors import AMD, NVIDIA
 
 
 class JobEnvironment(NamedTuple):
@@ -17,6 +17,8 @@ class JobEnvironment(NamedTuple):
     told_uuids: bool = False
     # Whether Flags= names only other vendors' variables, so that CUDA is told nothing.
     lacks_cuda_variable: bool = False
+    # Whether a job gets ROCm's variable and CUDA's, and Flags= could prevent that. HIP applies one after the other.
+    has_both_variables: bool = False
 
 
 def job_environment(
@@ -27,4 +29,7 @@ def job_environment(
         return JobEnvironment(confined, in_pci_order, any("env_uuid" in flags_of(each, version) for each in flags))
     # ROCm also obeys the other vendors' variables, so only NVIDIA's can be lacking.
     variables = flags_of(flags[0], version).intersection(ENV_FLAGS) if flags else frozenset()
-    return JobEnvironment(confined, in_pci_order, False, bool(variables) and NVIDIA.slurm_env_flag not in variables)
+    lacks_cuda_variable = bool(variables) and NVIDIA.slurm_env_flag not in variables
+    sets_all = not variables and bool(flags) and NO_ENV not in flags_of(flags[0], version)
+    has_both = variables >= {NVIDIA.slurm_env_flag, AMD.slurm_env_flag} or (sets_all and FLAGS[NO_ENV] <= version)
+    return JobEnvironment(confined, in_pci_order, False, lacks_cuda_variable, has_both)

@@ -8,7 +8,7 @@ from gresgen.common.faults import BindingFault, Scope
 from gresgen.common.gpu_types import names_other_profile, types_alternate, wrong_types
 from gresgen.common.node_cores import format_mask
 from gresgen.common.slurm_releases import Since
-from gresgen.common.vendors import NVIDIA, VENDORS
+from gresgen.common.vendors import AMD, NVIDIA, VENDORS
 
 
 class KnownGpu(NamedTuple):
@@ -26,7 +26,7 @@ def mismatches(node: NodeBinding) -> List[BindingFault]:
     if of_numbers and follows_cudas_own_order(node):
         # No job notices, until something sets the variable.
         of_numbers = [fault._replace(scope=Scope.LINES) for fault in of_numbers]
-    return of_numbers + of_lines
+    return [*of_numbers, *_filtered_twice(node, known), *of_lines]
 
 
 def is_in_best_order(node: NodeBinding) -> bool:
@@ -92,6 +92,14 @@ def _misread_numbers(node: NodeBinding, known: List[KnownGpu]) -> Iterator[Bindi
         for each in _sent_elsewhere(node, known):
             text = f"beside MIG instances, GPU {_ordinal(node, each.card)} has the index {each.position}"
             yield BindingFault(Scope.NUMBERS, text, "index-needs-constraint", each.position)
+
+
+def _filtered_twice(node: NodeBinding, known: List[KnownGpu]) -> Iterator[BindingFault]:
+    """A confined job is told numbers from 0, and those pass both filters."""
+    has_only_amd = len(known) > 1 and all(each.card.vendor == AMD.name for each in known)
+    if has_only_amd and node.environment.confined is False and node.environment.has_both_variables:
+        text = "jobs get both ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES, and are not confined"
+        yield BindingFault(Scope.NUMBERS, text, "flags-both-vendors", 0)
 
 
 def _sent_elsewhere(node: NodeBinding, known: List[KnownGpu]) -> List[KnownGpu]:

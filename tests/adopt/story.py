@@ -68,7 +68,7 @@ def _check_removal(site, intent, patches, at_first):
         steps.apply_patch(site, patch, "--reverse")
     settings = str(site.folder / "gresgen.yml")
     if intent.drained:
-        with pytest.raises(GresgenError, match=r"with the earlier files back, .* drains the node.*gresgen_allow=nodes"):
+        with pytest.raises(GresgenError, match=r"(?s)earlier files back, .* drains the node.*gresgen_allow=nodes"):
             runs.remove(site, settings=settings)
     runs.remove(site, settings=settings, allow="nodes" if intent.drained else "")
     assert site.everything_installed() == at_first

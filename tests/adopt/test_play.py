@@ -72,7 +72,7 @@ def test_remove_puts_back_files_that_left_a_card_out(tmp_path, gres, left_out):
     (patch,) = steps.patches_in(steps.adopt(site)["summary"])
     steps.apply_patch(site, patch)
     steps.install(site)
-    with pytest.raises(GresgenError, match=f"{NODES}:2: Gres= has gpu.*Change slurm.conf"):
+    with pytest.raises(GresgenError, match=f"(?s){NODES}:2: Gres= has gpu.*Change slurm.conf"):
         runs.remove(site)
     steps.apply_patch(site, patch, "--reverse")
     assert "opens a card" not in runs.remove(site).fleet["plan"]
@@ -126,7 +126,7 @@ def test_remove_refuses_while_the_edit_of_gres_would_give_jobs_the_wrong_model(t
     steps.edit_slurm_conf(site, lambda text: text + prolog_line)
     steps.install(site)
     steps.edit_slurm_conf(site, lambda text: text.replace(prolog_line, ""))
-    with pytest.raises(GresgenError, match=f"gpu01: .*{NODES}:2.*back to Gres=gpu:fast:1,gpu:old:2 .*allow=types"):
+    with pytest.raises(GresgenError, match=f"(?s)gpu01\n.*{NODES}:2.*back to Gres=gpu:fast:1,gpu:old:2 .*allow=types"):
         runs.remove(site)
     assert "another model" in runs.remove(site, check=True, allow="types").fleet["plan"]
     steps.apply_patch(site, patch, "--reverse")
@@ -140,7 +140,7 @@ def test_remove_refuses_to_take_the_lines_of_nodes_with_borrowed_facts(site):
     with open(site.folder / "gresgen.yml", "a") as settings:
         settings.write("overrides: [{nodes: 'cloud[01-02]', like: gpu01}]\n")
     steps.install(site)
-    with pytest.raises(GresgenError, match=r"cloud\[01-02\]: with the earlier files back, .*gresgen_allow=nodes"):
+    with pytest.raises(GresgenError, match=r"(?s)cloud\[01-02\]\n  with the earlier files back, .*gresgen_allow=nodes"):
         runs.remove(site, check=True)
     assert "cloud[01-02]" in runs.remove(site, allow="nodes").fleet["plan"]
 

@@ -35,6 +35,10 @@ def two_vendors():
     return Machine("n1", Cpus(), [Gpu(at(1), 0), Gpu(at(2), 128, 1, "AMD Instinct MI210", vendor="amd")])
 
 
+def amd_pair():
+    return Machine("n1", Cpus(), [Gpu(at(rank + 1), 128 + rank, rank, "AMD Instinct", vendor="amd") for rank in (0, 1)])
+
+
 def three_cards():
     return Machine("n1", Cpus(), [Gpu(at(1), 0), Gpu(at(2), 1), Gpu(at(3), 2, model="NVIDIA A10")])
 
@@ -269,6 +273,12 @@ CASES = {
         machine=three_cards,
     ),
     "flags-wrong-vendor": slip("nvidia_gpu", "amd_gpu", near=FLAGGED, machine=pair),
+    "flags-both-vendors": slip(
+        " Flags=amd_gpu_env",
+        "",
+        near=BASE | {"gres.conf": "Name=gpu Type=a100 File=/dev/dri/renderD[128-129] Flags=amd_gpu_env\n"},
+        machine=amd_pair,
+    ),
     "autodetect-without-gpus": slip("nvml", "rsmi", near=DETECTING, machine=pair, version="21.08"),
     "facts-lack-minors": slip(
         "gresgen/gpu", "nvidia", near={"gres.conf": "Name=gpu File=/dev/gresgen/gpu[0-1]\n"}, machine="without minors"

@@ -168,7 +168,7 @@ def test_a_fault_holds_the_node_until_it_is_accepted(converged):
 
 def test_only_nodes_whose_lines_change_are_to_be_drained(converged):
     outcome = converged.play(settings={"types": {"*A100*": "a100"}})
-    assert "RECONFIGURE: reversed01 their GPU lines change" in outcome.text
+    assert "!!! DRAIN BEFORE ANY RESTART OR RECONFIGURE: reversed01 their GPU lines change" in outcome.text
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,14 @@ RULES.declare(
     "misbound",
     since="21.08",
     reason="Jobs do not get their vendor's variable, so unconfined ones all use the first GPU.",
-    fix="Add the flag of the GPUs' vendor to Flags=, or leave Flags= out.",
+    fix="Add the flag of the GPUs' vendor to Flags=.",
+)
+RULES.declare(
+    "flags-both-vendors",
+    "misbound",
+    since="21.08",
+    reason="HIP applies one variable after the other, so a job that is not given the first GPU can see none.",
+    fix="Put Flags=amd_gpu_env on the GPUs' lines. gresgen does so unless slurm.flags is set.",
 )
 _UNORDERED = RULES.declare(
     "mixed-models-unordered",

@@ -1,12 +1,14 @@
 """What a run tells the admin, and leaves for the admin to do."""
 
+import dataclasses
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from gresgen.errors import printable
+from gresgen.lint.findings import Finding
 from gresgen.plan.causes import InstallCause
-from gresgen.plan.compare import Comparison
+from gresgen.plan.compare import Comparison, fatal
 from gresgen.plan.install import new_record, prolog_advice
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.install.host_files import needs_restart
@@ -14,7 +16,15 @@ from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.state.install_paths import folder_variable
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
-from gresgen.plan.wording import ADVICE, MAX_GROUPS, MAX_SHOWN, describe_changes, describe_danger, describe_refusals
+from gresgen.plan.wording import (
+    ADVICE,
+    MAX_GROUPS,
+    MAX_SHOWN,
+    describe_changes,
+    describe_danger,
+    describe_refusals,
+    once_for_all_nodes,
+)
 from gresgen.targets import slurm
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
@@ -154,6 +164,7 @@ def _notes(plan: FleetPlan, is_news: bool) -> Iterator[str]:
         yield from _on_nodes_without_line(plan.slurm, is_news)
         yield from prolog_advice.notes(plan, plan.slurm)
         yield from _on_list_of_nodes(plan.slurm.review.reference)
+        yield from _on_files_that_cannot_come_back(plan.slurm)
         yield from plan.slurm.topology.notes
         yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
 
@@ -191,6 +202,25 @@ def _on_list_of_nodes(comparison: Comparison) -> Iterator[str]:
             "Slurm's list of nodes changes, and daemons with different lists cannot pass on each other's messages. So "
             "restart slurmctld and every slurmd together, and not one by one as it suits you"
         )
+
+
+def _on_files_that_cannot_come_back(plan: SlurmPlan) -> list[str]:
+    """Say at the first install which lines of the site's gres.conf would stand in the way of a removal."""
+    said = []
+    for comparison in plan.review.comparisons:
+        path = comparison.before.gres_path
+        if comparison.before.is_foreign(path) and not comparison.after.is_foreign(path) and plan.files:
+            undone = dataclasses.replace(comparison, before=comparison.after, after=comparison.before)
+            for name, errors in undone.new_errors().by_node.items():
+                said += [(name, _would_stop_removal(error)) for error in fatal(errors)[:1]]
+    return once_for_all_nodes(said)[:MAX_SHOWN]
+
+
+def _would_stop_removal(error: Finding) -> str:
+    return (
+        f"its slurmd would exit on the files that this run replaces ({error.path}:{error.lines[0]}: {error.message}). "
+        "The new files work. gresgen.gpu.remove will put yours back only once that is mended in the backup"
+    )
 
 
 def _how_to_add_nodes(plan: SlurmPlan, undefined: Set[str]) -> str:

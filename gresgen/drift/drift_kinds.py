@@ -91,6 +91,12 @@ DRIFT_KINDS: dict[str, DriftKind] = {
         "repair",
         advice="Change the node or the settings as the message says.",
     ),
+    "held-back": DriftKind(
+        "A play would hold the node back",
+        "It gets no new files until the cause is mended. The cause may also stop Slurm at its next restart.",
+        "repair",
+        advice="Take the step that the message names. Until then, gresgen.gpu.site refuses the node.",
+    ),
     "minors": DriftKind(
         "Minors renumbered",
         "The device files now lead to other cards. Where the scheduler goes by them, jobs get the wrong GPU.",

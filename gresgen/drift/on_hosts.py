@@ -28,7 +28,8 @@ def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
     judged: dict[Comparison, _StaleCopy] = {}
     for name, host in plan.known.hosts.items():
         if name in plan.holds:
-            yield name, _stale([describe_holds(plan.holds[name]).replace(THESE_NODES, name)], matters=True)
+            cause = describe_holds(plan.holds[name]).replace(THESE_NODES, "NODE")
+            yield name, NodeDrift("held-back", cause, "repair", True, ())
         elif edits := name in plan.hosts.by_node and plan.hosts.by_node[name].edits:
             harmless = {edit.path for edit in edits if _any_version_serves(edit)}
             if plan.slurm and (copy := host.slurm.own_copy):

@@ -21,8 +21,8 @@ from tests.audit.sites import (
     node_lines,
     site,
 )
-from tests.audit.test_remove import INCLUDING
-from tests.deploy.runs import play
+from tests.audit.test_remove import INCLUDING, edit_everywhere
+from tests.deploy.runs import drift, play
 from tests.plan.test_one_answer import with_split_sockets
 from tests.sim.catalog import partly_mig
 
@@ -121,3 +121,14 @@ def test_a_node_with_alternating_models_is_told_how_to_keep_its_types(tmp_path, 
     assert f"set slurm.interleaved_types: {way}," in run.refusals
     settings["slurm"]["interleaved_types"] = way
     assert "types:" not in play(cluster, settings=settings, replace_foreign=True).fleet["plan"]
+
+
+def test_drift_names_the_line_of_slurm_conf_that_is_at_fault(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: INCLUDING}, *map(node, NAMES))
+    play(cluster)
+    edit_everywhere(cluster, SLURM_CONF, lambda text: f"{text}SelectTipe=x\n")
+    report = drift(cluster)
+    assert [(each["kind"], each["hostlist"]) for each in report["findings"]] == [("held-back", "head,n[1-3]")]
+    assert report["summary"].count(f"{SLURM_CONF}:7") == 1 and "stale" not in report["summary"]
+    edit_everywhere(cluster, SLURM_CONF, lambda text: INCLUDING)
+    assert not drift(cluster)["findings"]

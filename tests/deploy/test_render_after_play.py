@@ -7,7 +7,7 @@ import pytest
 
 from gresgen.facts import store
 from gresgen.plan.state import record
-from tests.audit.sites import BASE, COUNTS, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site
+from tests.audit.sites import BASE, COUNTS, GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, node_lines, site
 from tests.deploy.runs import play
 from tests.support import BIN
 
@@ -45,6 +45,18 @@ def test_a_node_without_facts_keeps_its_lines_until_it_is_retired(cluster):
     store.retire(cluster.facts, "n2")
     render(cluster, "new")
     assert "n2" not in (cluster.folder / "new/slurm/gres.conf").read_text()
+
+
+def test_a_node_whose_own_lines_are_right_keeps_them_until_its_settings_change(tmp_path):
+    right = lines("1 Type=a100 Cores=0-3", "0 Type=a100 Cores=4-7")
+    cluster = site(tmp_path, {SLURM_CONF: BASE + node_lines("gpu:a100:2"), GRES_CONF: right})
+    settings = SETTINGS | {"slurm": {"node_lines": "site", "flags": []}}
+    (tmp_path / "gresgen.yml").write_text(json.dumps(settings))
+    play(cluster, settings=settings, dest=str(tmp_path / "out"))
+    assert cluster.file("n1", GRES_CONF).read_text() == right and render(cluster, "out", "--check").returncode == 0
+    (tmp_path / "gresgen.yml").write_text(json.dumps(settings | {"types": {"*": "fast"}}))
+    render(cluster, "out")
+    assert "Type=fast" in (tmp_path / "out/slurm/gres.conf").read_text()
 
 
 def test_it_refuses_facts_that_a_play_has_replaced(cluster):

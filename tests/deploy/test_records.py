@@ -137,7 +137,7 @@ def test_a_renamed_node_gives_up_its_old_name(cluster, by_variable):
         del cluster.hosts["n2"]
         cluster.put(renamed("n7"))
         cluster.root("n2").rename(cluster.root("n7"))
-    play(cluster, settings=SOME)
+    assert "both names" not in play(cluster, settings=SOME).text
     assert "NodeName=n[1,7] " in cluster.file("head", NODES_CONF).read_text()
     assert not (cluster.facts / "n2.json").exists() and play(cluster, settings=SOME).changed == set()
 

@@ -176,7 +176,8 @@ def _on_facts_folder(known: KnownFleet) -> Iterator[str]:
             "nothing is lost. To bring the folder up to date, pull it from git, or run the play on these nodes"
         )
     for host in known.hosts.values():
-        if host.node_is_explicit and host.name in known.baselines.facts and host.name not in known.hosts:
+        has_two_names = host.node_is_explicit and host.name in known.baselines.facts and host.name not in known.hosts
+        if has_two_names and host.node not in known.former_names:
             yield (
                 f"{host.name}: it is now called {host.node}, and the scheduler's files have both names. To take the "
                 f"old one out, run `gresgen retire {known.baselines.folder.path} {host.name}`, and then the play"

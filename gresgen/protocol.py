@@ -79,6 +79,8 @@ class Survey(Struct, frozen=True):
     modprobe: ModprobeSurvey
     # Where each stable device link leads.
     links: dict[str, str]
+    # For each folder that may be Slurm's TmpFS, the size that slurmd would report as TmpDisk.
+    tmp_disk_mib: dict[str, int] = {}
     # Given at a play's first visit, if the openpbs target is on.
     openpbs: OpenpbsSurvey | None = None
     # Given if the torque target is on, or if the host still has its scripts.

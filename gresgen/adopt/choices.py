@@ -35,8 +35,8 @@ SettingChoices = dict[tuple[str, ...], SettingChoice]
 CORES = ("slurm", "cores")
 NODE_LINES = ("slurm", "node_lines")
 _WITHOUT_CORES_TODAY = (
-    "Your GPUs have no Cores= today. With true, jobs get cores near their GPU, which makes many of them faster. But "
-    "Slurm then refuses some jobs that need more cores than are near their GPUs."
+    "Today your jobs can have more cores than are near their GPUs, and with true Slurm refuses some of those jobs. "
+    "But true gives jobs the cores near their GPU, which makes many of them faster."
 )
 
 

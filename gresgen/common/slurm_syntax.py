@@ -6,6 +6,7 @@ from typing import Dict, Iterable, Iterator, List, Tuple
 
 from gresgen.common.number_list import MAX_LIST_NUMBER
 
+DEFAULT_TMP_FS = "/tmp"
 # C's white space, which a no-break space is not.
 SPACE = " \t\r\v\f"
 PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S+))(?:\s|$)', re.ASCII)

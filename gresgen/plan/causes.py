@@ -40,6 +40,10 @@ class InstallCause(Cause):
         "of both would get the same cards, or each node would close the other's. To keep their own lines, give these "
         "nodes an override with `targets: []`, and no `withhold`"
     )
+    TMP_DISK_TOO_SMALL = (
+        "its node line would get TmpDisk={wanted}, and Slurm drains a node that has less. Its {folder} has {size} MiB. "
+        "Set TmpDisk in slurm.node_parameters to no more than that"
+    )
     LATER_BATCH = "it waits for a later batch of this play"
     BLOCK_WOULD_SHRINK = (
         "its new place would lower the block size from {before} to {after} for the whole cluster, and jobs that ask "

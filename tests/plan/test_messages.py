@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from gresgen.holds import HoldError
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.wording import MAX_GROUPS, describe_refusals
 from tests.audit.sites import (
@@ -22,7 +23,7 @@ from tests.audit.sites import (
     site,
 )
 from tests.audit.test_remove import INCLUDING, edit_everywhere
-from tests.deploy.runs import drift, play
+from tests.deploy.runs import drift, play, remove
 from tests.plan.test_one_answer import with_split_sockets
 from tests.sim.catalog import partly_mig
 
@@ -132,3 +133,17 @@ def test_drift_names_the_line_of_slurm_conf_that_is_at_fault(tmp_path):
     assert report["summary"].count(f"{SLURM_CONF}:7") == 1 and "stale" not in report["summary"]
     edit_everywhere(cluster, SLURM_CONF, lambda text: INCLUDING)
     assert not drift(cluster)["findings"]
+
+
+def test_a_backup_that_would_stop_a_head_nodes_slurmd_is_told_early_and_can_be_mended(tmp_path):
+    files = {SLURM_CONF: f"{BASE}GresTypes=gpu\nNodeName=head CPUs=1\nInclude nodes.conf\n", GRES_CONF: lines("[0-1]")}
+    cluster, settings = site(tmp_path, files), {"slurm": {"typed": False, "cores": False}}
+    said = play(cluster, settings=settings, replace_foreign=True).text
+    assert said.count("head: its slurmd would exit on the files that this run replaces") == 1
+    with pytest.raises(HoldError, match=f"In {GRES_CONF}.before-gresgen on this host, .* NodeName=n1 ") as refusal:
+        remove(cluster, settings=settings)
+    assert {hold.cause.code for hold in refusal.value.holds} == {"file-still-included", "daemon-would-exit"}
+    cluster.seed("head", f"{GRES_CONF}.before-gresgen", f"NodeName=n1 {lines('[0-1]')}")
+    our_lines = [line for line in cluster.file("head", NODES_CONF).read_text().splitlines(True) if line[0] != "#"]
+    edit_everywhere(cluster, SLURM_CONF, lambda text: text.replace("Include nodes.conf\n", "".join(our_lines)))
+    assert remove(cluster, settings=settings).changed == {"head", "n1"}

@@ -1,6 +1,7 @@
 """A change that can make a request fail, or move a Type, is in the plan. tests/real_slurm shows what Slurm refuses."""
 
 import dataclasses
+import shutil
 
 import pytest
 
@@ -148,3 +149,19 @@ def test_the_plan_tells_what_jobs_had_before_the_site_edited_its_gres(tmp_path, 
     run = play(cluster, **options)
     assert run.fleet["plan"].splitlines()[2:] == [f"    binding: in gres.conf, {said}, as the node line has it"]
     assert run.fleet["drain"] == "n1"
+
+
+def with_tmp_disk(mib):
+    return {"settings": {"slurm": {"node_parameters": {"TmpDisk": mib}}}}
+
+
+def test_a_tmp_disk_that_a_node_lacks_is_not_written(tmp_path):
+    cluster = site(tmp_path, {SLURM_CONF: f"{BASE}TmpFS=/scratch\nInclude nodes.conf\n"})
+    cluster.file("n1", "/scratch").mkdir()
+    play(cluster)
+    size = shutil.disk_usage(tmp_path).total >> 20
+    assert play(cluster, "head", **with_tmp_disk(size + 1)).holds == {"node-missing": "n1"}
+    run = play(cluster, failed=["n1"], **with_tmp_disk(size + 1))
+    assert run.holds == {"tmp-disk-too-small": "n1"} and f"Its /scratch has {size} MiB" in run.refusals
+    assert "TmpDisk" not in cluster.file("head", "/etc/slurm/nodes.conf").read_text()
+    assert f"gains TmpDisk={size}" in play(cluster, **with_tmp_disk(size)).fleet["plan"]

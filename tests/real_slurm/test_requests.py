@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.audit.sites import GRES_CONF, NODES_CONF, SLURM_CONF, node_lines, site
+from gresgen.node.agent.survey import _sizes_mib
+from tests.audit.sites import GRES_CONF, NODES_CONF, SLURM_CONF, lines, node_lines, site
 from tests.audit.test_remove import INCLUDING
 from tests.deploy.runs import play
 from tests.plan.test_one_answer import with_split_sockets
 from tests.plan.test_requests import NARROWED_CORES, site_with_cores, untyped, with_gpus_on
 from tests.rig.scenario import slurm_on
+from tests.support import RELEASES
 
 LARGE_JOBS = {"out of range": "--gres=gpu:1", "two sockets to one": "--gres=gpu:2"}
 
@@ -42,3 +44,14 @@ def test_the_advice_for_autodetect_on_split_sockets_saves_the_node(tmp_path):
             slurm.configure(files_of(cluster))
             states.append(slurm.start())
     assert states == ["drained", "idle"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_slurmd_reports_the_tmp_disk_that_the_survey_finds(release):
+    for more, state in ((0, "idle"), (1, "drained")):
+        with slurm_on(with_gpus_on(0, 1), release) as slurm:
+            # The node's /mnt is this folder.
+            size = _sizes_mib("", [str(slurm.node.work)])[str(slurm.node.work)]
+            nodes_conf = node_lines(f"gpu:2 TmpDisk={size + more}")
+            slurm.configure({"gres.conf": lines(0, 1), "nodes.conf": nodes_conf}, "TmpFS=/mnt")
+            assert slurm.start() == state, slurm.reason

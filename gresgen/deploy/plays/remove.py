@@ -59,6 +59,8 @@ def _refusal(plan: RemovalPlan) -> HoldError:
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
     for name, hold in plan.holds:
         holds[name].append(hold)
+    for name, host_plan in plan.hosts.items():
+        holds[name] += host_plan.holds
     said = describe_refusals(holds, "In the way")
     return HoldError([hold for _, hold in plan.holds], f"Nothing was removed, on any host.\n{said}")
 

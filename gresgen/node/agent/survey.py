@@ -8,6 +8,7 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
+from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
 from gresgen.node.agent import kmod, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.shared import slurm_host
@@ -84,6 +85,7 @@ def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
         "prologs_that_set_order": [path for path in named if prolog_sets_pci_order(host, path)],
         "unusable_prologs": [path for path in named + watch["chained_prologs"] if not _users_can_run(root + path)],
         "spank_plugins": spank.plugins(root, folders, values_of(lines, "plugstackconfig")),
+        "tmp_disk_mib": _sizes_mib(root, [DEFAULT_TMP_FS, *values_of(lines, "tmpfs")]),
         "login_sets_order": login_sets_pci_order(host),
         "has_slurm_client": any(slurm_host.find_programs(host, "sinfo")),
         "has_slurmd": any(slurm_host.find_programs(host, "slurmd")),
@@ -130,6 +132,18 @@ def _read_slurm_files(
     reader = SlurmReader(folder, lambda path: read(path) if os.path.isfile(watch["root"] + path) else None)
     lines = reader.lines_of_any_release([*SLURM_FILES, watch["nodes_conf"]])
     return reader.texts, lines
+
+
+def _sizes_mib(root: str, folders: List[str]) -> Dict[str, int]:
+    """The size of each folder's file system. slurmd reports 0 for a folder that it cannot find."""
+    sizes = {}
+    for folder in folders:
+        try:
+            status = os.statvfs(root + folder)
+            sizes[folder] = status.f_blocks * status.f_frsize >> 20
+        except (OSError, ValueError):
+            sizes[folder] = 0
+    return sizes
 
 
 def _has_pid_file(root: str, daemon: str) -> bool:

@@ -1,9 +1,12 @@
 """Hold the nodes whose lines do not fit their machine, in ways that the facts of one node do not show."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
+from gresgen.cluster.offer import NodeOffer
+from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
 from gresgen.facts.schema import Facts
+from gresgen.formats.slurm_node_line import number_of
 from gresgen.holds import Hold
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.slurm import SlurmPlan
@@ -31,3 +34,26 @@ def _nodes_by_machine(plan: SlurmPlan) -> dict[tuple[str, str], set[str]]:
             for name in line.names:
                 nodes["hostname", hostnames.get(name, name)].add(name)
     return nodes
+
+
+def for_tmp_disk(plan: SlurmPlan, changing: Set[str]) -> Iterator[tuple[str, Hold]]:
+    """Hold each node whose TmpDisk would rise above what it has, or that the run would have to visit to know."""
+    known = plan.attempt.known
+    for name in changing:
+        comparison = plan.review.of_controller(name)
+        had, wanted = (_tmp_disk(offers.get(name)) for offers in (comparison.offers_before, comparison.offers_after))
+        conf = plan.review.read_by(name).view_after.slurm_conf
+        if wanted <= had or "config_overrides" in conf.value("slurmdparameters").lower():
+            continue
+        folder = conf.value("tmpfs") or DEFAULT_TMP_FS
+        if name in known.hosts:
+            size = known.hosts[name].before.tmp_disk_mib.get(folder, wanted)
+            if size < wanted:
+                yield name, InstallCause.TMP_DISK_TOO_SMALL.hold(wanted=wanted, folder=folder, size=size)
+        elif name in known.baselines.entries and not plan.attempt.fleet.nodes[name].hardware.is_borrowed:
+            yield name, InstallCause.NODE_MISSING.hold()
+
+
+def _tmp_disk(offer: NodeOffer | None) -> int:
+    written = dict(offer.shared.parameters).get("tmpdisk") if offer else None
+    return (written and number_of("tmpdisk", written)) or 0

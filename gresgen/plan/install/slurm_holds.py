@@ -32,6 +32,7 @@ def holds_on_nodes(plan: SlurmPlan) -> NodeHolds:
     with_errors = list(_for_errors(plan, changing))
     yield from with_errors
     yield from machine_holds.for_shared_machines(plan)
+    yield from machine_holds.for_tmp_disk(plan, changing)
     # Where Slurm would not work, what it seems to offer says nothing.
     yield from _for_lack_of_consent(plan, changing.difference(name for name, _ in with_errors))
     if awaiting := plan.mixed.awaiting_prolog - attempt.held:

@@ -1,5 +1,6 @@
 """Plan a removal. It proposes the backups, and the same comparison judges them as judges an install."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.plan.wording import describe_errors
 from gresgen.protocol import RemovalSurvey
 from gresgen.targets.slurm.task_prolog import chained_prolog
+from gresgen.util.hostlist import expand, fold
 
 _FIT_THE_FILES = "Change slurm.conf, or the backup that ends in .before-gresgen, so that they fit"
 # Pairs of a node and a hold. An empty name stands for nodes that are not in the run.
@@ -53,22 +55,28 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
     changes: dict[str, list[Change]] = {}
     to_drain: set[str] = set()
     misbound: set[str] = set()
-    for comparison, names in removal.comparisons():
-        if needs := list(removal.holds_for_needed_files(comparison, names)):
+    errors: list[tuple[str, Finding]] = []
+    losses: list[tuple[str, list[Change]]] = []
+    for proposed, names in removal.comparisons():
+        comparison = proposed
+        if needs := list(removal.holds_for_needed_files(proposed, names)):
             in_run = [name for name in names if name in known.hosts] or [""]
             holds += [(name, hold) for hold in needs for name in in_run]
-            continue
+            comparison = _with_all_files_kept(proposed)
         holds += removal.holds_for_one_side_only(comparison, names)
         if not comparison.is_unchanged:
-            errors, of_nodes = _new_errors(comparison, names), removal.changes(comparison, names)
-            holds += [*_holds_for_errors(errors, consent), *_holds_for_losses(of_nodes, consent)]
+            new_errors, of_nodes = _new_errors(comparison, names), removal.changes(comparison, names)
+            with_fix = {error: _with_fix(error, comparison.after) for error in {error for _, error in new_errors}}
+            errors += [(name, with_fix[error]) for name, error in new_errors]
+            losses += _unasked_losses(of_nodes, consent)
             to_drain.update(name for name in names if comparison.needs_drain(name) or needs_drain(of_nodes[name]))
             bound_wrongly = set(_misbound(comparison, names))
             misbound |= bound_wrongly
             holds += [(name, RemovalCause.LEFT_BEHIND.hold()) for name in sorted(bound_wrongly & removal.left_behind)]
-            for name in {name for name, error in errors if error.rule.effect == "drained"}:
+            for name in {name for name, error in new_errors if error.rule.effect == "drained"}:
                 of_nodes[name].append(Change(ChangeKind.NODES, "the earlier files drain it", False))
             changes |= of_nodes
+    holds += _holds_for_errors_and_losses(errors, losses, consent)
     hosts = plan_hosts(known, removal.fleet, surveys, removal.is_partial)
     return RemovalPlan(
         holds=holds,
@@ -78,6 +86,13 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
         hosts=hosts,
         is_partial=removal.is_partial,
     )
+
+
+def _with_all_files_kept(comparison: Comparison) -> Comparison:
+    """The files once the admin has made good those that would be gone. Judging them names every cause in one run."""
+    before, after = comparison.before, comparison.after
+    kept = {path: text for path, text in before.texts.items() if path not in after.texts}
+    return dataclasses.replace(comparison, after=after.with_texts(kept))
 
 
 def _best_facts(known: KnownFleet) -> dict[str, Facts]:
@@ -229,23 +244,39 @@ def _misbound(comparison: Comparison, names: list[str]) -> Iterator[str]:
             yield name
 
 
-def _holds_for_errors(errors: list[tuple[str, Finding]], consent: Consent) -> NodeHolds:
-    for name, error in errors:
-        said = error.describe(with_nodes=False, fix=_FIT_THE_FILES)
-        if error.rule.effect == "fatal":
-            yield name, RemovalCause.DAEMON_WOULD_EXIT.hold(errors=said)
-        elif ChangeKind.NODES not in consent.allowed:
-            how_to_allow = consent.how_to_allow([ChangeKind.NODES])
-            yield name, RemovalCause.NODE_WOULD_BE_DRAINED.hold(errors=said, how_to_allow=how_to_allow)
+def _with_fix(error: Finding, files: SlurmCopy) -> Finding:
+    """The error with the step for a removal. Lint's own is for files that are in place."""
+    conf, fix = files.parsed.gres_conf, _FIT_THE_FILES
+    for_all_nodes = {(conf.lines[each].place.source.path, conf.lines[each].place.line) for each in conf.common}
+    if error.rule.id == "file-missing" and (error.path, error.lines[0]) in for_all_nodes:
+        others = set(files.slurm_conf.gpu_nodes()).difference(expand(error.nodes))
+        if others and error.path == files.gres_path:
+            fix = f"In {error.path}.before-gresgen on this host, start that line with NodeName={fold(others)}"
+    return error._replace(rule=error.rule._replace(fix=fix))
 
 
-def _holds_for_losses(changes: Changes, consent: Consent) -> NodeHolds:
+def _unasked_losses(changes: Changes, consent: Consent) -> Iterator[tuple[str, list[Change]]]:
     """That the earlier gres.conf is back is what a removal is for, so what comes from that file needs no consent."""
     for name, of_node in changes.items():
         if unasked := [change for change in consent.lacking(of_node) if not change.in_gres_conf]:
-            said = "; ".join(change.text for change in unasked)
-            how_to_allow = consent.how_to_allow(change.kind for change in unasked)
-            yield name, RemovalCause.USERS_WOULD_LOSE.hold(changes=said, how_to_allow=how_to_allow)
+            yield name, unasked
+
+
+def _holds_for_errors_and_losses(
+    errors: list[tuple[str, Finding]], losses: list[tuple[str, list[Change]]], consent: Consent
+) -> NodeHolds:
+    """A removal goes ahead on all hosts or on none, so each hold names the one flag that allows all of them."""
+    drains = [ChangeKind.NODES for _, error in errors if error.rule.effect != "fatal"]
+    how_to_allow = consent.how_to_allow([*drains, *(change.kind for _, changes in losses for change in changes)])
+    for name, error in errors:
+        said = error.describe(with_nodes=False)
+        if error.rule.effect == "fatal":
+            yield name, RemovalCause.DAEMON_WOULD_EXIT.hold(errors=said)
+        elif ChangeKind.NODES not in consent.allowed:
+            yield name, RemovalCause.NODE_WOULD_BE_DRAINED.hold(errors=said, how_to_allow=how_to_allow)
+    for name, changes in losses:
+        said = "; ".join(change.text for change in changes)
+        yield name, RemovalCause.USERS_WOULD_LOSE.hold(changes=said, how_to_allow=how_to_allow)
 
 
 def _lines_that_name(sources: list[Source], paths: Collection[str]) -> Iterator[tuple[str, str]]:

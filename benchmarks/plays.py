@@ -34,18 +34,15 @@ SITE_FILES = {
 }
 
 
+def _another(machine, name):
+    """Its cards have their own UUIDs, since a play holds back the nodes that share a machine."""
+    return dataclasses.replace(machine, name=name, gpus=[dataclasses.replace(gpu, uuid="") for gpu in machine.gpus])
+
+
 class Bench:
     def __init__(self, folder, count, seed):
-        machines = [*(make() for make in catalog.FIELD_MACHINES), *(catalog.random_machine(seed + n) for n in range(5))]
-        self.cluster = cluster = Cluster(
-            folder, *(dataclasses.replace(m, name=f"kind{n}") for n, m in enumerate(machines))
-        )
-        kinds = list(cluster.hosts.values())
-        names = [f"gpu{number:03}" for number in range(count)]
-        cluster.hosts = {
-            name: kinds[number * len(kinds) // count] | {"gresgen_root": str(cluster.root(name))}
-            for number, name in enumerate(names)
-        }
+        kinds = [*(make() for make in catalog.FIELD_MACHINES), *(catalog.random_machine(seed + n) for n in range(5))]
+        self.cluster = Cluster(folder, *(_another(kinds[n * len(kinds) // count], f"gpu{n:03}") for n in range(count)))
         self.settings, self.site_files = SETTINGS, SITE_FILES
         for name, task in (("ping", "ansible.builtin.ping: "), ("raw", "ansible.builtin.raw: ':'")):
             (folder / f"{name}.yml").write_text(f"- {{hosts: all, gather_facts: false, tasks: [{task}]}}\n")

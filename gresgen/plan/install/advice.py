@@ -166,6 +166,7 @@ def _notes(plan: FleetPlan, is_news: bool) -> Iterator[str]:
         yield from _on_list_of_nodes(plan.slurm.review.reference)
         yield from _on_files_that_cannot_come_back(plan.slurm)
         yield from plan.slurm.topology.notes
+        yield from plan.slurm.topology.remarks if is_news else ()
         yield from _files_to_copy(plan, plan.slurm.changes.keys() & plan.slurm.texts.managed)
 
 

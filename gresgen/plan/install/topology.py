@@ -37,7 +37,9 @@ class TopologyPlan(Struct, frozen=True, kw_only=True):
     holds: Mapping[str, Hold] = {}
     # What changes, and what the admin must know or do.
     changes: tuple[str, ...] = ()
+    # What the admin has yet to do, and what is only worth knowing about the blocks.
     notes: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 def plan_topology(
@@ -104,7 +106,8 @@ class _BlockFitter:
             file=file,
             holds=self._nodes_that_shrink_blocks(before, after, counts),
             changes=tuple(_changes(before, after)),
-            notes=tuple(self._notes(name, after, findings)),
+            notes=tuple(self._notes(name, after)),
+            remarks=tuple(f"{each.summary}. {each.rule.reason}" for each in findings if each.rule.id in _WORTH_TELLING),
         )
 
     def _topology_to_rewrite(self, installed: TopologyFile | None, in_racks: set[str]) -> BlockTopology:
@@ -193,7 +196,7 @@ class _BlockFitter:
             if old.get(name) != block and (old.get(name) in short or block in short - names)
         }
 
-    def _notes(self, name: str, after: BlockTopology, findings: list[Finding]) -> Iterator[str]:
+    def _notes(self, name: str, after: BlockTopology) -> Iterator[str]:
         if name == CONF and "block" not in self._plugin:
             yield f"Slurm does not use the blocks in {CONF} yet. Add `{rules.PLUGIN_LINE}` to slurm.conf"
         partitions = (
@@ -201,7 +204,6 @@ class _BlockFitter:
         )
         if not after.is_default and not any(f"topology={after.name.lower()}" in words for words in partitions):
             yield f"Slurm does not use the blocks in {YAML} yet. Add `Topology={after.name}` to the racks' partitions"
-        yield from (f"{each.summary}. {each.rule.reason}" for each in findings if each.rule.id in _WORTH_TELLING)
 
 
 def _would_not_work(errors: list[Finding]) -> Hold:

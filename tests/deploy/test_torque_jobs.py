@@ -48,7 +48,8 @@ def test_only_a_busy_node_that_is_renumbered_waits_for_its_install_and_its_remov
     start_job(cluster)
     assert not play(cluster, settings=TORQUE).changed
     assert f"straight: running jobs may still call {torque.PBSDSH}" in remove(cluster, failed=["n1"]).text
-    assert [scripts_on(cluster, host) for host in cluster.hosts] == [list(torque.NODE_PATHS), [], [torque.PBSDSH]]
+    # The idle node may share its programs with n1, which keeps all of its files.
+    assert [scripts_on(cluster, host) for host in cluster.hosts] == [list(torque.NODE_PATHS), *[[torque.PBSDSH]] * 2]
     job.unlink()
     other_job.unlink()
     remove(cluster)

@@ -1,7 +1,7 @@
 """The boot unit, which keeps the order true across boots, and the optional MPS daemon."""
 
 from gresgen.bundle import program
-from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT
+from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT, SLURMD_UNIT
 from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import NodeRenderError, Rendering
@@ -10,8 +10,6 @@ from gresgen.targets.slurm.layout import Layout
 
 UNITS = "/etc/systemd/system"
 MPS_UNIT = "gresgen-mps.service"
-# Their packages let them take any time to start, and the drop-in must not shorten that.
-UNITS_WITHOUT_START_LIMIT = ("pbs.service",)
 
 
 def drop_in_path(unit: str) -> str:
@@ -39,7 +37,7 @@ def render(rendering: Rendering) -> None:
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=path)
     recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=path)
     drop_ins = {
-        daemon: rendering.text("boot/daemon.conf", program=path, has_limit=daemon not in UNITS_WITHOUT_START_LIMIT)
+        daemon: rendering.text("boot/daemon.conf", program=path, is_slurmd=daemon == SLURMD_UNIT)
         for daemon in daemons
     }
     for hardware, names in rendering.fleet.classes.items():

@@ -134,10 +134,10 @@ def test_lint_too_gives_a_node_that_has_no_slurm_yet_the_fleets(version, profile
     assert f"hbm3_{profile}:1" in rendered([replace(node, slurm_version=None), head])["slurm/nodes.conf"]
 
 
-def test_a_daemon_that_may_take_any_time_to_start_gets_no_limit():
+def test_no_drop_in_changes_the_time_that_a_daemon_may_take_to_start():
     files = rendered([facts(catalog.four_v100)], {"targets": ["slurm", "openpbs"]})
     drop_ins = [files[f"nodes/volta01/etc/systemd/system/{name}.service.d/gresgen.conf"] for name in ("slurmd", "pbs")]
-    assert [("ExecStartPre=" in text, "TimeoutStartSec=" in text) for text in drop_ins] == [(True, True), (True, False)]
+    assert [("ExecStartPre=" in text, "TimeoutStartSec=" in text) for text in drop_ins] == [(True, False)] * 2
 
 
 def test_the_mps_daemon_can_leave_out_the_last_gpu():

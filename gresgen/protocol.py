@@ -57,6 +57,18 @@ class TorqueSurvey(Struct, frozen=True):
     texts: dict[str, str]
 
 
+class SlurmdSurvey(Struct, frozen=True):
+    """What is known of the files that a running slurmd has read."""
+
+    # A name for the last time that it is known to have read them, and those of Slurm's files that have changed since.
+    reading: str
+    changed_since: list[str]
+    # Slurm's files before each install since then, oldest first, with the digest of each.
+    replaced: list[dict[str, Digest]] = []
+    # Whether the first of those had not changed since the reading.
+    is_sure: bool = True
+
+
 class Survey(Struct, frozen=True):
     """What is installed on a host. Paths lack the root prefix."""
 
@@ -81,6 +93,8 @@ class Survey(Struct, frozen=True):
     links: dict[str, str]
     # For each folder that may be Slurm's TmpFS, the size that slurmd would report as TmpDisk.
     tmp_disk_mib: dict[str, int] = {}
+    # Given if a slurmd runs.
+    slurmd: SlurmdSurvey | None = None
     # Given at a play's first visit, if the openpbs target is on.
     openpbs: OpenpbsSurvey | None = None
     # Given if the torque target is on, or if the host still has its scripts.

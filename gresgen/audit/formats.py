@@ -19,6 +19,7 @@ VERDICT_NAMES = {
 }
 NOTE_NAMES = {
     "files": "Slurm's files",
+    "not-loaded": "not yet loaded",
     "cuda-order": "CUDA's order",
     "upgrade": "later Slurm",
     "copies": "differing copies",

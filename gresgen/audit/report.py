@@ -12,7 +12,7 @@ from gresgen.util.hostlist import fold
 
 # Worst first.
 Verdict = Literal["broken", "misbound", "unknown", "harmless", "right", "no-gpus"]
-NoteKind = Literal["files", "cuda-order", "upgrade", "copies", "version", "next-step"]
+NoteKind = Literal["files", "not-loaded", "cuda-order", "upgrade", "copies", "version", "next-step"]
 FAILING: tuple[Verdict, ...] = ("broken", "misbound")
 _PASSED = "A GPU node was judged, no node is broken or misbound, and no note is an error."
 _VERDICTS = (

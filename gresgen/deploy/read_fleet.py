@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from gresgen.deploy.hosts.loaded_note import loaded_files
 from gresgen.deploy.hosts.node_names import name_nodes, without_shared_hostnames
 from gresgen.deploy.hosts.run_state import NOT_INSPECTED, HostReport, RunState
 from gresgen.deploy.hosts.slurm_roles import find_roles
@@ -13,6 +14,7 @@ from gresgen.deploy.records import folders
 from gresgen.deploy.records.unrecorded import record_from_files
 from gresgen.errors import GresgenError, printable
 from gresgen.facts.schema import Facts
+from gresgen.plan.loaded import with_what_is_owed
 from gresgen.plan.state import host_part, record
 from gresgen.plan.state.baselines import FactsFolder, choose_baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmRole
@@ -50,6 +52,12 @@ def read_fleet(
         )
         for report in reports
     }
+    loaded = {
+        node_of[report.host]: files
+        for report in reports
+        if report.inspection and (files := loaded_files(state, report.inspection, roles.by_host[report.host]))
+    }
+    hosts = with_what_is_owed(hosts, loaded, site)
     from_files = record_from_files(roles.reference, hosts.values(), site)
     of_controllers = [record_on[name] for name in roles.controllers if record_on[name].nodes]
     baselines = choose_baselines(folder, _of_this_cluster(of_controllers, installed, [*hosts, *folder.facts]), site)

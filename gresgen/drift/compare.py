@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from gresgen.drift.dedup_key import dedup_key
-from gresgen.drift.drift_kinds import ACTIONS, ADVICE, DRIFT_KINDS, NO_EFFECT, RESTART_STEPS, UNDO_OR_STORE
+from gresgen.drift.drift_kinds import (
+    ACTIONS,
+    ADVICE,
+    DRAIN_AND_LOAD,
+    DRIFT_KINDS,
+    NO_EFFECT,
+    RESTART_STEPS,
+    UNDO_OR_STORE,
+)
 from gresgen.drift.fabric import fabric_outcomes
 from gresgen.drift.outcomes import NodeDiffer, NodeDrift, is_nodes_own
 from gresgen.drift.report import DriftFinding, DriftReport, FindingDetail, NodeCounts
@@ -66,7 +74,7 @@ def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_wit
         hostlist=fold(names),
         nodes=names,
         details=tuple(FindingDetail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
-        effect=info.effect if first.matters else NO_EFFECT,
+        effect=info.effect if first.matters or first.action == "drain" else NO_EFFECT,
         advice=((first.matters and info.advice) or _usual_advice(first)).format(accept=accept_with),
         files=first.files,
         files_if_accepted=first.files_if_accepted,
@@ -74,6 +82,8 @@ def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_wit
 
 
 def _usual_advice(outcome: NodeDrift) -> str:
+    if outcome.action == "drain" and outcome.kind.endswith("not-loaded"):
+        return DRAIN_AND_LOAD
     if outcome.action == "render" and not outcome.files:
         return UNDO_OR_STORE
     if outcome.action == "render" and not all(is_nodes_own(file.path) for file in outcome.files):

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 # Actions and kinds both stand worst first.
-DriftAction = Literal["repair", "reboot", "drain", "render", "none"]
+DriftAction = Literal["repair", "reboot", "drain", "render", "restart", "none"]
 ACTIONS: tuple[DriftAction, ...] = get_args(DriftAction)
 NO_EFFECT = "No effect."
 ACTION_NAMES: dict[DriftAction, str] = {"drain": "drain and restart", "render": "render again", "none": "no action"}
@@ -20,9 +20,12 @@ ADVICE: dict[DriftAction, str] = {
     "reboot": f"First {_INSTALL}. Then drain the node and reboot it, so that the driver loads with your options.",
     "drain": _DRAIN_STEPS,
     "render": f"No drain is needed. Just {_INSTALL}.",
+    "restart": "No drain is needed. Restart slurmctld and then slurmd.",
     "none": "Nothing.",
 }
 
+# For drift whose new files are installed already.
+DRAIN_AND_LOAD = "Drain the node and wait until it is idle. Then restart slurmctld and slurmd, and resume the node."
 # For drift that takes a render and that no file shows.
 UNDO_OR_STORE = "If the change was not meant, undo it. Otherwise store the new facts."
 
@@ -187,6 +190,10 @@ DRIFT_KINDS: dict[str, DriftKind] = {
         "Jobs run under files that do not follow from today's facts and settings.",
         "render",
         advice="Run gresgen.gpu.site, which says whether a drain is needed.",
+    ),
+    "not-loaded": DriftKind("Lines installed, not yet loaded", "Jobs still run under the earlier lines.", "restart"),
+    "perhaps-not-loaded": DriftKind(
+        "Lines installed, perhaps not yet loaded", "Not known, since nothing tells what the lines said before.", "drain"
     ),
     "slurm": DriftKind("Slurm changed", "This release needs other lines, and can drain a node that has the old ones."),
     "persistence-mode": DriftKind(

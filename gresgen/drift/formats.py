@@ -13,7 +13,14 @@ from gresgen.present.reports import as_json, backticks, code_span
 from gresgen.util.hostlist import fold
 
 MOST_DETAILS = 5
-_COLOURS = {"repair": "red", "reboot": "magenta", "drain": "yellow", "render": "cyan", "none": "green"}
+_COLOURS = {
+    "repair": "red",
+    "reboot": "magenta",
+    "drain": "yellow",
+    "render": "cyan",
+    "restart": "cyan",
+    "none": "green",
+}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 

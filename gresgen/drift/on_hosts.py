@@ -3,24 +3,33 @@
 import dataclasses
 import fnmatch
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gresgen.common import bind_conf, boot_conf, gpu_map
 from gresgen.drift.outcomes import NodeDrift
 from gresgen.drift.report import FileChange
 from gresgen.plan.compare import Comparison
 from gresgen.plan.install.fleet import FleetPlan
-from gresgen.plan.state.host import Host
+from gresgen.plan.state.host import Host, Owed
 from gresgen.plan.wording import THESE_NODES, describe_holds
 from gresgen.protocol import Edit
 from gresgen.targets import boot
 
 _STALE = "they differ from the files that the stored facts give"
+_NOT_LOADED = {
+    Owed.DRAIN: NodeDrift("not-loaded", "they give GPUs or cores other numbers", "drain", True),
+    Owed.RESTART: NodeDrift("not-loaded", "running jobs can stay", "restart", True),
+    Owed.UNKNOWN: NodeDrift("perhaps-not-loaded", "the files changed after slurmd last read them", "drain", False),
+}
 # Jobs fare the same under an older version of these. The boot check finds a card by its place, and not by the map.
 _ANY_VERSION_SERVES = {
     *map(posixpath.basename, (gpu_map.PATH, bind_conf.PATH, bind_conf.PROGRAM, boot_conf.PROGRAM)),
     *(boot_conf.BOOT_UNIT, boot_conf.RECHECK_UNIT),
 }
+
+
+def not_loaded(hosts: Mapping[str, Host]) -> Iterator[tuple[str, NodeDrift]]:
+    return ((name, _NOT_LOADED[host.owes]) for name, host in hosts.items() if host.owes)
 
 
 def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:

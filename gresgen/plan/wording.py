@@ -21,7 +21,7 @@ _END_OF_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`/])|(?<=\]) (?=[A-Z/])")
 ADVICE = {
     "drain": (
         "their GPU lines change, so a restart could give a GPU that is in use to a second job, or end a running job. "
-        "Wait until they are idle. A later run does not repeat this"
+        "Wait until they are idle"
     ),
     "restart": (
         "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "

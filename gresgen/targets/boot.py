@@ -37,8 +37,7 @@ def render(rendering: Rendering) -> None:
     unit = rendering.text("boot/gresgen-boot.service", daemons=daemons, program=path)
     recheck_unit = rendering.text("boot/gresgen-recheck.service", daemons=daemons, program=path)
     drop_ins = {
-        daemon: rendering.text("boot/daemon.conf", program=path, is_slurmd=daemon == SLURMD_UNIT)
-        for daemon in daemons
+        daemon: rendering.text("boot/daemon.conf", program=path, is_slurmd=daemon == SLURMD_UNIT) for daemon in daemons
     }
     for hardware, names in rendering.fleet.classes.items():
         settings = hardware.settings

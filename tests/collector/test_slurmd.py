@@ -68,7 +68,7 @@ def test_only_a_daemon_of_roots_counts_as_running(command, user, counts, tmp_pat
     process = {"comm": "slurmd\n", "cmdline": f"slurmd\0{command}\0", "stat": "7 (slurmd) S" + " 0" * 30}
     process["status"] = f"Name:\tslurmd\nUid:\t{user}\t0\t0\t0\n"
     change(tmp_path / "proc/7", process)
-    assert (slurmd.started_at(Sysroot(tmp_path)) is not None) == counts
+    assert (slurmd.last_reading(Sysroot(tmp_path)) is not None) == counts
 
 
 @pytest.mark.parametrize("options", ["-Df /etc/other.conf", "-f/etc/first.conf -sf/etc/other.conf"])

@@ -206,7 +206,11 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monke
         drain_and_play("is near the cores")
         vm.change_hardware(without_a_gpu())
         assert drain_and_play("is missing", accept="gpu01").fleet["drain"] == "gpu01"
+        assert runs.play(cluster).fleet["drain"] == "gpu01"
         finish_the_job(vm)
+        vm.run("scontrol", "reconfigure")
+        vm.wait_for("test /run/slurm/slurmd.pid -nt /etc/slurm/gres.conf")
+        assert runs.play(cluster).fleet["drain"] == ""
         vm.sh("rm -rf /etc/gresgen/* /usr/local/bin/gresgen-bind")
 
 

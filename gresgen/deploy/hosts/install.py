@@ -7,6 +7,7 @@ import msgspec
 
 from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST
 from gresgen.deploy.hosts.collect import keep_texts
+from gresgen.deploy.hosts.loaded_note import note_for
 from gresgen.deploy.hosts.remote import Transport, call_agent
 from gresgen.deploy.hosts.run_state import (
     HostInstall,
@@ -86,6 +87,7 @@ def _install(
     request = {
         "root": inspection.paths.prefix,
         "edits": [msgspec.structs.asdict(edit) | {"text": texts[edit.path]} for edit in plan.edits],
+        "loaded_note": note_for(state, inspection, plan.edits),
         "gpus": (report.observation or {}).get("gpus", []),
         "check": check,
         "diff": diff,

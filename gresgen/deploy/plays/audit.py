@@ -6,6 +6,7 @@ from typing import Any
 
 from gresgen.audit.files import audit_files
 from gresgen.audit.formats import FORMATS
+from gresgen.audit.loaded import audit_loaded
 from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.cluster.view import OrderSources
@@ -100,6 +101,8 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
             if (verdict := audit.judgements[name].verdict) in FAILING:
                 on_sites_files = _MEND_FIRST if verdict == "broken" else _ADOPT_AND_INSTALL
                 audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
+        judged = {name: known.hosts[name] for name in nodes if facts[name].gpus}
+        audit_loaded(audit, judged, fleet, _order_sources(known), known.site.settings.lint.ignore)
 
 
 def _note_unusable_prologs(audit: Audit, known: KnownFleet, ours: str, nodes: list[str]) -> None:

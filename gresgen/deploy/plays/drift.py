@@ -106,10 +106,11 @@ def _accepted_losses(known: KnownFleet) -> tuple[FindingDetail, ...]:
 
 
 def _on_hosts(known: KnownFleet) -> Iterator[tuple[str, NodeDrift]]:
-    """Compare the hosts' files with what the baselines give."""
+    """Compare the hosts' files with what the baselines give, and with what their slurmds have loaded."""
     # An order of CUDA's that only the folder or only the record knows makes no file stale.
     installed = {name: entry.facts for name, entry in known.baselines.entries.items()}
     facts = {name: with_order_as_known_in(installed.get(name), each) for name, each in known.baselines.facts.items()}
     known = dataclasses.replace(known, baselines=replace(known.baselines, facts=facts))
     plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
     yield from on_hosts.stale_files(plan)
+    yield from on_hosts.not_loaded(known.hosts)

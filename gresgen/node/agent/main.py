@@ -72,7 +72,7 @@ def read(request: Dict[str, Any]) -> List[str]:
 
 
 def install(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.agent import file_install, undo_notes
+    from gresgen.node.agent import file_install, loaded_note, undo_notes
 
     _refuse_if_busy(request)
     _mark_initramfs(request)
@@ -82,6 +82,9 @@ def install(request: Dict[str, Any]) -> Dict[str, Any]:
     def prepare(staged: Dict[str, str]) -> None:
         if request["run_boot"]:
             reply["actions"] = _prepare_gpus(request, staged)
+        if request["loaded_note"]:
+            # Before any file is replaced, so that a killed run has noted it too.
+            loaded_note.write(request["root"], **request["loaded_note"])
 
     try:
         changed = file_install.apply(request["root"], notes + request["edits"], request["check"], prepare)
@@ -109,11 +112,13 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def remove(request: Dict[str, Any]) -> Dict[str, Any]:
-    from gresgen.node.agent import removal
+    from gresgen.node.agent import loaded_note, removal
 
     _refuse_if_busy(request)
     _mark_initramfs(request)
     reply = removal.remove(request)
+    if not request["check"]:
+        loaded_note.remove(request["root"])
     # No unit is stopped: systemd would stop the scheduler's daemon, which requires ours, along with it.
     _reload_units(request)
     return reply

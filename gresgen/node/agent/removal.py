@@ -88,12 +88,9 @@ def _earlier_modes(notes: Dict[str, Any]) -> Dict[str, Dict[str, Any]]:
 
 
 def _changed_since_slurmd(root: str, sysroot: str, paths: List[str]) -> Optional[List[str]]:
-    """The files that changed after the running slurmd started; None if none runs."""
-    started = slurmd.started_at(Sysroot(root or sysroot))
-    if started is None:
-        return None
-    # A restored file has its old time of modification.
-    return [path for path in paths if os.path.exists(root + path) and os.stat(root + path).st_ctime >= started]
+    """The files that changed after the running slurmd last read them; None if none runs."""
+    reading = slurmd.last_reading(Sysroot(root or sysroot))
+    return None if reading is None else [path for path in paths if reading.is_before(root + path)]
 
 
 def remove(request: Dict[str, Any]) -> Dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 from gresgen.common.content import digest, to_text
 from gresgen.common.ownership import is_ours
 from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
-from gresgen.node.agent import kmod, spank
+from gresgen.node.agent import kmod, loaded, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.shared import slurm_host
 from gresgen.node.shared.device_links import read_links
@@ -59,7 +59,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     for path in watch["with_text"] + [path for paths in merge_paths.values() for path in paths]:
         files.look_at(path, needs_text=True)
     return {
-        **_survey_slurm(watch, files),
+        **_survey_slurm(watch, sysroot, files),
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
@@ -70,7 +70,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     }
 
 
-def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
+def _survey_slurm(watch: Dict[str, Any], sysroot: str, files: _Files) -> Dict[str, Any]:
     root, host = files.root, Sysroot(files.root or "/")
     folders = (watch["slurm_folder"], slurm_host.CONFIGLESS_CACHE)
     paths: List[str] = []
@@ -91,6 +91,7 @@ def _survey_slurm(watch: Dict[str, Any], files: _Files) -> Dict[str, Any]:
         "has_slurmd": any(slurm_host.find_programs(host, "slurmd")),
         "runs_slurmd": _has_pid_file(root, "slurmd") or os.path.lexists(root + slurm_host.SLURMD_IS_ENABLED),
         "runs_slurmctld": _has_pid_file(root, "slurmctld"),
+        "slurmd": loaded.survey(root, sysroot, paths, lambda path: files.look_at(path, needs_text=True)),
     }
 
 

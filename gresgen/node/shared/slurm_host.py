@@ -1,4 +1,4 @@
-"""Where a host has Slurm's processes, programs and units. Every play compiles this, so slurmd.py has the rest."""
+"""Where a host has Slurm's processes, programs and units. slurmd.py has how slurmd is started."""
 
 import os
 import time
@@ -21,10 +21,17 @@ def program_names(*daemons: str) -> List[str]:
 def processes_of_root(sysroot: Sysroot, *daemons: str) -> Iterator[str]:
     """The folders under /proc of these daemons. Any user can give a process such a name, so only root's count."""
     names = program_names(*daemons)
-    for pid in filter(str.isdecimal, sysroot.names("/proc")):
+    for pid in filter(str.isdecimal, _pids(sysroot, daemons)):
         folder = f"/proc/{pid}"
         if sysroot.text(f"{folder}/comm") in names and "\nUid:\t0\t" in (sysroot.text(f"{folder}/status") or ""):
             yield folder
+
+
+def _pids(sysroot: Sysroot, daemons: Sequence[str]) -> Iterator[str]:
+    """Those in the daemons' pid files come first, which spares most callers a look at every process."""
+    likely = {sysroot.text(path) or "" for daemon in daemons for path in pid_files(daemon)}
+    yield from likely
+    yield from (pid for pid in sysroot.names("/proc") if pid not in likely)
 
 
 def booted_at() -> float:

@@ -1,5 +1,6 @@
 """Find this host's slurmd: its process, its program, its options and the slurm.conf that it reads."""
 
+import contextlib
 import os
 import re
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
@@ -91,11 +92,41 @@ def parse_options(words: Sequence[str]) -> Dict[str, str]:
     return options
 
 
-def started_at(sysroot: Sysroot) -> Optional[float]:
-    """When the running slurmd started, in seconds since the epoch; None if none runs."""
-    stats = (sysroot.text(f"{folder}/stat") for folder, _ in _running_slurmds(sysroot))
-    ticks = [int(stat.rpartition(")")[2].split()[19]) for stat in stats if stat]
-    return booted_at() + min(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
+class Reading:
+    """The last time that a running slurmd is known to have read its files."""
+
+    def __init__(self, name: str, at: float, is_by_pid_file: bool) -> None:
+        # No other reading, on any host or in any boot, has this name.
+        self.name = name
+        self._at, self.is_by_pid_file = at, is_by_pid_file
+
+    def is_before(self, path: str) -> bool:
+        """Whether the file has changed since. A restored or copied file can have an old time of modification."""
+        return os.path.exists(path) and os.stat(path).st_ctime > self._at
+
+
+def last_reading(sysroot: Sysroot) -> Optional[Reading]:
+    """None if no slurmd runs.
+
+    From Slurm 23.11, `scontrol reconfigure` executes slurmd anew, which keeps its pid and its start time and writes its
+    pid file again. Before that, it reads the files in place and leaves no trace, so only the start is known.
+    """
+    for folder, _ in _running_slurmds(sysroot):
+        stat = sysroot.text(f"{folder}/stat")
+        if stat:
+            ticks, written = int(stat.rpartition(")")[2].split()[19]), _pid_file_written_at(sysroot, folder)
+            name = f"{sysroot.text('/proc/sys/kernel/random/boot_id')} {folder} {ticks} {written}"
+            return Reading(name, written or booted_at() + ticks / os.sysconf("SC_CLK_TCK"), written is not None)
+    return None
+
+
+def _pid_file_written_at(sysroot: Sysroot, folder: str) -> Optional[float]:
+    """slurmd keeps that file open, wherever SlurmdPidFile= puts it."""
+    for number in sysroot.names(f"{folder}/fd"):
+        if (sysroot.link_name(f"{folder}/fd/{number}") or "").endswith(".pid"):
+            with contextlib.suppress(OSError):
+                return os.stat(f"{sysroot.prefix}{folder}/fd/{number}").st_mtime
+    return None
 
 
 def has_job_steps() -> bool:

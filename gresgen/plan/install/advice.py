@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from gresgen.errors import printable
 from gresgen.lint.findings import Finding
+from gresgen.plan import loaded
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Comparison, fatal
 from gresgen.plan.install import new_record, prolog_advice
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.install.host_files import needs_restart
 from gresgen.plan.install.slurm import SlurmPlan
+from gresgen.plan.state.host import Owed
 from gresgen.plan.state.install_paths import folder_variable
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
@@ -70,6 +72,13 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
     to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan), "drain": set()}
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
     dangers = list(_dangers(plan, needs["drain"]))
+    for owed, nodes in _still_owed(known, in_step, needs).items():
+        needs["restart"] |= nodes
+        if owed.needs_drain:
+            needs["drain"] |= nodes
+            dangers.append(describe_danger(nodes, loaded.WORDING[owed]))
+        else:
+            warnings.append(f"{fold(nodes)}: {loaded.WORDING[owed]}")
     return Advice(describe_plan(plan, leave_out=told_earlier | later), needs, warnings, dangers)
 
 
@@ -89,6 +98,16 @@ def _dangers(plan: FleetPlan, to_drain: Set[str]) -> Iterator[str]:
         removed = comparison.offers_before.keys() - comparison.offers_after.keys()
         if removed and comparison.before.has_slurm_conf:
             yield describe_danger(removed, _LEAVING)
+
+
+def _still_owed(known: KnownFleet, in_step: Set[str], needs: Mapping[str, Set[str]]) -> dict[Owed, set[str]]:
+    """What earlier runs have left, unless this run's own changes ask for as much."""
+    nodes: dict[Owed, set[str]] = {}
+    for name in in_step:
+        owed = loaded.left_by_earlier_runs(known.hosts[name])
+        if owed and name not in needs["drain" if owed.needs_drain else "restart"]:
+            nodes.setdefault(owed, set()).add(name)
+    return nodes
 
 
 def _needs(plan: FleetPlan, installed: InstallRecord, in_step: Set[str], told: Set[str]) -> dict[str, set[str]]:

@@ -1,6 +1,7 @@
 """What a run knows of each host that has answered, and of the Slurm cluster that they make up."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 
 from msgspec import Struct
 
@@ -18,10 +19,27 @@ class SlurmRole(Struct, frozen=True):
     is_controller: bool = False
     # The files in the folder where the role installs, if its daemons read those.
     own_copy: SlurmCopy | None = None
-    # The files on the host that its daemons last read: its own, or those that the controller sent it.
+    # The files on the host that its daemons read: its own, or those that the controller sent it.
     last_read: SlurmCopy | None = None
     # The files that they read when they next start; None if the run has not seen them.
     next_read: SlurmCopy | None = None
+
+
+class Owed(IntEnum):
+    """What it takes until a node's jobs run under its installed lines. A higher value asks for more."""
+
+    # They are loaded, or no slurmd runs.
+    NOTHING = 0
+    # A restart of slurmd, under which jobs can go on.
+    RESTART = 1
+    # The files changed after slurmd read them, and nothing tells what they said before. Only a drain is safe.
+    UNKNOWN = 2
+    # A drain, and then a restart.
+    DRAIN = 3
+
+    @property
+    def needs_drain(self) -> bool:
+        return self >= Owed.UNKNOWN
 
 
 class Host(Struct, frozen=True, kw_only=True, eq=False):
@@ -43,6 +61,9 @@ class Host(Struct, frozen=True, kw_only=True, eq=False):
     was_planned: bool
     was_changed: bool
     failure: str | None
+    # When the run began: the files that its running slurmd had read, as far as that is known, and what it owed.
+    loaded: SlurmCopy | None = None
+    owes: Owed = Owed.NOTHING
 
     def live_facts(self) -> Facts:
         if isinstance(self.facts, GresgenError):

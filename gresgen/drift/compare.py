@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from gresgen.drift.dedup_key import dedup_key
 from gresgen.drift.drift_kinds import (
     ACTIONS,
@@ -42,6 +44,10 @@ def compare(
     unreached = {*unknown, *(lenders.keys() & old.keys()) - new.keys()}
     arrived = (name for name in (lenders.keys() & new.keys()) - old.keys() if lenders[name] in old)
     old = {**old, **{name: new[name] for name in arrived if has_lenders_hardware(new[name], old[lenders[name]])}}
+    # No scheduler's file rests on the GPUs of a host without targets, so whatever it has now is as it should be.
+    own_gpus = [name for name in old.keys() & new.keys() if not site.for_node(name).targets]
+    new = {**new, **{name: replace(new[name], faults=()) for name in own_gpus}}
+    old |= {name: replace(old[name], gpus=new[name].gpus, had_gpus=new[name].had_gpus) for name in own_gpus}
     names = sorted({*old, *new} - unreached)
     kept = [old[name] for name in unreached if name in old]
     differ = NodeDiffer(site, releases_of(old.values(), site), releases_of([*new.values(), *kept], site), file_diffs)

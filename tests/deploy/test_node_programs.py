@@ -7,7 +7,7 @@ import pytest
 from gresgen.common import bind_conf, boot_conf
 from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
 from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, node, site, tree
-from tests.deploy.runs import play, remove
+from tests.deploy.runs import drift, play, remove
 from tests.sim.catalog import at
 from tests.support import require_root
 
@@ -66,6 +66,7 @@ def test_a_host_without_targets_gets_no_program_and_may_lose_its_card(tmp_path):
     play(cluster, settings=settings)
     assert beyond_data(cluster, "login") == set()
     cluster.put(node("login", minors=()))
+    assert not drift(cluster, settings=settings)["matters"]
     run = play(cluster, settings=settings)
     assert not run.holds and not run.fleet["warnings"]
 
@@ -79,6 +80,8 @@ def test_a_configless_node_gets_no_file_of_slurms(tmp_path):
             not cluster.file("n1", "/etc/slurm").exists()
             and "NodeName=n1" in cluster.file("head", NODES_CONF).read_text()
         )
+    cluster.seed("n1", GRES_CONF, "# Written by gresgen, and nothing reads it.\n")
+    assert drift(cluster)["findings"] == []
 
 
 def test_turning_the_programs_off_leaves_only_the_prolog_that_slurmd_may_still_name(tmp_path):

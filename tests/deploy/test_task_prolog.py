@@ -4,7 +4,7 @@ import pytest
 
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.audit.sites import BASE, NODES_CONF, SLURM_CONF, node, site
-from tests.deploy.runs import audit, play
+from tests.deploy.runs import audit, drift, play
 from tests.deploy.test_plan import PYXIS
 from tests.sim.catalog import at
 
@@ -57,6 +57,7 @@ def test_a_chained_prolog_that_users_cannot_run_holds_its_node_and_fails_the_aud
     else:
         cluster.file("n2", "/etc/slurm/mine").unlink()
     assert play(cluster, settings=CHAINING, failed=["n2"]).holds == {"prolog-unusable": "n2"}
+    assert drift(cluster, settings=CHAINING)["matters"]
     report = audit(cluster, settings=CHAINING)
     assert not report["passed"] and "/etc/slurm/mine" in report["summary"]
 

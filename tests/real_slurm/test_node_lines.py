@@ -49,9 +49,9 @@ def test_the_prolog_keeps_a_withheld_card_from_exclusive_jobs_and_a_copy_of_it_d
     with slurm_on(machine(), release) as slurm:
         work, (withheld, _) = slurm.node.work, slurm.node.machine.usable()
         out = collect_and_render(slurm.node, {"withhold": [withheld.pci]})
-        (prolog,), (conf,) = out.glob(f"**/*{PROLOG}"), out.glob("**/bind.conf")
+        (prolog,), (conf,) = out.glob(f"**/*{PROLOG}"), out.glob("**/task-prolog.conf")
         # Slurm's chroot does not have the node's /etc/gresgen.
-        prolog.write_text(prolog.read_text().replace("/etc/gresgen/bind.conf", f"/mnt/{conf.relative_to(work)}"))
+        prolog.write_text(prolog.read_text().replace("/etc/gresgen/task-prolog.conf", f"/mnt/{conf.relative_to(work)}"))
         slurm.configure(slurm_files(out), f"TaskProlog=/mnt/{prolog.relative_to(work)}")
         assert slurm.start() == "idle"
 

@@ -21,8 +21,8 @@ class Since:
     ECORES_LEFT_OUT = "23.02"
     # Before it, AutoDetect makes up a MIG profile from slices and memory.
     MIG_PROFILES_FROM_DRIVER = "23.02.6"
-    # `scontrol reconfigure` executes slurmd anew. Before it, slurmd reads its files again and leaves no trace of that.
-    RECONFIGURE_STARTS_ANEW = "23.11"
+    # A node can always tell that slurmd has read its files again at `scontrol reconfigure`.
+    RECONFIGURE_LEAVES_TRACE = "24.11"
     # If a node's shares have Types in Gres=, the controller drains it unless each of its GPU Types has some.
     SHARES_FOR_EVERY_TYPE = "23.11"
     # The controller drains a node whose Cores= is a part of a socket; later, one with several sockets but not all.

@@ -72,7 +72,7 @@ def left_by_earlier_runs(host: Host) -> Owed:
 
 def _reconfigure_leaves_trace(host: Host) -> bool:
     version = host.facts.slurm_version if isinstance(host.facts, Facts) else None
-    return (version or "") >= Since.RECONFIGURE_STARTS_ANEW
+    return (version or "") >= Since.RECONFIGURE_LEAVES_TRACE
 
 
 def _owed(comparison: Comparison, name: str) -> Owed:

@@ -208,10 +208,19 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monke
         assert drain_and_play("is missing", accept="gpu01").fleet["drain"] == "gpu01"
         assert runs.play(cluster).fleet["drain"] == "gpu01"
         finish_the_job(vm)
-        vm.run("scontrol", "reconfigure")
-        vm.wait_for("test /run/slurm/slurmd.pid -nt /etc/slurm/gres.conf")
-        assert runs.play(cluster).fleet["drain"] == ""
         vm.sh("rm -rf /etc/gresgen/* /usr/local/bin/gresgen-bind")
+
+
+def test_a_reconfigure_under_systemd_counts_as_loading_the_lines(vm, tmp_path, monkeypatch):
+    cluster = as_cluster(vm, tmp_path, monkeypatch)
+    _, files = render_for(vm.machine)
+    assert start_slurm(vm, files) == IDLE
+    vm.run("touch", GRES_CONF)
+    assert "not yet loaded" in runs.audit(cluster)["summary"]
+    vm.run("scontrol", "reconfigure")
+    vm.wait_for("grep -a SLURMD_RECONF /proc/$(systemctl show --value -p MainPID slurmd)/environ && srun true")
+    assert "not yet loaded" not in runs.audit(cluster)["summary"]
+    vm.sh(STOP)
 
 
 def test_under_auth_slurm_a_busy_node_is_drained_before_its_slurmd_stops(vm):

@@ -108,16 +108,22 @@ class Reading:
 def last_reading(sysroot: Sysroot) -> Optional[Reading]:
     """None if no slurmd runs.
 
-    From Slurm 23.11, `scontrol reconfigure` executes slurmd anew, which keeps its pid and its start time and writes its
-    pid file again. Before that, it reads the files in place and leaves no trace, so only the start is known.
+    A newer slurmd executes itself anew at `scontrol reconfigure`, and keeps its pid and its start time. It then writes
+    its pid file again, if it has one, and makes new threads. An older one reads the files in place and leaves no trace.
     """
     for folder, _ in _running_slurmds(sysroot):
-        stat = sysroot.text(f"{folder}/stat")
+        stat = _stat_of_first_worker(sysroot, folder) or sysroot.text(f"{folder}/stat")
         if stat:
             ticks, written = int(stat.rpartition(")")[2].split()[19]), _pid_file_written_at(sysroot, folder)
             name = f"{sysroot.text('/proc/sys/kernel/random/boot_id')} {folder} {ticks} {written}"
             return Reading(name, written or booted_at() + ticks / os.sysconf("SC_CLK_TCK"), written is not None)
     return None
+
+
+def _stat_of_first_worker(sysroot: Sysroot, folder: str) -> Optional[str]:
+    """From Slurm 24.11, this thread lasts from one execution to the next."""
+    stats = (sysroot.text(f"{folder}/task/{thread}/stat") or "" for thread in sysroot.names(f"{folder}/task"))
+    return next((stat for stat in stats if " (worker[1]) " in stat), None)
 
 
 def _pid_file_written_at(sysroot: Sysroot, folder: str) -> Optional[float]:

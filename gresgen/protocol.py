@@ -101,8 +101,8 @@ class Survey(Struct, frozen=True):
     torque: TorqueSurvey | None = None
     # The prologs that Slurm's files or the settings name, and that are missing or not executable.
     unusable_prologs: list[str] = []
-    # The paths of our programs that lie in a folder which cannot be written.
-    read_only_programs: list[str] = []
+    # The paths of our programs that lie in a folder which does not suit them.
+    programs_in_unfit_folders: list[str] = []
 
 
 class Edit(Struct, frozen=True):

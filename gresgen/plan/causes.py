@@ -91,9 +91,9 @@ class InstallCause(Cause):
         "slurm.task_prolog names {path}, which is missing here or which users cannot run. Jobs would run without it. "
         "Correct the setting, or put that script on the node with the mode 755"
     )
-    PROGRAMS_READ_ONLY = (
-        "{folder} is read-only, and gresgen's programs would go there. Set programs_folder to a folder that can be "
-        "written, such as /opt/gresgen"
+    PROGRAMS_FOLDER_UNFIT = (
+        "gresgen's programs cannot go into {folder}. It is read-only, closed to users, or open for anyone to write. "
+        "Set programs_folder to another folder, such as /opt/gresgen"
     )
     SEVERAL_LSF_CLUSTERS = (
         "{pattern} could be {paths}, so nothing was installed on this host. Set gresgen_lsf_cluster to your cluster's "

@@ -16,7 +16,7 @@ from gresgen.normalize.model import Fleet
 from gresgen.plan.compare import Changes
 from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
 from gresgen.plan.state import record
-from gresgen.plan.state.host_part import has_settings, own_settings
+from gresgen.plan.state.host_part import had_settings_before, has_settings, own_settings
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
 
@@ -67,7 +67,10 @@ def check_settings_are_current(known: KnownFleet, consent: Consent) -> None:
     """Refuse the settings of a checkout that has missed a later run, since they would undo what that run asked for."""
     in_folder = known.baselines.folder.record
     missed = (each for each in known.last_runs if each.settings_revision > in_folder.settings_revision)
-    are_old = has_settings(in_folder, known.site) and not all(has_settings(each, known.site) for each in missed)
+    others = [each for each in missed if not has_settings(each, known.site)]
+    are_old = (others and has_settings(in_folder, known.site)) or any(
+        had_settings_before(each, known.site) for each in others
+    )
     if are_old and ChangeKind.SETTINGS not in consent.allowed:
         raise GresgenError(
             "these settings are older than the installed ones, so nothing was changed. Bring this checkout up to date. "

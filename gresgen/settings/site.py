@@ -18,6 +18,8 @@ from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files"}
 CLUSTER_WIDE = {"topology", "topology_file", "block_sizes"}
+_ONLY_AT_THE_TOP = set(Settings.__struct_fields__).difference(NodeSettings.__struct_fields__)
+_SET_AT_THE_TOP = "it holds for the whole cluster; set it at the top"
 GPU_GRES = {"gpu", "shard", "mps"}
 
 
@@ -139,7 +141,7 @@ def _convert(data: Any) -> Settings:
     for index, override in enumerate(settings.overrides):
         _check_slurm(("overrides", index, "slurm"), override.slurm)
         for key in CLUSTER_WIDE.intersection(data["overrides"][index].get("slurm", ())):
-            raise InvalidField(["overrides", index, "slurm", key], "it holds for the whole cluster; set it at the top")
+            raise InvalidField(["overrides", index, "slurm", key], _SET_AT_THE_TOP)
     node_parameters.check_values(settings, NEWEST)
     return settings
 
@@ -158,6 +160,8 @@ def _prepared(path: FieldPath, section: Any) -> Any:
     modes = section.get("compute_mode")
     if any(map(is_thread_exclusive, modes.values() if isinstance(modes, dict) else [modes])):
         raise InvalidField([*path, "compute_mode"], THREAD_EXCLUSIVE)
+    for key in section.keys() & _ONLY_AT_THE_TOP if path else ():
+        raise InvalidField([*path, key], _SET_AT_THE_TOP)
     if not path and isinstance(section.get("overrides"), list):
         section["overrides"] = [_prepared(("overrides", i), entry) for i, entry in enumerate(section["overrides"])]
     return section

@@ -30,6 +30,11 @@ def explain(data: Any, model: Any, failure: msgspec.ValidationError) -> InvalidF
     if error is None:
         return InvalidField((), str(failure))
     while error.context:
+        if all(branch.validator == "type" and not branch.path for branch in error.context):
+            kinds = " or ".join(
+                dict.fromkeys(str(each.validator_value) for each in error.context if each.validator_value != "null")
+            )
+            return InvalidField(error.absolute_path, f"expected {kinds}, not {reprlib.repr(error.instance)}")
         # Of a union's branches, follow one that has the value's type; failing that, any but null.
         error = max(error.context, key=lambda e: (bool(e.path) or e.validator != "type", e.validator_value != "null"))
     path, value = tuple(error.absolute_path), reprlib.repr(error.instance)

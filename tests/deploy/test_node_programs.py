@@ -113,7 +113,7 @@ def test_a_read_only_folder_is_named_in_the_plan_and_another_one_works(tmp_path)
         cluster.make_unwritable(host, "/usr/local")
     before = tree(cluster)
     run = play(cluster, check=True, failed=cluster.hosts)
-    assert run.holds == {"programs-read-only": "head,n1"} and "Set programs_folder" in run.refusals
+    assert run.holds == {"programs-folder-unfit": "head,n1"} and "Set programs_folder" in run.refusals
     play(cluster, settings={"programs_folder": "/opt/gresgen"})
     assert {path for path in beyond_data(cluster, "n1") if not path.startswith("/etc/")} == {
         path.replace("/usr/local", "/opt/gresgen") for path in PROGRAMS.values() if path != PROFILE
@@ -131,3 +131,12 @@ def test_programs_move_to_a_new_folder_and_a_prolog_that_is_named_stays_where_it
     run = play(cluster, settings={"programs_folder": "/opt/gresgen/"})
     assert "restart" not in run.text and programs_on(cluster, "n1") == {"task_prolog", "login_script"}
     assert cluster.file("n1", "/opt/gresgen/sbin/gresgen-boot").exists()
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o1777], ids=["closed to users", "anyone can write"])
+def test_no_program_goes_below_a_folder_with_the_wrong_mode(tmp_path, mode):
+    cluster = site(tmp_path, {"/srv/admin/notes": ""}, with_head=False)
+    cluster.file("n1", "/srv/admin").chmod(mode)
+    assert play(cluster, settings={"programs_folder": "/srv/admin/gresgen"}, failed=["n1"]).holds == {
+        "programs-folder-unfit": "n1"
+    }

@@ -31,3 +31,13 @@ def test_a_checkout_that_is_up_to_date_may_go_back_to_earlier_settings(tmp_path)
     for settings in (OLD, NEW, OLD):
         play(cluster, settings=settings)
     assert "fast" not in cluster.file("head", NODES_CONF).read_text()
+
+
+@pytest.mark.parametrize("limit", [None, "n1"])
+def test_old_settings_are_known_without_their_facts_folder(tmp_path, limit):
+    cluster = site(tmp_path, INCLUDING)
+    for settings in (OLD, NEW):
+        play(cluster, settings=settings)
+    shutil.rmtree(cluster.facts)
+    with pytest.raises(GresgenError, match="older than the installed ones"):
+        play(cluster, limit, settings=OLD)

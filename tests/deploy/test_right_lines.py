@@ -7,6 +7,7 @@ from gresgen.util.hostlist import expand
 from tests.adopt import steps
 from tests.audit.sites import BASE, CGROUP_CONF, CONFINING, GRES_CONF, SLURM_CONF, lines, node, node_lines, site
 from tests.deploy.runs import audit, play
+from tests.deploy.test_render_after_play import render
 
 RIGHT = lines("0 Cores=0-3", "1 Cores=4-7")
 
@@ -83,3 +84,47 @@ def test_adopt_notes_that_jobs_are_confined(tmp_path):
     confining = {SLURM_CONF: BASE + CONFINING + node_lines(names="n[1-2]"), CGROUP_CONF: "ConstrainDevices=yes\n"}
     cluster, _ = adopted(tmp_path, more=confining)
     assert with_settings(cluster)["slurm"]["constrain_devices"] is True
+
+
+@pytest.fixture
+def with_own_files(tmp_path):
+    """Each node has its own gres.conf, which is right only for it, and the controller has none."""
+    cluster = site(tmp_path, {SLURM_CONF: BASE + node_lines(names="n[1-2]")}, node("n1", (0, 1)), node("n2", (1, 0)))
+    cluster.seed("n1", GRES_CONF, RIGHT)
+    cluster.seed("n2", GRES_CONF, lines("1 Cores=0-3", "0 Cores=4-7"))
+    cluster.version = "24.11"
+    steps.adopt(cluster)
+    steps.install(cluster)
+    return cluster
+
+
+def test_a_node_outside_the_run_is_not_judged_by_another_hosts_file(with_own_files):
+    before = outside_our_folder(with_own_files)
+    for limit in ("n1", "head", "head,n2", None):
+        assert steps.install(with_own_files, limit).text.strip() == ""
+    assert outside_our_folder(with_own_files) == before
+
+
+def test_a_node_that_was_mended_alone_is_not_drained_again_when_the_controller_follows(with_own_files):
+    with_own_files.put(node("n2", (0, 1)))
+    assert steps.install(with_own_files, "n2").fleet["drain"] == "n2"
+    assert steps.install(with_own_files, "n1").text.strip() == ""
+    assert steps.install(with_own_files).fleet["drain"] == ""
+
+
+def test_no_output_folder_lacks_the_lines_of_a_node_with_a_file_of_its_own(with_own_files):
+    done = render(with_own_files, "out")
+    assert done.returncode == 2 and "n[1-2]: these nodes keep your lines in a gres.conf of their own" in done.stderr
+    steps.install(with_own_files, dest=str(with_own_files.folder / "out"))
+    written = (with_own_files.folder / "out/slurm/gres.conf").read_text()
+    assert "NodeName=n1 Name=gpu" in written and "NodeName=n2 Name=gpu" in written
+    assert render(with_own_files, "out", "--check").returncode == 0
+
+
+def test_render_keeps_right_lines_through_an_edit_that_shapes_no_line(tmp_path):
+    cluster, _ = adopted(tmp_path)
+    steps.install(cluster)
+    (tmp_path / "gresgen.yml").write_text(yaml.safe_dump(with_settings(cluster) | {"node_programs": ["bind"]}))
+    render(cluster, "out")
+    steps.install(cluster)
+    assert render(cluster, "out", "--check").returncode == 0

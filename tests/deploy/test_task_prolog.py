@@ -47,7 +47,9 @@ def test_a_cluster_that_has_the_line_keeps_it_and_a_new_node_gets_both(tmp_path)
     assert cluster.file("n2", PROLOG).exists()
 
 
-@pytest.mark.parametrize("mode", [None, 0o644, 0o700], ids=["missing", "not executable", "only for root"])
+@pytest.mark.parametrize(
+    "mode", [None, 0o644, 0o750, 0o711], ids=["missing", "not executable", "only for root", "unreadable"]
+)
 def test_a_chained_prolog_that_users_cannot_run_holds_its_node_and_fails_the_audit(tmp_path, mode):
     cluster = with_own_prolog(site(tmp_path, {SLURM_CONF: LINE + INCLUDING}, node("n1"), node("n2")), "n1", "n2")
     play(cluster, settings=CHAINING)
@@ -93,3 +95,19 @@ def test_the_line_is_asked_for_once_where_a_setting_depends_on_it(tmp_path, sett
 def test_the_line_is_not_asked_for_where_a_plugin_may_start_containers(tmp_path, line, files):
     said = play(site(tmp_path, {SLURM_CONF: line + INCLUDING} | files), settings={"withhold": [at(1)]}).text
     assert (LINE.strip() in said) == any(text.startswith("#") for text in files.values())
+
+
+def test_the_plan_names_a_chained_prolog_that_goes(tmp_path):
+    cluster = with_own_prolog(site(tmp_path, {SLURM_CONF: LINE + INCLUDING}), "n1")
+    play(cluster, settings=CHAINING)
+    assert (
+        "n1: new jobs no longer run /etc/slurm/mine" in play(cluster, settings={"node_programs": False}).fleet["plan"]
+    )
+
+
+def test_a_named_prolog_is_kept_up_to_date_in_a_folder_that_the_settings_have_left(tmp_path):
+    named = PROLOG.replace("/usr/local", "/opt/a")
+    cluster = with_own_prolog(site(tmp_path, {SLURM_CONF: f"TaskProlog={named}\n{INCLUDING}"}), "n1")
+    play(cluster, settings={"programs_folder": "/opt/a"})
+    play(cluster, settings=CHAINING | {"programs_folder": "/opt/b"})
+    assert "/etc/slurm/mine" in cluster.file("n1", named).read_text()

@@ -10,10 +10,10 @@ from gresgen.plan.install.slurm_texts import fit_texts
 from gresgen.plan.state import record
 from gresgen.plan.state.baselines import FactsFolder, choose_baselines
 from gresgen.plan.state.host import PlayHosts, SlurmCluster
-from gresgen.plan.state.host_part import own_settings
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord, KeptLines
 from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.settings.site import Site
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
 from gresgen.util.hostlist import expand, fold
@@ -40,9 +40,13 @@ def as_in_play(rendering: Rendering, facts_dir: str, out: str) -> Rendering:
     if kept is None:
         return rendering
     known = _without_hosts(rendering, _copy_of(kept, rendering.fleet.site.has_nodes_conf))
-    texts = fit_texts(
-        rendering, known, _still_left_out(rendering, installed, kept), retired - rendering.fleet.nodes.keys()
-    )
+    left_out = _still_left_out(rendering, installed, kept)
+    if elsewhere := left_out.intersection(expand(kept.with_own_file)):
+        raise GresgenError(
+            f"{fold(elsewhere)}: these nodes keep your lines in a gres.conf of their own, and one file for all would "
+            "lack them, so nothing was written. To use gresgen's lines, set slurm.keep_right_lines: false"
+        )
+    texts = fit_texts(rendering, known, left_out, retired - rendering.fleet.nodes.keys())
     fitted = {slurm.GRES_CONF: texts.gres_conf(known.reference), slurm.NODES_CONF: texts.nodes_conf(None)}
     return rendering.with_files(
         [replace(file, text=fitted[file.place]) if file.place in fitted else file for file in rendering.files]
@@ -84,9 +88,15 @@ def _still_left_out(rendering: Rendering, installed: InstallRecord, kept: KeptLi
         if entry and entry.role.is_not_a_node:
             return not fleet.site.is_overridden(name, "targets")
         has_same_facts = entry is None or entry.facts == record.shared_facts(fleet.nodes[name].facts, named_uuids)
-        return has_same_facts and earlier is not None and own_settings(earlier, name) == own_settings(fleet.site, name)
+        return has_same_facts and earlier is not None and _for_lines(earlier, name) == _for_lines(fleet.site, name)
 
     return set(filter(is_as_it_was, fleet.nodes.keys() & expand(kept.left_out)))
+
+
+def _for_lines(site: Site, name: str) -> object:
+    """The part of a node's settings that shapes its Slurm lines."""
+    settings = site.for_node(name)
+    return settings.types, settings.withhold, replace(settings.slurm, task_prolog=None)
 
 
 def _without_hosts(rendering: Rendering, reference: SlurmCopy) -> KnownFleet:

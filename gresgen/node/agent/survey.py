@@ -3,13 +3,13 @@
 import glob
 import os
 import re
-import stat
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from gresgen.common.content import digest, to_text
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.common.ownership import is_ours
 from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
-from gresgen.node.agent import kmod, loaded, spank
+from gresgen.node.agent import kmod, loaded, permissions, spank
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.shared import slurm_host
 from gresgen.node.shared.device_links import read_links
@@ -63,7 +63,9 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,
-        "read_only_programs": [path for path in watch["programs"] if not _can_write_beside(root + path)],
+        "programs_in_unfit_folders": [
+            path for path in watch["programs"] if not permissions.suits_programs(root, os.path.dirname(path))
+        ],
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else read_links(),
         "torque": _survey_torque(watch, sysroot, files),
@@ -80,10 +82,14 @@ def _survey_slurm(watch: Dict[str, Any], sysroot: str, files: _Files) -> Dict[st
         paths += texts
         lines += own_lines
     named = values_of(lines, "taskprolog")
+    for path in filter(is_our_prolog, named):
+        files.look_at(path, needs_text=False)
     return {
         "slurm_paths": {path: os.path.realpath(root + path) for path in paths},
         "prologs_that_set_order": [path for path in named if prolog_sets_pci_order(host, path)],
-        "unusable_prologs": [path for path in named + watch["chained_prologs"] if not _users_can_run(root + path)],
+        "unusable_prologs": [
+            path for path in named + watch["chained_prologs"] if not permissions.users_can_run(root, path)
+        ],
         "spank_plugins": spank.plugins(root, folders, values_of(lines, "plugstackconfig")),
         "tmp_disk_mib": _sizes_mib(root, [DEFAULT_TMP_FS, *values_of(lines, "tmpfs")]),
         "login_sets_order": login_sets_pci_order(host),
@@ -149,19 +155,3 @@ def _sizes_mib(root: str, folders: List[str]) -> Dict[str, int]:
 
 def _has_pid_file(root: str, daemon: str) -> bool:
     return any(os.path.exists(root + path) for path in slurm_host.pid_files(daemon))
-
-
-def _can_write_beside(path: str) -> bool:
-    folder = os.path.dirname(path)
-    return os.access(folder, os.W_OK) if os.path.exists(folder) else _can_write_beside(folder)
-
-
-def _users_can_run(path: str) -> bool:
-    try:
-        mode = os.stat(path).st_mode
-    except PermissionError:
-        # A file server may keep root out of a folder that users can read.
-        return True
-    except (OSError, ValueError):
-        return False
-    return stat.S_ISREG(mode) and bool(mode & (stat.S_IXGRP | stat.S_IXOTH))

@@ -132,6 +132,8 @@ def describe_plan(plan: FleetPlan, leave_out: Collection[str] = ()) -> str:
     if plan.slurm and plan.hosts.by_node and (moves := plan.slurm.topology.changes):
         more = [f"and {len(moves) - MAX_GROUPS} more"] if len(moves) > MAX_GROUPS else []
         parts += ["What changes in Slurm's blocks:", *(printable(f"  {line}") for line in [*moves[:MAX_GROUPS], *more])]
+    if dropped := plan.hosts.dropped_prologs:
+        parts += ["What changes in the task prolog, at once:", *(f"  {line}" for line in dropped)]
     if needed := plan.hosts.needed_programs:
         parts += ["Programs that are needed, whatever node_programs says:", *(f"  {line}" for line in needed)]
     return "\n".join(filter(None, parts))

@@ -10,6 +10,7 @@ from msgspec import Struct
 from gresgen.common import boot_conf
 from gresgen.common.content import digest, to_bytes
 from gresgen.common.file_modes import installed_mode
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.holds import Hold, HoldError
 from gresgen.normalize.model import Node
 from gresgen.plan.causes import InstallCause
@@ -73,6 +74,8 @@ class HostPlans(Struct, frozen=True, kw_only=True):
     warnings: Collection[str] = ()
     # For the programs that come although the settings do not ask for them: the nodes, the path and the reason.
     needed_programs: Collection[str] = ()
+    # The same for the site's prologs that ours no longer runs.
+    dropped_prologs: Collection[str] = ()
 
 
 def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
@@ -106,7 +109,15 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
         missing_files={place: path for place, path in editor.tried.items() if place not in editor.found},
         warnings=once_for_all_nodes(editor.warnings + objections.warnings),
         needed_programs=once_for_all_nodes(editor.needed_programs),
+        dropped_prologs=once_for_all_nodes(_dropped_prologs(editor.programs, edits)),
     )
+
+
+def _dropped_prologs(programs: NodePrograms, edits: Mapping[str, list[Edit]]) -> Iterator[tuple[str, str]]:
+    for name, of_host in edits.items():
+        changes_prolog = any(edit.path == task_prolog.CONF or is_our_prolog(edit.path) for edit in of_host)
+        if changes_prolog and (path := programs.dropped_prolog(programs.attempt.known.hosts[name])):
+            yield name, f"new jobs no longer run {path}, because slurm.task_prolog no longer names it"
 
 
 def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[str]:
@@ -124,7 +135,7 @@ def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[st
 
 
 def _removals(host: Host, paths: set[str]) -> Iterator[Edit]:
-    for path in sorted(paths.intersection(host.now.files).difference(host.now.read_only_programs)):
+    for path in sorted(paths.intersection(host.now.files).difference(host.now.programs_in_unfit_folders)):
         if host.now.files[path].ours:
             yield Edit(path, None, host.now.files[path].digest)
 
@@ -207,7 +218,7 @@ class _Editor:
         """
         installed = host.now.files
         own = self.own_files[host.node] = self.programs.files_of(host)
-        first = [path for path in (task_prolog.CONF, *self.programs.prolog_paths) if path in own]
+        first = [path for path in own if path == task_prolog.CONF or is_our_prolog(path)]
         for path in first:
             yield from self._edits_for_own_file(host, own[path])
         for file in (*slurm_files, *self._files_of_other_schedulers[host.node]):
@@ -229,9 +240,9 @@ class _Editor:
 
     def _edits_for_own_file(self, host: Host, file: File) -> list[Edit]:
         edits = list(self._replace(file.path, file, host.now.files.get(file.path)))
-        if edits and file.path in host.now.read_only_programs:
+        if edits and file.path in host.now.programs_in_unfit_folders:
             if file.path.startswith(self.attempt.fleet.site.placed(".")):
-                raise HoldError([InstallCause.PROGRAMS_READ_ONLY.hold(folder=self.attempt.fleet.site.placed("."))])
+                raise HoldError([InstallCause.PROGRAMS_FOLDER_UNFIT.hold(folder=self.attempt.fleet.site.placed("."))])
             # slurm.conf still names the prolog in its old folder, and that one goes on working.
             return []
         if file.path not in host.now.files and (why := self.programs.why_needed(host, file.path)):

@@ -21,17 +21,27 @@ def lines_to_record(plan: FleetPlan) -> KeptLines | None:
         return earlier
     if earlier and not known.controllers and (known.recorded_controllers or known.is_partial):
         return replace(earlier, left_out=fold(set(expand(earlier.left_out)) - plan.slurm.texts.managed))
-    return None if known.is_partial else _kept_in(plan.slurm)
+    return None if known.is_partial else _kept_in(plan.slurm, earlier or KeptLines())
 
 
-def _kept_in(plan: SlurmPlan) -> KeptLines:
+def _kept_in(plan: SlurmPlan, earlier: KeptLines) -> KeptLines:
     texts, laid_out = plan.texts, slurm.slurm_classes(plan.attempt.fleet).values()
+    left_out, hosts = {name for names in laid_out for name in names} - texts.managed, plan.attempt.known.hosts
+    with_own_file = left_out.intersection(expand(earlier.with_own_file)).difference(hosts)
+    with_own_file.update(name for name in left_out.intersection(hosts) if _has_other_lines(plan, name))
     return KeptLines(
-        left_out=fold({name for names in laid_out for name in names} - texts.managed),
+        left_out=fold(left_out),
+        with_own_file=fold(with_own_file - plan.not_nodes),
         gres_conf=texts.gres_conf(plan.attempt.known.reference).partition(HEADING)[2],
         nodes_conf=texts.nodes_conf(None).partition(HEADING)[2],
         slurm_conf=_outline(plan.review.reference.after),
     )
+
+
+def _has_other_lines(plan: SlurmPlan, name: str) -> bool:
+    known = plan.attempt.known
+    own = known.hosts[name].slurm.own_copy or known.reference
+    return own.gres_lines_of(name) != known.reference.gres_lines_of(name)
 
 
 def _outline(copy: SlurmCopy) -> str:

@@ -30,12 +30,17 @@ def record_of_fleet(plan: FleetPlan) -> InstallRecord:
         nodes=_entries(plan),
         last_settings=key,
         settings_revision=max(each.settings_revision for each in known.last_runs) + int(settings_changed(known)),
+        earlier_settings=_latest_whole_record(known).settings_before(key),
         made_with=made_with,
         settings=in_folder.settings | before.settings | {key: known.site.data},
         cluster=known.reference.cluster_name or before.cluster or in_folder.cluster,
         slurm_files=_slurm_files(plan),
         kept_lines=lines_to_record(plan),
     )
+
+
+def _latest_whole_record(known: KnownFleet) -> InstallRecord:
+    return next((each for each in known.last_runs if not each.part_of), known.baselines.folder.record)
 
 
 def _slurm_files(plan: FleetPlan) -> tuple[str, ...]:

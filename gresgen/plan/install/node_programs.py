@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gresgen.common import boot_conf
-from gresgen.common.order_scripts import PROLOG
+from gresgen.common.order_scripts import PROLOG, is_our_prolog
 from gresgen.holds import HoldError
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.attempt import Attempt
@@ -42,7 +42,7 @@ class NodePrograms:
             if self._runs_jobs(host):
                 raise HoldError([InstallCause.PROLOG_UNUSABLE.hold(path=chained)])
             # Nodes may share this host's folder, and must not get a prolog from here that they were refused.
-            return {path: file for path, file in files.items() if path not in self.prolog_paths}
+            return {path: file for path, file in files.items() if not is_our_prolog(path)}
         return {file.path: file for file in self._needed_prolog(host)} | files
 
     def why_needed(self, host: Host, path: str) -> str | None:
@@ -55,6 +55,12 @@ class NodePrograms:
         if path in self.prolog_paths and not settings.asks_for("task_prolog"):
             return self._why_cluster_needs_prolog or "it runs the script that slurm.task_prolog names"
         return None
+
+    def dropped_prolog(self, host: Host) -> str | None:
+        """The site's own script that the host's jobs run today, and no longer would."""
+        earlier = host.record.sites().get(host.record.last_settings) if self._named_prologs(host) else None
+        had = task_prolog.chained_prolog(earlier.for_node(host.node)) if earlier else None
+        return had if had != task_prolog.chained_prolog(self.attempt.fleet.site.for_node(host.node)) else None
 
     @cached_property
     def prolog_paths(self) -> list[str]:
@@ -82,7 +88,9 @@ class NodePrograms:
         """Those of our paths that the host's slurmd has as its TaskProlog, now or after its next start."""
         copies = (host.slurm.last_read, host.slurm.next_read, self.slurm and self.slurm.review.read_by(host.node).after)
         named = {copy.task_prolog for copy in copies if copy}
-        return [path for path in self.prolog_paths if path in named]
+        # A path that only the host tells of is written only where a prolog of ours is already.
+        ours = (path for path, file in host.now.files.items() if file.ours and is_our_prolog(path))
+        return [path for path in dict.fromkeys([*self.prolog_paths, *ours]) if path in named]
 
     @cached_property
     def _prolog_text(self) -> str:

@@ -80,7 +80,8 @@ def _on_missing_prolog(plan: FleetPlan, comparison: Comparison) -> Iterator[str]
     if lacking := (without_it - _hosts_that_get(plan, path)) & conf.line_of.keys():
         yield (
             f"{fold(lacking)}: slurm.conf names the TaskProlog {path}, and this run does not install it there. Every "
-            "job would fail on them, so do not restart or reconfigure Slurm until they have that file"
+            "job would fail on them, so do not restart or reconfigure Slurm until they have that file. A play "
+            f"puts it at {known.site.placed(PROLOG)}"
         )
     unseen = conf.line_of.keys() - known.inspected.keys() - plan.attempt.with_prolog_now
     # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 
 from gresgen.normalize.model import Fleet
-from gresgen.plan.compare import Comparison
+from gresgen.plan.compare import Comparison, needs_drain
 from gresgen.plan.install.slurm_texts import SlurmTexts
 from gresgen.plan.kinds import Change
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -33,10 +33,12 @@ class SlurmReview(Struct, frozen=True):
         return self.reference if self.has_controller else self.read_by(name)
 
     def needs_drain(self, name: str) -> bool:
-        return any(each.needs_drain(name) for each in {self.reference, self.read_by(name)})
+        """The controller's gres.conf does not count for a node that reads its own."""
+        of_node_line = (change for change in self.reference.changes(name) if not change.in_gres_conf)
+        return self.read_by(name).needs_drain(name) or needs_drain(of_node_line)
 
     def changes_binding(self, name: str) -> bool:
-        return any(each.changes_binding(name) for each in {self.reference, self.read_by(name)})
+        return self.read_by(name).changes_binding(name)
 
     def changes(self) -> dict[str, list[Change]]:
         """What changes for each node's users."""

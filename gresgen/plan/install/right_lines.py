@@ -6,6 +6,7 @@ from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.kept_lines import HEADING
 from gresgen.plan.node_class import classes_in
+from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.plan.trial import keeps_own_lines
 
@@ -18,9 +19,19 @@ def nodes_with_right_lines(attempt: Attempt) -> set[str]:
             for name in names:
                 own = known.hosts[name].slurm.own_copy if name in known.hosts else None
                 readers[own or known.reference].add(name)
+    if known.output_folder:
+        # The folder has one gres.conf for all nodes, and can keep only the lines that are in it.
+        readers = defaultdict(set, {known.reference: readers[known.reference]})
     with_sites_lines = {copy: names - _nodes_with_our_lines(copy) for copy, names in readers.items()}
-    views = (copy.view(fleet, names, known.order_sources) for copy, names in with_sites_lines.items() if names)
-    return {name for nodes in classes_in(views, fleet) if keeps_own_lines(nodes, fleet.site) for name in nodes.names}
+    unseen = {name for name in with_sites_lines.get(known.reference, ()) if _has_unseen_lines(known, name)}
+    views = (copy.view(fleet, names - unseen, known.order_sources) for copy, names in with_sites_lines.items() if names)
+    return unseen.union(*(nodes.names for nodes in classes_in(views, fleet) if keeps_own_lines(nodes, fleet.site)))
+
+
+def _has_unseen_lines(known: KnownFleet, name: str) -> bool:
+    """Whether an earlier play left this node its lines, in a file of its own that this run cannot see."""
+    was_left_its_lines = name in known.baselines.entries and name not in known.record.made_with
+    return name not in known.hosts and was_left_its_lines and known.reads_own_files(name)
 
 
 def _nodes_with_our_lines(copy: SlurmCopy) -> set[str]:

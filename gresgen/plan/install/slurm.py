@@ -57,7 +57,7 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
         if host.slurm.is_controller and self.changes:
             return True
         comparison = self.review.read_by(host.node)
-        before, after = (_gres_lines_of(copy, host.node) for copy in (comparison.before, comparison.after))
+        before, after = (copy.gres_lines_of(host.node) for copy in (comparison.before, comparison.after))
         return host.node in self.removed or (host.node in self.texts.managed and before != after)
 
     def needs_controller(self, name: str) -> bool:
@@ -104,10 +104,6 @@ def plan_slurm(attempt: Attempt) -> SlurmPlan:
         changes=changes,
         topology=plan_topology(attempt, review.reference, texts.managed - attempt.held, removed),
     )
-
-
-def _gres_lines_of(copy: SlurmCopy, name: str) -> list[dict[str, str]]:
-    return [line.entry.pairs for line in copy.parsed.gres_conf.lines_for(name)]
 
 
 def _hosts_that_run_no_jobs(attempt: Attempt) -> set[str]:

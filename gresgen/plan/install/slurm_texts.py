@@ -68,7 +68,7 @@ def fit_texts(
         """The site's files stay where ours would only repeat them."""
         if copy.is_ours or (copy.nodes_path and not any(map(copy.is_foreign, (copy.gres_path, copy.nodes_path)))):
             return True
-        if copy is known.reference or copy.nodes_path:
+        if copy.nodes_path or copy not in known.hosts_by_copy:
             return bool(managed)
         return any(host.node in managed or (managed and host.slurm.is_controller) for host in known.hosts_by_copy[copy])
 

@@ -40,8 +40,18 @@ def _without_defaults(values: dict[str, Any], defaults: dict[str, Any]) -> dict[
 
 
 def has_settings(record: InstallRecord, site: Site) -> bool:
-    """Whether these are the record's last settings. For a host's part, only that node's count."""
-    return record.last_settings == settings_key(own_settings(site, record.part_of) if record.part_of else site.data)
+    """Whether these are the record's last settings."""
+    return record.last_settings == _key_in(record, site)
+
+
+def had_settings_before(record: InstallRecord, site: Site) -> bool:
+    """Whether a later run has replaced these settings."""
+    return _key_in(record, site) in record.earlier_settings
+
+
+def _key_in(record: InstallRecord, site: Site) -> str:
+    """For a host's part, only that node's settings count."""
+    return settings_key(own_settings(site, record.part_of) if record.part_of else site.data)
 
 
 def says_configless(part: InstallRecord) -> bool:
@@ -61,6 +71,7 @@ def part_for_host(
         nodes={name: fleets.nodes[name]} if name in fleets.nodes else {},
         last_settings=key,
         settings_revision=(installed if is_unchanged else fleets).settings_revision,
+        earlier_settings=installed.settings_before(key) if installed.part_of else (),
         made_with={name: key} if name in fleets.made_with else {},
         settings={key: settings},
         cluster=fleets.cluster,

@@ -67,6 +67,8 @@ class KeptLines(Struct, frozen=True, omit_defaults=True):
 
     # A host list of the nodes that have facts, and got no lines from them.
     left_out: str = ""
+    # Those of them whose lines are in a file of their own, and so not here.
+    with_own_file: str = ""
     # The lines that were kept, and an outline of the slurm.conf that they were fitted to.
     gres_conf: str = ""
     nodes_conf: str = ""
@@ -78,6 +80,8 @@ class InstallRecord(Struct, frozen=True):
     # The settings of the last run, as a key of `settings`, and how often they have changed.
     last_settings: str = ""
     settings_revision: int = 0
+    # The keys of those before them, oldest first.
+    earlier_settings: tuple[str, ...] = ()
     # For each node whose lines gresgen wrote, the key of the settings that made them.
     made_with: dict[str, str] = {}
     settings: dict[str, dict[str, Any]] = {}
@@ -96,6 +100,11 @@ class InstallRecord(Struct, frozen=True):
     @property
     def had_settings(self) -> bool:
         return self.has_lost_settings or bool(self.settings.get(self.last_settings))
+
+    def settings_before(self, key: str) -> tuple[str, ...]:
+        """The `earlier_settings` of the record that follows this one, and has this key."""
+        keys = (each for each in (*self.earlier_settings, self.last_settings) if each and each != key)
+        return tuple(keys)[-MAX_SUPERSEDED:]
 
     def settings_of(self, node: str) -> dict[str, Any]:
         return self.settings.get(self.made_with.get(node, ""), {})
@@ -152,6 +161,7 @@ class _StoredRecord(Struct, kw_only=True, omit_defaults=True):
     cluster: str
     last_settings: str
     settings_revision: Revision
+    earlier_settings: tuple[str, ...] = ()
     settings: dict[str, dict[str, Any]]
     # A host list for each key of `settings`.
     made_with: dict[str, str]
@@ -227,6 +237,7 @@ def encode(record: InstallRecord) -> str:
         cluster=record.cluster,
         last_settings=record.last_settings,
         settings_revision=record.settings_revision,
+        earlier_settings=record.earlier_settings,
         settings=settings,
         made_with=made_with,
         slurm_files=record.slurm_files,
@@ -256,6 +267,7 @@ def decode(text: str, source: str) -> InstallRecord:
         record = InstallRecord(
             last_settings=stored.last_settings,
             settings_revision=stored.settings_revision,
+            earlier_settings=stored.earlier_settings,
             settings=stored.settings,
             cluster=stored.cluster,
             slurm_files=stored.slurm_files,

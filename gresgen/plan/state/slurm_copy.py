@@ -99,6 +99,10 @@ class SlurmCopy:
     def cluster_name(self) -> str:
         return self.slurm_conf.value("clustername").lower()
 
+    def gres_lines_of(self, node: str) -> list[dict[str, str]]:
+        """The keys and values of the lines in gres.conf that this node reads."""
+        return [line.entry.pairs for line in self.parsed.gres_conf.lines_for(node)]
+
     def registration(self, node: str) -> Registration | None:
         """What a node's line makes it register with; None if it has no line."""
         conf = self.slurm_conf

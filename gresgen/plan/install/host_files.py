@@ -103,7 +103,7 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
     objections = ask_guards((target.install_guard for target in TARGETS.values()), changes)
     return HostPlans(
         by_node={name: _host_plan(editor, slurm_plan, name, each, objections) for name, each in edits.items()},
-        holds=holds + objections.holds,
+        holds=[*holds, *objections.holds, *editor.programs.holds_outside_run()],
         texts=editor.texts,
         changed_files=editor.changed_files.values(),
         missing_files={place: path for place, path in editor.tried.items() if place not in editor.found},

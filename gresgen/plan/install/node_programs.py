@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from gresgen.cluster.offer import NodeOffer
 from gresgen.common import boot_conf
+from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.order_scripts import PROLOG, is_our_prolog
-from gresgen.holds import HoldError
+from gresgen.holds import Hold, HoldError
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.slurm import SlurmPlan
@@ -24,6 +26,10 @@ def nodes_with_withheld_cards(plan: SlurmPlan) -> set[str]:
     classes = plan.attempt.fleet.classes.items()
     names = (name for hardware, names in classes if task_prolog.withheld_values(hardware) for name in names)
     return set(filter(plan.texts.managed.__contains__, names))
+
+
+def _has_stable_paths(offer: NodeOffer | None) -> bool:
+    return offer is not None and any(gpu.file.startswith(STABLE_FOLDER) for gpu in offer.shared.binding or ())
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,20 @@ class NodePrograms:
             # Nodes may share this host's folder, and must not get a prolog from here that they were refused.
             return {path: file for path, file in files.items() if not is_our_prolog(path)}
         return {file.path: file for file in self._needed_prolog(host)} | files
+
+    def holds_outside_run(self) -> Iterator[tuple[str, Hold]]:
+        """Hold each node that would get its first stable paths, and not the boot program that makes them.
+
+        A run on the whole inventory holds none, since no play can visit the nodes that it lacks.
+        """
+        known, nodes = self.attempt.known, self.attempt.fleet.nodes
+        if not self.slurm or known.play.inventory <= {host.name for host in known.hosts.values()}:
+            return
+        before, after = self.slurm.review.reference.offers_before, self.slurm.review.reference.offers_after
+        for name in (self.slurm.changes.keys() & nodes.keys()) - known.hosts.keys():
+            is_first = _has_stable_paths(after.get(name)) and not _has_stable_paths(before.get(name))
+            if is_first and not nodes[name].hardware.is_borrowed:
+                yield name, InstallCause.NODE_MISSING.hold()
 
     def why_needed(self, host: Host, path: str) -> str | None:
         """Why a host gets a program that the settings do not ask for."""

@@ -1,5 +1,8 @@
 """A play mends the lines that are wrong, and leaves a site's right lines as they are."""
 
+import re
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -128,3 +131,25 @@ def test_render_keeps_right_lines_through_an_edit_that_shapes_no_line(tmp_path):
     render(cluster, "out")
     steps.install(cluster)
     assert render(cluster, "out", "--check").returncode == 0
+
+
+def test_the_values_that_are_advised_for_a_sites_line_have_the_memory_if_that_is_too_high(tmp_path):
+    too_high = {SLURM_CONF: BASE + node_lines(names="n[1-2]").replace(" Gres=", " RealMemory=250000 Gres=")}
+    cluster, _ = adopted(tmp_path, more=too_high)
+    steps.install(cluster)
+    cluster.put(replace(node("n2"), memory_mib=128000))
+    refusal = steps.install(cluster, accept="n2", failed=["n2"]).refusals
+    advised = re.search(r"would fit the new gres.conf: .*(RealMemory=\d+)", refusal)[1]
+    line_of_n2 = node_lines(names="n2").replace(" Gres=", f" {advised} Gres=")
+    steps.edit_slurm_conf(
+        cluster, lambda text: text.replace("n[1-2]", "n1") + line_of_n2.replace("GresTypes=gpu\n", "")
+    )
+    steps.install(cluster, accept="n2")
+
+
+def test_a_sites_line_for_a_node_that_has_no_gpu_left_is_told_to_lose_its_gres(tmp_path):
+    cluster, _ = adopted(tmp_path)
+    steps.install(cluster)
+    cluster.put(node("n2", ()))
+    refusal = steps.install(cluster, accept="n2", failed=["n2"]).refusals
+    assert "Take Gres= out" in refusal and "Types" not in refusal

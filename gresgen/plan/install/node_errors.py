@@ -29,10 +29,15 @@ def describe_node_errors(name: str, errors: list[Finding], comparison: Compariso
             "Then run the play again, and drain the node before you restart Slurm",
         ])  # fmt: skip
     said = " ".join(_describe(error, comparison) for error in errors[:MAX_SHOWN])
-    ours = node_lines(fleet, {hardware: [name]}, site_sets_memory=True)[0][1]
-    cause = f"{said} {yours} These values would fit the new gres.conf: {ours}. Keep the line's other values"
+    memory_fits = all(error.rule.id != "memory-too-high" for error in errors)
+    ours = node_lines(fleet, {hardware: [name]}, site_sets_memory=memory_fits)[0][1]
+    without_gres = " Take Gres= out." if line.spec.requests and not gres else ""
+    cause = (
+        f"{said} {yours} These values would fit the new gres.conf: {ours}.{without_gres} Keep the line's other values"
+    )
     our_types = {entry.split(":")[1] for entry in gres if entry.startswith("gpu:") and entry.count(":") > 1}
-    if any(request.name == "gpu" and request.type and request.type not in our_types for request in line.spec.requests):
+    their_types = {request.type for request in line.spec.requests if request.name == "gpu" and request.type}
+    if gres and their_types - our_types:
         cause += f". To keep your Types, {how_to_keep(ChangeKind.TYPES, name, comparison)}"
     is_adopted = comparison.before.is_ours or fleet.site.settings.adopted_files
     return cause if is_adopted else f"{cause}. {ADOPT_FINDS_SETTINGS}"

@@ -3,10 +3,12 @@
 import random
 from dataclasses import replace
 
+from tests.working_cluster import advice
 from tests.working_cluster.faults import FAULTS
 from tests.working_cluster.judge import ACROSS_SOCKETS, judge
+from tests.working_cluster.kills import play_until_killed
 from tests.working_cluster.layouts import build, random_layout
-from tests.working_cluster.promise import play_and_judge
+from tests.working_cluster.promise import freeze_nodes, play_and_judge
 from tests.working_cluster.site import CONTROLLER, KINDS
 
 GPU_NODES = ["gpu01", "gpu02"]
@@ -30,7 +32,12 @@ EDITS = [
     {"shards": {"per_gpu": 3}},
     {"device_paths": "stable"},
     {"overrides": [{"nodes": "gpu01", "withhold": ["0000:20:00.0"]}]},
+    {"node_programs": False},
+    {"node_programs": None},
 ]
+OUTSIDE_SLURM = ("types", "overrides", "targets", "node_programs", "programs_folder", "adopted_files")
+# No refusal may take more plays than this to get past, with all of its causes.
+MAX_PLAYS_ON_ADVICE = 6
 # The kinds of change that an admin asks for by changing a key.
 KINDS_BY_KEY = {
     "types": {"types"},
@@ -38,6 +45,8 @@ KINDS_BY_KEY = {
     "shards": {"gres"},
     "gres": {"gres"},
     "overrides": {"gpus"},
+    "cross_check": {"accounting"},
+    "autodetect": {"accounting"},
 }
 
 
@@ -47,7 +56,10 @@ def flat(settings):
 
 def edited(settings, edit):
     keys = {key: value for key, value in (flat(settings) | edit).items() if value is not None}
-    top = {key: keys.pop(key) for key in ("types", "overrides") if key in keys}
+    if "overrides" in edit:
+        keys["overrides"] = [each for each in settings.get("overrides", ()) if each not in edit["overrides"]]
+        keys["overrides"] += edit["overrides"]
+    top = {key: keys.pop(key) for key in OUTSIDE_SLURM if key in keys}
     return top | {"slurm": keys}
 
 
@@ -65,18 +77,41 @@ class History:
         # Hosts may still have what any of these rendered.
         self.in_force = [] if self.layout.author == "site" else [self.keeping]
         self.checkouts, self.accepted = [self.site.stored_facts()], set()
+        # A restored host goes back behind any of these.
+        self.ever_in_force, self.ever_accepted = list(self.in_force), set()
+        # The settings and the facts folder after each play that worked on all hosts.
+        self.committed = [(self.keeping, self.checkouts[0])] if self.layout.author == "gresgen" else []
+        # The settings that every host is known to have.
+        self.on_all_hosts = None
+        self.site.back_up()
+        self.first_node_lines = [advice.sites_node_files(self, host) for host in self.site.machines]
 
-    def step(self):
+    def step(self, follows_advice):
         """Some events, and then a play."""
-        events = [self.renumber, self.break_hardware, self.repair, self.edit_settings, self.change_checkout]
-        for event in self.rng.choices(events, [4, 4, 1, 3, 4], k=self.rng.randint(1, 3)):
+        events = {self.renumber: 4, self.break_hardware: 4, self.repair: 1, self.edit_settings: 4}
+        events |= {self.change_checkout: 3, self.restore_host: 2, self.lose_root: 2}
+        events[self.take_old_checkout] = 8 * any(settings != self.settings for settings, _ in self.committed)
+        for event in self.rng.choices(list(events), events.values(), k=self.rng.randint(1, 3)):
             self.steps.append(event())
         hindered = self.rng.choice(list(self.site.hosts))
         if hindrance := self.rng.choices([None, self.take_down, self.make_unwritable], [6, 2, 2])[0]:
             self.steps.append(hindrance(hindered))
-        forgotten = self.rng.random() < 0.12
-        self.play(None if forgotten else self.settings, *(["--check"] * (self.rng.random() < 0.04)), **self.flags())
-        self.site.put(self.site.machines[hindered])
+        settings, flags = None if self.rng.random() < 0.1 else self.settings, self.flags()
+        if self.rng.random() < 0.04:
+            self.play(settings, "--check", **flags)
+        outcome = self.play(settings, is_killed_first=self.rng.random() < 0.25, **flags)
+        self.site.mend_hosts()
+        if follows_advice:
+            self.follow_advice(outcome, flags)
+
+    def follow_advice(self, outcome, flags):
+        """Do as each refusal says, until a play exits with 0."""
+        for _ in range(MAX_PLAYS_ON_ADVICE):
+            if outcome.status == 0:
+                break
+            self.steps += advice.follow(self, outcome, flags)
+            outcome = self.play(self.settings, **flags)
+        assert outcome.status == 0, f"the advice does not arrive:\n{outcome.raw}"
 
     def renumber(self):
         node, minors = self.rng.choice(GPU_NODES), self.rng.sample(range(4), 4)
@@ -102,8 +137,8 @@ class History:
             self.site.put(self.healthy[node])
         return "all hardware is repaired"
 
-    def edit_settings(self):
-        edit = self.rng.choice(EDITS)
+    def edit_settings(self, edit=None):
+        edit = edit or self.rng.choice(EDITS)
         self.settings = edited(self.settings, edit)
         return f"the settings get {edit}"
 
@@ -111,6 +146,42 @@ class History:
         plays = self.rng.choice([None, self.rng.randrange(len(self.checkouts))])
         self.site.use_facts({} if plays is None else self.checkouts[plays])
         return "the facts folder is gone" if plays is None else f"the facts folder is as after {plays} plays"
+
+    def take_old_checkout(self):
+        return self.check_out(self.rng.randrange(len(self.committed)))
+
+    def check_out(self, number):
+        self.settings, facts = self.committed[number]
+        self.site.use_facts(facts)
+        return f"the settings and the facts folder are as in commit {number}"
+
+    def restore_host(self):
+        host, number = self.rng.choice([CONTROLLER, CONTROLLER, *GPU_NODES]), self.rng.randrange(len(self.site.backups))
+        self.restore(host, number)
+        return f"{host} is restored from backup {number}"
+
+    def lose_root(self):
+        """Without gresgen's programs a node still works, unless Slurm's files name one or need its links."""
+        node = self.rng.choice(GPU_NODES)
+        before, files = freeze_nodes(self.site)[node], self.slurm_files_of(node)
+        self.restore(node, 0)
+        needs_us = any(name in text for text in files.values() for name in (b"/dev/gresgen/", b"gresgen-task-prolog"))
+        if files == self.slurm_files_of(node) and not needs_us and before().works:
+            assert judge(self.site, node).works, f"{node} lost its root: {judge(self.site, node)}"
+        return f"{node} boots into an image from before the first play"
+
+    def slurm_files_of(self, node):
+        files = self.site.installed(CONTROLLER if self.layout.configless else node)
+        return {path: text for path, text in files.items() if path.startswith("/etc/slurm/")}
+
+    def restore(self, host, number):
+        """The site's own tool then brings its node lines up to date."""
+        node_lines = advice.sites_node_files(self, host)
+        self.site.restore(host, self.site.backups[number])
+        for path, text in node_lines.items():
+            path.write_text(text)
+        self.in_force, self.accepted = list(self.ever_in_force), set(self.ever_accepted)
+        self.on_all_hosts = None
 
     def take_down(self, host):
         self.site.take_down(host)
@@ -136,7 +207,8 @@ class History:
 
     def named(self, settings, allow):
         """The kinds of change that the admin asks for with these settings."""
-        if settings is None and "settings" not in allow:
+        is_old = (settings, self.site.stored_facts()) in self.committed and self.on_all_hosts not in (None, settings)
+        if (settings is None or is_old) and "settings" not in allow:
             return set()
         now = flat(settings or {})
         keys = {key for old in map(flat, self.in_force) for key in KINDS_BY_KEY if old.get(key) != now.get(key)}
@@ -147,28 +219,45 @@ class History:
     def state(self):
         return self.site.everything_installed(), self.site.stored_facts()
 
-    def play(self, settings, *arguments, status=None, **flags):
-        self.steps.append(f"play {' '.join(arguments)} {flags} with the settings {settings}")
+    def play(self, settings, *arguments, status=None, is_killed_first=False, **flags):
+        """After a kill the admin runs the same command again, and the two are judged as one."""
         before = self.state()
         excuses = {"named": self.named(settings, flags.get("allow", ())), "accepted": self.accepted}
-        outcome = play_and_judge(self.site, settings, *arguments, status=status, **excuses, **flags)
-        self.steps[-1] += f"\n    -> exit {outcome.status}"
+        nodes_before = freeze_nodes(self.site)
+        if is_killed_first:
+            moment = self.rng.randint(1, 3), self.rng.choice([1, 2, 3, 4, 6, 99])
+            if play_until_killed(self.site, *moment, settings, **flags):
+                self.steps.append("the next play is first killed in install {}, before rename {}".format(*moment))
+        self.steps.append(f"play {' '.join(arguments)} {flags} with the settings {settings}")
+        outcome = play_and_judge(
+            self.site, settings, *arguments, status=status, before=nodes_before, **excuses, **flags
+        )
+        self.steps[-1] += f"\n    -> exit {outcome.status} {advice.held_nodes(outcome)}"
         if arguments:
             assert self.state() == before, "--check changed files"
             return outcome
         self.steps[-1] += f", changed {sorted(outcome.changed)}, failed {sorted(outcome.failed)}"
         self.checkouts.append(self.site.stored_facts())
-        if outcome.status == 0 and "limit" not in flags:
-            self.in_force, self.accepted = [settings or {}], set()
-        elif self.state() != before:
+        if self.state() != before:
+            self.site.back_up()
             self.in_force.append(settings or {})
+            self.ever_in_force.append(settings or {})
             self.accepted |= set(flags.get("accept", "").split(","))
+            self.ever_accepted |= self.accepted
+            self.on_all_hosts = None
+        if outcome.status == 0 and "limit" not in flags:
+            self.in_force, self.accepted, self.on_all_hosts = [settings or {}], set(), settings
+            self.committed += [(settings, self.checkouts[-1])] if settings else []
         return outcome
 
     def converge(self):
-        """On healthy hardware, a full play that allows everything gives users all they had, bound rightly."""
+        """With healthy hardware and the first settings and node lines, users get all they had, bound rightly."""
         self.steps.append(self.repair())
-        self.play(self.keeping, replace_foreign=True, allow=KINDS, status=0)
+        for files in self.first_node_lines:
+            for path, text in files.items():
+                path.write_text(text)
+        self.settings, flags = self.keeping, {"allow": ["settings"]}
+        self.follow_advice(self.play(self.settings, **flags), flags)
         for node, at_first in self.at_first.items():
             verdict = judge(self.site, node)
             assert verdict.binds_rightly and verdict.gpus == at_first.gpus, (node, verdict)
@@ -179,5 +268,5 @@ class History:
         before = self.site.everything_installed()
         self.site.use_facts({})
         self.steps.append("the facts folder is gone")
-        self.play(self.keeping, status=0)
+        self.play(self.settings, status=0)
         assert self.site.everything_installed() == before

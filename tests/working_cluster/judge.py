@@ -37,10 +37,21 @@ TRY_REQUESTS = """
 srun="srun --immediate=20 --nodelist=$1 --ntasks=1"
 $srun printenv || exit
 for count in $2; do $srun --gres=gpu:$count true && echo "gpus: $count" && break; done
+exclusive="sbatch --nodelist=$1 --exclusive --gres=gpu:1 --output=/mnt/given"
+if [ "$3" ] && $exclusive --wrap 'echo $CUDA_VISIBLE_DEVICES'; then
+    for _ in $(seq 200); do [ -s /mnt/given ] || sleep 0.1; done
+    echo "exclusive: $(cat /mnt/given)"
+fi
 sbatch --test-only --nodelist=$1 --gres=gpu:1 --wrap true && echo "takes a batch job"
-shift 2
+shift 3
 for request; do $srun $request true && echo "ran: $request"; done
 exit 0
+"""
+# Gives the node an /opt of its own, and lets the jobs in Slurm's chroot see that and /etc/gresgen.
+MORE_FOLDERS = """
+mkdir -p $1/opt/upper $1/opt/work /etc/gresgen $2/etc/gresgen
+mount -t overlay -o lowerdir=/opt,upperdir=$1/opt/upper,workdir=$1/opt/work overlay /opt
+for folder in /opt /etc/gresgen; do mount --bind $folder $2$folder; done
 """
 
 
@@ -58,6 +69,8 @@ class Verdict:
     gpus: int = 0
     # Whether sbatch accepts a job with one GPU. Under select/linear srun runs none at all.
     takes_batch_job: bool = False
+    # Where a card is withheld, the CUDA_VISIBLE_DEVICES of a batch job with --exclusive.
+    exclusive_gpus: str = ""
     environment: dict = field(default_factory=dict)
     # Slurm accounts for the use of GPUs only where slurmd found them through NVML.
     accounts_gpus: bool = False
@@ -127,14 +140,15 @@ def _start_controller(node, hosts, files):
 
 def _judge(chroot, machine, hosts, controller, files, programs):
     with SimulatedNode(machine, chroot) as node:
-        # The node's /etc and /usr/local are its own, and end with it.
+        node.run("sh", "-ec", MORE_FOLDERS, "sh", node.work / "layers", chroot)
+        # The node's /etc, /usr/local and /opt are its own, and end with it.
         _write(node.path("/"), files)
         for path in programs:
             node.path(path).chmod(0o755)
         slurm, started = _start_controller(node, hosts, controller)
-        verdict = Verdict()
+        verdict, withholds = Verdict(), "yes" * (b'Cores=""' in controller.get("gres.conf", b""))
         if started:
-            verdict.state = _start_node(slurm, files, verdict) or _run_jobs(slurm, verdict)
+            verdict.state = _start_node(slurm, files, verdict) or _run_jobs(slurm, verdict, withholds)
         verdict.reason = "" if verdict.works else slurm.reason
         return verdict
 
@@ -158,15 +172,16 @@ def _start_node(slurm, files, verdict):
     return {"idle": None, "fatal": "slurmd exits", "drained": "drained"}[state]
 
 
-def _run_jobs(slurm, verdict):
+def _run_jobs(slurm, verdict, withholds):
     machine = slurm.node.machine
     counts = " ".join(map(str, range(verdict.offered_gpus, 0, -1)))
-    done = slurm.run("sh", "-c", TRY_REQUESTS, "sh", machine.name, counts, *REQUESTS, timeout=300)
+    done = slurm.run("sh", "-c", TRY_REQUESTS, "sh", machine.name, counts, withholds, *REQUESTS, timeout=300)
     slurm.reason = done.stderr
     if done.returncode:
         return "jobs fail"
     verdict.environment = dict(re.findall(r"^(\w+)=(.*)", done.stdout, re.MULTILINE))
     verdict.requests = set(re.findall(r"^ran: (.*)", done.stdout, re.MULTILINE))
+    verdict.exclusive_gpus = "".join(re.findall(r"^exclusive: (.*)", done.stdout, re.MULTILINE))
     verdict.takes_batch_job = "takes a batch job" in done.stdout
     verdict.gpus = int(max(re.findall(r"^gpus: (\d+)", done.stdout, re.MULTILINE), default=0))
     if verdict.gpus:

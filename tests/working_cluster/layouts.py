@@ -1,11 +1,17 @@
 """Seeded random sites that work."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import yaml
+
+from gresgen.bundle import program
+from tests.adopt import steps
 from tests.support import RELEASES
 from tests.working_cluster import starts
+from tests.working_cluster.judge import BOOT_PROGRAM
 from tests.working_cluster.site import CPUS, Site, cpu_node, gpu_node
+from tests.working_cluster.without_ansible import as_in_inventory
 
 # How an inventory may call a node whose name is gpu01.
 INVENTORY_NAMES = ["gpu0{}", "gpu0{}.cluster.example", "192.0.2.1{}", "GPU0{}"]
@@ -19,7 +25,7 @@ GRES_CONFS = {
 
 @dataclass
 class Layout:
-    # Who wrote gres.conf: the site, gresgen, or gresgen 0.1.0.
+    # Who wrote gres.conf: the site, gresgen, or gresgen 0.1.0. An adopted site has had adopt, and no install yet.
     author: str
     release: str = "24.11"
     configless: bool = False
@@ -34,11 +40,21 @@ class Layout:
     minors_of_gpu02: tuple = (0, 1, 2, 3)
     # Any of shards, scratch, parameters, partition, prolog, login, cpu node and cpu node in inventory.
     extras: tuple = ()
+    shared: tuple = ()
+    read_only: tuple = ()
 
 
 def random_layout(seed):
     rng = random.Random(f"layout {seed}")
-    author, configless = rng.choices(["site", "gresgen", "gresgen 0.1.0"], [4, 5, 1])[0], rng.random() < 0.35
+    layout = _random_files(rng)
+    chances = {"/usr/local": 0.35, "/etc/slurm": 0 if layout.configless else 0.35}
+    shared = tuple(folder for folder, chance in chances.items() if rng.random() < chance)
+    return replace(layout, shared=shared, read_only=("/usr/local",) if rng.random() < 0.2 else ())
+
+
+def _random_files(rng):
+    author = rng.choices(["site", "adopted site", "gresgen", "gresgen 0.1.0"], [3, 3, 4, 1])[0]
+    configless = rng.random() < 0.35
     if author == "gresgen 0.1.0":
         return Layout(author, configless=configless, told=configless)
     extras = [name for name in ("shards", "scratch", "parameters", "partition", "prolog") if rng.random() < 0.35]
@@ -54,7 +70,8 @@ def random_layout(seed):
         included=rng.random() < 0.7,
         told=rng.random() < 0.5,
         inventory_name=rng.choices(INVENTORY_NAMES, [3, 1, 1, 1])[0],
-        gres_conf=rng.choice(list(GRES_CONFS)),
+        # Adopt gives no Cores= to a site that has none, and the judge wants every job near its GPU.
+        gres_conf=rng.choice([each for each in GRES_CONFS if (each, author) != ("no cores", "adopted site")]),
         names_in_gres_conf=rng.random() < 0.6,
         typed=rng.random() < 0.8,
         minors_of_gpu02=rng.choice([(0, 1, 2, 3), (3, 2, 1, 0)]),
@@ -63,9 +80,13 @@ def random_layout(seed):
 
 
 def build(layout, folder):
-    """The site, and the settings that keep all that its users have."""
+    """The site, and the settings that keep all that its users have. Its first backup is the nodes' image."""
     if layout.author == "gresgen 0.1.0":
         site, settings = starts.installed_by_first_release(folder, "settings", layout.configless)
+        for node in site.nodes if "/usr/local" in layout.shared else ():
+            # The sample's boot program checks nothing, so a node would seem to break once another host upgrades it.
+            # Today's stands in for it, and makes the checks that the old boot.conf asks for.
+            site.seed(node, BOOT_PROGRAM, f"#!/usr/bin/env python3\n# Written by gresgen.\n{program('boot')}")
     else:
         site, settings = _hand_written(layout, folder), _keeping(layout)
     for host in site.machines if layout.told else ():
@@ -73,8 +94,19 @@ def build(layout, folder):
             site.variables[host] = {"gresgen_slurm_dir": ""}
         elif not layout.included:
             site.variables[host] = {"gresgen_slurm_nodes_conf": ""}
+    site.back_up()
     if layout.author == "gresgen":
+        settings |= {"programs_folder": "/opt/gresgen"} if layout.read_only else {}
         starts.adopt(site, settings, allow=["accounting", "cores", "partitions", "other-lines"])
+    for folder in layout.shared:
+        site.move_to_file_server(folder)
+    for folder in layout.read_only:
+        site.keep_read_only(folder)
+    if layout.author == "adopted site":
+        site.send_configless_files()
+        steps.adopt(as_in_inventory(site))
+        # A play without settings would find the file.
+        settings = yaml.safe_load((site.folder / "gresgen.yml").rename(site.folder / "adopted.yml").read_text())
     return site, settings
 
 

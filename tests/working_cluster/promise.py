@@ -7,13 +7,18 @@ LOST_HARDWARE = {"gpus", "cpus", "memory"}
 GPU_MAP = "/etc/gresgen/gpu.map"
 
 
-def play_and_judge(site, settings, *arguments, named=(), accepted=(), status=0, **options):
+def freeze_nodes(site):
+    return {node: freeze(site, node) for node in site.nodes}
+
+
+def play_and_judge(site, settings, *arguments, named=(), accepted=(), status=0, before=None, **options):
     """Play as Site.run does, and assert the promise for each node.
 
     `named` are kinds of change, beside those of `allow`, that the admin asked for in the settings.
     `accepted` are nodes whose lost hardware was accepted in an earlier play.
+    `before` has the nodes as they were before a killed play, if this one is to finish that.
     """
-    before = {node: freeze(site, node) for node in site.nodes}
+    before = before or freeze_nodes(site)
     outcome = site.run(settings, *arguments, status=None, **options)
     named, accepted = {*named, *options.get("allow", ())}, {*accepted, *options.get("accept", "").split(",")}
     completed = outcome.status == 0 and "--check" not in arguments

@@ -1,4 +1,4 @@
-"""A Slurm cluster that works before gresgen comes: hosts that each have their own /etc/slurm."""
+"""A Slurm cluster that works before gresgen comes. Hosts each have their own files, unless a test shares a folder."""
 
 import json
 import shutil
@@ -10,6 +10,8 @@ from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import slurm_chroot
 
 CONTROLLER = "head"
+# It holds the shared folders, and is in no inventory.
+FILE_SERVER = "file-server"
 KINDS = [
     *("types", "gpus", "gres", "cores", "cpus", "memory"),
     *("parameters", "partitions", "accounting", "nodes", "other-lines", "settings"),
@@ -50,6 +52,9 @@ class Site(Cluster):
         self.variables = {}
         # Nodes whose hardware changed since they last got files. Their /run is empty, as slurmd may not have started.
         self.just_booted = set()
+        # The folders that every host mounts from the file server, and those that no host can write.
+        self.shared, self.read_only = [], []
+        self.backups = []
         self.add(cpu_node(CONTROLLER), "slurmctld")
         for machine in nodes or (gpu_node("gpu01"), gpu_node("gpu02")):
             self.add(machine, "slurmd")
@@ -68,11 +73,53 @@ class Site(Cluster):
             self.nodes.append(machine.name)
 
     def put(self, machine):
-        """Add a host, or change its hardware. It is then reachable and writable."""
+        """Add a host, or change its hardware. It is then reachable, and has only the mounts that every host has."""
         super().put(machine)
+        for folder in self.shared:
+            mount_point = super().file(machine.name, folder)
+            mount_point.mkdir(parents=True, exist_ok=True)
+            self.mount(machine.name, "--rbind", self.file(FILE_SERVER, folder), mount_point)
+        for folder in self.read_only:
+            self.file(machine.name, folder).mkdir(parents=True, exist_ok=True)
+            self.make_unwritable(machine.name, folder)
         if self.machines.get(machine.name, machine) != machine:
             self.just_booted.add(machine.name)
         self.machines[machine.name] = machine
+
+    def file(self, name, path):
+        is_shared = any(f"{path}/".startswith(f"{folder}/") for folder in self.shared)
+        return super().file(FILE_SERVER if is_shared else name, path)
+
+    def move_to_file_server(self, folder):
+        """From now on all hosts share this folder, which has the files of each."""
+        self.file(FILE_SERVER, folder).mkdir(parents=True)
+        for name in self.machines:
+            if self.file(name, folder).exists():
+                shutil.copytree(self.file(name, folder), self.file(FILE_SERVER, folder), dirs_exist_ok=True)
+                shutil.rmtree(self.file(name, folder))
+        self.shared.append(folder)
+        self.mend_hosts()
+
+    def keep_read_only(self, folder):
+        self.read_only.append(folder)
+        self.mend_hosts()
+
+    def mend_hosts(self):
+        for name in self.hosts:
+            self.put(self.machines[name])
+
+    def back_up(self):
+        backup = self.folder / "backups" / str(len(self.backups))
+        self.backups.append(shutil.copytree(self.folder / "roots", backup, symlinks=True))
+
+    def restore(self, name, backup):
+        """The host boots with the root that it had in that backup. Shared folders stay as they are."""
+        shutil.rmtree(self.root(name))
+        shutil.copytree(backup / name, self.root(name), symlinks=True)
+        for folder in self.shared:
+            shutil.rmtree(super().file(name, folder), ignore_errors=True)
+        self.just_booted.add(name)
+        self.put(self.machines[name])
 
     def write_slurm_files(self, node_lines=NODE_LINES, gres_conf=GRES_CONF, included=True, first="", extra=""):
         """Write the site's own files. `node_lines` go into nodes.conf if `included`, or else into slurm.conf.
@@ -90,7 +137,7 @@ class Site(Cluster):
                     self.seed(host, f"/etc/slurm/{name}", text)
         return self
 
-    def _send_configless_files(self):
+    def send_configless_files(self):
         """Leave on each configless node what its slurmd got at the restart that the last play advised."""
         for node in self.nodes if self.configless else ():
             shutil.rmtree(self.file(node, SENT_FILES), ignore_errors=True)
@@ -105,8 +152,8 @@ class Site(Cluster):
 
     def installed(self, name):
         """{path: content} of a host's files."""
-        root = self.root(name)
-        files = {f"/{path.relative_to(root)}": path for path in sorted(root.rglob("*")) if path.is_file()}
+        paths = ((root, path) for root in map(self.root, (name, FILE_SERVER)) for path in sorted(root.rglob("*")))
+        files = {f"/{path.relative_to(root)}": path for root, path in paths if path.is_file()}
         return {inside: path.read_bytes() for inside, path in files.items() if not inside.startswith(SENT_FILES)}
 
     def everything_installed(self):
@@ -139,7 +186,7 @@ class Site(Cluster):
             variables["settings"] = self.with_version(settings)
         if limit:
             arguments = ("--limit", ",".join(self.inventory_names.get(name, name) for name in limit), *arguments)
-        self._send_configless_files()
+        self.send_configless_files()
         before = {node: self.installed(node) for node in self.just_booted}
         outcome = self.play(*arguments, **variables)
         self.just_booted = {node for node in before if self.installed(node) == before[node]}

@@ -3,11 +3,13 @@
 import json
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from gresgen.common import boot_conf, gpu_map
+from gresgen.common.order_scripts import PROLOG
 from gresgen.deploy import steps
 from gresgen.facts import codec, store
 from gresgen.facts.schema import FORMAT
@@ -15,6 +17,7 @@ from gresgen.plan.state import record
 from tests.deploy import runs
 from tests.sim import catalog
 from tests.support import facts_of
+from tests.working_cluster.judge import judge
 from tests.working_cluster.site import Site, gpu_node
 
 HERE = Path(__file__).parent
@@ -34,7 +37,7 @@ def mixed_node(cuda):
 def site(tmp_path):
     """As 0.2.0 left it. That release did not ask CUDA, which now answers on the node that mixes models."""
     site = Site(tmp_path, catalog.with_nics(gpu_node("gpu01")), gpu_node("gpu02", (3, 2, 1, 0)), mixed_node("ok"))
-    site.write_slurm_files(None, None)
+    site.write_slurm_files(None, None).write_own_prolog()
     for host in site.machines:
         for folder in ("every-host", host):
             shutil.copytree(SECOND_RELEASE / folder, site.root(host), dirs_exist_ok=True)
@@ -66,9 +69,11 @@ def test_facts_lose_no_value(path):
 
 
 def test_an_order_that_is_newly_known_is_no_drift(site):
-    ((kind, nodes, paths),) = drift(site)
+    findings = drift(site)
     # Each release has its own programs, on the nodes with one model too.
-    assert (kind, nodes) == ("stale-files", site.nodes)
+    assert {kind for kind, _, _ in findings} == {"stale-files"}
+    assert {node for _, nodes, _ in findings for node in nodes} == set(site.nodes)
+    paths = {path for _, _, paths in findings for path in paths}
     assert boot_conf.PROGRAM in paths and gpu_map.PATH not in paths
 
 
@@ -79,6 +84,25 @@ def test_the_upgrade_needs_no_flag_and_changes_no_line_of_slurms(site):
     rows = gpu_map.parse(site.file("gpu03", gpu_map.PATH).read_text())
     assert [row["cuda"] for row in rows] == ["0", "1", "2", "3"]
     assert drift(site) == []
+
+
+def as_jobs_see_it(verdict):
+    """Less what differs from job to job, and from one start of Slurm to the next."""
+    of_ours = ("CUDA_DEVICE_ORDER", "SITE_PROLOG")
+    environment = {name: value if name in of_ours else "" for name, value in verdict.environment.items()}
+    shown = {key: value for key, value in verdict.shown.items() if "Time" not in key}
+    return replace(verdict, environment=environment, shown=shown)
+
+
+def test_jobs_see_no_difference_after_the_upgrade(site):
+    """nodes.conf names the prolog, that runs the site's own, and gpu02 withholds a card."""
+    before = {node: as_jobs_see_it(judge(site, node)) for node in site.nodes}
+    for verdict in before.values():
+        assert verdict.binds_rightly
+        assert (verdict.environment["CUDA_DEVICE_ORDER"], verdict.environment["SITE_PROLOG"]) == ("PCI_BUS_ID", "ran")
+    assert (before["gpu02"].gpus, before["gpu02"].exclusive_gpus) == (3, "1,2,3")
+    assert site.play(settings=SETTINGS).changed == set(site.hosts)
+    assert {node: as_jobs_see_it(judge(site, node)) for node in site.nodes} == before
 
 
 @pytest.mark.parametrize("limit", [None, "gpu01"])
@@ -110,7 +134,8 @@ def test_facts_that_the_release_had_replaced_are_known_to_be_old(site):
 
 @pytest.mark.parametrize(("installed", "collected"), [("missing", "ok"), ("ok", "missing")])
 def test_collecting_anew_makes_no_file_stale_by_cudas_order_alone(tmp_path, installed, collected):
-    site = Site(tmp_path, gpu_node("gpu02"), mixed_node(installed)).write_slurm_files(None, None)
+    site = Site(tmp_path, gpu_node("gpu02"), mixed_node(installed))
+    site.write_slurm_files(None, None, extra=f"TaskProlog={PROLOG}\n").write_own_prolog()
     runs.play(site, settings=SETTINGS)
     store.write(site.facts, facts_of(mixed_node(collected)))
     assert drift(site) == []

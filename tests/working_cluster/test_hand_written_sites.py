@@ -10,7 +10,6 @@ from tests.working_cluster.faults import boot_a_larger_kernel
 from tests.working_cluster.judge import ACROSS_SOCKETS, judge, sinfo_on
 from tests.working_cluster.promise import play_and_judge
 from tests.working_cluster.site import CPUS, GRES_CONF, KEEPING, KINDS, NODE_LINES, Site, cpu_node, gpu_node
-from tests.working_cluster.starts import adopt
 
 ONE_NODE = NODE_LINES.replace("gpu[01-02]", "gpu01")
 WITHOUT_CORES = "NodeName=gpu01 Name=gpu Type=a100 File=/dev/nvidia[0-3]\n"
@@ -88,18 +87,11 @@ def test_a_new_cluster_has_its_memory_and_keeps_working_under_a_larger_kernel(tm
     assert site.play().changed == set()
 
 
-def test_jobs_count_gpus_by_pci_address(tmp_path):
-    site = adopt(Site(tmp_path).write_slurm_files(), KEEPING)
-    assert judge(site, "gpu01").environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-
-
-def test_the_task_prolog_is_named_only_once_every_node_has_it(tmp_path):
+def test_a_node_that_no_play_has_visited_still_runs_jobs(tmp_path):
     site = Site(tmp_path, gpu_node("gpu01"), cpu_node("cpu01"), configless=True)
     site.write_slurm_files(ONE_NODE, WITH_CORES, extra=f"NodeName=cpu01 {CPUS}\n")
     site.run(KEEPING, replace_foreign=True, limit=["head", "gpu01"])
     assert judge(site, "cpu01").works
-    site.run(KEEPING, limit=["head", "cpu01"])
-    assert judge(site, "cpu01").environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
 
 
 def test_the_sites_own_task_prolog_stays(tmp_path):

@@ -16,8 +16,9 @@ def test_no_play_breaks_the_cluster_and_a_healthy_one_converges(seed, tmp_path, 
     history = History(seed, tmp_path)
     try:
         history.start()
-        for _ in range(history.rng.choice([2, 2, 3])):
-            history.step()
+        for steps_left in reversed(range(history.rng.choice([2, 2, 3]))):
+            # An admin may leave a refusal for later, so that faults pile up.
+            history.step(follows_advice=not steps_left or history.rng.random() < 0.5)
         # These two cost as much as all the steps, so not every history has them.
         if seed % SEEDS_PER_LAYOUT <= 1:
             history.converge()

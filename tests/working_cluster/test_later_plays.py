@@ -135,4 +135,4 @@ def test_a_cluster_installed_by_the_first_release_upgrades_with_the_same_command
     assert judge(site, "gpu02").binds_rightly
     play_and_judge(site, settings)
     verdict = judge(site, "gpu02")
-    assert verdict.environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and "--mem=200G" in verdict.requests
+    assert verdict.binds_rightly and "--mem=200G" in verdict.requests

@@ -8,14 +8,20 @@ from tests.deploy import runs
 from tests.plays.harness import Outcome
 
 
-def play(site, *arguments, status=0, **variables):
+def as_in_inventory(site):
+    """The site as the role's steps get it: with the inventory's names and variables."""
     hosts = json.loads(site.inventory().read_text())["all"]["hosts"]
+    return SimpleNamespace(hosts=hosts, facts=site.facts, folder=site.folder, version=site.version)
+
+
+def play(site, *arguments, status=0, **variables):
+    cluster = as_in_inventory(site)
+    hosts = cluster.hosts
     limit = arguments[arguments.index("--limit") + 1].split(",") if "--limit" in arguments else list(hosts)
     reachable = [host for host in hosts if host in limit and hosts[host]["ansible_connection"] == "local"]
     run, text = runs.Run(), ""
     try:
         if reachable:
-            cluster = SimpleNamespace(hosts=hosts, facts=site.facts)
             run = runs.play(cluster, ",".join(reachable), check="--check" in arguments, failed=None, **variables)
             text = run.text
     except GresgenError as error:

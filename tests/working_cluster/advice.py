@@ -9,7 +9,8 @@ from tests.working_cluster.site import CONTROLLER
 WITHOUT_CODE = {
     "the last run had settings, and this one has none": "no-settings",
     "these settings are older than the installed ones": "old-settings",
-    "Run the play without --limit": "needs-all-hosts",
+    "Run the play without --limit, or": "needs-all-hosts",
+    "Add the controller to the run": "controller-missing",
     "cannot write": "host-trouble",
 }
 
@@ -131,7 +132,7 @@ STEPS = {
     "lines-lost": _allow,
     "not-adopted": _replace,
     "hardware-fault": _accept_or_repair,
-    "programs-read-only": _move_programs,
+    "programs-folder-unfit": _move_programs,
     "no-right-lines": _set_as_told,
     "node-would-not-work": _edit_node_lines,
     "controller-missing": _add_hosts,

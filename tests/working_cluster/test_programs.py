@@ -88,3 +88,13 @@ def test_a_node_outside_the_run_gets_no_stable_paths_before_it_has_the_program_t
     assert judge(site, "gpu02").binds_rightly
     site.run(stable, limit=["head", "gpu02"])
     assert "File=/dev/nvidia" not in site.file("head", "/etc/slurm/gres.conf").read_text()
+
+
+def test_a_configless_node_whose_slurmd_has_not_started_is_not_taken_for_a_new_cluster(tmp_path):
+    site = Site(tmp_path, configless=True).write_slurm_files()
+    site.put(gpu_node("gpu02", REVERSED))
+    before = site.everything_installed()
+    assert "Add the controller" in site.run(KEEPING, replace_foreign=True, limit=["gpu02"], status=2).text
+    assert site.everything_installed() == before
+    site.run(KEEPING, replace_foreign=True, limit=["head", "gpu02"])
+    assert judge(site, "gpu02").binds_rightly

@@ -49,10 +49,32 @@ def _written_by_us(copy: SlurmCopy) -> set[str]:
 
 
 def check_controller_gets_nodes(known: KnownFleet) -> None:
-    """Refuse to give a controller its first files under --limit, if nothing tells of the nodes outside the run."""
-    play, reference = known.play, known.reference
+    """Refuse a run under --limit that knows too little of the cluster to give the controller its nodes' lines."""
+    play = known.play
     outside = play.inventory - play.earlier - play.batch - play.later
-    if not (known.controllers and outside) or play.later or reference.gres_path in reference.texts:
+    if not outside or play.later:
+        return
+    if known.controllers:
+        _check_first_files(known, outside)
+    elif _may_be_configless(known):
+        raise GresgenError(
+            "no host has a slurm.conf in this run, so nothing was changed. Their slurmd would ask a controller for its "
+            "files, and that would lack the new lines. Add the controller to the run. Run the play without --limit if "
+            "the cluster is new"
+        )
+
+
+def _may_be_configless(known: KnownFleet) -> bool:
+    """Whether the hosts that would get Slurm's files all start a slurmd, which has no slurm.conf to read them by."""
+    if known.slurm.has_slurm_conf or known.output_folder or known.recorded_controllers or not known.hosts_by_copy:
+        return False
+    return all(host.before.runs_slurmd and not host.record.nodes for host in known.hosts.values())
+
+
+def _check_first_files(known: KnownFleet, outside: frozenset[str]) -> None:
+    """Refuse to give a controller its first files, if nothing tells of the nodes outside the run."""
+    reference = known.reference
+    if reference.gres_path in reference.texts:
         return
     hosts = [host for host in known.hosts.values() if not host.slurm.is_controller]
     has_other_copy = any(host.slurm.last_read and host.slurm.last_read.is_ours for host in hosts)

@@ -41,7 +41,9 @@ SUBSETS = st.lists(st.sampled_from(NAMES), unique=True)
 def test_a_record_comes_back_whole_and_in_one_spelling(entries):
     def text(nodes):
         return record.encode(
-            record.InstallRecord(nodes, "k", 1, dict.fromkeys(nodes, "k"), {"k": {"types": {"b": "x", "a": "y"}}})
+            record.InstallRecord(
+                nodes, "k", 1, ("j",), dict.fromkeys(nodes, "k"), {"k": {"types": {"b": "x", "a": "y"}}}
+            )
         )
 
     decoded = record.decode(text(entries), "record")

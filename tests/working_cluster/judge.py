@@ -186,7 +186,9 @@ def _run_jobs(slurm, verdict, withholds):
     verdict.gpus = int(max(re.findall(r"^gpus: (\d+)", done.stdout, re.MULTILINE), default=0))
     if verdict.gpus:
         verdict.accounts_gpus = "GPU system device(s) detected" in slurm.log("slurmd")
-        threads = max(1, int(verdict.shown["CPUTot"]) // len(machine.cpus.cores()))
+        # After a repair, the node's line may have fewer cores than its hardware.
+        cores = min(len(machine.cpus.cores()), int(verdict.shown["Sockets"]) * int(verdict.shown["CoresPerSocket"]))
+        threads = max(1, int(verdict.shown["CPUTot"]) // cores)
         verdict.wrong_bindings = wrong_bindings(slurm, jobs=verdict.gpus, threads=threads)
     return "works"
 

@@ -7,13 +7,14 @@ import tempfile
 from pathlib import Path
 
 import gresgen
-from benchmarks import offline, one_change, plays
+from benchmarks import offline, one_change, plays, rollout
 
 GROUPS = {
     "plays": plays.plays,
     "many-hosts": plays.many_hosts,
     "one-node": plays.one_node,
     "one-change": one_change.one_change,
+    "rollout": rollout.rollout,
     "commands": offline.commands,
     "all-differ": offline.all_differ,
     "scale": offline.scale,

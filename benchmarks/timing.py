@@ -51,7 +51,8 @@ def in_turns(rounds, **runs):
 def report(work, measure, baseline, target=None, scale=1):
     ratio = measure.seconds / baseline.seconds / scale
     verdict = "" if target is None else f"  target {target}: {'met' if ratio <= target else 'MISSED'}"
-    sizes = f"{measure.seconds:.2f} s against {baseline.seconds:.3f} s, {measure.megabytes:.0f} MB"
+    memory = f", {measure.megabytes:.0f} MB" if measure.megabytes else ""
+    sizes = f"{measure.seconds:.2f} s against {baseline.seconds:.3f} s{memory}"
     print(f"{work:<52} {ratio:6.2f}  ({sizes}){verdict}", flush=True)
 
 

@@ -69,6 +69,43 @@ class SlurmdSurvey(Struct, frozen=True):
     is_sure: bool = True
 
 
+class NodeState(Struct, frozen=True):
+    """A node as Slurm's controller has it. The reason is empty unless the node is out of service."""
+
+    name: str
+    has_jobs: bool = False
+    responds: bool = True
+    is_drained: bool = False
+    is_down: bool = False
+    is_invalid: bool = False
+    is_to_reboot: bool = False
+    is_dynamic: bool = False
+    reason: str = ""
+    # On the node's clock; 0 until its slurmd has registered.
+    slurmd_started: int = 0
+    gres: str = ""
+
+    @property
+    def is_out_of_service(self) -> bool:
+        """Whether it gets no new job until someone resumes it. A node that does not respond may come back by itself."""
+        return self.is_drained or (self.is_down and self.responds)
+
+    @property
+    def is_in_service(self) -> bool:
+        return self.has_jobs or (self.responds and not self.is_out_of_service)
+
+
+class ServiceSurvey(Struct, frozen=True):
+    """What a host on which some part of Slurm runs knows of jobs."""
+
+    runs_slurmctld: bool
+    has_job_steps: bool
+    # Every node from a controller's host, and at most its own from another.
+    nodes: list[NodeState] = []
+    # Why Slurm could not be asked.
+    error: str = ""
+
+
 class Survey(Struct, frozen=True):
     """What is installed on a host. Paths lack the root prefix."""
 

@@ -4,3 +4,5 @@
 STAGED_LIST = "/etc/gresgen/unfinished"
 # The role's rebuild-initramfs.sh deletes it once it has worked. It outlives /etc/gresgen, since a removal needs it too.
 INITRAMFS_MARK = "/etc/gresgen-initramfs-pending"
+# It names the gresgen_while_drained tasks that last ran to their end on this host.
+TASKS_MARK = "/etc/gresgen/while-drained"

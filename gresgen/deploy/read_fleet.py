@@ -102,6 +102,7 @@ def _host(report: HostReport, node: str, its_record: InstallRecord, role: SlurmR
         was_planned=report.planned,
         was_changed=inspection.after is not None,
         failure=report.failure,
+        service=report.service,
     )
 
 

@@ -20,12 +20,12 @@ ADVICE: dict[DriftAction, str] = {
     "reboot": f"First {_INSTALL}. Then drain the node and reboot it, so that the driver loads with your options.",
     "drain": _DRAIN_STEPS,
     "render": f"No drain is needed. Just {_INSTALL}.",
-    "restart": "No drain is needed. Restart slurmctld and then slurmd.",
+    "restart": "No drain is needed. Run gresgen.gpu.rollout, or restart slurmctld, slurmd, and slurmctld again.",
     "none": "Nothing.",
 }
 
 # For drift whose new files are installed already.
-DRAIN_AND_LOAD = "Drain the node and wait until it is idle. Then restart slurmctld and slurmd, and resume the node."
+DRAIN_AND_LOAD = "Run gresgen.gpu.rollout. It drains the node, restarts the daemons once it is idle, and resumes it."
 # For drift that takes a render and that no file shows.
 UNDO_OR_STORE = "If the change was not meant, undo it. Otherwise store the new facts."
 

@@ -35,6 +35,11 @@ class InstallCause(Cause):
         "it is not in this run, and its Slurm lines would change. Run the play on this node and the Slurm "
         "controller together"
     )
+    IN_SERVICE = (
+        "its GPUs would get other numbers, Types or counts, and it is not known to be drained and idle. Any restart or "
+        "`scontrol reconfigure` could then give a job's GPU to a second job. Run gresgen.gpu.rollout, which drains and "
+        "changes a few nodes at a time. If you have a procedure of your own, {how_to_allow}"
+    )
     SHARED_MACHINE = (
         "it shares its machine with another Slurm node, and gresgen takes all of a machine's GPUs for one node's. Jobs "
         "of both would get the same cards, or each node would close the other's. To keep their own lines, give these "
@@ -120,6 +125,11 @@ class RemovalCause(Cause):
     NODE_WOULD_BE_DRAINED = "with the earlier files back, {errors}. To accept a drained node, {how_to_allow}"
     USERS_WOULD_LOSE = (
         "with the earlier files back, this would change for its users: {changes}. To accept that, {how_to_allow}"
+    )
+    REMOVAL_IN_SERVICE = (
+        "with the earlier files back, its GPUs would get other numbers, Types or counts, and it is not known to be "
+        "drained and idle. Drain it, and run the play once it is idle. If you have a procedure of your own, "
+        "{how_to_allow}"
     )
     ONE_SIDE_ONLY = (
         "its node line would change on only one of the node and Slurm's controller, so it would be drained. Run the "

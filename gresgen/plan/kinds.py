@@ -164,6 +164,8 @@ class ChangeKind(Enum):
     )
     # install/topology.py finds these, as it fits the blocks to the installed file.
     TOPOLOGY = KindRow("topology", on_cluster=OnCluster(detect=None, how_to_keep="leave slurm.topology unset"))
+    # A change that needs a drain, on a node that has none. in_service.py tells which nodes those are.
+    IN_SERVICE = KindRow("in-service", on_cluster=OnCluster(detect=None, how_to_keep="run gresgen.gpu.rollout"))
     # consent.py finds this, before anything is rendered.
     SETTINGS = KindRow(
         "settings",

@@ -15,7 +15,7 @@ from gresgen.plan.state.host import Host, Owed
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.settings.site import Site
 
-_RESTART = "restart slurmctld and then slurmd"
+_RESTART = "restart slurmctld, slurmd, and slurmctld again. gresgen.gpu.rollout does all that"
 # For site, drift and the audit alike. Each follows a list of nodes.
 WORDING = {
     Owed.DRAIN: (

@@ -25,7 +25,7 @@ ADVICE = {
     ),
     "restart": (
         "their scheduler files change, and nothing was restarted. For the change to reach jobs, restart the "
-        "scheduler's daemons when it suits you, the controller's first"
+        "scheduler's daemons when it suits you, the controller's first. Under Slurm, restart slurmctld last too"
     ),
     "reboot": "reboot them once they are idle. Until then, jobs run with the driver's old options",
     "stale": "their scheduler files are now stale, because the other hosts have newer ones. Run the play on them too",

@@ -3,11 +3,16 @@
 Each test names the commands that the simulation plays in place of running them.
 """
 
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from examples.hand_written_cluster import FILES, gpu_node
 from tests.manual.live_cluster import live_cluster
 from tests.manual.transcript import code_outside_console_blocks, excerpt, status_in, with_fresh_output
+from tests.rollout.clusters import upgrade_on_request, upgrade_tasks
 from tests.support import REPOSITORY, assert_expected
 
 PAGES = REPOSITORY / "docs/walk-throughs"
@@ -16,7 +21,7 @@ PLAY = "ansible-playbook -i inventory gresgen.gpu."
 QUOTED_IN_THE_README = {
     f"{PLAY}audit": (0, r"\[bound wrongly\].*\n(?:  [^- ].*\n)+"),
     f"{PLAY}adopt": (0, r"\A.*\n"),
-    f"{PLAY}site": (0, r"  gpu02\n(?:    .*\n)+"),
+    f"{PLAY}rollout": (0, r"  gpu02\n(?:    .*\n)+|Done: .*\n"),
     "gresgen verify --nodes gpu02": (-1, r"\A(?:.*\n){4}"),
 }
 
@@ -50,18 +55,14 @@ def exit_statuses(outputs):
 
 
 def start_slurm(cluster):
-    cluster.restart_slurmctld()
-    cluster.restart_slurmd()
+    cluster.slurm.start_slurmctlds()
+    cluster.slurm.start_slurmds()
 
 
 def test_checking_and_adopting_a_cluster_goes_as_documented(cluster):
     cluster.put_on_every_host(FILES)
     start_slurm(cluster)
-    played = {
-        "systemctl restart slurmctld": cluster.restart_slurmctld,
-        "pdsh -w gpu02 systemctl restart slurmd": cluster.restart_slurmd,
-    }
-    outputs = follow("check-and-adopt-a-cluster.md", cluster, played)
+    outputs = follow("check-and-adopt-a-cluster.md", cluster, {})
     assert exit_statuses(outputs) == {f"{PLAY}audit": [2, 0], "gresgen verify --nodes gpu02": [1, 0]}
 
     def quoted(command):
@@ -77,8 +78,8 @@ def test_setting_up_a_new_cluster_goes_as_documented(cluster):
 
     played = {
         "pdcp -w 'gpu[01-02]' /etc/slurm/slurm.conf /etc/slurm/cgroup.conf /etc/slurm/": copy_both_files,
-        "systemctl start slurmctld": cluster.restart_slurmctld,
-        "pdsh -w 'gpu[01-02]' systemctl start slurmd": cluster.restart_slurmd,
+        "systemctl start slurmctld": cluster.slurm.start_slurmctlds,
+        "pdsh -w 'gpu[01-02]' systemctl start slurmd": cluster.slurm.start_slurmds,
     }
     assert exit_statuses(follow("set-up-a-new-cluster.md", cluster, played)) == {}
 
@@ -90,23 +91,14 @@ def test_upgrading_a_driver_goes_as_documented(cluster):
     assert cluster.run("git init -q && git add gresgen.yml gresgen-facts && git commit -q -m Adopt") == ""
     start_slurm(cluster)
     # The new driver finds gpu02's cards in the other order.
-    upgraded = [gpu_node(name, minors=(0, 1)) for name in ("gpu01", "gpu02")]
-
-    def install_the_driver():
-        for machine in upgraded:
-            machine.driver = "580.65.06"
-
-    def reboot():
-        for machine in upgraded:
-            cluster.nodes[machine.name].reboot_as(machine)
-
-    played = {
-        "pdsh -w 'gpu[01-02]' dnf -q -y upgrade nvidia-driver": install_the_driver,
-        "pdsh -w 'gpu[01-02]' reboot": reboot,
-        "systemctl restart slurmctld": cluster.restart_slurmctld,
-        "pdsh -w 'gpu[01-02]' systemctl restart slurmd": cluster.restart_slurmd,
-    }
-    assert exit_statuses(follow("upgrade-a-driver.md", cluster, played)) == {
-        f"{PLAY}drift": [0, 2, 0],
-        "gresgen diff git:HEAD gresgen-facts --format markdown --file-diffs > change.md": [1],
+    upgraded = {name: gpu_node(name, minors=(0, 1)) for name in ("gpu01", "gpu02")}
+    for machine in upgraded.values():
+        machine.driver = "580.65.06"
+    (write_tasks,) = re.findall(r"(?s)cat > upgrade.yml.*?\nEND", (PAGES / "upgrade-a-driver.md").read_text())
+    played = {write_tasks: lambda: shutil.copy(upgrade_tasks(cluster.slurm), cluster.folder)}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(follow, "upgrade-a-driver.md", cluster, played)
+        assert upgrade_on_request(cluster.slurm, upgraded, running) == ["gpu01", "gpu02"]
+    assert exit_statuses(running.result()) == {
+        "gresgen diff git:HEAD gresgen-facts --format markdown --file-diffs > change.md": [1]
     }

@@ -7,7 +7,7 @@ CONSOLE_BLOCK = re.compile(r"(?<=^```console\n).*?(?=^```$)", re.MULTILINE | re.
 COMMAND_AND_OUTPUT = re.compile(r"^\$ (.*<<'END'\n(?s:.*?)^END|.*)\n(?:(?!\$ ).*\n)*", re.MULTILINE)
 # Ansible's own headings, and its line for each host and task.
 PROGRESS = re.compile(
-    r"^(PLAY|TASK|RUNNING HANDLER|NO MORE HOSTS|(ok|changed|skipping|fatal): \[|\S+ +: ok=).*\n", re.M
+    r"^(PLAY|TASK|RUNNING HANDLER|NO MORE HOSTS|(ok|changed|skipping|fatal): \[|included: |\S+ +: ok=).*\n", re.M
 )
 
 

@@ -45,7 +45,7 @@ CLUSTER_EXAMPLES = [
     (ChangeKind.OTHER_LINES, {"SuspendTime=60\n": ""}),
 ]
 # Slurm's view does not show these. tests/deploy has plays that are refused for them, and pass once they are allowed.
-FOUND_ELSEWHERE = {ChangeKind.TOPOLOGY, ChangeKind.SETTINGS}
+FOUND_ELSEWHERE = {ChangeKind.TOPOLOGY, ChangeKind.SETTINGS, ChangeKind.IN_SERVICE}
 
 
 def edited(edits, paths=FILES):

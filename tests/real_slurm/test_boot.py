@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gresgen.node.boot import reasons
+from gresgen.common import drain_reasons as reasons
 from tests.plays.harness import Cluster
 from tests.rig.scenario import slurm_on, start_rendered
 from tests.rig.verdict import wrong_bindings

@@ -53,7 +53,7 @@ def test_a_restart_always_counts_and_a_reconfigure_where_it_leaves_a_trace(relea
         assert slurm.start() == "idle", slurm.reason
         assert is_said_to_be_loaded(cluster)
         for _ in range(2):
-            assert play(cluster, settings=SETTINGS, replace_foreign=True).fleet["drain"] == "n1"
+            assert play(cluster, settings=SETTINGS, replace_foreign=True, allow="in-service").fleet["drain"] == "n1"
         assert audit(cluster, settings=SETTINGS)["nodes"] == {"n1": "misbound"}
         reconfigure(slurm)
         assert is_said_to_be_loaded(cluster) == (slurm.version >= "23.11")
@@ -80,7 +80,7 @@ def test_a_configless_node_has_loaded_what_it_was_last_sent(release, tmp_path):
         slurm.node.run("ln", "-s", f"{slurm.node.chroot}/var/spool/slurmd/conf-cache", "/run/slurm/conf")
         assert is_said_to_be_loaded(cluster)
         for _ in range(2):
-            assert play(cluster, settings=SETTINGS, replace_foreign=True).fleet["drain"] == "n1"
+            assert play(cluster, settings=SETTINGS, replace_foreign=True, allow="in-service").fleet["drain"] == "n1"
         assert audit(cluster, settings=SETTINGS)["nodes"]["n1"] == "misbound"
         reconfigure(slurm)
         assert is_said_to_be_loaded(cluster)

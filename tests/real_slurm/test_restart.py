@@ -44,6 +44,29 @@ def test_a_running_job_keeps_its_gpu_to_itself(release, before):
         assert slurm.hold("--gres=gpu:2", wait=30), slurm.reason
 
 
+def test_the_controller_keeps_the_first_cores_that_a_node_registers_with():
+    """So slurmctld must restart after slurmd. Just before it, it may still hear from the old slurmd."""
+    with slurm_on(gpu_node("n1", minors=(0, 1)), "24.11") as slurm:
+
+        def gpu_beside_first_core():
+            job = slurm.hold("--gres=gpu:1", "--gres-flags=enforce-binding", wait=30)
+            slurm.run("scancel", job.environment["SLURM_JOB_ID"])
+            # The rig would take the end of that srun for a daemon's.
+            slurm.daemons.popitem()[1].wait()
+            assert slurm.run("srun", "--exclusive", "true").returncode == 0 and job.cpu_ids[0] == 0
+            return job.environment["CUDA_VISIBLE_DEVICES"]
+
+        configure(slurm, CROSSED)
+        assert slurm.start() == "idle", slurm.reason
+        configure(slurm, NEAR)
+        slurm.stop("slurmctld")
+        assert slurm.start_slurmctld() and gpu_beside_first_core() == "1"
+        slurm.stop("slurmd")
+        assert slurm.start_slurmd() == "idle" and gpu_beside_first_core() == "1"
+        slurm.stop("slurmctld")
+        assert slurm.start_slurmctld() and gpu_beside_first_core() == "0"
+
+
 def test_the_controller_remembers_the_sockets_until_it_restarts_without_gres():
     """A plan that takes Cores= away advises these steps. GPUs without a Type do not need them."""
     large_job = ("srun", "--immediate=30", "--gres=gpu:1", "--gres-flags=enforce-binding", "--cpus-per-task=12", "true")

@@ -7,7 +7,7 @@ work=$1 name=$2 chroot=${3:-}
 hostname "$name"
 ip link set lo up
 # getaddrinfo finds no IPv4 address while 127.0.0.1 is the only one.
-ip address add 127.0.0.2/8 dev lo
+ip address replace 127.0.0.2/8 dev lo
 
 mount -t tmpfs -o mode=755 dev "$work/dev"
 mknod -m 666 "$work/dev/null" c 1 3

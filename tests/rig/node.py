@@ -28,8 +28,9 @@ def device_files(gpu):
 class SimulatedNode:
     """A context manager. Everything started on the node ends with it."""
 
-    def __init__(self, machine, slurm_chroot=None, make_devices=True):
-        self.machine, self.chroot, self.make_devices = machine, slurm_chroot, make_devices
+    def __init__(self, machine, slurm_chroot=None, make_devices=True, beside=None):
+        """A node `beside` another shares that node's private network."""
+        self.machine, self.chroot, self.make_devices, self.beside = machine, slurm_chroot, make_devices, beside
 
     def __enter__(self):
         self.work = Path(tempfile.mkdtemp(prefix="gresgen-node-"))
@@ -49,6 +50,8 @@ class SimulatedNode:
         hostname = self.machine.hostname or self.machine.name
         script = [HERE / "enter-node.sh", self.work, hostname, self.chroot or ""]
         unshare = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
+        if self.beside:
+            unshare = ["nsenter", "--target", self.beside.pid, "--net", *(word for word in unshare if word != "--net")]
         self.holder = subprocess.Popen([*unshare, *script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert self.holder.stdout.readline() == "ready\n"
         self.pid = Path(f"/proc/{self.holder.pid}/task/{self.holder.pid}/children").read_text().split()[0]

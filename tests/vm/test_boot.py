@@ -189,14 +189,14 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monke
     cluster = as_cluster(vm, tmp_path, monkeypatch)
     with installed(vm) as files:
         assert start_slurm(vm, files) == IDLE
-        runs.play(cluster, allow="memory")
+        runs.play(cluster, allow="memory,in-service")
         start_a_job(vm)
         started = vm.sh("systemctl show -p InvocationID slurmd")
 
         def drain_and_play(cause, **options):
             vm.sh("systemctl restart gresgen-recheck")
             vm.wait_for(f"sinfo -R -o %E | grep '{cause}'")
-            run = runs.play(cluster, **options)
+            run = runs.play(cluster, allow="in-service", **options)
             wait_for_recheck(vm)
             assert vm.sh("systemctl show -p InvocationID slurmd") == started
             assert node_state(vm)[0] == "drng" and reasons(vm).startswith("gresgen: ready")

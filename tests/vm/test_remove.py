@@ -8,6 +8,7 @@ SITES_OWN = {
     "gres.conf": "Name=gpu File=/dev/nvidia[3,2] Cores=0-1\nName=gpu File=/dev/nvidia[1,0] Cores=2-3\n",
     "nodes.conf": "GresTypes=gpu\nNodeName=gpu01 Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:4\n",
 }
+ALLOWED = "types,memory,in-service"
 # Every file and link that an install could touch, and what systemd has loaded for slurmd.
 STATE = """
 find /etc /usr/local -printf '%p %y %m %u %l\\n' | sort
@@ -25,14 +26,14 @@ def test_nothing_is_left_and_slurmd_still_restarts(vm, tmp_path, monkeypatch):
     vm.sh("mkdir -p /etc/gresgen; find /etc/gresgen /etc/systemd/system -type d -empty -delete")
     before = vm.sh(STATE)
 
-    runs.play(cluster, settings={"slurm": {"device_paths": "stable"}}, replace_foreign=True, allow="types,memory")
+    runs.play(cluster, settings={"slurm": {"device_paths": "stable"}}, replace_foreign=True, allow=ALLOWED)
     vm.sh("systemctl restart slurmctld slurmd")
     installed = vm.sh(STATE)
     assert all(text in installed for text in ("/dev/gresgen/gpu3", "gresgen-boot.service", "--before slurmd.service"))
 
     # The links stay while the running slurmd may name them, so the play asks for a restart and a second run.
     for _ in range(2):
-        runs.remove(cluster, allow="types,memory")
+        runs.remove(cluster, allow=ALLOWED)
         vm.sh("systemctl restart slurmctld slurmd")
     assert vm.sh(STATE).splitlines() == before.splitlines()
     assert registered_state(vm) == ("idle", "none")

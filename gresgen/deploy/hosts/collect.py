@@ -14,7 +14,7 @@ from gresgen.deploy.options import option_digest, site_from
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import codec
 from gresgen.plan.state.install_paths import InstallPaths
-from gresgen.protocol import LookRequest, Survey
+from gresgen.protocol import LookRequest, ServiceSurvey, Survey
 from gresgen.settings.site import Site
 
 
@@ -22,6 +22,7 @@ class _LookReply(Struct):
     observation: dict[str, Any]
     hostname: str | None
     survey: Survey | None = None
+    service: ServiceSurvey | None = None
     # The small ones among the texts that the plan needs.
     texts: list[str] = msgspec.field(default_factory=list)
 
@@ -43,7 +44,7 @@ def collect_host(transport: Transport, state: RunState, host: str, options: dict
                 Inspection(paths, reply.survey),
                 option_digest(options["settings"]),
             )
-        report.observation, report.hostname = reply.observation, reply.hostname
+        report.observation, report.hostname, report.service = reply.observation, reply.hostname, reply.service
     finally:
         state.put(host, report)
     node = name_by_host_alone(report)

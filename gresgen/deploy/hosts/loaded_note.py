@@ -21,6 +21,12 @@ def note_for(state: RunState, inspection: Inspection, edits: Iterable[Edit]) -> 
     survey = inspection.after or inspection.before
     if survey.slurmd is None or all(edit.path not in survey.slurm_paths for edit in edits):
         return None
+    return note_of_present_files(state, inspection)
+
+
+def note_of_present_files(state: RunState, inspection: Inspection) -> dict[str, Any]:
+    survey = inspection.after or inspection.before
+    assert survey.slurmd, "only a running slurmd has read files"
     own = (path for path in survey.slurm_paths if path in survey.files and not path.startswith(CONFIGLESS_CACHE))
     present, replaced = {path: survey.files[path].digest for path in own}, _replaced(survey)
     index = {

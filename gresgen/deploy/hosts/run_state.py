@@ -21,7 +21,7 @@ from gresgen.facts import codec
 from gresgen.facts.schema import Facts
 from gresgen.plan.install.host_files import HostPlan
 from gresgen.plan.state.install_paths import InstallPaths
-from gresgen.protocol import LookRequest, ModprobeSurvey, Survey
+from gresgen.protocol import LookRequest, ModprobeSurvey, ServiceSurvey, Survey
 from gresgen.targets.table import SCHEDULERS
 
 
@@ -53,6 +53,7 @@ class HostReport(Struct, eq=False):
     hostname: str | None = None
     observation: dict[str, Any] | None = None
     inspection: Inspection | None = None
+    service: ServiceSurvey | None = None
     # Whether a step for the fleet has dealt with it, and why the host then failed.
     planned: bool = False
     failure: str | None = None

@@ -29,7 +29,7 @@ NOT_A_NODE = Judgement("no-gpus", "It is not one of Slurm's nodes.")
 MAX_VERSIONS_SHOWN = 5
 _ADOPT_AND_INSTALL = (
     "Mend the lines above by hand, or let gresgen do it. The playbook gresgen.gpu.adopt writes settings that keep your "
-    "Types and node lines. Then gresgen.gpu.site installs the mended files."
+    "Types and node lines. Then gresgen.gpu.rollout installs the mended files."
 )
 _PROLOG_IS_MISSING = (
     "slurm.conf names the TaskProlog {path}, and the node lacks that file. Once Slurm has read that line, every "

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from gresgen.facts.schema import Facts
 from gresgen.output import OutputChange
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.consent import check_settings_are_current, check_settings_are_given
+from gresgen.plan.in_service import needs_to_be_drained
 from gresgen.plan.install import advice, new_record
 from gresgen.plan.install.fleet import FleetPlan, plan_fleet
 from gresgen.plan.install.host_files import HostPlan
@@ -46,11 +48,11 @@ def prepare_install(
     # Held to the end, so that of two runs at once the later one plans with the facts of both.
     with store.locked(facts_dir) if reports and not check else contextlib.nullcontext():
         known = read_fleet(state, reports, play, options["settings"], facts_dir, options["dest"] or None)
-        plan = _plan(known, options, check)
+        plan = plan_install(known, options, check)
         installed, changes = new_record.record_of_fleet(plan), output_folder.changes(plan)
         if not check:
-            _store(plan, changes, installed)
-    installs = {} if options["only"] else _installs(state, plan, installed, options["finish"])
+            store_plan(plan, changes, installed)
+    installs = {} if options["only"] else host_installs(state, plan, installed, options["finish"])
     _hand_out(state, known, reports, installs)
     result = _result(plan, changes, diff) | {"catch_up": _hosts_to_install_first(known, installs)}
     result["refusals"] = advice.refusals(plan, installs.keys() if options["finish"] else None)
@@ -88,8 +90,12 @@ def _reports_in_play(state: RunState, play: PlayHosts) -> list[HostReport]:
     return reports
 
 
-def _plan(known: KnownFleet, options: dict[str, Any], check: bool) -> FleetPlan:
+def plan_install(
+    known: KnownFleet, options: dict[str, Any], check: bool, is_in_service: Callable[[str], bool] | None = None
+) -> FleetPlan:
+    """A rollout gives its own `is_in_service`, which gresgen_allow does not lift."""
     consent = consent_from(options)
+    is_in_service = is_in_service or needs_to_be_drained(known, consent)
     if known.hosts:
         check_settings_are_given(known, consent)
         check_settings_are_current(known, consent)
@@ -99,7 +105,7 @@ def _plan(known: KnownFleet, options: dict[str, Any], check: bool) -> FleetPlan:
             f"{known.baselines.folder.path}: holds no facts, and this run has collected none, so nothing was written. "
             "Check the folder's name, or run gresgen.gpu.facts on the nodes first"
         )
-    return plan_fleet(known, consent, only=options["only"], assume_installed=check)
+    return plan_fleet(known, consent, only=options["only"], assume_installed=check, is_in_service=is_in_service)
 
 
 def _facts_to_store(plan: FleetPlan) -> list[Facts]:
@@ -126,7 +132,7 @@ def _awaits_install(plan: FleetPlan, name: str) -> bool:
     return before is not None and record.shared_facts(before, ()) != record.shared_facts(now, ())
 
 
-def _store(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecord) -> None:
+def store_plan(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecord) -> None:
     known, folder, stored = plan.known, plan.known.baselines.folder, _facts_to_store(plan)
     waiting = {facts.node for facts in stored if _awaits_install(plan, facts.node)}
     for facts in stored:
@@ -142,7 +148,7 @@ def _store(plan: FleetPlan, changes: list[OutputChange], installed: InstallRecor
             folders.write_record_copy(known.output_folder, installed, known.output_record)
 
 
-def _installs(state: RunState, plan: FleetPlan, installed: InstallRecord, finish: bool) -> dict[str, HostInstall]:
+def host_installs(state: RunState, plan: FleetPlan, installed: InstallRecord, finish: bool) -> dict[str, HostInstall]:
     """The work of this step. Hosts of earlier batches wait for the last one, but the controller is kept up to date."""
     known = plan.known
     records = new_record.records_for_hosts(plan, installed, plan.hosts.by_node)

@@ -10,6 +10,7 @@ from gresgen.common.unfinished import INITRAMFS_MARK
 from gresgen.node.agent import survey
 from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
+from gresgen.node.shared.slurm_host import processes_of_root
 from gresgen.node.shared.sysroot import Sysroot
 
 # Tells the reply from a login banner or a talkative shell profile.
@@ -30,6 +31,7 @@ def main(request_json: str) -> None:
             "set_modes": set_modes,
             "survey_removal": survey_removal,
             "remove": remove,
+            "rollout": rollout,
         }
         reply = steps[request["do"]](request)
     except (InstallError, DriverCallFailed, OSError, ValueError) as error:
@@ -46,8 +48,17 @@ def look(request: Dict[str, Any]) -> Dict[str, Any]:
     if request["watch"]:
         found = survey.survey(request["watch"], request["sysroot"])
         found["openpbs"] = _survey_openpbs(request["watch"], request["timeout"])
-        reply.update(texts=found.pop("texts"), survey=found)
+        reply.update(texts=found.pop("texts"), survey=found, service=_survey_service(request["watch"], found))
     return reply
+
+
+def _survey_service(watch: Dict[str, Any], found: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+    """None where nothing of Slurm's runs, so that such a host need not compile the rest."""
+    if watch["root"] or not (found["slurmd"] or any(processes_of_root(Sysroot(), "slurmctld", "slurmstepd"))):
+        return None
+    from gresgen.node.agent import in_service
+
+    return in_service.survey(watch["slurm_folder"])
 
 
 def _survey_openpbs(watch: Dict[str, Any], timeout: float) -> Optional[Dict[str, Any]]:
@@ -122,6 +133,12 @@ def remove(request: Dict[str, Any]) -> Dict[str, Any]:
     # No unit is stopped: systemd would stop the scheduler's daemon, which requires ours, along with it.
     _reload_units(request)
     return reply
+
+
+def rollout(request: Dict[str, Any]) -> Any:
+    from gresgen.node.agent.rollout import perform
+
+    return perform(request)
 
 
 def _mark_initramfs(request: Dict[str, Any]) -> None:

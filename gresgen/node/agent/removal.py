@@ -8,6 +8,7 @@ from typing import Any, Dict, List, Optional
 from gresgen.common.content import to_bytes
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.ownership import is_ours
+from gresgen.common.unfinished import TASKS_MARK
 from gresgen.node.agent import file_install, survey, torque_jobs, undo_notes
 from gresgen.node.agent.file_reading import InstallError, resolve
 from gresgen.node.agent.shared_folders import may_be_shared
@@ -31,7 +32,8 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
     # Each unit goes before the files that it needs.
     for path in dict.fromkeys([*reversed(watch["managed"]), *merged, *notes["files"]]):
         edits += _undo_file(root, path, watch["unmarked_shapes"])
-    edits += [edit_for(root, path, None) for path in (request["record"], HOST_NOTES) if os.path.exists(root + path)]
+    records = (TASKS_MARK, request["record"], HOST_NOTES)
+    edits += [edit_for(root, path, None) for path in records if os.path.exists(root + path)]
     paths = [edit["path"] for edit in edits]
     folders = {*notes["folders"], *filter(_OUR_FOLDER.fullmatch, map(os.path.dirname, [*paths, HOST_NOTES]))}
     slurm_texts = survey.slurm_texts_after(watch, {edit["path"]: edit["text"] for edit in edits})

@@ -16,16 +16,11 @@ from typing import Iterable, List, Optional
 
 from gresgen.common.boot_conf import RECHECK_UNIT, SLURMD_UNIT
 from gresgen.node.boot import check, devices, marks, systemd
-from gresgen.node.boot.controller import (
-    ControllerUnreachable,
-    NeedsSlurmd,
-    NodeAtController,
-    NodeIdentity,
-    ScontrolFailed,
-)
+from gresgen.node.boot.controller import NodeAtController, NodeIdentity
 from gresgen.node.boot.marks import PENDING_DRAIN, SLURMD_HELD_BACK, SLURMD_STARTED, WAITING
 from gresgen.node.boot.slurm_files import read_config
 from gresgen.node.shared import slurmd
+from gresgen.node.shared.scontrol import ControllerUnreachable, NeedsSlurmd, ScontrolFailed
 from gresgen.node.shared.sysroot import Sysroot
 
 # Slurm tries for up to 11 s to reach a slurmd that is down, before it gives up the launch of a job.
@@ -119,7 +114,7 @@ def _drain_under_jobs(outcome: check.CheckResult) -> bool:
     try:
         node = NodeAtController(_identity(outcome))
         # An allocation without a step has no process here. None outlives a boot.
-        has_jobs = has_jobs or (node.has_jobs and os.path.exists(SLURMD_STARTED))
+        has_jobs = has_jobs or (node.shown.has_jobs and os.path.exists(SLURMD_STARTED))
         return node.drain(outcome.problems) and has_jobs
     except NeedsSlurmd as error:
         # The controller is up, and would end the jobs of a node whose slurmd stays away.
@@ -211,7 +206,7 @@ def _end_drain(outcome: check.CheckResult) -> bool:
     node = None
     try:
         node = NodeAtController(_identity(outcome))
-        if node.is_drained_by_us and node.is_to_reboot:
+        if node.is_drained_by_us and node.shown.is_to_reboot:
             # A resume would cancel the admin's reboot.
             return False
         if node.resumes_by_itself:
@@ -237,7 +232,7 @@ def _restart_or_resume(node: NodeAtController) -> bool:
         systemd.restart_soon(SLURMD_UNIT)
         return False
     # A node that registers after a boot can be set down, and one resume should undo both.
-    if os.path.exists(SLURMD_STARTED) and node.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
+    if os.path.exists(SLURMD_STARTED) and node.shown.slurmd_started < os.stat(SLURMD_STARTED).st_mtime - 2:
         return False
     node.resume()
     _say(["the node is right again, and was resumed"])

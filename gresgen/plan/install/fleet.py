@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.host_files import HostPlans, plan_hosts
 from gresgen.plan.install.kept_lines import have_same_lines
 from gresgen.plan.install.slurm import SlurmPlan, plan_slurm
-from gresgen.plan.install.slurm_holds import holds_on_copies, holds_on_nodes
+from gresgen.plan.install.slurm_holds import holds_for_jobs, holds_on_copies, holds_on_nodes
 from gresgen.plan.kinds import Change
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
@@ -64,8 +64,12 @@ def plan_fleet(
     only: str | None = None,
     take_fresh_facts: bool = True,
     assume_installed: bool = False,
+    is_in_service: Callable[[str], bool] = lambda name: False,
 ) -> FleetPlan:
-    """With `only` a target, no host is planned. Without `take_fresh_facts`, plan what the baselines alone call for."""
+    """With `only` a target, no host is planned. Without `take_fresh_facts`, plan what the baselines alone call for.
+
+    A node that `is_in_service` is held back from a change that needs a drain.
+    """
     fresh, holds, warnings = _judge_facts(known, consent, take_fresh_facts)
     held, renderer = _HeldNodes(holds, kept=set(known.unvouched)), _Renderer(known, fresh, only)
     while True:
@@ -88,7 +92,10 @@ def plan_fleet(
         if slurm_plan and held.add(_holds_on_readers(refused, slurm_plan), slurm_plan):
             continue
         hosts = HostPlans() if only else plan_hosts(attempt, slurm_plan and _without_new_layout(slurm_plan))
-        if not held.add(hosts.holds, slurm_plan):
+        if held.add(hosts.holds, slurm_plan):
+            continue
+        # This comes last, so that no node is drained for a change that it would then be refused.
+        if not (slurm_plan and held.add(holds_for_jobs(slurm_plan, is_in_service), slurm_plan)):
             return FleetPlan(
                 attempt=attempt,
                 fresh={name: facts for name, facts in fresh.items() if name not in held.holds},

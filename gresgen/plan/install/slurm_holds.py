@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from gresgen.common import gpu_map
 from gresgen.holds import Hold
@@ -42,6 +42,16 @@ def holds_on_nodes(plan: SlurmPlan) -> NodeHolds:
         yield name, _LATER_BATCH if attempt.known.play.later else hold
     yield from _for_missing_nodes(plan, changing - attempt.active.keys())
     yield from _for_missing_controller(plan, changing)
+
+
+def holds_for_jobs(plan: SlurmPlan, is_in_service: Callable[[str], bool]) -> NodeHolds:
+    """Hold the nodes whose GPUs would be numbered anew under running jobs, unless this run has changed them already."""
+    attempt = plan.attempt
+    hold = InstallCause.IN_SERVICE.hold(how_to_allow=attempt.consent.how_to_allow([ChangeKind.IN_SERVICE]))
+    for name in plan.texts.managed - attempt.held:
+        was_changed = name in attempt.active and attempt.active[name].was_changed
+        if not was_changed and is_in_service(name) and plan.review.needs_drain(name):
+            yield name, hold
 
 
 def _for_errors(plan: SlurmPlan, changing: set[str]) -> NodeHolds:

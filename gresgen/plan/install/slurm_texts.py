@@ -8,6 +8,7 @@ from msgspec import Struct
 from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
 from gresgen.plan.install.missing_nodes import with_missing_nodes
 from gresgen.plan.install.task_prolog import line_to_keep
+from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.targets import slurm
@@ -70,9 +71,23 @@ def fit_texts(
             return True
         if copy.nodes_path or copy not in known.hosts_by_copy:
             return bool(managed)
-        return any(host.node in managed or (managed and host.slurm.is_controller) for host in known.hosts_by_copy[copy])
+        hosts = known.hosts_by_copy[copy]
+        if managed and any(host.slurm.is_controller or _is_left_behind(known, host) for host in hosts):
+            return True
+        return any(host.node in managed for host in hosts)
 
     return SlurmTexts(managed, gres_conf, nodes_conf, functools.partial(line_to_keep, known), replaces)
+
+
+def _is_left_behind(known: KnownFleet, host: Host) -> bool:
+    """Whether a host of a live cluster still has the adopted gres.conf for all nodes, which the others have replaced.
+
+    A node with right lines gets ours along with those that have the same file. In a rollout, they go one by one.
+    """
+    copy = host.slurm.own_copy
+    if not (copy and host.service and known.reference.is_ours and copy.gres_path in host.before.files):
+        return False
+    return known.site.is_adopted(host.before.files[copy.gres_path].digest) and not copy.parsed.gres_conf.common
 
 
 def _gres_types_of_others(reference: SlurmCopy, ours: set[str]) -> set[str]:

@@ -20,6 +20,7 @@ from gresgen.normalize.model import Fleet
 from gresgen.plan.causes import RemovalCause
 from gresgen.plan.compare import Changes, Comparison, needs_drain
 from gresgen.plan.consent import Consent
+from gresgen.plan.in_service import needs_to_be_drained
 from gresgen.plan.job_order import wrong_orders_of_types
 from gresgen.plan.kinds import Change, ChangeKind
 from gresgen.plan.remove.host_files import HostRemovalPlan, names_path, plan_hosts
@@ -77,6 +78,8 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
                 of_nodes[name].append(Change(ChangeKind.NODES, "the earlier files drain it", False))
             changes |= of_nodes
     holds += _holds_for_errors_and_losses(errors, losses, consent)
+    in_service = RemovalCause.REMOVAL_IN_SERVICE.hold(how_to_allow=consent.how_to_allow([ChangeKind.IN_SERVICE]))
+    holds += [(name, in_service) for name in sorted(filter(needs_to_be_drained(known, consent), to_drain))]
     hosts = plan_hosts(known, removal.fleet, surveys, removal.is_partial)
     return RemovalPlan(
         holds=holds,

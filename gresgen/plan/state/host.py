@@ -10,7 +10,7 @@ from gresgen.facts.schema import Facts
 from gresgen.plan.state.install_paths import InstallPaths
 from gresgen.plan.state.record import InstallRecord
 from gresgen.plan.state.slurm_copy import SlurmCopy
-from gresgen.protocol import Survey
+from gresgen.protocol import ServiceSurvey, Survey
 
 
 class SlurmRole(Struct, frozen=True):
@@ -64,6 +64,8 @@ class Host(Struct, frozen=True, kw_only=True, eq=False):
     # When the run began: the files that its running slurmd had read, as far as that is known, and what it owed.
     loaded: SlurmCopy | None = None
     owes: Owed = Owed.NOTHING
+    # None if no part of Slurm runs there, and under gresgen_root.
+    service: ServiceSurvey | None = None
 
     def live_facts(self) -> Facts:
         if isinstance(self.facts, GresgenError):

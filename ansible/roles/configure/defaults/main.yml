@@ -9,6 +9,12 @@ gresgen_replace_foreign: false  # noqa: var-naming[no-role-prefix]
 gresgen_audit_report: ""  # noqa: var-naming[no-role-prefix]
 gresgen_drift_report: ""  # noqa: var-naming[no-role-prefix]
 
+gresgen_max_drained: 10%  # noqa: var-naming[no-role-prefix]
+gresgen_wait: 1h  # noqa: var-naming[no-role-prefix]
+gresgen_while_drained: ""  # noqa: var-naming[no-role-prefix]
+gresgen_restart_slurmctld: systemctl restart slurmctld  # noqa: var-naming[no-role-prefix]
+gresgen_restart_slurmd: systemctl restart slurmd  # noqa: var-naming[no-role-prefix]
+
 gresgen_node_name: "{{ inventory_hostname }}"  # noqa: var-naming[no-role-prefix]
 gresgen_root: ""  # noqa: var-naming[no-role-prefix]
 gresgen_sysroot: /  # noqa: var-naming[no-role-prefix]

@@ -59,6 +59,26 @@ argument_specs:
         description: After the modprobe file changes, rebuild an initramfs that holds NVIDIA's module.
         type: bool
         default: true
+      gresgen_max_drained:
+        description: How many nodes a rollout may have drained at once, as a count or a share.
+        type: raw
+        default: 10%
+      gresgen_wait:
+        description: How long a rollout waits for jobs in all, in seconds or as a time such as 12h.
+        type: raw
+        default: 1h
+      gresgen_while_drained:
+        description: A file of tasks that a rollout runs on each GPU node, while that is drained and idle.
+        type: str
+        default: ""
+      gresgen_restart_slurmctld:
+        description: The shell command with which a rollout restarts slurmctld.
+        type: str
+        default: systemctl restart slurmctld
+      gresgen_restart_slurmd:
+        description: The shell command with which a rollout restarts slurmd.
+        type: str
+        default: systemctl restart slurmd
       gresgen_folders:
         description: The folder of a scheduler that has no variable of its own, by the scheduler's name.
         type: dict

@@ -1,0 +1,140 @@
+"""What a rollout does on each host of a round. A step notes its error, and the next round judges the turn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from gresgen.deploy.hosts.collect import collect_host
+from gresgen.deploy.hosts.install import install_host
+from gresgen.deploy.hosts.loaded_note import note_of_present_files
+from gresgen.deploy.hosts.remote import Reply, Transport, call_agent
+from gresgen.deploy.hosts.run_state import HostReport, RunState
+from gresgen.errors import GresgenError
+from gresgen.rollout.turns import Need
+
+
+class ControllerWork(Struct):
+    # A restart is needed if one of these files is newer than the daemon: before the slurmds restart, and after.
+    paths_before: list[str]
+    paths_after: list[str]
+    # Whether a slurmd gets other lines in this round.
+    owes_restart: bool
+    is_ready: bool = False
+    has_ended: bool = False
+
+
+class HostTurn(Struct):
+    """A host's part in the present round, and how far it has come."""
+
+    # None for a host that only gets files.
+    need: Need | None
+    tasks_mark: str
+    controllers: list[str]
+    has_install: bool = False
+    controller: ControllerWork | None = None
+    was_read: bool = False
+    has_ended: bool = False
+    changed_files: bool = False
+    restarted_at: int = 0
+    error: str = ""
+
+
+def call_rollout(transport: Transport, step: str, reply_type: type[Reply], **arguments: object) -> Reply:
+    return call_agent(transport, "rollout", {"step": step, "arguments": arguments}, reply_type)
+
+
+def take_turn(transport: Transport, state: RunState, host: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Do one of a host's steps. Returns the result of gresgen.gpu.rollout."""
+    turn = state.get(HostTurn, host)
+    if turn is None:
+        raise GresgenError(f"{host} has no turn. Use the playbook gresgen.gpu.rollout, which runs the steps in order")
+    visit = _Visit(transport, state, host, options, turn, {"changed": False, "rebuild_initramfs": False})
+    steps: dict[str, Callable[[], None]] = {
+        "read": visit.read,
+        "controller_first": visit.controller_first,
+        "install": visit.install,
+        "controller_last": visit.controller_last,
+    }
+    try:
+        steps[options["step"]]()
+    except GresgenError as error:
+        turn.error = turn.error or str(error)
+    finally:
+        state.put(host, turn)
+    return visit.result
+
+
+class _Visit(Struct):
+    transport: Transport
+    state: RunState
+    host: str
+    options: dict[str, Any]
+    turn: HostTurn
+    result: dict[str, Any]
+
+    def read(self) -> None:
+        """Read the host again, since the rollout may have waited for days, and the admin's tasks may have run."""
+        self._collect()
+        self.turn.was_read = True
+        if self.turn.need and self.turn.need.tasks:
+            if failed_task := self.options["failed_task"]:
+                raise GresgenError(f"the task `{failed_task}` of gresgen_while_drained failed")
+            call_rollout(self.transport, "mark_tasks", object, text=self.turn.tasks_mark)
+
+    def controller_first(self) -> None:
+        # In a controller's own turn as a node, no other node waits for its files.
+        if (work := self.turn.controller) and (self.turn.need or not self.turn.error):
+            self._install_files()
+            self._restart_slurmctld(work.paths_before, owe_restart=work.owes_restart, settle=False)
+            work.is_ready = True
+
+    def install(self) -> None:
+        turn, controllers = self.turn, (self.state.get(HostTurn, host) for host in self.turn.controllers)
+        if turn.error or not all(each and each.controller and each.controller.is_ready for each in controllers):
+            return
+        self._install_files()
+        if turn.need:
+            self._restart_slurmd(turn.need)
+        turn.has_ended = True
+
+    def controller_last(self) -> None:
+        if (work := self.turn.controller) and work.is_ready:
+            self._restart_slurmctld(work.paths_after, owe_restart=False, settle=True)
+            work.has_ended = True
+
+    def _install_files(self) -> None:
+        if self.turn.has_install:
+            done = install_host(self.transport, self.state, self.host, False, False, self.options["rebuilds_initramfs"])
+            self.turn.changed_files = bool(done["files"])
+            self.result |= {key: done[key] for key in ("changed", "files", "rebuild_initramfs")}
+
+    def _restart_slurmctld(self, paths: list[str], **flags: bool) -> None:
+        command = self.options["restart_slurmctld"]
+        if call_rollout(self.transport, "restart_slurmctld", bool, command=command, paths=paths, **flags):
+            self.result["changed"] = True
+
+    def _restart_slurmd(self, need: Need) -> None:
+        command, self.result["changed"] = self.options["restart_slurmd"], True
+        self.turn.restarted_at = call_rollout(
+            self.transport, "restart_slurmd", int, command=command, must_be_idle=need.drain
+        )
+        inspection = self._collect().inspection
+        if not (inspection and inspection.before.slurmd):
+            raise GresgenError("slurmd has exited after its restart")
+        # Where hosts share these files, the next node's turn replaces them, and this host would not know what it read.
+        call_rollout(self.transport, "note_loaded", object, root="", **note_of_present_files(self.state, inspection))
+
+    def _collect(self) -> HostReport:
+        report = self.state.get(HostReport, self.host)
+        assert report and report.inspection, "a host without a report gets no turn"
+        paths, request = report.inspection.paths, report.request
+        options = {
+            "name": report.node if report.name_is_explicit else None,
+            "sysroot": request.sysroot,
+            "timeout": request.timeout,
+            "places": {"root": paths.root, "lsf_cluster": paths.lsf_cluster, **paths.paths},
+            "settings": self.options["settings"],
+        }
+        collect_host(self.transport, self.state, self.host, options)
+        return self.state.get(HostReport, self.host) or report

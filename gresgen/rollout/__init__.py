@@ -1,0 +1,1 @@
+"""The decisions of a rollout. Nothing here reads or changes a host."""

@@ -1,0 +1,97 @@
+"""The rollout playbook on several real slurmds."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from examples.hand_written_cluster import gpu_node
+from tests.rig.cluster import wait_until
+from tests.rollout.clusters import RIGHT, WRONG, misbound_cluster, play, restarted, upgrade_on_request, upgrade_tasks
+
+
+def first_cpu_and_gpu(cluster, name):
+    job = cluster.submit("sleep 2", f"--nodelist={name}", "--gres-flags=enforce-binding")
+    wait_until(lambda: job in cluster.jobs("started"))
+    shown = cluster.run("scontrol", "-d", "show", "job", job)
+    return int(shown.partition("CPU_IDs=")[2].split()[0].partition("-")[0]), cluster.jobs("started")[job][1]
+
+
+def assert_bound_rightly(cluster, name):
+    cpu, gpu = first_cpu_and_gpu(cluster, name)
+    assert cluster.loaded_minors(name) == RIGHT and gpu == str(cpu // 8)
+
+
+@pytest.mark.parametrize(
+    ("files", "release", "controllers"),
+    [("own", "20.11", ["head"]), ("shared", "22.05", ["head"]), ("configless", "24.11", ["head", "backup"])],
+)
+def test_a_busy_node_keeps_its_numbers_until_a_later_run_finds_it_idle(tmp_path, files, release, controllers):
+    with misbound_cluster(tmp_path, 3, controllers, files=files, release=release) as cluster:
+        job = cluster.occupy("g1")
+        cluster.run("scontrol", "update", "NodeName=g3", "State=DRAIN", "Reason=Low coolant flow")
+
+        stopped = play(cluster, max_drained=1, wait=0, status=2)
+        assert "g1: drained, with jobs that still run" in stopped.text
+        assert restarted(cluster) == ["g2", "g3"] and cluster.reasons().keys() == {"g1", "g3"}
+        assert_bound_rightly(cluster, "g2")
+        cluster.nodes["g1"].run("restart-slurmd")
+        wait_until(lambda: (cluster.nodes["g1"].work / "slurmd.log").read_text().count("slurmd started on") == 2)
+        assert cluster.loaded_minors("g1") == WRONG
+
+        cluster.end(job)
+        play(cluster, facts_dir="another-checkout")
+        assert restarted(cluster) == ["g1", "g1", "g2", "g3"] and job in cluster.jobs("ended")
+        assert cluster.reasons() == {"g3": "Low coolant flow"}
+        assert_bound_rightly(cluster, "g1")
+        assert not play(cluster).changed
+
+
+def test_new_cores_need_no_drain_and_reach_the_controller(tmp_path):
+    """The controller keeps the first Cores= that a node registers with, so it must restart after slurmd."""
+    with misbound_cluster(tmp_path, 2, lines=((1, "4-7"), (0, "0-3"))) as cluster:
+        job = cluster.occupy("g1")
+        shown = play(cluster, "--check")
+        assert "g[1-2]: restart slurmd, without a drain" in shown.text
+        assert not shown.changed and not restarted(cluster)
+        assert "Draining" not in play(cluster, wait=0).text
+        assert restarted(cluster) == ["g1", "g2"] and not cluster.reasons()
+        assert_bound_rightly(cluster, "g2")
+        cluster.end(job)
+        assert job in cluster.jobs("ended")
+
+
+def test_a_driver_upgrade_mends_new_minors_and_leaves_a_node_that_lost_a_gpu_drained(tmp_path):
+    after = {"g1": gpu_node("g1", WRONG), "g2": gpu_node("g2", RIGHT), "g3": gpu_node("g3", WRONG)}
+    after["g2"].gpus.pop()
+    with misbound_cluster(tmp_path, 4, lines=((1, "0-3"), (0, "4-7"))) as cluster:
+        play(cluster, playbook="site")
+        job, tasks = cluster.occupy("g3"), upgrade_tasks(cluster)
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(play, cluster, while_drained=tasks, max_drained=3, status=2)
+            upgraded = upgrade_on_request(cluster, after, running, at_third=lambda: cluster.end(job))
+        told = running.result().text
+        assert sorted(upgraded) == cluster.compute and upgraded[-1] == "g3" and job in cluster.jobs("ended")
+        assert "[repair]" in told and "Nothing. The rollout has installed and loaded the new files" in told
+        assert list(cluster.reasons()) == ["g2"] and "gone from the bus" in cluster.reasons()["g2"]
+        assert [cluster.loaded_minors(name) for name in ("g1", "g3", "g4")] == [WRONG, WRONG, RIGHT]
+        play(cluster, "--limit", "!g2", playbook="audit")
+
+        cluster.nodes["g2"].reboot_as(gpu_node("g2", RIGHT))
+        assert "Upgrade the driver" not in play(cluster, while_drained=tasks).text
+        assert not cluster.reasons()
+
+
+@pytest.mark.parametrize("files", ["own", "configless"])
+def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(tmp_path, files):
+    with misbound_cluster(tmp_path, 3, files=files) as cluster:
+        cluster.run("scontrol", "suspend", cluster.occupy("g1"))
+        cluster.run("scontrol", "update", "NodeName=g[1,3]", "State=DRAIN", "Reason=Maintenance")
+        held = play(cluster, playbook="site", status=2)
+        assert held.failed == {"g1", "g2"} and "Held back (in-service): g[1-2]" in held.text
+        cluster.run("scontrol", "reconfigure")
+        wait_until(lambda: cluster.loaded_minors("g3") == RIGHT)
+        assert cluster.loaded_minors("g1") == cluster.loaded_minors("g2") == WRONG
+
+        cluster.run("scontrol", "update", "NodeName=g3", "State=RESUME")
+        assert "In the way (removal-in-service): g3" in play(cluster, playbook="remove", status=2).text
+        assert "DRAIN BEFORE ANY RESTART" in play(cluster, playbook="site", allow="in-service").text

@@ -1,0 +1,123 @@
+"""Rollouts on six real slurmds under a stream of jobs, with kills, a failing node, admins' drains and reconfigures."""
+
+import itertools
+import json
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+
+from gresgen.common.drain_reasons import is_failure_of_rollout, is_of_rollout
+from tests.rig.cluster import wait_until
+from tests.rollout.clusters import RIGHT, SETTINGS, misbound_cluster
+from tests.sampling import seeds
+
+ADMINS_REASON = "Low coolant flow, do not resume"
+DRAIN = ("State=DRAIN", f"Reason={ADMINS_REASON}")
+# Each job also notes the minors in the order that its slurmd has loaded, by which an index names a card.
+NOTE_MINORS = "grep -o 'gpu device number.*' /mnt/slurmd.log | tail -n 2 > /srv/minors-$SLURM_JOB_ID"
+
+
+class Surroundings(threading.Thread):
+    """Keeps the cluster busy, interferes with it, and counts the nodes that the rollout has drained."""
+
+    def __init__(self, cluster, rng, admins_node):
+        super().__init__()
+        self.cluster, self.rng, self.admins_node = cluster, rng, admins_node
+        self.jobs, self.most_drained, self.reconfigures = [], 0, 0
+        self.stop, self.error = threading.Event(), None
+
+    def run(self):
+        drain_at = self.rng.randrange(10)
+        try:
+            for step in itertools.count():
+                if step == drain_at:
+                    self._ask("scontrol", "update", f"NodeName={self.admins_node}", *DRAIN)
+                self._step()
+                if step >= drain_at and self.stop.wait(0.5):
+                    return
+                time.sleep(0.5 * (step < drain_at))
+        except AssertionError as error:
+            self.error = error
+
+    def _ask(self, *command):
+        """The controller may be restarting."""
+        return wait_until(lambda: self.cluster.attempt(*command)).stdout
+
+    def _step(self):
+        listed = self._ask("sinfo", "--noheader", "--Node", "--states=drain", "--format=%E")
+        self.most_drained = max(self.most_drained, sum(map(is_of_rollout, listed.splitlines())))
+        waiting = self._ask("squeue", "--noheader", "--states=PENDING").count("\n")
+        for _ in range(0 if waiting else 2):
+            if job := self.cluster.submit(f"{NOTE_MINORS}; sleep {self.rng.uniform(1, 12):.1f}", check=False):
+                self.jobs.append(job)
+        if self.rng.random() < 0.05:
+            self.reconfigures += bool(self.cluster.attempt("scontrol", "reconfigure"))
+
+
+def start_rollout(cluster, number, bound):
+    """Each run comes from a checkout of its own."""
+    ansible = cluster.ansible
+    variables = {"settings": SETTINGS, "replace_foreign": True, "max_drained": bound, "facts_dir": f"facts{number}"}
+    extra = json.dumps({f"gresgen_{name}": value for name, value in variables.items()})
+    command = [ansible.programs / "ansible-playbook", "-i", ansible.inventory(), "gresgen.gpu.rollout", "-e", extra]
+    with open(ansible.folder / "plays.log", "a") as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        return subprocess.Popen(command, cwd=ansible.folder, env=ansible.environment, process_group=0, **streams)
+
+
+def kill(play):
+    """Ansible's workers have sessions of their own."""
+    os.kill(play.pid, signal.SIGSTOP)
+    with open(f"/proc/{play.pid}/task/{play.pid}/children") as children:
+        workers = [int(pid) for pid in children.read().split()]
+    for pid in (*workers, play.pid):
+        os.kill(pid, signal.SIGKILL)
+    play.wait()
+
+
+def cards_held_twice(cluster):
+    """Pairs of jobs that ran at once on a node, with the same card."""
+    started, ended = cluster.jobs("started"), cluster.jobs("ended")
+    minors = {job: (cluster.logs / f"minors-{job}").read_text().split("\n") for job in started}
+    card = {job: (node, minors[job][int(gpu)].partition(":c ")[2]) for job, (node, gpu, _) in started.items()}
+    assert all(text for _, text in card.values())
+    pairs = itertools.combinations(sorted(started, key=lambda job: started[job][2]), 2)
+    return [(first, then) for first, then in pairs if card[first] == card[then] and started[then][2] < ended[first][2]]
+
+
+@seeds(range(3), sample=1)
+def test_no_job_is_lost_no_card_is_shared_and_the_bound_holds(tmp_path, seed):
+    rng = random.Random(seed)
+    files, bound = ("own", "shared", "configless")[seed % 3], rng.choice([2, 3])
+    with misbound_cluster(tmp_path, 6, files=files) as cluster:
+        failing, admins = rng.sample(cluster.compute, 2)
+        broken = cluster.nodes[failing].work / "restart-fails"
+        broken.touch()
+        around = Surroundings(cluster, random.Random(seed), admins)
+        around.start()
+        try:
+            for number in range(rng.choice([1, 2])):
+                play = start_rollout(cluster, number, bound)
+                try:
+                    play.wait(rng.uniform(4, 16))
+                except subprocess.TimeoutExpired:
+                    kill(play)
+            assert start_rollout(cluster, 2, bound).wait(400) == 2
+            reasons = cluster.reasons()
+            assert reasons.pop(admins) == ADMINS_REASON and list(reasons) == [failing]
+            assert is_failure_of_rollout(reasons[failing]) and "it does not work" in reasons[failing]
+            broken.unlink()
+            status = start_rollout(cluster, 3, bound).wait(400)
+        finally:
+            around.stop.set()
+            around.join()
+            print((tmp_path / "plays.log").read_text())
+        assert around.error is None and status == 0
+        wait_until(lambda: not cluster.run("squeue", "--noheader"))
+        assert cluster.reasons() == {admins: ADMINS_REASON} and 0 < around.most_drained <= bound
+        assert cluster.jobs("ended").keys() == cluster.jobs("started").keys() >= set(around.jobs) and around.jobs
+        assert cards_held_twice(cluster) == []
+        assert [cluster.loaded_minors(name) for name in cluster.compute] == [RIGHT] * 6

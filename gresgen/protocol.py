@@ -203,6 +203,8 @@ class RemovalSurvey(Struct, frozen=True):
     torque: TorqueSurvey = TorqueSurvey(has_jobs=False, texts={})
     # Whether other hosts may read this host's Slurm files.
     may_share_slurm_files: bool = False
+    # Hosts that share their gres.conf give the same text.
+    gres_conf_identity: str = ""
 
 
 class RemovalReply(Struct, frozen=True):

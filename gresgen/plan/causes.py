@@ -128,8 +128,8 @@ class RemovalCause(Cause):
     )
     REMOVAL_IN_SERVICE = (
         "with the earlier files back, its GPUs would get other numbers, Types or counts, and it is not known to be "
-        "drained and idle. Drain it, and run the play once it is idle. If you have a procedure of your own, "
-        "{how_to_allow}"
+        "drained and idle. Run gresgen.gpu.rollout with -e gresgen_remove=true, or drain it and run the play once it "
+        "is idle. If you have a procedure of your own, {how_to_allow}"
     )
     ONE_SIDE_ONLY = (
         "its node line would change on only one of the node and Slurm's controller, so it would be drained. Run the "

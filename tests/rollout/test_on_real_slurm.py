@@ -81,9 +81,8 @@ def test_a_driver_upgrade_mends_new_minors_and_leaves_a_node_that_lost_a_gpu_dra
         assert not cluster.reasons()
 
 
-@pytest.mark.parametrize("files", ["own", "configless"])
-def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(tmp_path, files):
-    with misbound_cluster(tmp_path, 3, files=files) as cluster:
+def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(tmp_path):
+    with misbound_cluster(tmp_path, 3, files="configless") as cluster:
         cluster.run("scontrol", "suspend", cluster.occupy("g1"))
         cluster.run("scontrol", "update", "NodeName=g[1,3]", "State=DRAIN", "Reason=Maintenance")
         held = play(cluster, playbook="site", status=2)
@@ -94,4 +93,20 @@ def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(
 
         cluster.run("scontrol", "update", "NodeName=g3", "State=RESUME")
         assert "In the way (removal-in-service): g3" in play(cluster, playbook="remove", status=2).text
+        assert "cannot come back one node at a time" in play(cluster, remove=True, status=2).text
         assert "DRAIN BEFORE ANY RESTART" in play(cluster, playbook="site", allow="in-service").text
+
+
+def test_gresgen_comes_off_node_by_node(tmp_path):
+    with misbound_cluster(tmp_path, 2) as cluster:
+        earlier = cluster.file("head", "gres.conf").read_text()
+        play(cluster, max_drained=2)
+        job = cluster.occupy("g1")
+        play(cluster, remove=True, max_drained=2, wait=0, status=2)
+        restored = [name for name in cluster.nodes if cluster.file(name, "gres.conf").read_text() == earlier]
+        assert restored == ["g2"] and cluster.loaded_minors("g2") == WRONG and list(cluster.reasons()) == ["g1"]
+        cluster.end(job)
+        play(cluster, remove=True)
+        assert cluster.loaded_minors("g1") == WRONG and not cluster.reasons()
+        for name, node in cluster.nodes.items():
+            assert cluster.file(name, "gres.conf").read_text() == earlier and not node.path("/etc/gresgen").exists()

@@ -22,6 +22,7 @@ class ActionModule(GresgenAction):
         "accept": {"type": "raw"},
         "allow": {"type": "raw"},
         "replace_foreign": {"type": "bool", "default": False},
+        "remove": {"type": "bool", "default": False},
         "max_drained": {"type": "raw", "default": "10%"},
         "wait": {"type": "raw", "default": "1h"},
         "while_drained": {"type": "path"},

@@ -39,6 +39,10 @@ options:
     description: As for M(gresgen.gpu.render).
     type: bool
     default: false
+  remove:
+    description: Take gresgen off the hosts, and install nothing.
+    type: bool
+    default: false
   max_drained:
     description: How many nodes may be drained at once, as a count or a share.
     type: raw

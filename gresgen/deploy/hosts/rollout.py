@@ -9,6 +9,7 @@ from gresgen.deploy.hosts.collect import collect_host
 from gresgen.deploy.hosts.install import install_host
 from gresgen.deploy.hosts.loaded_note import note_of_present_files
 from gresgen.deploy.hosts.remote import Reply, Transport, call_agent
+from gresgen.deploy.hosts.remove import remove_from_host, survey_removal
 from gresgen.deploy.hosts.run_state import HostReport, RunState
 from gresgen.errors import GresgenError
 from gresgen.rollout.turns import Need
@@ -31,7 +32,8 @@ class HostTurn(Struct):
     need: Need | None
     tasks_mark: str
     controllers: list[str]
-    has_install: bool = False
+    removes: bool
+    has_work: bool = False
     controller: ControllerWork | None = None
     was_read: bool = False
     has_ended: bool = False
@@ -96,6 +98,8 @@ class _Visit(Struct):
         self._install_files()
         if turn.need:
             self._restart_slurmd(turn.need)
+        elif turn.removes and turn.changed_files:
+            self._collect()
         turn.has_ended = True
 
     def controller_last(self) -> None:
@@ -104,8 +108,9 @@ class _Visit(Struct):
             work.has_ended = True
 
     def _install_files(self) -> None:
-        if self.turn.has_install:
-            done = install_host(self.transport, self.state, self.host, False, False, self.options["rebuilds_initramfs"])
+        if self.turn.has_work:
+            carry_out = remove_from_host if self.turn.removes else install_host
+            done = carry_out(self.transport, self.state, self.host, False, False, self.options["rebuilds_initramfs"])
             self.turn.changed_files = bool(done["files"])
             self.result |= {key: done[key] for key in ("changed", "files", "rebuild_initramfs")}
 
@@ -122,8 +127,10 @@ class _Visit(Struct):
         inspection = self._collect().inspection
         if not (inspection and inspection.before.slurmd):
             raise GresgenError("slurmd has exited after its restart")
-        # Where hosts share these files, the next node's turn replaces them, and this host would not know what it read.
-        call_rollout(self.transport, "note_loaded", object, root="", **note_of_present_files(self.state, inspection))
+        if not self.turn.removes:
+            # The next node's turn replaces files that hosts share, and this one would not know what it has read.
+            note = note_of_present_files(self.state, inspection)
+            call_rollout(self.transport, "note_loaded", object, root="", **note)
 
     def _collect(self) -> HostReport:
         report = self.state.get(HostReport, self.host)
@@ -137,4 +144,6 @@ class _Visit(Struct):
             "settings": self.options["settings"],
         }
         collect_host(self.transport, self.state, self.host, options)
+        if self.turn.removes:
+            survey_removal(self.transport, self.state, self.host)
         return self.state.get(HostReport, self.host) or report

@@ -13,6 +13,7 @@ from gresgen.holds import Hold, HoldError
 from gresgen.plan.remove.fleet import RemovalPlan, plan_removal
 from gresgen.plan.state import record
 from gresgen.plan.state.host import PlayHosts
+from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.wording import (
     ADVICE,
     describe_changes,
@@ -32,8 +33,14 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
     removals = {name: each for name, host in known.hosts.items() if (each := state.get(HostRemoval, host.name))}
     plan = plan_removal(known, {name: each.survey for name, each in removals.items()}, consent_from(options))
     if plan.holds:
-        raise _refusal(plan)
-    controllers = [host.name for host in known.controllers if host.node in removals]
+        raise refusal(plan)
+    return approve_removal(state, known, plan, options, check)
+
+
+def approve_removal(
+    state: RunState, known: KnownFleet, plan: RemovalPlan, options: dict[str, Any], check: bool
+) -> dict[str, Any]:
+    controllers = [host.name for host in known.controllers if host.node in plan.hosts]
     for name, host_plan in plan.hosts.items():
         host = known.hosts[name].name
         approved = HostRemoval(
@@ -55,7 +62,7 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
     }
 
 
-def _refusal(plan: RemovalPlan) -> HoldError:
+def refusal(plan: RemovalPlan) -> HoldError:
     holds: defaultdict[str, list[Hold]] = defaultdict(list)
     for name, hold in plan.holds:
         holds[name].append(hold)

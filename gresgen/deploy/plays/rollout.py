@@ -1,7 +1,7 @@
 """A rollout's steps for the whole fleet.
 
-It goes in rounds. Each is an install in which every node with a slurmd keeps its numbers, except those whose turn it
-is. A turn visits only those nodes and the controllers. A round for all hosts comes first, and again after the turns.
+It goes in rounds. In each, every node with a slurmd keeps its numbers, except those whose turn it is. A turn visits
+only those nodes and the controllers. A round for all hosts comes after the turns, and for an install also before.
 """
 
 import os
@@ -18,27 +18,23 @@ from msgspec.structs import replace
 from gresgen.common.content import digest
 from gresgen.common.drain_reasons import for_rollout
 from gresgen.deploy.hosts.remote import Transport
-from gresgen.deploy.hosts.rollout import ControllerWork, HostTurn, call_rollout
+from gresgen.deploy.hosts.rollout import HostTurn, call_rollout
 from gresgen.deploy.hosts.run_state import Inspection, RunState
-from gresgen.deploy.plays import site
+from gresgen.deploy.plays.rollout_change import Change, Review
+from gresgen.deploy.plays.rollout_install import Install
+from gresgen.deploy.plays.rollout_removal import Removal
 from gresgen.deploy.plays.rollout_report import describe_upgrade
 from gresgen.deploy.read_fleet import read_fleet
-from gresgen.deploy.records import output_folder
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
 from gresgen.plan.in_service import InService
-from gresgen.plan.install import advice, new_record
-from gresgen.plan.install.fleet import FleetPlan
-from gresgen.plan.loaded import WORDING
-from gresgen.plan.state.host import Host, Owed, PlayHosts
+from gresgen.plan.state.host import Host, PlayHosts
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import settings_key
-from gresgen.plan.wording import ADVICE, describe_holds, describe_refusals
+from gresgen.plan.wording import describe_refusals
 from gresgen.protocol import NodeState
 from gresgen.rollout import limits, turns, wording
-from gresgen.rollout.controller_restart import check_controller_may_restart
-from gresgen.rollout.needs import find_needs, refused
 from gresgen.rollout.turns import Need
 from gresgen.util.hostlist import fold
 
@@ -84,7 +80,9 @@ def roll_out(
     progress = state.get(Progress, "")
     if progress is None:
         raise GresgenError("there is no plan. Use the playbook gresgen.gpu.rollout, which runs the steps in order")
-    run = _Run(transport, state, progress.options, play, say, progress)
+    run = _Run(
+        transport, state, progress.options, play, say, progress, _change(state, progress.options, progress.tasks_mark)
+    )
     result = run.next_round() if options["step"] == "next" else run.hand_out()
     state.put("", progress)
     return result
@@ -101,8 +99,10 @@ def _read(state: RunState, options: dict[str, Any], play: PlayHosts) -> KnownFle
     return read_fleet(state, reports, play, options["settings"], facts_dir, options["dest"] or None)
 
 
-def _plan(known: KnownFleet, options: dict[str, Any], may_change: Callable[[str], bool], check: bool) -> FleetPlan:
-    return site.plan_install(known, options | {"only": None}, check, lambda name: not may_change(name))
+def _change(state: RunState, options: dict[str, Any], tasks_mark: str) -> Change:
+    if options["remove"] and tasks_mark:
+        raise GresgenError("gresgen_remove and gresgen_while_drained do not go together. Give one of them")
+    return Removal(state, options) if options["remove"] else Install(state, options, tasks_mark)
 
 
 def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[str, Any]:
@@ -110,13 +110,7 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
     tasks_file = options["while_drained"] and os.path.abspath(options["while_drained"])
     known, tasks_mark = _read(state, options, play), _tasks_mark(tasks_file)
     service, controller = InService(known), _controller_to_ask(known)
-    whole = _plan(known, options, lambda name: True, check=True)
-    if whole.slurm:
-        check_controller_may_restart(whole.slurm.review.reference, service.states)
-    needs = find_needs(_plan(known, options, service.is_stopped, check=True), service.states, tasks_mark, ())
-    for name, host_plan in whole.hosts.by_node.items():
-        if "restart" in host_plan.needs and name in service.states and known.hosts[name].before.slurmd:
-            needs.setdefault(name, Need(drain=False))
+    told, needs = _change(state, options, tasks_mark).begin(known, service)
     gpu_nodes = service.states.keys() & known.hosts.keys() & set(known.reference.slurm_conf.gpu_nodes())
     progress = Progress(
         options=options,
@@ -128,13 +122,10 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
         slurm_folder=controller.paths.slurm_folder,
     )
     state.put("", progress)
-    told = advice.advise(whole, new_record.record_of_fleet(whole), known.hosts.keys())
     steps = wording.describe_rollout(needs, progress.bound, options["while_drained"] or "")
-    return {
+    return told | {
         "changed": False,
-        "plan": f"{told.plan}\n{steps}".strip(),
-        "refusals": describe_refusals(refused(whole)),
-        "warnings": [each for each in told.warnings if not each.endswith((ADVICE["restart"], WORDING[Owed.RESTART]))],
+        "plan": f"{told['plan']}\n{steps}".strip(),
         "controller": controller.name,
         "tasks_file": tasks_file or "",
         "drain": fold(name for name, need in needs.items() if need.drain),
@@ -184,21 +175,21 @@ class _Run:
     play: PlayHosts
     say: Callable[[str], None]
     progress: Progress
+    change: Change
 
     def next_round(self) -> dict[str, Any]:
         """End the last round, and wait until there is another. The rollout ends when there is none."""
         progress, known = self.progress, self._known()
-        if not progress.rounds:
+        if not (progress.rounds or self.change.ends_on_all_hosts):
             return self._start_round(known, {})
         outcomes = self._outcomes()
-        states = self._once_registered(outcomes)
-        plan = _plan(known, self.options, lambda name: False, check=True)
-        states = self._end_turn(plan, outcomes, states)
-        needs = find_needs(plan, states, progress.tasks_mark, progress.drained)
+        states, review = self._once_registered(outcomes), self.change.review(known)
+        states = self._end_turn(review, outcomes, states)
+        needs = review.needs(states, progress.drained)
         states, turn = self._await_turn(states, needs)
-        if turn or progress.has_news:
+        if turn or (progress.has_news and not (self.change.ends_on_all_hosts and (needs or progress.failures))):
             return self._start_round(known, turn)
-        return self._summary(plan, states, needs)
+        return self._summary(known, review, states, needs)
 
     def _known(self) -> KnownFleet:
         known = _read(self.state, self.options, self.play)
@@ -237,12 +228,12 @@ class _Run:
                 return states
             time.sleep(0.1 + waited / 10)
 
-    def _end_turn(self, plan: FleetPlan, outcomes: Mapping[str, HostTurn], states: States) -> States:
+    def _end_turn(self, review: Review, outcomes: Mapping[str, HostTurn], states: States) -> States:
         """Resume each node that is right, if the reason is ours. One that failed gets the cause as its reason."""
         progress = self.progress
         reasons: dict[str, str | None] = {}
         for name, turn in outcomes.items():
-            failure, state = _failure(plan, name, turn, states.get(name)), states.get(name)
+            failure, state = _failure(review, name, turn, states.get(name)), states.get(name)
             if failure:
                 progress.failures[name] = failure
                 self.say(printable(f"{name} has failed: {failure}"))
@@ -288,16 +279,18 @@ class _Run:
         names = turn.keys() if turn else alive - progress.failures.keys()
         progress.hosts = {name: known.hosts[name].name for name in {*names, *(each.node for each in known.controllers)}}
         progress.turn, progress.has_news, progress.rounds = turn, bool(turn), progress.rounds + 1
-        # The first round follows right on the play's own look at the hosts.
-        is_first = progress.rounds == 1
+        # A first round for all follows right on the play's own look at the hosts.
+        is_fresh = progress.rounds == 1 and not turn
         for name, host in progress.hosts.items():
-            self.state.put(host, HostTurn(turn.get(name), progress.tasks_mark, progress.controllers, was_read=is_first))
+            its = HostTurn(turn.get(name), progress.tasks_mark, progress.controllers, self.options["remove"])
+            self.state.put(host, replace(its, was_read=is_fresh))
             if progress.tasks_mark and name in turn and (facts := known.baseline_of(name)):
                 self.state.put(name, BeforeTasks(facts))
         return {
             "changed": bool(turn),
             "done": False,
             "rounds": progress.rounds,
+            "reads": not is_fresh,
             "for_all": not turn,
             # The hosts of a turn, or those that a round for all leaves out. Every host's task gets this list.
             "hosts": sorted(known.hosts[n].name for n in (progress.hosts if turn else alive - progress.hosts.keys())),
@@ -315,37 +308,27 @@ class _Run:
             for name, turn in work.items():
                 turn.error = turn.error or _why_not_ready(name, turn, service)
             ready = {name for name in progress.turn if not work[name].error}
-            plan = _plan(known, self.options, self._may_change(ready, service), check=False)
-            if plan.slurm:
-                check_controller_may_restart(plan.slurm.review.reference, service.states)
-            installed = new_record.record_of_fleet(plan)
-            site.store_plan(plan, output_folder.changes(plan), installed)
-        installs = site.host_installs(self.state, plan, installed, finish=False)
+            told, controller_work = self.change.hand_out(known, work, self._may_change(ready, service))
         for name, turn in work.items():
-            if name in ready and name in plan.holds:
-                turn.error = describe_holds(plan.holds[name])
-            turn.has_install = name in plan.hosts.by_node and not turn.error
-            if turn.has_install:
-                self.state.put(progress.hosts[name], installs[name])
             if progress.hosts[name] in progress.controllers and name in known.hosts and service.states:
-                turn.controller = _controller_work(plan, {n: progress.turn[n] for n in ready - plan.holds.keys()})
+                turn.controller = controller_work
             self.state.put(progress.hosts[name], turn)
-        return {"changed": False}
+        return told | {"changed": False}
 
     def _may_change(self, ready: Collection[str], service: InService) -> Callable[[str], bool]:
         if not self.progress.turn:
             return lambda name: name not in self.progress.failures and service.is_stopped(name)
         return lambda name: name in ready and name not in service
 
-    def _summary(self, plan: FleetPlan, states: States, needs: Mapping[str, Need]) -> dict[str, Any]:
-        progress, known = self.progress, plan.known
+    def _summary(self, known: KnownFleet, review: Review, states: States, needs: Mapping[str, Need]) -> dict[str, Any]:
+        progress = self.progress
         left = wording.describe_left(needs, states, progress.failures, progress.bound)
-        held = {name: holds for name, holds in refused(plan).items() if name not in progress.failures}
+        held = {name: holds for name, holds in review.refused.items() if name not in progress.failures}
         before = {name: each.facts for name in known.hosts if (each := self.state.get(BeforeTasks, name))}
         lines = [describe_upgrade(known, before, progress.done)] if before else []
         lines += [f"Done: {fold(progress.done)}"] if progress.done else []
-        if outside := plan.holds.keys() - known.hosts.keys():
-            lines.append(f"Not in this run, so they keep their lines: {fold(outside)}")
+        if review.outside:
+            lines.append(f"Not in this run, so they keep their lines: {fold(review.outside)}")
         lines += ["Left:", *(f"  {line}" for line in left)] if left else []
         result = {"changed": False, "done": True, "summary": "\n".join(lines), "refusals": describe_refusals(held)}
         if left or held:
@@ -366,8 +349,8 @@ def _why_not_ready(name: str, turn: HostTurn, service: InService) -> str:
     return ""
 
 
-def _failure(plan: FleetPlan, name: str, turn: HostTurn, state: NodeState | None) -> str:
-    """Why a host's round failed. `plan` was made after it, and passes a node only if its lines bind jobs rightly."""
+def _failure(review: Review, name: str, turn: HostTurn, state: NodeState | None) -> str:
+    """Why a host's round failed."""
     if turn.error or not turn.has_ended:
         return turn.error or "it did not answer"
     if turn.need is None:
@@ -376,19 +359,4 @@ def _failure(plan: FleetPlan, name: str, turn: HostTurn, state: NodeState | None
         return f"its slurmd has not registered within {REGISTRATION_SECONDS} s of its restart"
     if state.is_invalid:
         return "the controller finds its registration invalid. The log of slurmctld says why"
-    if name in plan.holds:
-        return describe_holds(plan.holds[name])
-    return "its slurmd has not loaded the installed lines" if plan.known.hosts[name].owes else ""
-
-
-def _controller_work(plan: FleetPlan, turn: Mapping[str, Need]) -> ControllerWork:
-    """Before the slurmds restart, it must have what they fetch or register with. It learns their Cores= afterwards."""
-    known, changes = plan.known, plan.slurm.changes if plan.slurm else {}
-    files = plan.slurm.review.reference.after if plan.slurm else known.reference
-    ours = [path for path in files.texts if not files.is_foreign(path)]
-    is_sent = any(not known.reads_own_files(name) for name in turn)
-    return ControllerWork(
-        paths_before=[path for path in files.texts if is_sent or path != files.gres_path] if turn else [],
-        paths_after=ours,
-        owes_restart=any(need.new_lines or name in changes or known.hosts[name].owes for name, need in turn.items()),
-    )
+    return review.fault(name)

@@ -12,6 +12,7 @@ gresgen_drift_report: ""  # noqa: var-naming[no-role-prefix]
 gresgen_max_drained: 10%  # noqa: var-naming[no-role-prefix]
 gresgen_wait: 1h  # noqa: var-naming[no-role-prefix]
 gresgen_while_drained: ""  # noqa: var-naming[no-role-prefix]
+gresgen_remove: false  # noqa: var-naming[no-role-prefix]
 gresgen_restart_slurmctld: systemctl restart slurmctld  # noqa: var-naming[no-role-prefix]
 gresgen_restart_slurmd: systemctl restart slurmd  # noqa: var-naming[no-role-prefix]
 

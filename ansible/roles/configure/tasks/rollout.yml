@@ -2,6 +2,11 @@
 - name: Rollout | Collect
   ansible.builtin.import_tasks: collect.yml
 
+- name: Rollout | Find what gresgen has put on the host
+  gresgen.gpu.remove:
+    step: survey
+  when: gresgen_remove | bool
+
 - name: Rollout | Plan the whole change  # noqa: run-once[task] var-naming[no-role-prefix]
   gresgen.gpu.rollout:
     step: plan
@@ -11,6 +16,7 @@
     accept: "{{ gresgen_accept }}"
     allow: "{{ gresgen_allow }}"
     replace_foreign: "{{ gresgen_replace_foreign }}"
+    remove: "{{ gresgen_remove }}"
     max_drained: "{{ gresgen_max_drained }}"
     wait: "{{ gresgen_wait }}"
     while_drained: "{{ gresgen_while_drained }}"

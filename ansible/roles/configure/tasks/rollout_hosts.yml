@@ -8,7 +8,7 @@
     step: read
     settings: "{{ gresgen_settings }}"
     failed_task: "{{ configure_failed_task | default('') }}"
-  when: gresgen_round.rounds > 1
+  when: gresgen_round.reads
 
 - name: Rollout_hosts | Plan the round  # noqa: run-once[task]
   gresgen.gpu.rollout:

@@ -67,7 +67,8 @@ def test_site_leaves_a_busy_node_its_numbers_and_one_command_changes_them(vm, tm
         ((others, _),) = what_tasks_get(vm, "--gres=gpu:3", "-n1")
         assert sorted(json.loads(vm.sh(f"cat /home/{USER}/cards"))[0] + others) == CARDS
 
-        cluster.play(playbook="gresgen.gpu.rollout", wait=0, status=2, **OPTIONS)
+        stopped = cluster.play(playbook="gresgen.gpu.rollout", wait=0, status=2, **OPTIONS)
+        assert "gpu01: drained, with jobs that still run" in stopped.text, stopped.raw
         assert node_state(vm)[0] == "drng" and vm.sh("cat /etc/slurm/gres.conf") == IN_MINOR_ORDER["gres.conf"]
         finish_the_job(vm)
         cluster.play(playbook="gresgen.gpu.rollout", **OPTIONS)

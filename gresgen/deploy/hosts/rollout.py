@@ -10,7 +10,7 @@ from gresgen.deploy.hosts.install import install_host
 from gresgen.deploy.hosts.loaded_note import note_of_present_files
 from gresgen.deploy.hosts.remote import Reply, Transport, call_agent
 from gresgen.deploy.hosts.remove import remove_from_host, survey_removal
-from gresgen.deploy.hosts.run_state import HostReport, RunState
+from gresgen.deploy.hosts.run_state import HostReport, Inspection, RunState
 from gresgen.errors import GresgenError
 from gresgen.rollout.turns import Need
 
@@ -115,8 +115,8 @@ class _Visit(Struct):
             self.result |= {key: done[key] for key in ("changed", "files", "rebuild_initramfs")}
 
     def _restart_slurmctld(self, paths: list[str], **flags: bool) -> None:
-        command = self.options["restart_slurmctld"]
-        if call_rollout(self.transport, "restart_slurmctld", bool, command=command, paths=paths, **flags):
+        how = {"slurm_folder": self._report()[1].paths.slurm_folder, "command": self.options["restart_slurmctld"]}
+        if call_rollout(self.transport, "restart_slurmctld", bool, paths=paths, **how, **flags):
             self.result["changed"] = True
 
     def _restart_slurmd(self, need: Need) -> None:
@@ -124,18 +124,23 @@ class _Visit(Struct):
         self.turn.restarted_at = call_rollout(
             self.transport, "restart_slurmd", int, command=command, must_be_idle=need.drain
         )
-        inspection = self._collect().inspection
-        if not (inspection and inspection.before.slurmd):
+        inspection = self._collect()
+        if inspection.before.slurmd is None:
             raise GresgenError("slurmd has exited after its restart")
         if not self.turn.removes:
             # The next node's turn replaces files that hosts share, and this one would not know what it has read.
             note = note_of_present_files(self.state, inspection)
             call_rollout(self.transport, "note_loaded", object, root="", **note)
 
-    def _collect(self) -> HostReport:
+    def _report(self) -> tuple[HostReport, Inspection]:
         report = self.state.get(HostReport, self.host)
-        assert report and report.inspection, "a host without a report gets no turn"
-        paths, request = report.inspection.paths, report.request
+        if not (report and report.inspection):
+            raise GresgenError("it did not answer")
+        return report, report.inspection
+
+    def _collect(self) -> Inspection:
+        report, inspection = self._report()
+        paths, request = inspection.paths, report.request
         options = {
             "name": report.node if report.name_is_explicit else None,
             "sysroot": request.sysroot,
@@ -146,4 +151,4 @@ class _Visit(Struct):
         collect_host(self.transport, self.state, self.host, options)
         if self.turn.removes:
             survey_removal(self.transport, self.state, self.host)
-        return self.state.get(HostReport, self.host) or report
+        return self._report()[1]

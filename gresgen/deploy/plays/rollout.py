@@ -80,9 +80,8 @@ def roll_out(
     progress = state.get(Progress, "")
     if progress is None:
         raise GresgenError("there is no plan. Use the playbook gresgen.gpu.rollout, which runs the steps in order")
-    run = _Run(
-        transport, state, progress.options, play, say, progress, _change(state, progress.options, progress.tasks_mark)
-    )
+    change = _change(state, progress.options, progress.tasks_mark)
+    run = _Run(transport, state, progress.options, play, say, progress, change)
     result = run.next_round() if options["step"] == "next" else run.hand_out()
     state.put("", progress)
     return result

@@ -1,12 +1,14 @@
 """Find out whether jobs can run under a host's slurmd. gresgen.protocol.ServiceSurvey describes the result."""
 
 import os
+import pwd
 from typing import Any, Dict, List, Optional
 
 from gresgen.common.hostlist_syntax import expand
 from gresgen.node.shared import slurmd
 from gresgen.node.shared.scontrol import ControllerUnreachable, ScontrolFailed, SlurmClient
-from gresgen.node.shared.slurm_host import processes_of_root
+from gresgen.node.shared.slurm_host import processes_named, runs_as
+from gresgen.node.shared.slurm_reader import SlurmReader, values_of
 from gresgen.node.shared.sysroot import Sysroot
 
 # A controller that is down must not stall a play for long.
@@ -16,7 +18,7 @@ SECONDS = 20
 def survey(slurm_folder: str) -> Dict[str, Any]:
     """A controller's host asks for every node. Another asks for itself, and only if that is still open."""
     found = slurmd.find_slurmd()
-    runs_slurmctld, has_steps = any(processes_of_root(Sysroot(), "slurmctld")), slurmd.has_job_steps()
+    runs_slurmctld, has_steps = bool(slurmctld_processes(slurm_folder)), slurmd.has_job_steps()
     reply: Dict[str, Any] = {"runs_slurmctld": runs_slurmctld, "has_job_steps": has_steps}
     try:
         if runs_slurmctld:
@@ -27,6 +29,18 @@ def survey(slurm_folder: str) -> Dict[str, Any]:
     except (ControllerUnreachable, ScontrolFailed) as error:
         reply["error"] = str(error)
     return reply
+
+
+def slurmctld_processes(slurm_folder: str) -> List[str]:
+    """Their folders under /proc. slurmctld runs as SlurmUser, and any other user can give a process that name."""
+    sysroot = Sysroot()
+    named = list(processes_named(sysroot, "slurmctld"))
+    users = values_of(SlurmReader(slurm_folder, sysroot.text).lines("slurm.conf"), "slurmuser") if named else []
+    try:
+        uid = int(users[-1]) if users[-1].isdecimal() else pwd.getpwnam(users[-1]).pw_uid
+    except (IndexError, KeyError):
+        uid = 0
+    return [folder for folder in named if runs_as(sysroot, folder, uid)]
 
 
 def client_on_controller(slurm_folder: str, seconds: float) -> SlurmClient:

@@ -10,7 +10,7 @@ from gresgen.common.unfinished import INITRAMFS_MARK
 from gresgen.node.agent import survey
 from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared.deadline import DriverCallFailed, run_with_timeout
-from gresgen.node.shared.slurm_host import processes_of_root
+from gresgen.node.shared.slurm_host import processes_named
 from gresgen.node.shared.sysroot import Sysroot
 
 # Tells the reply from a login banner or a talkative shell profile.
@@ -54,7 +54,7 @@ def look(request: Dict[str, Any]) -> Dict[str, Any]:
 
 def _survey_service(watch: Dict[str, Any], found: Dict[str, Any]) -> Optional[Dict[str, Any]]:
     """None where nothing of Slurm's runs, so that such a host need not compile the rest."""
-    if watch["root"] or not (found["slurmd"] or any(processes_of_root(Sysroot(), "slurmctld", "slurmstepd"))):
+    if watch["root"] or not (found["slurmd"] or any(processes_named(Sysroot(), "slurmctld", "slurmstepd"))):
         return None
     from gresgen.node.agent import in_service
 

@@ -12,7 +12,7 @@ from gresgen.node.agent import in_service, loaded_note
 from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared import slurmd
 from gresgen.node.shared.scontrol import ControllerUnreachable, ScontrolFailed, SlurmClient
-from gresgen.node.shared.slurm_host import booted_at, processes_of_root
+from gresgen.node.shared.slurm_host import booted_at
 from gresgen.node.shared.sysroot import Sysroot
 
 # It says that slurmctld must restart, whatever the age of its files. A boot settles that too.
@@ -57,28 +57,28 @@ def _update(client: SlurmClient, node: str, seen_reason: str, reason: Optional[s
         client.resume(node)
 
 
-def restart_slurmctld(command: str, paths: List[str], owe_restart: bool, settle: bool) -> bool:
+def restart_slurmctld(slurm_folder: str, command: str, paths: List[str], owe_restart: bool, settle: bool) -> bool:
     """Restart it if one of these files is newer than it is, and return whether that was done.
 
     `owe_restart` leaves a mark, and a call with `settle` restarts it for that mark too.
     """
     if owe_restart:
         atomic.write(RESTART_IS_OWED, b"")
-    started, is_owed = _slurmctld_started_at(), settle and os.path.exists(RESTART_IS_OWED)
+    started, is_owed = _slurmctld_started_at(slurm_folder), settle and os.path.exists(RESTART_IS_OWED)
     # A standby that the site keeps stopped stays so.
     if started is None or not (is_owed or any(os.path.exists(p) and os.stat(p).st_ctime > started for p in paths)):
         return False
     _run(command)
-    if not _wait_for(lambda: (_slurmctld_started_at() or 0) > started + PAUSE_SECONDS, PID_FILE_SECONDS):
+    if not _wait_for(lambda: (_slurmctld_started_at(slurm_folder) or 0) > started + PAUSE_SECONDS, PID_FILE_SECONDS):
         raise InstallError(f"no new slurmctld runs after `{command}`")
     if is_owed:
         os.unlink(RESTART_IS_OWED)
     return True
 
 
-def _slurmctld_started_at() -> Optional[float]:
+def _slurmctld_started_at(slurm_folder: str) -> Optional[float]:
     sysroot = Sysroot()
-    stats = (sysroot.text(f"{folder}/stat") for folder in processes_of_root(sysroot, "slurmctld"))
+    stats = (sysroot.text(f"{folder}/stat") for folder in in_service.slurmctld_processes(slurm_folder))
     fields = [stat.rpartition(")")[2].split() for stat in stats if stat]
     ticks = [int(each[19]) for each in fields if each[0] != "Z"]
     return booted_at() + min(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None

@@ -20,10 +20,18 @@ def program_names(*daemons: str) -> List[str]:
 
 def processes_of_root(sysroot: Sysroot, *daemons: str) -> Iterator[str]:
     """The folders under /proc of these daemons. Any user can give a process such a name, so only root's count."""
+    return (folder for folder in processes_named(sysroot, *daemons) if runs_as(sysroot, folder, 0))
+
+
+def runs_as(sysroot: Sysroot, folder: str, uid: int) -> bool:
+    return f"\nUid:\t{uid}\t" in (sysroot.text(f"{folder}/status") or "")
+
+
+def processes_named(sysroot: Sysroot, *daemons: str) -> Iterator[str]:
     names = program_names(*daemons)
     for pid in filter(str.isdecimal, _pids(sysroot, daemons)):
         folder = f"/proc/{pid}"
-        if sysroot.text(f"{folder}/comm") in names and "\nUid:\t0\t" in (sysroot.text(f"{folder}/status") or ""):
+        if sysroot.text(f"{folder}/comm") in names:
             yield folder
 
 

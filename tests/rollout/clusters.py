@@ -35,7 +35,7 @@ def restarted(cluster):
 def upgrade_tasks(cluster):
     """A file of tasks that asks the test to give the node its new hardware, and waits for that."""
     mark = f"{cluster.logs}/{{{{ inventory_hostname }}}}"
-    script = f"touch {mark}.asks; until [ -e {mark}.upgraded ]; do sleep 0.1; done"
+    script = f"touch {mark}.asks; until [ -e {mark}.upgraded ]; do sleep 0.1; done; test ! -e {mark}.fails"
     path = cluster.ansible.folder / "upgrade.yml"
     path.write_text(json.dumps([{"name": "Upgrade the driver", "ansible.builtin.raw": script}]))
     return path

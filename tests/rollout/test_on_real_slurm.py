@@ -66,19 +66,23 @@ def test_a_driver_upgrade_mends_new_minors_and_leaves_a_node_that_lost_a_gpu_dra
     with misbound_cluster(tmp_path, 4, lines=((1, "0-3"), (0, "4-7"))) as cluster:
         play(cluster, playbook="site")
         job, tasks = cluster.occupy("g3"), upgrade_tasks(cluster)
+        (cluster.logs / "g4.fails").touch()
         with ThreadPoolExecutor() as pool:
             running = pool.submit(play, cluster, while_drained=tasks, max_drained=3, status=2)
             upgraded = upgrade_on_request(cluster, after, running, at_third=lambda: cluster.end(job))
         told = running.result().text
         assert sorted(upgraded) == cluster.compute and upgraded[-1] == "g3" and job in cluster.jobs("ended")
         assert "[repair]" in told and "Nothing. The rollout has installed and loaded the new files" in told
-        assert list(cluster.reasons()) == ["g2"] and "gone from the bus" in cluster.reasons()["g2"]
+        reasons = cluster.reasons()
+        assert reasons.keys() == {"g2", "g4"} and "gone from the bus" in reasons["g2"]
+        assert "the task `Upgrade the driver` of gresgen_while_drained failed" in reasons["g4"]
         assert [cluster.loaded_minors(name) for name in ("g1", "g3", "g4")] == [WRONG, WRONG, RIGHT]
         play(cluster, "--limit", "!g2", playbook="audit")
 
         cluster.nodes["g2"].reboot_as(gpu_node("g2", RIGHT))
-        assert "Upgrade the driver" not in play(cluster, while_drained=tasks).text
-        assert not cluster.reasons()
+        (cluster.logs / "g4.fails").unlink()
+        play(cluster, while_drained=tasks)
+        assert [path.stem for path in cluster.logs.glob("*.asks")] == ["g4"] and not cluster.reasons()
 
 
 def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(tmp_path):

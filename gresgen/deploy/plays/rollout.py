@@ -41,6 +41,8 @@ from gresgen.util.hostlist import fold
 REGISTRATION_SECONDS = 120
 # The pause between two looks at Slurm starts short and grows to this.
 MAX_PAUSE_SECONDS = 30
+# An install can need a second round to finish. After more, something else keeps changing the files.
+MAX_ROUNDS_FOR_ALL = 4
 States = Mapping[str, NodeState]
 
 
@@ -62,6 +64,7 @@ class Progress(Struct, kw_only=True):
     turn: dict[str, Need] = {}
     # Whether files have changed since the last round for all hosts began.
     has_news: bool = True
+    rounds_since_turn: int = 0
     drained: set[str] = field(default_factory=set)
     done: set[str] = field(default_factory=set)
     failures: dict[str, str] = {}
@@ -274,6 +277,9 @@ class _Run:
     def _start_round(self, known: KnownFleet, turn: dict[str, Need]) -> dict[str, Any]:
         """Without a turn, the round is for all hosts that have not failed."""
         progress = self.progress
+        progress.rounds_since_turn = 0 if turn else progress.rounds_since_turn + 1
+        if progress.rounds_since_turn > MAX_ROUNDS_FOR_ALL:
+            raise GresgenError("the hosts' files change in every round, so the rollout stops. See what edits them")
         alive = {name for name, host in known.hosts.items() if host.name in self.play.batch}
         names = turn.keys() if turn else alive - progress.failures.keys()
         progress.hosts = {name: known.hosts[name].name for name in {*names, *(each.node for each in known.controllers)}}

@@ -35,11 +35,12 @@ class Choice(Struct, frozen=True):
 
 
 def is_ours(state: NodeState) -> bool:
-    return drain_reasons.is_of_rollout(state.reason)
+    """A node that was resumed can keep our reason, and then go down for another cause."""
+    return (state.is_drained or state.is_to_reboot) and drain_reasons.is_of_rollout(state.reason)
 
 
 def has_failed(state: NodeState) -> bool:
-    return drain_reasons.is_failure_of_rollout(state.reason)
+    return is_ours(state) and drain_reasons.is_failure_of_rollout(state.reason)
 
 
 def is_stopped(states: Mapping[str, NodeState], failed: Set[str]) -> bool:

@@ -5,8 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from examples.hand_written_cluster import gpu_node
-from tests.rig.cluster import wait_until
-from tests.rollout.clusters import RIGHT, WRONG, misbound_cluster, play, restarted, upgrade_on_request, upgrade_tasks
+from tests.rig.cluster import slurm_cluster, wait_until
+from tests.rollout.clusters import (
+    NODE_LINE,
+    RIGHT,
+    WRONG,
+    misbound_cluster,
+    play,
+    restarted,
+    upgrade_on_request,
+    upgrade_tasks,
+)
+from tests.sim.catalog import no_gpus
 
 
 def first_cpu_and_gpu(cluster, name):
@@ -114,3 +124,16 @@ def test_gresgen_comes_off_node_by_node(tmp_path):
         assert cluster.loaded_minors("g1") == WRONG and not cluster.reasons()
         for name, node in cluster.nodes.items():
             assert cluster.file(name, "gres.conf").read_text() == earlier and not node.path("/etc/gresgen").exists()
+
+
+def test_new_types_cost_no_node_its_reason(tmp_path):
+    """Slurm replaces the reason of a node that registers with other Types than the controller has."""
+    with slurm_cluster(tmp_path, [no_gpus()], [gpu_node(name, RIGHT) for name in ("g1", "g2")]) as cluster:
+        for host in cluster.nodes:
+            cluster.file(host, "nodes.conf").write_text(NODE_LINE.format(2).replace("a100:", ""))
+        cluster.start("Include nodes.conf\n", "Name=gpu File=/dev/nvidia[0-1]\n")
+        cluster.run("scontrol", "update", "NodeName=g2", "State=DRAIN", "Reason=Low coolant flow")
+        play(cluster, settings={"node_programs": False}, allow="types,memory,cores")
+        assert cluster.reasons() == {"g2": "Low coolant flow"}
+        assert cluster.run("scontrol", "show", "node").count("Gres=gpu:a100") == 2
+        assert_bound_rightly(cluster, "g1")

@@ -88,7 +88,7 @@ def cards_held_twice(cluster):
     return [(first, then) for first, then in pairs if card[first] == card[then] and started[then][2] < ended[first][2]]
 
 
-@seeds(range(3), sample=1)
+@seeds(range(3), sample=2)
 def test_no_job_is_lost_no_card_is_shared_and_the_bound_holds(tmp_path, seed):
     rng = random.Random(seed)
     files, bound = ("own", "shared", "configless")[seed % 3], rng.choice([2, 3])

@@ -76,6 +76,7 @@ def test_a_controller_that_runs_jobs_goes_first_and_alone():
         NodeState("n", is_drained=True, reason=f"{for_rollout()}, and keep it so"),
         NodeState("n", is_drained=True, reason=for_problems([], had_jobs=True)),
         NodeState("n", is_drained=True, reason=for_rollout(), is_to_reboot=True),
+        NodeState("n", is_down=True, reason=for_rollout()),
         NodeState("n", responds=False),
     ],
 )
@@ -86,7 +87,7 @@ def test_no_tasks_run_on_a_node_that_someone_else_has_in_hand(state):
 
 def test_the_boot_check_leaves_a_rollouts_reason_alone_and_a_reboot_does_not_change_its_owner():
     assert not own_part(for_rollout())
-    assert is_ours(NodeState("n", reason=f"{for_rollout()} : Node unexpectedly rebooted"))
+    assert is_ours(NodeState("n", is_drained=True, reason=f"{for_rollout()} : Node unexpectedly rebooted"))
 
 
 @pytest.mark.parametrize(("option", "bound"), [(3, 3), ("3", 3), ("10%", 2), ("1%", 1), ("100%", 25), ("12.5 %", 3)])

@@ -72,5 +72,5 @@ def test_site_leaves_a_busy_node_its_numbers_and_one_command_changes_them(vm, tm
         assert node_state(vm)[0] == "drng" and vm.sh("cat /etc/slurm/gres.conf") == IN_MINOR_ORDER["gres.conf"]
         finish_the_job(vm)
         cluster.play(playbook="gresgen.gpu.rollout", **OPTIONS)
-        assert registered_state(vm) == IDLE
+        assert registered_state(vm)[0] == "idle"
         assert what_tasks_get(vm, "-n4", "--gpus-per-task=1") == EACH_BESIDE_ITS_CORE

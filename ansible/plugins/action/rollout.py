@@ -10,7 +10,7 @@ from ansible.utils.display import Display
 from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
 
 FOR_FLEET = ["plan", "next", "hand_out"]
-FOR_HOST = ["read", "controller_first", "install", "controller_last"]
+FOR_HOST = ["read", "stop", "controller_first", "install", "controller_last"]
 
 
 class ActionModule(GresgenAction):

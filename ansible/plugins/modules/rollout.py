@@ -18,7 +18,7 @@ options:
     description: The first three run once for the fleet, and the others on each host of a round.
     type: str
     required: true
-    choices: [plan, next, hand_out, read, controller_first, install, controller_last]
+    choices: [plan, next, hand_out, read, stop, controller_first, install, controller_last]
   facts_dir:
     description: The facts directory on the controller.
     type: path

@@ -34,6 +34,7 @@ class HostTurn(Struct):
     controllers: list[str]
     removes: bool
     has_work: bool = False
+    stops_slurmd: bool = False
     controller: ControllerWork | None = None
     was_read: bool = False
     has_ended: bool = False
@@ -54,6 +55,7 @@ def take_turn(transport: Transport, state: RunState, host: str, options: dict[st
     visit = _Visit(transport, state, host, options, turn, {"changed": False, "rebuild_initramfs": False})
     steps: dict[str, Callable[[], None]] = {
         "read": visit.read,
+        "stop": visit.stop,
         "controller_first": visit.controller_first,
         "install": visit.install,
         "controller_last": visit.controller_last,
@@ -84,6 +86,12 @@ class _Visit(Struct):
                 raise GresgenError(f"the task `{failed_task}` of gresgen_while_drained failed")
             call_rollout(self.transport, "mark_tasks", object, text=self.turn.tasks_mark)
 
+    def stop(self) -> None:
+        """A slurmd whose Types or counts are not the controller's is found invalid. Slurm then replaces the reason."""
+        if self.turn.stops_slurmd:
+            call_rollout(self.transport, "stop_slurmd", object)
+            self.result["changed"] = True
+
     def controller_first(self) -> None:
         # In a controller's own turn as a node, no other node waits for its files.
         if (work := self.turn.controller) and (self.turn.need or not self.turn.error):
@@ -108,7 +116,7 @@ class _Visit(Struct):
             work.has_ended = True
 
     def _install_files(self) -> None:
-        if self.turn.has_work:
+        if self.turn.has_work and not self.turn.error:
             carry_out = remove_from_host if self.turn.removes else install_host
             done = carry_out(self.transport, self.state, self.host, False, False, self.options["rebuilds_initramfs"])
             self.turn.changed_files = bool(done["files"])

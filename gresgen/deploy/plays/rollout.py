@@ -332,6 +332,8 @@ class _Run:
         before = {name: each.facts for name in known.hosts if (each := self.state.get(BeforeTasks, name))}
         lines = [describe_upgrade(known, before, progress.done)] if before else []
         lines += [f"Done: {fold(progress.done)}"] if progress.done else []
+        if still_out := [name for name in progress.done & states.keys() if states[name].is_out_of_service]:
+            lines.append(f"Not resumed, since their reason is not the rollout's: {fold(still_out)}")
         if review.outside:
             lines.append(f"Not in this run, so they keep their lines: {fold(review.outside)}")
         lines += ["Left:", *(f"  {line}" for line in left)] if left else []

@@ -74,16 +74,22 @@ class Install:
             turn.has_work = name in plan.hosts.by_node and not turn.error
             if turn.has_work:
                 self.state.put(known.hosts[name].name, installs[name])
+                turn.stops_slurmd = bool(turn.need and turn.need.drain and _gets_new_lines(plan, name, turn.need))
         return {}, _controller_work(plan, {name: t.need for name, t in turns.items() if t.need and not t.error})
+
+
+def _gets_new_lines(plan: FleetPlan, name: str, need: Need) -> bool:
+    """The admin's tasks may have changed that since the node was chosen."""
+    return need.new_lines or bool(plan.known.hosts[name].owes or (plan.slurm and name in plan.slurm.changes))
 
 
 def _controller_work(plan: FleetPlan, turn: Mapping[str, Need]) -> ControllerWork:
     """Before the slurmds restart, it must have what they fetch or register with. It learns their Cores= afterwards."""
-    known, changes = plan.known, plan.slurm.changes if plan.slurm else {}
+    known = plan.known
     files = plan.slurm.review.reference.after if plan.slurm else known.reference
     is_sent = any(not known.reads_own_files(name) for name in turn)
     return ControllerWork(
         paths_before=[path for path in files.texts if is_sent or path != files.gres_path] if turn else [],
         paths_after=[path for path in files.texts if not files.is_foreign(path)],
-        owes_restart=any(need.new_lines or name in changes or known.hosts[name].owes for name, need in turn.items()),
+        owes_restart=any(_gets_new_lines(plan, name, need) for name, need in turn.items()),
     )

@@ -1,6 +1,8 @@
 """What a rollout does on hosts: drain and resume nodes from a controller, and restart the daemons."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -25,6 +27,7 @@ def perform(request: Dict[str, Any]) -> Any:
     steps: Dict[str, Callable[..., Any]] = {
         "update_nodes": update_nodes,
         "restart_slurmctld": restart_slurmctld,
+        "stop_slurmd": stop_slurmd,
         "restart_slurmd": restart_slurmd,
         "note_loaded": loaded_note.write,
         "mark_tasks": mark_tasks,
@@ -84,10 +87,24 @@ def _slurmctld_started_at(slurm_folder: str) -> Optional[float]:
     return booted_at() + min(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
 
 
+def stop_slurmd() -> None:
+    """A signal serves whatever has started slurmd."""
+    _check_is_idle()
+    for folder, _ in list(slurmd.running_slurmds(Sysroot())):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(os.path.basename(folder)), signal.SIGTERM)
+    _wait_for(lambda: not any(slurmd.running_slurmds(Sysroot())), PID_FILE_SECONDS)
+
+
+def _check_is_idle() -> None:
+    if slurmd.has_job_steps():
+        raise InstallError("a job still has a process here, so slurmd was not restarted")
+
+
 def restart_slurmd(command: str, must_be_idle: bool) -> int:
     """Return the time of the restart on this host's clock, by which slurmd tells the controller of its start."""
-    if must_be_idle and slurmd.has_job_steps():
-        raise InstallError("a job still has a process here, so slurmd was not restarted")
+    if must_be_idle:
+        _check_is_idle()
     before, now = slurmd.last_reading(Sysroot()), int(time.time())
 
     def new_reading() -> Optional[slurmd.Reading]:

@@ -61,7 +61,7 @@ class Slurmd:
 def find_slurmd() -> Slurmd:
     """The slurmd that runs, else the one that its unit would start, else one with the defaults."""
     sysroot = Sysroot()
-    for folder, command in _running_slurmds(sysroot):
+    for folder, command in running_slurmds(sysroot):
         # Only root may read this.
         variables = sysroot.text(f"{folder}/environ")
         if variables is None:
@@ -111,7 +111,7 @@ def last_reading(sysroot: Sysroot) -> Optional[Reading]:
     A newer slurmd executes itself anew at `scontrol reconfigure`, and keeps its pid and its start time. It then writes
     its pid file again, if it has one, and makes new threads. An older one reads the files in place and leaves no trace.
     """
-    for folder, _ in _running_slurmds(sysroot):
+    for folder, _ in running_slurmds(sysroot):
         stat = _stat_of_first_worker(sysroot, folder) or sysroot.text(f"{folder}/stat")
         if stat:
             ticks, written = int(stat.rpartition(")")[2].split()[19]), _pid_file_written_at(sysroot, folder)
@@ -142,7 +142,7 @@ def has_job_steps() -> bool:
     return any(re.search(r"\[[0-9]+\.", title) for title in titles)
 
 
-def _running_slurmds(sysroot: Sysroot) -> Iterator[Tuple[str, List[str]]]:
+def running_slurmds(sysroot: Sysroot) -> Iterator[Tuple[str, List[str]]]:
     """The folder under /proc and the command line of each."""
     for folder in processes_of_root(sysroot, "slurmd"):
         command = (sysroot.text(f"{folder}/cmdline") or "").split("\0")

@@ -15,6 +15,11 @@
     step: hand_out
   run_once: true
 
+- name: Rollout_hosts | Stop slurmd on the idle nodes that get other lines
+  gresgen.gpu.rollout:
+    step: stop
+  when: not gresgen_round.for_all
+
 - name: Rollout_hosts | Install on the controllers
   gresgen.gpu.rollout:
     step: controller_first

@@ -92,7 +92,7 @@ def _avoidable(plan: SlurmPlan, name: str) -> list[Change]:
     """A node's changes, less the loss of an AutoDetect of ours that it can no longer have, or had only for MIG."""
     changes, fleet = plan.changes[name], plan.attempt.fleet
     others = [change for change in changes if change.kind is not ChangeKind.ACCOUNTING]
-    if others == changes or not _installed_from(plan, name).lines_are_ours:
+    if others == changes or not plan.review.read_by(name).before.is_ours:
         return changes
     can_keep = keeping.may_have_autodetect(fleet, fleet.nodes[name].hardware) and not _has_other_mig(plan, name)
     return changes if can_keep else others

@@ -91,6 +91,14 @@ def test_cross_check_is_not_advised_where_it_would_be_refused(tmp_path):
     play(cluster, settings=settings | {"overrides": [{"nodes": "n1", "targets": []}]}, replace_foreign=True)
 
 
+def test_a_restored_node_loses_the_sites_own_autodetect_only_with_consent(tmp_path):
+    cluster, settings = site(tmp_path, {SLURM_CONF: INCLUDING}), {"withhold": [node("n1").gpus[1].pci]}
+    play(cluster, settings=settings)
+    cluster.seed("n1", GRES_CONF, "AutoDetect=nvml\n")
+    run = play(cluster, settings=settings, replace_foreign=True, failed=["n1"])
+    assert "loses GPU usage accounting" in run.refusals
+
+
 def test_mig_is_turned_on_and_off_with_only_the_types_to_allow(tmp_path):
     split = partly_mig("n1")
     whole = dataclasses.replace(split, gpus=[dataclasses.replace(gpu, mig=None) for gpu in split.gpus])

@@ -29,9 +29,11 @@ echo "{daemon} $(hostname) $(date +%s.%N)" >> {log}
 [ ! -e {work}/restart-fails ] || {{ echo 'it does not work' >&2; exit 1; }}
 exec 9> {work}/restart.lock
 flock 9
-if pid=$(cat /run/{daemon}.pid 2> /dev/null) && kill "$pid" 2> /dev/null; then
-    while kill -0 "$pid" 2> /dev/null; do sleep 0.02; done
-fi
+# A daemon that is reconfiguring can miss the signal.
+pid=$(cat /run/{daemon}.pid 2> /dev/null)
+while kill "$pid" 2> /dev/null; do
+    for turn in $(seq 100); do kill -0 "$pid" 2> /dev/null || break; sleep 0.02; done
+done
 [ ! -e {work}/before-start ] || sh -e {work}/before-start
 setsid {command} -D {options} < /dev/null >> {work}/{daemon}.out 2>&1 9>&- &
 """

@@ -20,6 +20,7 @@ from gresgen.node.shared.sysroot import Sysroot
 # It says that slurmctld must restart, whatever the age of its files. A boot settles that too.
 RESTART_IS_OWED = "/run/gresgen-slurmctld-restart"
 RESTART_SECONDS, ANSWER_SECONDS, PID_FILE_SECONDS = 600, 180, 30
+STOP_ATTEMPTS, STOP_SECONDS = 6, 5
 PAUSE_SECONDS = 0.05
 
 
@@ -90,10 +91,13 @@ def _slurmctld_started_at(slurm_folder: str) -> Optional[float]:
 def stop_slurmd() -> None:
     """A signal serves whatever has started slurmd."""
     _check_is_idle()
-    for folder, _ in list(slurmd.running_slurmds(Sysroot())):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(int(os.path.basename(folder)), signal.SIGTERM)
-    _wait_for(lambda: not any(slurmd.running_slurmds(Sysroot())), PID_FILE_SECONDS)
+    # A daemon that is reconfiguring can miss it.
+    for _ in range(STOP_ATTEMPTS):
+        for folder, _command in list(slurmd.running_slurmds(Sysroot())):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(os.path.basename(folder)), signal.SIGTERM)
+        if _wait_for(lambda: not any(slurmd.running_slurmds(Sysroot())), STOP_SECONDS):
+            return
 
 
 def _check_is_idle() -> None:

@@ -6,3 +6,5 @@ STAGED_LIST = "/etc/gresgen/unfinished"
 INITRAMFS_MARK = "/etc/gresgen-initramfs-pending"
 # It names the gresgen_while_drained tasks that last ran to their end on this host.
 TASKS_MARK = "/etc/gresgen/while-drained"
+# A rollout has stopped this host's slurmd, and has yet to start it again.
+STOPPED_MARK = "/run/gresgen-slurmd-stopped"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from gresgen.common.content import digest
-from gresgen.common.unfinished import TASKS_MARK
+from gresgen.common.unfinished import STOPPED_MARK, TASKS_MARK
 from gresgen.holds import Hold
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.fleet import FleetPlan
@@ -30,10 +30,11 @@ def find_needs(
             continue
         owed, tasks = left_by_earlier_runs(host), _lacks_tasks(plan, host, tasks_mark)
         # An earlier run may have stopped at any step of this node's turn.
-        new_lines = name in plan.holds or bool(owed) or (is_drained and name not in drained_in_run)
+        was_stopped = STOPPED_MARK in host.now.files and host.now.slurmd is None
+        new_lines = name in plan.holds or bool(owed) or was_stopped or (is_drained and name not in drained_in_run)
         if new_lines or tasks or is_drained:
-            drain = name in plan.holds or owed.needs_drain or tasks or is_drained
-            needs[name] = Need(drain, tasks, new_lines, host.slurm.is_controller)
+            drain = name in plan.holds or owed.needs_drain or tasks or is_drained or was_stopped
+            needs[name] = Need(drain, tasks, new_lines, host.slurm.is_controller, was_stopped)
     return needs
 
 

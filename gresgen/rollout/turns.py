@@ -25,6 +25,8 @@ class Need(Struct, frozen=True):
     new_lines: bool = True
     # Whether it is a controller too. No other node's lines can change while that keeps its old files.
     is_controller: bool = False
+    # Whether a rollout has stopped its slurmd. Such a node does not respond, and may have someone else's reason.
+    was_stopped: bool = False
 
 
 class Choice(Struct, frozen=True):
@@ -61,7 +63,7 @@ def choose(states: Mapping[str, NodeState], needs: Mapping[str, Need], bound: in
     to_drain: list[str] = []
     if not is_stopped(states, failed):
         room = max(0, bound - sum(map(is_ours, states.values())))
-        free = [name for name in names if states[name].responds and not is_ours(states[name])]
+        free = [n for n in names if (states[n].responds or needs[n].was_stopped) and not is_ours(states[n])]
         # A node that fails to restart is drained, so it needs room too.
         to_restart = [name for name in free if not needs[name].drain][:room]
         in_service = (name for name in free if needs[name].drain and not states[name].is_out_of_service)

@@ -133,7 +133,12 @@ def test_new_types_cost_no_node_its_reason(tmp_path):
             cluster.file(host, "nodes.conf").write_text(NODE_LINE.format(2).replace("a100:", ""))
         cluster.start("Include nodes.conf\n", "Name=gpu File=/dev/nvidia[0-1]\n")
         cluster.run("scontrol", "update", "NodeName=g2", "State=DRAIN", "Reason=Low coolant flow")
-        play(cluster, settings={"node_programs": False}, allow="types,memory,cores")
-        assert cluster.reasons() == {"g2": "Low coolant flow"}
+        options = {"settings": {"node_programs": False}, "allow": "types,memory,cores"}
+        # This leaves the slurmd of g2 stopped, as a kill in its turn would.
+        (broken := cluster.nodes["g2"].work / "restart-fails").touch()
+        play(cluster, status=2, **options)
+        broken.unlink()
+        play(cluster, **options)
+        assert cluster.reasons() == {"g2": "Low coolant flow"} and restarted(cluster).count("g2") == 2
         assert cluster.run("scontrol", "show", "node").count("Gres=gpu:a100") == 2
         assert_bound_rightly(cluster, "g1")

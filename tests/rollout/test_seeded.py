@@ -26,7 +26,7 @@ class Surroundings(threading.Thread):
     def __init__(self, cluster, rng, admins_node):
         super().__init__()
         self.cluster, self.rng, self.admins_node = cluster, rng, admins_node
-        self.jobs, self.most_drained, self.reconfigures = [], 0, 0
+        self.jobs, self.most_drained, self.reconfigures = [], 0, True
         self.stop, self.error = threading.Event(), None
 
     def run(self):
@@ -53,8 +53,8 @@ class Surroundings(threading.Thread):
         for _ in range(0 if waiting else 2):
             if job := self.cluster.submit(f"{NOTE_MINORS}; sleep {self.rng.uniform(1, 12):.1f}", check=False):
                 self.jobs.append(job)
-        if self.rng.random() < 0.05:
-            self.reconfigures += bool(self.cluster.attempt("scontrol", "reconfigure"))
+        if self.rng.random() < 0.05 and self.reconfigures:
+            self.cluster.attempt("scontrol", "reconfigure")
 
 
 def start_rollout(cluster, number, bound):
@@ -110,6 +110,8 @@ def test_no_job_is_lost_no_card_is_shared_and_the_bound_holds(tmp_path, seed):
             assert reasons.pop(admins) == ADMINS_REASON and list(reasons) == [failing]
             assert is_failure_of_rollout(reasons[failing]) and "it does not work" in reasons[failing]
             broken.unlink()
+            # A reconfigure can hide what a node has loaded, and the last run must leave nothing open.
+            around.reconfigures = False
             status = start_rollout(cluster, 3, bound).wait(400)
         finally:
             around.stop.set()

@@ -9,7 +9,7 @@ import time
 from typing import Any, Callable, Dict, List, Optional
 
 from gresgen.common import atomic
-from gresgen.common.unfinished import TASKS_MARK
+from gresgen.common.unfinished import STOPPED_MARK, TASKS_MARK
 from gresgen.node.agent import in_service, loaded_note
 from gresgen.node.agent.file_reading import InstallError
 from gresgen.node.shared import slurmd
@@ -91,7 +91,8 @@ def _slurmctld_started_at(slurm_folder: str) -> Optional[float]:
 def stop_slurmd() -> None:
     """A signal serves whatever has started slurmd."""
     _check_is_idle()
-    # A daemon that is reconfiguring can miss it.
+    atomic.write(STOPPED_MARK, b"")
+    # A daemon that is reconfiguring can miss the signal.
     for _ in range(STOP_ATTEMPTS):
         for folder, _command in list(slurmd.running_slurmds(Sysroot())):
             with contextlib.suppress(ProcessLookupError):
@@ -120,6 +121,7 @@ def restart_slurmd(command: str, must_be_idle: bool) -> int:
     _wait_for(lambda: getattr(new_reading(), "is_by_pid_file", False), PID_FILE_SECONDS)
     if new_reading() is None:
         raise InstallError(f"no new slurmd runs after `{command}`")
+    atomic.discard(STOPPED_MARK)
     return now
 
 

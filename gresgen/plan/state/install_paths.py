@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from gresgen.common import gpu_map
-from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST, TASKS_MARK
+from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST, STOPPED_MARK, TASKS_MARK
 from gresgen.errors import GresgenError
 from gresgen.plan.state import record
 from gresgen.settings.site import Site
@@ -78,7 +78,7 @@ class InstallPaths(Struct, frozen=True):
             "chained_prologs": chained_prologs(site),
             "merged": [path for path, place in paths if place.merge],
             "with_text": [record.PATH, gpu_map.PATH, *(target.own_name_file for target in targets if target.own_name)],
-            "marks": [STAGED_LIST, INITRAMFS_MARK, TASKS_MARK],
+            "marks": [STAGED_LIST, INITRAMFS_MARK, STOPPED_MARK, TASKS_MARK],
             "unmarked_shapes": UNMARKED_SHAPES,
             "slurm_folder": self.slurm_folder,
             "nodes_conf": self.path(slurm.NODES_CONF) or f"{self.slurm_folder}/nodes.conf",

@@ -1,6 +1,5 @@
 """The playbooks against one ping task: local connection, pipelining, 8 forks, every target on."""
 
-import dataclasses
 import json
 import shutil
 
@@ -9,6 +8,7 @@ from benchmarks.timing import Measure, in_turns, once, parse, report
 from gresgen.common.order_scripts import PROLOG
 from tests.plays.harness import Cluster
 from tests.sim import catalog
+from tests.sim.machine import another
 from tests.support import BIN
 
 SETTINGS = {
@@ -34,15 +34,10 @@ SITE_FILES = {
 }
 
 
-def _another(machine, name):
-    """Its cards have their own UUIDs, since a play holds back the nodes that share a machine."""
-    return dataclasses.replace(machine, name=name, gpus=[dataclasses.replace(gpu, uuid="") for gpu in machine.gpus])
-
-
 class Bench:
     def __init__(self, folder, count, seed):
         kinds = [*(make() for make in catalog.FIELD_MACHINES), *(catalog.random_machine(seed + n) for n in range(5))]
-        self.cluster = Cluster(folder, *(_another(kinds[n * len(kinds) // count], f"gpu{n:03}") for n in range(count)))
+        self.cluster = Cluster(folder, *(another(kinds[n * len(kinds) // count], f"gpu{n:03}") for n in range(count)))
         self.settings, self.site_files = SETTINGS, SITE_FILES
         for name, task in (("ping", "ansible.builtin.ping: "), ("raw", "ansible.builtin.raw: ':'")):
             (folder / f"{name}.yml").write_text(f"- {{hosts: all, gather_facts: false, tasks: [{task}]}}\n")

@@ -8,6 +8,7 @@ import pytest
 from tests.drift.changes import CHANGES
 from tests.plays.harness import Cluster
 from tests.sim import catalog
+from tests.sim.machine import another
 
 DRIFT = "gresgen.gpu.drift"
 
@@ -25,10 +26,10 @@ def findings(cluster):
 
 def test_each_kind_of_change_is_found_with_its_action_and_nothing_is_changed(tmp_path):
     changes = {f"node{number:02}": change for number, change in enumerate(CHANGES)}
-    cluster = Cluster(tmp_path, *(dataclasses.replace(change.before(), name=name) for name, change in changes.items()))
+    cluster = Cluster(tmp_path, *(another(change.before(), name) for name, change in changes.items()))
     cluster.play()
     for name, change in changes.items():
-        cluster.put(dataclasses.replace(change.after(), name=name))
+        cluster.put(another(change.after(), name))
     before = cluster.snapshot()
     cluster.play(playbook=DRIFT, drift_report="report.json", timeout=3, status=2)
     found = {(node, finding["kind"], finding["action"]) for finding in findings(cluster) for node in finding["nodes"]}

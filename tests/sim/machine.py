@@ -1,7 +1,7 @@
 """Describe a machine. This is the tests' ground truth, and shares no code with the product."""
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 # Modelled: NVIDIA does not publish how CUDA ranks models.
 FASTEST_FIRST = ["H200", "H100", "L40S", "A100", "A10", "V100"]
@@ -156,3 +156,9 @@ def link_all(gpus, lanes):
     for gpu in gpus:
         gpu.links = {peer.pci: lanes for peer in gpus if peer is not gpu}
     return gpus
+
+
+def another(machine, name):
+    """An equal machine. Its cards have their own UUIDs, since a play holds back the nodes that share a machine."""
+    gpus = [replace(gpu, uuid=f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, name + gpu.uuid)}") for gpu in machine.gpus]
+    return replace(machine, name=name, gpus=gpus)

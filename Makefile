@@ -62,9 +62,7 @@ versions: dist build/python3.6 $(OLDEST) $(NEWEST)
 	done
 	tests/plays/ansible-checks.sh $(NEWEST) $(OLDEST) dist/gresgen-gpu-*.tar.gz
 
-# An installed gresgen is compiled, also where Python is told to write no bytecode.
 bench: $(VENV)
-	$(BIN)/python -m compileall -q gresgen
 	$(BIN)/python -m benchmarks $(BENCH)
 
 $(VENV): pyproject.toml

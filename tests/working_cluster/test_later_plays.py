@@ -122,7 +122,7 @@ def test_a_host_with_one_file_that_cannot_be_replaced_gets_none(site):
 def test_a_full_disk_is_named_by_path_and_leaves_the_host_as_it_was(tmp_path):
     site = Site(tmp_path, gpu_node("gpu01")).write_slurm_files(None, None)
     site.file("gpu01", "/usr/local/sbin").mkdir(parents=True)
-    site.mount("gpu01", "-t tmpfs -o size=4k full", site.file("gpu01", "/usr/local/sbin"))
+    site.mount("gpu01", "-t tmpfs -o mode=755,size=4k full", site.file("gpu01", "/usr/local/sbin"))
     before = site.installed("gpu01")
     outcome = site.run({}, status=2)
     assert "/usr/local/sbin" in outcome.text and "No space left" in outcome.text

@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib.util
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ PACKAGES = {
     "agent": (*_PROBE, "node.boot", "node.agent"),
     "job": (*_PROBE, "node.job"),
 }
+_IMPORT_FROM_COMMON = re.compile(r"from gresgen\.common(?:\.(\w+) import| import (\([^)]*\)|.*))")
 
 # A module is compiled only when it is imported.
 _LOADER = """\
@@ -51,34 +53,60 @@ class Annotation:
 
 
 class NamedTuple:
+    """Its fields are given and read only by name."""
+
     def __init__(self, **fields):
         vars(self).update(fields)
 
 
-Any = Callable = Dict = FrozenSet = Iterable = List = Optional = Set = Tuple = Annotation()
+AbstractSet = Any = Callable = Dict = FrozenSet = Iterable = Iterator = Annotation()
+List = Optional = Sequence = Set = Tuple = Union = Annotation()
 TypeVar = str
 '''
 
 
 def program(job: str, argument: str | None = None) -> str:
     """Source text that calls main() of gresgen.node.<job>.main."""
-    return _LOADER.format(sources=_sources(job), job=job, argument="" if argument is None else ascii(argument))
+    return _LOADER.format(sources=_table_of(job), job=job, argument="" if argument is None else ascii(argument))
+
+
+def reading_agent(argument: str) -> str:
+    """The agent for the steps that only read, which every play runs. It has no boot check and no typing."""
+    return _LOADER.format(sources=_table_of_reading_agent(), job="agent", argument=ascii(argument))
+
+
+@functools.cache
+def _table_of(job: str) -> str:
+    return _table(_sources(PACKAGES[job]))
+
+
+@functools.cache
+def _table_of_reading_agent() -> str:
+    return _table(_without_typing(_sources((*_PROBE, "node.agent"))))
+
+
+def _without_typing(sources: dict[str, str]) -> dict[str, str]:
+    texts = {
+        name: text.replace("\nfrom typing import ", "\nfrom gresgen.typing import ") for name, text in sources.items()
+    }
+    return texts | {"gresgen.typing": _QUICK_TYPING}
 
 
 @functools.cache
 def quick_program(job: str) -> str:
     """As `program`, for a job that must start quickly. It has only the modules that its main imports, and no typing."""
-    sources, pending = {"gresgen.typing": _QUICK_TYPING}, [f"gresgen.node.{job}.main"]
+    sources: dict[str, str] = {}
+    pending = [f"gresgen.node.{job}.main"]
     while pending:
         name = pending.pop()
         path = Path(__file__).parents[1].joinpath(*name.split("."))
         if name in sources or not (path.is_dir() or path.with_suffix(".py").exists()):
             continue
         text = "" if path.is_dir() else path.with_suffix(".py").read_text("utf-8")
-        sources[name] = text.replace("\nfrom typing import ", "\nfrom gresgen.typing import ")
+        sources[name] = text
         pending.append(name.rpartition(".")[0] or name)
         pending += [each for each in _imported(ast.parse(text).body) if each.startswith("gresgen.")]
-    return _LOADER.format(sources=_table(sources), job=job, argument="")
+    return _LOADER.format(sources=_table(_without_typing(sources)), job=job, argument="")
 
 
 def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
@@ -95,17 +123,29 @@ def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
                 yield from _imported(part for part in parts if not isinstance(part, ast.expr))
 
 
-@functools.cache
-def _sources(job: str) -> str:
-    """The text of every module in the job's package and in those below it, by name. A package's own text is empty."""
+def _sources(packages: tuple[str, ...]) -> dict[str, str]:
+    """The text of every module in these packages, by name. A package's own text is empty."""
     top = Path(__file__).parent
     sources = {"gresgen": "", "gresgen.node": ""}
-    for package in PACKAGES[job]:
+    for package in packages:
         sources[f"gresgen.{package}"] = ""
         for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
             sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
+    sources = _without_unused_common(sources)
     sources["pynvml"] = _pynvml(frozenset().union(*map(_used_of_pynvml, sources.values())))
-    return _table(sources)
+    return sources
+
+
+def _without_unused_common(sources: dict[str, str]) -> dict[str, str]:
+    used = {name: text for name, text in sources.items() if not name.startswith("gresgen.common.")}
+    pending = list(used.values())
+    while pending:
+        for module, listed in _IMPORT_FROM_COMMON.findall(pending.pop()):
+            for name in (f"gresgen.common.{word}" for word in re.findall(r"\w+", module or listed)):
+                if name in sources and name not in used:
+                    used[name] = sources[name]
+                    pending.append(sources[name])
+    return used
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from gresgen.bundle import program
+from gresgen.bundle import program, reading_agent
 from gresgen.errors import GresgenError, printable
 from gresgen.node.agent.main import REPLY_MARK
 
@@ -19,12 +19,18 @@ _PREAMBLE = "import gc; gc.disable()\n"
 
 def prepare_agent() -> None:
     """Pack the agent now, so that the workers that Ansible forks for the hosts need not each do it."""
-    program("agent")
+    for step in ("look", "install"):
+        _agent(step, {})
+
+
+def _agent(step: str, request: dict[str, Any]) -> bytes:
+    argument = json.dumps({"do": step, **request})
+    return (_PREAMBLE + (reading_agent(argument) if step in ("look", "read") else program("agent", argument))).encode()
 
 
 def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_type: type[Reply]) -> Reply:
     """Have the agent do one of its steps. Raises GresgenError if that fails."""
-    output, errors = transport((_PREAMBLE + program("agent", json.dumps({"do": step, **request}))).encode())
+    output, errors = transport(_agent(step, request))
     banner, marked, rest = output.rpartition(REPLY_MARK)
     try:
         reply = json.loads(rest.partition("\n")[0] if marked else "")

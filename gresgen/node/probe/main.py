@@ -49,7 +49,8 @@ def probe_gpus(sysroot: Sysroot, online: Set[int], timeout: float) -> ProbeResul
     accounted = {entry["pci"] for entry in found.gpus + found.unavailable}
     if cards.keys() - accounted:
         # Read again, since NVML's start may have loaded the module.
-        for address, (vendor, driver) in pci.read_cards(sysroot).items():
+        for address, card in pci.read_cards(sysroot).items():
+            vendor, driver = card.vendor, card.driver
             if address in accounted:
                 continue
             if driver == vendor.kernel_driver:

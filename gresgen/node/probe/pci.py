@@ -19,7 +19,7 @@ def read_cards(sysroot: Sysroot) -> Dict[str, BusGpu]:
     for address in sysroot.addresses(DEVICES):
         vendor = VENDORS_BY_PCI_ID.get(sysroot.number(f"{DEVICES}/{address}/vendor") or 0)
         if vendor and read_class(sysroot, address) in vendor.gpu_classes:
-            cards[address] = BusGpu(vendor, sysroot.link_name(f"{DEVICES}/{address}/driver"))
+            cards[address] = BusGpu(vendor=vendor, driver=sysroot.link_name(f"{DEVICES}/{address}/driver"))
     return cards
 
 

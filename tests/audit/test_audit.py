@@ -85,7 +85,7 @@ def test_the_verdict_follows_what_happens_to_jobs(tmp_path, gres_conf, options, 
 
 @pytest.mark.parametrize(
     ("gres_conf", "named"),
-    [(RIGHT, ""), (BY_FILE, "adopt site"), (f"# {MARK}\n{BY_FILE}", "site"), ("Name=gpu Fiel=/dev/nvidia0\n", "")],
+    [(RIGHT, ""), (BY_FILE, "adopt rollout"), (f"# {MARK}\n{BY_FILE}", "site"), ("Name=gpu Fiel=/dev/nvidia0\n", "")],
 )
 def test_it_names_the_playbooks_that_mend_a_wrong_binding(tmp_path, gres_conf, named):
     report = judged(tmp_path, gres_conf)

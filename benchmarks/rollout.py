@@ -21,11 +21,8 @@ def _seconds(work):
 
 
 def _ping_and_restart(cluster, name):
-    log = cluster.nodes[name].work / "slurmd.log"
-    starts = log.read_text().count("slurmd started on")
     cluster.ansible.play(playbook=[{"ansible.builtin.ping": None}])
-    cluster.nodes[name].run("restart-slurmd")
-    wait_until(lambda: log.read_text().count("slurmd started on") > starts)
+    cluster.restart_slurmd(name)
 
 
 def _idle_to_resumed(cluster, name, job):

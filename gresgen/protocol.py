@@ -67,6 +67,8 @@ class SlurmdSurvey(Struct, frozen=True):
     replaced: list[dict[str, Digest]] = []
     # Whether the first of those had not changed since the reading.
     is_sure: bool = True
+    # Whether the last two are about an earlier reading of the same process.
+    was_reconfigured: bool = False
 
 
 class NodeState(Struct, frozen=True):
@@ -203,8 +205,6 @@ class RemovalSurvey(Struct, frozen=True):
     torque: TorqueSurvey = TorqueSurvey(has_jobs=False, texts={})
     # Whether other hosts may read this host's Slurm files.
     may_share_slurm_files: bool = False
-    # Hosts that share their gres.conf give the same text.
-    gres_conf_identity: str = ""
 
 
 class RemovalReply(Struct, frozen=True):

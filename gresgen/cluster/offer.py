@@ -85,6 +85,8 @@ class ClassOffer(NamedTuple):
     typed_cards: TypedCards | None
     # The flags of the variables that tell a job its GPUs. None if that is not known.
     env_flags: frozenset[str] | None
+    # Those that its GPU lines spell out, if slurmd cannot take others at a reconfigure. Else None.
+    flags_until_restart: frozenset[str] | None
     # The count of each Type in gres.conf, if Gres= leaves some of those GPUs out.
     listed_with_surplus: tuple[tuple[str, int], ...]
     # For shard and mps, the most that one GPU has. A job's shares come from one GPU.
@@ -148,6 +150,7 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         near_cores=_near_cores(node),
         typed_cards=_typed_cards(node),
         env_flags=_env_flags(node),
+        flags_until_restart=_flags_until_restart(node),
         listed_with_surplus=tuple(_listed_with_surplus(node).items()),
         largest_shares=tuple((name, max(amounts)) for name, amounts in shares.items()),
         shares_by_type=tuple(_shares_by_type(node, shares).items()),
@@ -225,10 +228,18 @@ def _typed_cards(node: SlurmNodeView) -> TypedCards | None:
     return TypedCards(listed, reached, bool(wrong_types([(job.gpu.type, job.given.model) for job in whole])))
 
 
-def _env_flags(node: SlurmNodeView) -> frozenset[str] | None:
+def _written_env_flags(node: SlurmNodeView) -> frozenset[str]:
     lines = node.lines_of.get("gpu", ())
-    written = flags_of(lines[0].entry.flags or "", node.version) if lines else frozenset()
-    if NO_ENV in written or not written.isdisjoint(ENV_FLAGS):
+    return flags_of(lines[0].entry.flags or "", node.version) & {NO_ENV, *ENV_FLAGS} if lines else frozenset()
+
+
+def _flags_until_restart(node: SlurmNodeView) -> frozenset[str] | None:
+    keeps_them = node.lines_of.get("gpu") and not node.release.slurmd_has(Since.RECONFIGURE_TAKES_NEW_FLAGS)
+    return _written_env_flags(node) if keeps_them else None
+
+
+def _env_flags(node: SlurmNodeView) -> frozenset[str] | None:
+    if written := _written_env_flags(node):
         return written.intersection(ENV_FLAGS)
     if node.detector:
         vendor = VENDOR_OF_DETECTOR.get(node.detector)

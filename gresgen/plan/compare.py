@@ -107,6 +107,8 @@ class Comparison:
         offers = (self.offers_before.get(name), self.offers_after.get(name))
         if not any(offer and len(offer.shared.gpus) > 1 for offer in offers) or name not in self.before.site_nodes:
             return False
+        if self.before.gres_lines_of(name) == self.after.gres_lines_of(name):
+            return False
         return self.changes_binding(name) or any(copy.is_foreign(copy.gres_path) for copy in (self.before, self.after))
 
     @cached_property

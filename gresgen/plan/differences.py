@@ -150,6 +150,13 @@ def in_environment(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
             yield Difference(f"with the new Flags=, jobs {verb} {variables}", False, in_gres_conf=True)
 
 
+def in_flags_until_restart(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
+    was, now = before.shared.flags_until_restart, after.shared.flags_until_restart
+    if was is not None and now and was != now:
+        text = "this release's slurmd takes the new Flags= only at a restart, and exits at a reconfigure"
+        yield Difference(text, False, in_gres_conf=True)
+
+
 def in_use_of_cores(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     """Cores= that goes, or that leaves a job fewer cores near its GPUs, whether it is new or mends the site's."""
     old, new = before.shared, after.shared

@@ -121,6 +121,10 @@ class ChangeKind(Enum):
     ENVIRONMENT = KindRow(
         "environment", OnNode(detect=differences.in_environment, how_to_keep=None, needs_drain=False, explained_by=None)
     )
+    FLAGS_UNTIL_RESTART = KindRow(
+        "environment",
+        OnNode(detect=differences.in_flags_until_restart, how_to_keep=None, needs_drain=True, explained_by=None),
+    )
     CPUS = KindRow(
         "cpus",
         OnNode(

@@ -39,6 +39,8 @@ class LoadedFiles(NamedTuple):
     is_sure: bool
     # Whether they are what the controller sent to a configless slurmd.
     is_sent: bool
+    # Where it is not sure: the files that it had, or could have read, before a reconfigure.
+    before_reconfigure: tuple[SlurmCopy, ...] = ()
 
 
 def with_what_is_owed(hosts: Mapping[str, Host], loaded: Mapping[str, LoadedFiles], site: Site) -> dict[str, Host]:
@@ -48,7 +50,8 @@ def with_what_is_owed(hosts: Mapping[str, Host], loaded: Mapping[str, LoadedFile
     for name, files in loaded.items():
         # Where a reconfigure leaves no trace, slurmd may have read any of the copies. It reads all that it is sent.
         installed, leaves_trace = hosts[name].slurm.next_read, _reconfigure_leaves_trace(hosts[name])
-        owes[name] = Owed.NOTHING if files.is_sure or (files.is_sent and not leaves_trace) else Owed.UNKNOWN
+        is_known = files.is_sure or (files.is_sent and not leaves_trace) or _has_kept_its_lines(hosts[name], files)
+        owes[name] = Owed.NOTHING if is_known else Owed.UNKNOWN
         for copy in files.copies[:1] if leaves_trace else files.copies:
             if installed and copy is not installed:
                 readers[copy, installed].append(name)
@@ -68,6 +71,19 @@ def left_by_earlier_runs(host: Host) -> Owed:
     installed = host.slurm.next_read
     is_sites = host.loaded is installed and not (installed and installed.is_ours)
     return Owed.NOTHING if is_sites else host.owes
+
+
+def _has_kept_its_lines(host: Host, files: LoadedFiles) -> bool:
+    """Whether only other nodes' lines have changed, so that it does not matter when a reconfigure came.
+
+    A file that was written again as it was before has had other lines in between.
+    """
+    installed, earlier = host.slurm.next_read, files.before_reconfigure
+    if not (installed and earlier) or any(
+        copy.texts.get(copy.gres_path) == installed.texts.get(copy.gres_path) for copy in earlier
+    ):
+        return False
+    return all(copy.lines_of(host.node) == installed.lines_of(host.node) for copy in earlier)
 
 
 def _reconfigure_leaves_trace(host: Host) -> bool:

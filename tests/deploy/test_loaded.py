@@ -100,6 +100,25 @@ def test_a_change_in_another_nodes_lines_is_owed_by_that_node_alone(tmp_path):
     assert install(cluster).fleet["restart"] == "n2"
 
 
+def test_a_reconfigure_during_a_play_hides_nothing_of_a_node_whose_lines_stay(tmp_path):
+    cluster = running(tmp_path, BY_MINOR, ("n1", "n2"))
+    install(cluster)
+
+    def reconfigure():
+        for name in ("n1", "n2"):
+            start_slurmd(cluster, name)
+
+    reconfigure()
+    earlier = cluster.file("n1", GRES_CONF).read_text()
+    for minors in ((0, 1), (1, 0), (0, 1)):
+        cluster.put(node("n2", minors=minors))
+        install(cluster, before_install=reconfigure)
+        assert install(cluster).fleet["drain"] == "n2"
+    reconfigure()
+    cluster.seed("n1", GRES_CONF, earlier)
+    assert install(cluster, check=True).fleet["drain"] == "n1"
+
+
 def test_a_file_that_another_host_has_replaced_first_is_noted_too(tmp_path):
     cluster = running(tmp_path, BY_MINOR)
 

@@ -10,6 +10,7 @@ from gresgen.plan.compare import Comparison
 from gresgen.plan.consent import Consent
 from gresgen.plan.kinds import ALLOWABLE, ON_CLUSTER, ON_NODE, ChangeKind, OnCluster, OnNode
 from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.settings.site import Site
 from tests.audit.sites import BASE, COUNTS, GRES_CONF, NODES_CONF, SLURM_CONF, lines
 
 FILES = {
@@ -34,6 +35,7 @@ NODE_EXAMPLES = [
     (ChangeKind.AFFINITY, {}, {"Cores=0-3": "Cores=4-7"}, False, False),
     (ChangeKind.CORES, {}, {"Cores=0-3": "Cores=4-7"}, False, True),
     (ChangeKind.ENVIRONMENT, {}, {"Name=gpu": "Name=gpu Flags=nvidia_gpu_env"}, False, False),
+    (ChangeKind.FLAGS_UNTIL_RESTART, {}, {"Name=gpu": "Name=gpu Flags=nvidia_gpu_env"}, True, False),
     (ChangeKind.CPUS, {}, {"CPUs=16": "CPUs=8"}, True, True),
     (ChangeKind.MEMORY, {}, {"RealMemory=1000": "RealMemory=900"}, False, True),
     (ChangeKind.PARAMETERS, {}, {" Weight=5": ""}, False, True),
@@ -77,7 +79,8 @@ def test_no_part_of_a_row_can_be_left_out(part):
 
 @pytest.mark.parametrize(("kind", "before", "after", "drains", "needs_consent"), NODE_EXAMPLES, ids=str)
 def test_a_change_on_a_node_is_found_and_what_needs_consent_can_be_allowed(kind, before, after, drains, needs_consent):
-    comparison = Comparison(edited(before), edited(after), normalize([]))
+    site = Site({"slurm": {"version": "22.05"}} if kind is ChangeKind.FLAGS_UNTIL_RESTART else {})
+    comparison = Comparison(edited(before), edited(after), normalize([], site))
     changes = [change for change in comparison.changes("n1") if change.kind is kind]
     assert changes and comparison.needs_drain("n1") == drains
     assert bool(Consent().lacking(changes)) == needs_consent == (ON_NODE[kind].how_to_keep is not None)

@@ -130,6 +130,13 @@ class SlurmCluster:
         wait_until(lambda: self.run("scontrol", "show", "node").count("SlurmdStartTime=2") == len(self.compute))
         (self.logs / "restarts").write_text("")
 
+    def restart_slurmd(self, name):
+        """Return once the new slurmd has read its files."""
+        log = self.nodes[name].work / "slurmd.log"
+        starts = log.read_text().count("slurmd started on")
+        self.nodes[name].run("restart-slurmd")
+        wait_until(lambda: log.read_text().count("slurmd started on") > starts)
+
     def file(self, host, name):
         """One of the Slurm files that this host's daemons read at their next start."""
         has_own = self.files == "own" or (self.files == "configless" and host in self.controllers)

@@ -16,6 +16,7 @@ from tests.rollout.clusters import (
     upgrade_on_request,
     upgrade_tasks,
 )
+from tests.sampling import layouts
 from tests.sim.catalog import no_gpus
 
 
@@ -44,8 +45,7 @@ def test_a_busy_node_keeps_its_numbers_until_a_later_run_finds_it_idle(tmp_path,
         assert "g1: drained, with jobs that still run" in stopped.text
         assert restarted(cluster) == ["g2", "g3"] and cluster.reasons().keys() == {"g1", "g3"}
         assert_bound_rightly(cluster, "g2")
-        cluster.nodes["g1"].run("restart-slurmd")
-        wait_until(lambda: (cluster.nodes["g1"].work / "slurmd.log").read_text().count("slurmd started on") == 2)
+        cluster.restart_slurmd("g1")
         assert cluster.loaded_minors("g1") == WRONG
 
         cluster.end(job)
@@ -107,18 +107,19 @@ def test_site_and_remove_change_numbers_only_on_a_node_that_is_drained_and_idle(
 
         cluster.run("scontrol", "update", "NodeName=g3", "State=RESUME")
         assert "In the way (removal-in-service): g3" in play(cluster, playbook="remove", status=2).text
-        assert "cannot come back one node at a time" in play(cluster, remove=True, status=2).text
         assert "DRAIN BEFORE ANY RESTART" in play(cluster, playbook="site", allow="in-service").text
 
 
-def test_gresgen_comes_off_node_by_node(tmp_path):
-    with misbound_cluster(tmp_path, 2) as cluster:
+@layouts("files", ["own", "shared"], sample=1, always=["configless"])
+def test_gresgen_comes_off_node_by_node(tmp_path, files):
+    with misbound_cluster(tmp_path, 2, files=files) as cluster:
         earlier = cluster.file("head", "gres.conf").read_text()
         play(cluster, max_drained=2)
         job = cluster.occupy("g1")
         play(cluster, remove=True, max_drained=2, wait=0, status=2)
-        restored = [name for name in cluster.nodes if cluster.file(name, "gres.conf").read_text() == earlier]
-        assert restored == ["g2"] and cluster.loaded_minors("g2") == WRONG and list(cluster.reasons()) == ["g1"]
+        assert cluster.loaded_minors("g2") == WRONG and list(cluster.reasons()) == ["g1"]
+        cluster.restart_slurmd("g1")
+        assert cluster.loaded_minors("g1") == RIGHT
         cluster.end(job)
         play(cluster, remove=True)
         assert cluster.loaded_minors("g1") == WRONG and not cluster.reasons()

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -26,7 +27,7 @@ class Surroundings(threading.Thread):
     def __init__(self, cluster, rng, admins_node):
         super().__init__()
         self.cluster, self.rng, self.admins_node = cluster, rng, admins_node
-        self.jobs, self.most_drained, self.reconfigures = [], 0, True
+        self.jobs, self.most_drained = [], 0
         self.stop, self.error = threading.Event(), None
 
     def run(self):
@@ -53,7 +54,7 @@ class Surroundings(threading.Thread):
         for _ in range(0 if waiting else 2):
             if job := self.cluster.submit(f"{NOTE_MINORS}; sleep {self.rng.uniform(1, 12):.1f}", check=False):
                 self.jobs.append(job)
-        if self.rng.random() < 0.05 and self.reconfigures:
+        if self.rng.random() < 0.05:
             self.cluster.attempt("scontrol", "reconfigure")
 
 
@@ -110,8 +111,6 @@ def test_no_job_is_lost_no_card_is_shared_and_the_bound_holds(tmp_path, seed):
             assert reasons.pop(admins) == ADMINS_REASON and list(reasons) == [failing]
             assert is_failure_of_rollout(reasons[failing]) and "it does not work" in reasons[failing]
             broken.unlink()
-            # A reconfigure can hide what a node has loaded, and the last run must leave nothing open.
-            around.reconfigures = False
             status = start_rollout(cluster, 3, bound).wait(400)
         finally:
             around.stop.set()
@@ -122,4 +121,6 @@ def test_no_job_is_lost_no_card_is_shared_and_the_bound_holds(tmp_path, seed):
         assert cluster.reasons() == {admins: ADMINS_REASON} and 0 < around.most_drained <= bound
         assert cluster.jobs("ended").keys() == cluster.jobs("started").keys() >= set(around.jobs) and around.jobs
         assert cards_held_twice(cluster) == []
+        drains = re.findall(r"node (\w+) state set to DRAIN", (cluster.head.work / "slurmctld.log").read_text())
+        assert [drains.count(name) for name in cluster.compute if name not in (failing, admins)] == [1] * 4
         assert [cluster.loaded_minors(name) for name in cluster.compute] == [RIGHT] * 6

@@ -75,7 +75,7 @@ class GresgenAction(ActionBase):
         except (api.GresgenError, OSError) as error:
             result = {"failed": True, "msg": str(error)}
             if isinstance(error, STEPS.HoldError):
-                result["msg"], _, result["refusals"] = str(error).partition("\n")
+                result["msg"], result["refusals"] = str(error).partition("\n")[::2]
         _print_texts(result)
         if not self._task.diff:
             result.pop("diff", None)

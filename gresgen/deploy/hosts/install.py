@@ -87,7 +87,7 @@ def _install(
     request = {
         "root": inspection.paths.prefix,
         "edits": [msgspec.structs.asdict(edit) | {"text": texts[edit.path]} for edit in plan.edits],
-        "loaded_note": note_for(state, inspection, plan.edits),
+        "loaded_note": note_for(state, inspection, plan.edits, work.is_loaded),
         "gpus": (report.observation or {}).get("gpus", []),
         "check": check,
         "diff": diff,

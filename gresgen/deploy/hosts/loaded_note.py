@@ -16,15 +16,16 @@ from gresgen.protocol import Edit, Survey
 from gresgen.targets import slurm
 
 
-def note_for(state: RunState, inspection: Inspection, edits: Iterable[Edit]) -> dict[str, Any] | None:
+def note_for(state: RunState, inspection: Inspection, edits: Iterable[Edit], is_loaded: bool) -> dict[str, Any] | None:
     """The arguments of the agent's loaded_note.write(). None if the edits replace nothing that a slurmd has read."""
     survey = inspection.after or inspection.before
     if survey.slurmd is None or all(edit.path not in survey.slurm_paths for edit in edits):
         return None
-    return note_of_present_files(state, inspection)
+    return note_of_present_files(state, inspection, is_loaded)
 
 
-def note_of_present_files(state: RunState, inspection: Inspection) -> dict[str, Any]:
+def note_of_present_files(state: RunState, inspection: Inspection, is_loaded: bool) -> dict[str, Any]:
+    """`is_loaded` says that slurmd is known to have this node's present lines."""
     survey = inspection.after or inspection.before
     assert survey.slurmd, "only a running slurmd has read files"
     own = (path for path in survey.slurm_paths if path in survey.files and not path.startswith(CONFIGLESS_CACHE))
@@ -32,7 +33,7 @@ def note_of_present_files(state: RunState, inspection: Inspection) -> dict[str, 
     index = {
         "reading": survey.slurmd.reading,
         "replaced": replaced if present in replaced else [*replaced, present],
-        "is_sure": _is_sure(inspection, survey),
+        "is_sure": is_loaded or _is_sure(inspection, survey),
     }
     lacking = (digest for digest in present.values() if not _has_copy(survey, digest))
     return {"index": index, "texts": {digest: state.text(digest) for digest in lacking}}
@@ -47,11 +48,14 @@ def loaded_files(state: RunState, inspection: Inspection, role: SlurmRole) -> Lo
         # `slurmd -G` fetches the files too, and no daemon reads them then.
         is_sure = role.last_read.gres_path not in survey.slurmd.changed_since
         return LoadedFiles((_as_sent(installed, role.last_read),), is_sure, is_sent=True)
-    copies = (
-        installed.with_texts(dict.fromkeys(installed.texts) | {path: state.text(key) for path, key in files.items()})
-        for files in _replaced(survey)
-    )
-    return LoadedFiles(tuple(copies) or (installed,), _is_sure(inspection, survey), is_sent=False)
+
+    def as_copies(noted: list[dict[str, str]]) -> tuple[SlurmCopy, ...]:
+        texts = ({path: state.text(key) for path, key in files.items()} for files in noted)
+        return tuple(installed.with_texts(dict.fromkeys(installed.texts) | each) for each in texts)
+
+    is_sure = _is_sure(inspection, survey)
+    earlier = _noted(survey) if survey.slurmd.was_reconfigured and survey.slurmd.is_sure and not is_sure else []
+    return LoadedFiles(as_copies(_replaced(survey)) or (installed,), is_sure, False, as_copies(earlier))
 
 
 def _as_sent(installed: SlurmCopy, sent: SlurmCopy) -> SlurmCopy:
@@ -67,6 +71,11 @@ def _has_copy(survey: Survey, digest: str) -> bool:
 
 
 def _replaced(survey: Survey) -> list[dict[str, str]]:
+    """The sets of files that plays have replaced since slurmd's last reading."""
+    return [] if survey.slurmd and survey.slurmd.was_reconfigured else _noted(survey)
+
+
+def _noted(survey: Survey) -> list[dict[str, str]]:
     """The sets of files in the host's note, if it still has each copy."""
     replaced = survey.slurmd.replaced if survey.slurmd else []
     return replaced if all(_has_copy(survey, digest) for files in replaced for digest in files.values()) else []

@@ -137,7 +137,7 @@ class _Visit(Struct):
             raise GresgenError("slurmd has exited after its restart")
         if not self.turn.removes:
             # The next node's turn replaces files that hosts share, and this one would not know what it has read.
-            note = note_of_present_files(self.state, inspection)
+            note = note_of_present_files(self.state, inspection, is_loaded=False)
             call_rollout(self.transport, "note_loaded", object, root="", **note)
 
     def _report(self) -> tuple[HostReport, Inspection]:

@@ -79,6 +79,8 @@ class HostInstall(HostWork):
     facts_to_store: Facts | None = None
     # Whether an install task on the host itself will come, which then tells how an earlier one went.
     has_own_task: bool = False
+    # Whether its slurmd is known to have the lines that are installed before this work.
+    is_loaded: bool = False
 
 
 PerHost = TypeVar("PerHost", bound=Struct)

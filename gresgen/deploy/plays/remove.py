@@ -34,13 +34,14 @@ def prepare_removal(state: RunState, options: dict[str, Any], play: PlayHosts, c
     plan = plan_removal(known, {name: each.survey for name, each in removals.items()}, consent_from(options))
     if plan.holds:
         raise refusal(plan)
-    return approve_removal(state, known, plan, options, check)
+    controllers = [host.name for host in known.controllers if host.node in plan.hosts]
+    return approve_removal(state, known, plan, options, check, controllers)
 
 
 def approve_removal(
-    state: RunState, known: KnownFleet, plan: RemovalPlan, options: dict[str, Any], check: bool
+    state: RunState, known: KnownFleet, plan: RemovalPlan, options: dict[str, Any], check: bool, controllers: list[str]
 ) -> dict[str, Any]:
-    controllers = [host.name for host in known.controllers if host.node in plan.hosts]
+    """The removal must have worked on the `controllers` before it begins on another host."""
     for name, host_plan in plan.hosts.items():
         host = known.hosts[name].name
         approved = HostRemoval(

@@ -164,6 +164,7 @@ def host_installs(state: RunState, plan: FleetPlan, installed: InstallRecord, fi
                 known.baselines.folder.path,
                 facts_to_store=plan.fresh[name] if _awaits_install(plan, name) else None,
                 has_own_task=has_own_task,
+                is_loaded=not (host.owes or host.was_changed),
             )
         elif name in plan.holds and has_own_task and not host.failure:
             holds = plan.holds[name]

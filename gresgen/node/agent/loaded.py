@@ -22,12 +22,14 @@ def survey(root: str, sysroot: str, paths: Iterable[str], look_at: Callable[[str
     # A configless slurmd writes its files after it has started, so its start does not date them.
     dated = (path for path in paths if reading.is_by_pid_file or not path.startswith(CONFIGLESS_CACHE))
     found = {"reading": reading.name, "changed_since": [path for path in dated if reading.is_before(root + path)]}
-    # A note that is damaged, or about an earlier reading, tells nothing.
+    # A note that is damaged, or about an earlier slurmd, tells nothing.
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
         note = json.loads(Sysroot(root or "/").text(INDEX) or "")
         digests = {digest for files in note["replaced"] for digest in files.values()}
-        if note["reading"] == reading.name and all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests):
+        is_of_process = note["reading"].split()[:2] == reading.name.split()[:2]
+        if is_of_process and all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests):
             for digest in sorted(digests):
                 look_at(f"{FOLDER}/{digest}")
-            return dict(found, replaced=list(note["replaced"]), is_sure=note["is_sure"] is True)
+            noted = {"replaced": list(note["replaced"]), "is_sure": note["is_sure"] is True}
+            return dict(found, was_reconfigured=note["reading"] != reading.name, **noted)
     return found

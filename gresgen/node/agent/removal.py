@@ -11,7 +11,7 @@ from gresgen.common.ownership import is_ours
 from gresgen.common.unfinished import TASKS_MARK
 from gresgen.node.agent import file_install, survey, torque_jobs, undo_notes
 from gresgen.node.agent.file_reading import InstallError, resolve
-from gresgen.node.agent.shared_folders import file_identity, may_be_shared
+from gresgen.node.agent.shared_folders import may_be_shared
 from gresgen.node.agent.undo_notes import HOST_NOTES, edit_for, read_text
 from gresgen.node.agent.unmerge import SiteEditedOurLines, unmerge
 from gresgen.node.shared import slurmd
@@ -47,7 +47,6 @@ def survey_removal(request: Dict[str, Any]) -> Dict[str, Any]:
         "included": {path: text for path, text in slurm_texts.items() if text and path not in request["slurm_paths"]},
         "changed_since_slurmd": _changed_since_slurmd(root, request["sysroot"], request["slurm_paths"]),
         "may_share_slurm_files": may_be_shared(root, f"{watch['slurm_folder']}/gres.conf"),
-        "gres_conf_identity": file_identity(f"{root}{watch['slurm_folder']}/gres.conf"),
         "torque": torque_jobs.survey(watch, request["sysroot"]),
     }
 

@@ -16,13 +16,5 @@ def may_be_shared(root: str, path: str) -> bool:
     return any(_is_in(os.path.realpath(root + path), each) for each in tops)
 
 
-def file_identity(path: str) -> str:
-    """What every host that sees this very file says of it. A host without the file gives its own name."""
-    if not os.path.exists(path):
-        return os.uname().nodename
-    status = os.stat(path)
-    return f"{status.st_ino} {status.st_ctime_ns}"
-
-
 def _is_in(path: str, folder: str) -> bool:
     return os.path.join(path, "").startswith(os.path.join(folder, ""))

@@ -96,7 +96,7 @@ class Reading:
     """The last time that a running slurmd is known to have read its files."""
 
     def __init__(self, name: str, at: float, is_by_pid_file: bool) -> None:
-        # No other reading, on any host or in any boot, has this name.
+        # No other reading, on any host or in any boot, has this name. Its first two words name the process.
         self.name = name
         self._at, self.is_by_pid_file = at, is_by_pid_file
 

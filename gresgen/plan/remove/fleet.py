@@ -47,6 +47,7 @@ class RemovalPlan(Struct, frozen=True, kw_only=True):
     hosts: Mapping[str, HostRemovalPlan]
     # Whether some host outside the run may keep gresgen's files.
     is_partial: bool
+    fleet: Fleet
 
 
 def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consent: Consent) -> RemovalPlan:
@@ -88,6 +89,7 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
         misbound=misbound,
         hosts=hosts,
         is_partial=removal.is_partial,
+        fleet=removal.fleet,
     )
 
 

@@ -103,6 +103,10 @@ class SlurmCopy:
         """The keys and values of the lines in gres.conf that this node reads."""
         return [line.entry.pairs for line in self.parsed.gres_conf.lines_for(node)]
 
+    def lines_of(self, node: str) -> object:
+        """Equal for two copies if this node's slurmd makes the same of both."""
+        return self.gres_lines_of(node), self.registration(node), self.task_prolog
+
     def registration(self, node: str) -> Registration | None:
         """What a node's line makes it register with; None if it has no line."""
         conf = self.slurm_conf

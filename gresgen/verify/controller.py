@@ -1,4 +1,4 @@
-"""Ask the Slurm controller, through scontrol and squeue, and cancel jobs. Any user may do all of it."""
+"""Ask the Slurm controller, through scontrol and squeue, and cancel jobs."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from gresgen.formats.problems import clip
 from gresgen.util.hostlist import expand
 
 COMMAND_SECONDS = 30
+DEFAULT_BACKFILL_SECONDS = 30
 # These say what kind of node it is, and not whether it takes jobs.
 HARMLESS_STATES = {"IDLE", "CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "PLANNED"}
 RESERVED_STATES = {"RESERVED", "MAINT", "MAINTENANCE"}
@@ -66,6 +67,7 @@ class SiteConfig(NamedTuple):
     pins_tasks: bool
     counts_memory: bool
     default_partition: str | None
+    backfill_seconds: int = DEFAULT_BACKFILL_SECONDS
 
 
 class Allocation(NamedTuple):
@@ -84,7 +86,9 @@ def read_config() -> SiteConfig:
     partitions = _records("partition")
     default = next((each.get("PartitionName") for each in partitions if each.get("Default") == "YES"), None)
     counts_memory = "MEMORY" in config.get("SelectTypeParameters", "").upper()
-    return SiteConfig(devices, cores or "affinity" in plugins, counts_memory, default)
+    interval = re.search(r"(?i)\bbf_interval=([0-9]{1,5})", config.get("SchedulerParameters", ""))
+    backfill_seconds = int(interval[1]) if interval else DEFAULT_BACKFILL_SECONDS
+    return SiteConfig(devices, cores or "affinity" in plugins, counts_memory, default, backfill_seconds)
 
 
 def read_nodes(*names: str) -> dict[str, SlurmNode]:
@@ -111,7 +115,14 @@ def read_allocation(job_id: str) -> Allocation | None:
 
 def jobs_named(name: str) -> list[str]:
     """The ids of this user's unfinished jobs with the name."""
-    return _run("squeue", "--all", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%A").split()
+    return list(pending_reasons(name))
+
+
+def pending_reasons(name: str) -> dict[str, str]:
+    """Slurm's reason for each of this user's unfinished jobs with the name, by id. It is empty unless the job waits."""
+    shown = _run("squeue", "--all", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%A %t %r")
+    rows = re.findall(r"(?m)^([0-9]+) (\S+) (.*)$", shown)
+    return {job_id: reason if state == "PD" and reason != "None" else "" for job_id, state, reason in rows}
 
 
 def cancel(job_ids: list[str]) -> None:
@@ -121,7 +132,14 @@ def cancel(job_ids: list[str]) -> None:
 
 def _records(*what: str) -> list[dict[str, str]]:
     records = []
-    for line in _run("scontrol", "--all", "--oneliner", "show", *what).split("\n"):
+    try:
+        shown = _run("scontrol", "--all", "--oneliner", "show", *what)
+    except GresgenError as error:
+        if "permission denied" not in str(error):
+            raise
+        cause = f"With PrivateData={what[0]}s in slurm.conf, only operators may see them"
+        raise GresgenError(f"{error}. {cause}. Run verify as an operator or as SlurmUser") from error
+    for line in shown.split("\n"):
         # Free text comes last on the line, and must not replace a field.
         fields = dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line)))
         if reason := re.search(r" Reason=(.*?)(?: \[|$)", line):

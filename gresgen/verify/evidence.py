@@ -1,5 +1,6 @@
 """Run one node's jobs, and gather what they got. Nothing is judged here."""
 
+import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -16,9 +17,9 @@ from gresgen.verify.answers import TaskAnswer
 from gresgen.verify.cards import merge_facts
 from gresgen.verify.controller import Allocation, SiteConfig, SlurmNode
 from gresgen.verify.deadline import Deadline, NotChecked
-from gresgen.verify.job import Job, JobEnded, JobGroup
+from gresgen.verify.job import Job, JobEnded, JobGroup, JobRefused
 from gresgen.verify.node_files import NodeFiles
-from gresgen.verify.srun_options import SrunOptions
+from gresgen.verify.srun_options import SrunOptions, Submission
 
 MAX_GPUS = 256
 
@@ -57,7 +58,7 @@ class NodeTrial:
     ) -> None:
         self._options, self._stored, self._deadline = options, stored, deadline
         self._found = NodeEvidence(node, config)
-        self._partition = ""
+        self._way = Submission("")
 
     def run(self) -> NodeEvidence:
         found = self._found
@@ -119,17 +120,26 @@ class NodeTrial:
         """Find a partition and a Type with which the node runs a job for this user."""
         refusals = []
         for partition in self._options.partitions_to_try(self._found.node, self._found.config):
-            self._partition = partition
             for name in types:
                 try:
-                    job = self._start(group, Counter([name]))
-                    return job, name, self._answers(job)
+                    job, tasks = self._run_first(group, partition, name)
+                    return job, name, tasks
                 except JobEnded as error:
                     refusals.append(error)
         raise refusals[0] if refusals else NotChecked("it is in no partition")
 
+    def _run_first(self, group: JobGroup, partition: str, name: str | None) -> tuple[Job, list[TaskAnswer]]:
+        """Try our defaults, and then the site's."""
+        self._way = Submission(partition)
+        with contextlib.suppress(JobRefused):
+            job = self._start(group, Counter([name]))
+            return job, self._answers(job)
+        self._way = Submission(partition, is_plain=True)
+        job = self._start(group, Counter([name]))
+        return job, self._answers(job)
+
     def _start(self, group: JobGroup, gpus: Counter[str | None]) -> Job:
-        options = self._options.for_job(self._found.node, self._found.config, self._partition, gpus)
+        options = self._options.for_job(self._found.node, self._found.config, self._way, gpus)
         job = group.start(options, gpus.total())
         job.send("task")
         return job

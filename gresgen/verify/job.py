@@ -32,22 +32,31 @@ MAX_OUTPUT_BYTES, MAX_LINE_BYTES = 64 << 20, 4096
 # How long a released job may take to end by itself, and srun to obey a signal.
 ENDING_SECONDS, SIGNAL_SECONDS = 10, 3
 # What srun says on the way, which is no cause of a failure.
-_CHATTER = re.compile(
-    r"queued and waiting|has been allocated|Force Terminated|Exited with exit code|allocation \d+ has"
-)
+_CHATTER = re.compile(r"Force Terminated|Exited with exit code|allocation \d+ has")
+_QUEUED = re.compile(r"job ([0-9]+) queued and waiting")
+# Pending reasons that no pass of the scheduler takes away. Backfill shortens a job to its partition's limit.
+_LIMIT = re.compile(r"QOS|Assoc|Max|Partition(?!TimeLimit)|JobHeld|Invalid|Account|BadConstraints")
+FIRST_POLL_SECONDS, POLL_SECONDS = 1, 5
 
 
 class JobEnded(NotChecked):
     """srun ended before the job answered."""
 
 
+class JobRefused(JobEnded):
+    """Slurm did not take the job into its queue."""
+
+
 class Job:
     def __init__(self, name: str, options: list[str], tasks: int, deadline: Deadline) -> None:
-        self._tasks, self._deadline = tasks, deadline
+        self._name, self._tasks, self._deadline = name, tasks, deadline
+        # The job's id while it waits in the queue, and the last reason that Slurm gave for that.
+        self._pending_id: str | None = None
+        self._reason = ""
         self._to_job: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         # Each task's rank and whole answer, and None at the end of the output.
         self._from_job: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
-        self._messages: deque[str] = deque(maxlen=3)
+        self._messages: deque[str] = deque(maxlen=8)
         self._to_job.put(json.dumps(bundle.program("job", name)))
         # In a session of its own, srun does not get the terminal's signals. JobGroup ends it.
         self.srun = subprocess.Popen(
@@ -66,13 +75,19 @@ class Job:
     def receive(self, kind: Any) -> list[Any]:
         """Wait for every task's answer to the oldest open question, and check it against the type."""
         answers: dict[int, bytes] = {}
+        next_poll = time.monotonic() + FIRST_POLL_SECONDS
         while len(answers) < self._tasks:
+            if self._deadline.is_over and self._pending_id and self._reason:
+                raise NotChecked(f"{self._why_pending()}, and the run has ended")
             self._deadline.check()
+            if self._pending_id and time.monotonic() >= next_poll:
+                self._ask_why_pending()
+                next_poll = time.monotonic() + POLL_SECONDS
             with contextlib.suppress(queue.Empty):
                 answer = self._from_job.get(timeout=0.1)
                 if answer is None:
                     self._from_job.put(None)
-                    raise JobEnded("; ".join(self._messages) or "the job ended without an answer")
+                    raise self._failure()
                 answers[answer[0]] = answer[1]
         return [_decode(answers[rank], kind) for rank in sorted(answers)]
 
@@ -83,6 +98,24 @@ class Job:
     def release(self) -> None:
         """Close the job's standard input, at which it ends."""
         self._to_job.put(None)
+
+    def _ask_why_pending(self) -> None:
+        self._reason = controller.pending_reasons(self._name).get(self._pending_id or "") or self._reason
+        if self._pending_id and _LIMIT.match(self._reason):
+            # Left in the queue, it would start as soon as another of our jobs ends.
+            self.srun.terminate()
+            raise JobEnded(self._why_pending())
+
+    def _why_pending(self) -> str:
+        return f"a job did not start, for Slurm's reason {clip(self._reason, 200)}"
+
+    def _failure(self) -> JobEnded:
+        if self._pending_id and self._reason:
+            return JobEnded(self._why_pending())
+        said = "; ".join(self._messages)
+        if not self._pending_id and "Unable to allocate resources" in said:
+            return JobRefused(said)
+        return JobEnded(said or "the job ended without an answer")
 
     def _write(self) -> None:
         # If srun has ended, its output says why.
@@ -103,11 +136,19 @@ class Job:
                     pieces[rank].append(piece[2])
                     if piece[3] == b"end":
                         self._from_job.put((rank, b"".join(pieces.pop(rank))))
-                elif (message := line.decode("utf-8", "replace").strip()) and not _CHATTER.search(message):
-                    self._messages.append(clip(message, 200))
+                else:
+                    self._note(line.decode("utf-8", "replace").strip())
         if size > MAX_OUTPUT_BYTES:
             self._messages.append(f"the job printed more than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
         self._from_job.put(None)
+
+    def _note(self, message: str) -> None:
+        if queued := _QUEUED.search(message):
+            self._pending_id = queued[1]
+        elif "has been allocated" in message:
+            self._pending_id = None
+        elif message and not _CHATTER.search(message):
+            self._messages.append(clip(message, 200))
 
 
 class _Answer(msgspec.Struct):

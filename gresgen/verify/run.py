@@ -16,8 +16,8 @@ from gresgen.verify.report import NodeReport, VerifyReport, report_of
 from gresgen.verify.srun_options import SrunOptions
 from gresgen.verify.verdict import node_report
 
-# What srun says of a job that had to wait, or that met a limit.
-_HELD_BACK = re.compile(r"busy|limit|policy|QOS|Assoc|Immediate|timed out")
+# What Slurm says of a job that met a limit.
+_HELD_BACK = re.compile(r"busy|[Ll]imit|policy|QOS|Assoc|Max|Immediate|timed out")
 
 
 def verify(

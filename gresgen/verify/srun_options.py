@@ -1,15 +1,17 @@
 """The options of verify's jobs: its defaults, then the user's, then those that the checks rest on."""
 
 import argparse
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gresgen.errors import GresgenError, printable
 from gresgen.verify.controller import SiteConfig, SlurmNode
 
-# A job that does not start in this time is given up. One that outlives verify ends at its time limit.
-START_SECONDS, LIMIT_MINUTES = 20, 5
+# What a job is given beyond the waits for the scheduler: to be launched, and to answer.
+LAUNCH_SECONDS, ANSWER_MINUTES = 30, 3
 MEMORY_MIB_OF_TASK = 1024
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 _MEMORY_VARIABLES = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
@@ -19,6 +21,14 @@ _REFUSED_OPTIONS = (
     *("--jobid", "--clusters", "-M", "--job-name", "-J", *_NODE_OPTIONS, "--ntasks", "-n"),
     *("--gres", "--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--input", "-i", "--output", "-o", "--pty"),
 )
+
+
+class Submission(NamedTuple):
+    """One way to submit a node's jobs."""
+
+    partition: str
+    # Whether to leave out the defaults that a site's job_submit rules may forbid.
+    is_plain: bool = False
 
 
 class SrunOptions:
@@ -45,11 +55,18 @@ class SrunOptions:
             return [",".join(self.partitions)]
         return sorted(node.partitions, key=lambda name: name != config.default_partition)
 
-    def for_job(self, node: SlurmNode, config: SiteConfig, partition: str, gpus: Counter[str | None]) -> list[str]:
+    def for_job(self, node: SlurmNode, config: SiteConfig, way: Submission, gpus: Counter[str | None]) -> list[str]:
         """Options for a job with so many GPUs of each Type, and a task for each."""
         tasks = gpus.total()
-        defaults = [f"--partition={partition}", f"--immediate={START_SECONDS}", f"--time={LIMIT_MINUTES}", "--chdir=/"]
-        if config.counts_memory and not self._names_memory:
+        # Behind a waiting job, only backfill starts ours. It may just have begun a pass, which can last an interval.
+        start_seconds = 2 * config.backfill_seconds + LAUNCH_SECONDS
+        # The first job runs while the others wait. One that outlives verify ends at this limit.
+        minutes = math.ceil(start_seconds / 60) + ANSWER_MINUTES
+        defaults = [f"--partition={way.partition}", f"--immediate={start_seconds}", f"--time={minutes}", "--chdir=/"]
+        if not way.is_plain:
+            # Slurm may then shorten the job, to fit a limit or the gap before a planned job.
+            defaults.append("--time-min=1")
+        if config.counts_memory and not (self._names_memory or way.is_plain):
             # A site's default can be all of the node's memory, which leaves none for the next job.
             share = (node.number("RealMemory") - node.number("MemSpecLimit")) // node.gpu_count
             defaults.append(f"--mem={max(1, min(MEMORY_MIB_OF_TASK, share) * tasks)}")

@@ -26,7 +26,7 @@ def pair():
 
 
 @contextlib.contextmanager
-def cluster(machine, release="24.11", settings=None, extra="", files=None):
+def cluster(machine, release="24.11", settings=None, extra="", files=None, job_submit=None):
     """Running Slurm on these files or ours, with its clients in the node's PATH."""
     with slurm_on(machine, release) as slurm:
         node = slurm.node
@@ -37,6 +37,8 @@ def cluster(machine, release="24.11", settings=None, extra="", files=None):
             script = node.work / "bin" / client
             script.write_text(f'#!/bin/sh\nexec chroot {node.chroot} env {variables} {client} "$@"\n')
             script.chmod(0o755)
+        if job_submit:
+            (slurm.etc / "job_submit.lua").write_text(job_submit)
         if files:
             slurm.configure(files, extra)
             assert slurm.start() == "idle", slurm.reason
@@ -169,3 +171,51 @@ def test_mistakes_in_a_sites_own_files(second_model, lines, expected):
     with cluster(machine, files=files) as slurm:
         status, node, open_checks = verify(slurm)
         assert (status, node["verdict"], open_checks) == (1, "wrong", expected), node
+
+
+def test_backfill_starts_the_jobs_behind_one_that_waits_and_within_the_partitions_time_limit():
+    # A cloud node that never comes up keeps its job, so the next job for it waits for resources.
+    extra = (
+        "SchedulerParameters=bf_interval=1\nSuspendProgram=/bin/true\nResumeProgram=/bin/true\nSuspendTime=600\n"
+        "ResumeTimeout=600\nNodeName=n2 NodeAddr=127.0.0.9 CPUs=1 State=CLOUD"
+    )
+    with cluster(pair(), extra=extra) as slurm:
+        slurm.run("scontrol", "update", "PartitionName=all", "MaxTime=4")
+        for _ in range(2):
+            slurm.run("sbatch", "--nodelist=n2", "--priority=1000", "--output=/dev/null", "--wrap=true")
+        wait_until(lambda: "Resources" in slurm.run("squeue", "--format=%r").stdout)
+        assert slurm.hold("--nodelist=n1", "--time=1", wait=1) is None
+        status, node, _ = verify(slurm, "--nodes=n1")
+        assert (status, node["verdict"]) == (0, "right"), node
+        assert slurm.run("scontrol", "show", "job").stdout.count("Scheduler=Backfill") >= 3
+
+
+JOB_SUBMIT = """
+function slurm_job_submit(job)
+    if job.min_mem_per_node then slurm.log_user("memory follows the GPUs here") return slurm.ERROR end
+    if job.comment == "closed" then slurm.log_user("name a project") return slurm.ERROR end
+    if job.comment == "held" then job.priority = 0 end
+    return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
+
+
+def test_a_sites_rules_are_met_or_named():
+    extra = "SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=1\nJobSubmitPlugins=lua"
+    with cluster(pair(), extra=extra, job_submit=JOB_SUBMIT) as slurm:
+        assert verify(slurm)[0] == 0
+        (note,) = verify(slurm, "--", "--comment=closed")[1]["notes"]
+        assert ("name a project" in note, "memory" in note) == (True, False), note
+        (note,) = verify(slurm, "--", "--comment=held")[1]["notes"]
+        assert note.startswith("a job did not start, for Slurm's reason JobHeld")
+        assert not queued(slurm)
+
+
+@pytest.mark.parametrize("hidden", ["nodes", "partitions"])
+def test_private_data_is_named(hidden):
+    with cluster(pair(), extra=f"PrivateData={hidden}") as slurm:
+        script = slurm.node.work / "bin/scontrol"
+        script.write_text(script.read_text().replace("exec chroot", "exec chroot --userspec=nobody"))
+        done = slurm.node.run(GRESGEN, "verify", check=False)
+        assert (done.returncode, f"With PrivateData={hidden} in slurm.conf" in done.stderr) == (2, True), done

@@ -13,7 +13,7 @@ from gresgen.verify.deadline import Deadline, NotChecked
 from gresgen.verify.evidence import JobEvidence, NodeEvidence
 from gresgen.verify.job import Job
 from gresgen.verify.report import Checks, report_of
-from gresgen.verify.srun_options import SrunOptions
+from gresgen.verify.srun_options import SrunOptions, Submission
 from gresgen.verify.text import EFFECTS, as_text
 from gresgen.verify.verdict import node_report
 from tests.sim import catalog
@@ -26,13 +26,21 @@ CONFIG = SiteConfig(confines_devices=True, pins_tasks=False, counts_memory=True,
 
 def test_the_users_options_replace_the_defaults():
     def options(*given):
-        return SrunOptions(given).for_job(NODE, CONFIG, "gpu", Counter(["mi210"]))
+        return SrunOptions(given).for_job(NODE, CONFIG, Submission("gpu"), Counter(["mi210"]))
 
     assert {"--mem=500", "--gres=gpu:mi210:1", "--time=5"} <= set(options("-Aops"))
     assert "--mem=500" not in options("--mem-per-gpu", "4G")
     assert options("--time=2").index("--time=2") > options("--time=2").index("--time=5")
     assert SrunOptions([]).partitions_to_try(NODE, CONFIG) == ["gpu", "long"]
     assert SrunOptions(["-plong"]).partitions_to_try(NODE, CONFIG) == ["long"]
+
+
+@pytest.mark.parametrize(
+    ("interval", "expected"), [(30, {"--immediate=90", "--time=5"}), (120, {"--immediate=270", "--time=8"})]
+)
+def test_a_job_waits_for_two_passes_of_backfill_and_outlasts_the_others_wait(interval, expected):
+    config = CONFIG._replace(backfill_seconds=interval)
+    assert expected <= set(SrunOptions([]).for_job(NODE, config, Submission("gpu"), Counter(["mi210"])))
 
 
 @pytest.mark.parametrize("given", [["--jobid=7"], ["-w", "n2"], ["-Jmine"], ["hostname"]])

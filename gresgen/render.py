@@ -10,7 +10,7 @@ from gresgen.normalize.borrowed import LenderWithoutFactsError, borrow, without_
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.settings.site import Site
-from gresgen.targets import input_warnings
+from gresgen.targets import image, input_warnings
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm import node_local
 from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
@@ -85,6 +85,8 @@ def render_unchecked(
         raise
     if only in (None, "slurm") and not is_partial:
         _add_node_local_files(rendering)
+    if only is None and not is_partial:
+        image.add_tree(rendering)
     return rendering
 
 

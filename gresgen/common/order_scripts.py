@@ -8,6 +8,8 @@ from gresgen.common.vendors import NVIDIA
 ORDER_VARIABLE = "CUDA_DEVICE_ORDER"
 # The task prolog that the role installs, unless the settings choose another folder.
 PROLOG = "/usr/local/libexec/gresgen-task-prolog"
+# Hosts may share the prolog's folder, so what differs between them stands in this file.
+PROLOG_CONF = "/etc/gresgen/task-prolog.conf"
 _COMMENT = re.compile(r"(?m)(?<!\S)#.*")
 
 

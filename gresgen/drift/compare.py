@@ -9,6 +9,7 @@ from gresgen.drift.dedup_key import dedup_key
 from gresgen.drift.drift_kinds import (
     ACTIONS,
     ADVICE,
+    BOOT_WITH_TREE,
     DRAIN_AND_LOAD,
     DRIFT_KINDS,
     NO_EFFECT,
@@ -90,6 +91,8 @@ def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_wit
 def _usual_advice(outcome: NodeDrift) -> str:
     if outcome.action == "drain" and outcome.kind.endswith("not-loaded"):
         return DRAIN_AND_LOAD
+    if outcome.kind == "older-tree":
+        return BOOT_WITH_TREE
     if outcome.action == "render" and not outcome.files:
         return UNDO_OR_STORE
     if outcome.action == "render" and not all(is_nodes_own(file.path) for file in outcome.files):

@@ -26,6 +26,8 @@ ADVICE: dict[DriftAction, str] = {
 
 # For drift whose new files are installed already.
 DRAIN_AND_LOAD = "Run gresgen.gpu.rollout. It drains the node, restarts the daemons once it is idle, and resumes it."
+# For files that only an image brings.
+BOOT_WITH_TREE = "Put image/rootfs from the output folder into the image. Then drain the node and reboot it."
 # For drift that takes a render and that no file shows.
 UNDO_OR_STORE = "If the change was not meant, undo it. Otherwise store the new facts."
 
@@ -190,6 +192,9 @@ DRIFT_KINDS: dict[str, DriftKind] = {
         "Jobs run under files that do not follow from today's facts and settings.",
         "render",
         advice="Run gresgen.gpu.site, which says whether a drain is needed.",
+    ),
+    "older-tree": DriftKind(
+        "Not booted with today's tree", "Every job fails, since its TaskProlog is missing.", "reboot"
     ),
     "not-loaded": DriftKind("Lines installed, not yet loaded", "Jobs still run under the earlier lines.", "restart"),
     "perhaps-not-loaded": DriftKind(

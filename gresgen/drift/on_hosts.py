@@ -5,10 +5,12 @@ import fnmatch
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from gresgen.common import bind_conf, boot_conf, gpu_map
+from gresgen.common import bind_conf, boot_conf, gpu_map, image_tree
+from gresgen.common.order_scripts import is_our_prolog
 from gresgen.drift.outcomes import NodeDrift
 from gresgen.drift.report import FileChange
 from gresgen.plan.compare import Comparison
+from gresgen.plan.install import stateless_nodes
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.state.host import Host, Owed
 from gresgen.plan.wording import THESE_NODES, describe_holds
@@ -30,6 +32,16 @@ _ANY_VERSION_SERVES = {
 
 def not_loaded(hosts: Mapping[str, Host]) -> Iterator[tuple[str, NodeDrift]]:
     return ((name, _NOT_LOADED[host.owes]) for name, host in hosts.items() if host.owes)
+
+
+def older_trees(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
+    """A node whose lines need today's tree is held back. So here jobs suffer only if they lack their prolog."""
+    for name, paths in stateless_nodes.unlike_tree(plan.attempt).items():
+        host = plan.known.hosts[name]
+        prolog = host.slurm.next_read and host.slurm.next_read.task_prolog
+        matters = is_our_prolog(prolog) and prolog in host.now.unusable_prologs
+        detail = "they booted without it" if image_tree.TABLE in paths else "they booted with an older one"
+        yield name, NodeDrift("older-tree", detail, "reboot", matters, tuple(map(FileChange, sorted(paths))))
 
 
 def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:

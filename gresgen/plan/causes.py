@@ -49,6 +49,19 @@ class InstallCause(Cause):
         "its node line would get TmpDisk={wanted}, and Slurm drains a node that has less. Its {folder} has {size} MiB. "
         "Set TmpDisk in slurm.node_parameters to no more than that"
     )
+    NEEDS_TREE = (
+        "its lines need gresgen's tree for the stable device paths, or for a GPU that is new or no longer withheld. It "
+        "has not booted with a tree that has those. Put today's tree into its image, reboot it, and run the play again"
+    )
+    LINKS_WOULD_NOT_LAST = (
+        "its lines would name stable device paths, and its root is on {kind}. After its next boot nothing would make "
+        "them, and slurmd would not start. Give it `image: true`, and put gresgen's tree into its image"
+    )
+    LINES_WOULD_NOT_LAST = (
+        "its Types, counts or CPUs would change, and it has Slurm's files on {kind}. Its next boot would bring the old "
+        "ones back, and Slurm would drain it. Use configless Slurm, or give it `image: true` and copy the new files "
+        "into its image"
+    )
     LATER_BATCH = "it waits for a later batch of this play"
     BLOCK_WOULD_SHRINK = (
         "its new place would lower the block size from {before} to {after} for the whole cluster, and jobs that ask "
@@ -138,6 +151,11 @@ class RemovalCause(Cause):
     LEFT_BEHIND = (
         "it is not in this run, and would read the earlier Slurm files too. Those bind its jobs wrongly, so gresgen's "
         "boot check would keep its slurmd from starting. Run the play on it too"
+    )
+    TREE_IN_IMAGE = (
+        "it has booted with gresgen's tree, so its next boot would bring the files back. Once Slurm's files need "
+        "neither stable device paths nor gresgen's prolog, take the tree out of its image. Then reboot it, or delete "
+        "{folder} on it"
     )
     CONTROLLER_UNSEEN = (
         "it reads the controller's Slurm files, which this run cannot see, and they may need gresgen's files on the "

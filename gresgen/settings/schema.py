@@ -122,6 +122,8 @@ class NodeSettings(SettingsSection, frozen=True):
     node_programs: bool | tuple[NodeProgram, ...] = True
     # None leaves it to node_programs. With false, a node that needs the unit is refused.
     boot_unit: bool | None = None
+    # Whether the nodes boot from an image. None leaves it to a play to notice a root that will not last.
+    image: bool | None = None
     nvlink: Literal["enabled", "disabled"] | None = None
     nvlink_bandwidth: Literal["off", "min", "half", "3quarter", "full"] | None = None
     nvlink_link_count: Annotated[int, Meta(ge=1, le=64)] | None = None

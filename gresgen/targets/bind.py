@@ -23,7 +23,7 @@ def render(rendering: Rendering) -> None:
 
 def _conf_lines(node: Node) -> list[str]:
     lines = [f"withheld {pci}" for pci in dict.fromkeys(gpu.pci for gpu in node.hardware.gpus if gpu.withheld)]
-    for card in node.gpu_facts:
+    for card in () if node.hardware.settings.image else node.gpu_facts:
         known = (each for each in card.mig_devices if each.uuid)
         lines += [f"mig {card.pci} gi{each.gpu_instance}/ci{each.compute_instance} {word(each.uuid)}" for each in known]
     return lines

@@ -41,6 +41,12 @@ def render(rendering: Rendering) -> None:
     }
     for hardware, names in rendering.fleet.classes.items():
         settings = hardware.settings
+        if settings.image and any(_relies_on_identity(hardware).values()):
+            raise NodeRenderError(
+                names,
+                "an image has no minors and no UUIDs, and mps_daemon and the Torque hook need them. Set "
+                "mps_daemon: false and torque.cgroups: true for these nodes, or take `image` out",
+            )
         units = [BOOT_UNIT]
         if settings.mps_daemon and hardware.nvidia_gpus:
             _add_mps_unit(rendering, hardware, names, daemons)
@@ -88,24 +94,34 @@ def why_needed(hardware: Hardware, layout: Layout | None) -> str | None:
     has_our_lines = layout or any(target != "slurm" for target in settings.targets)
     if has_our_lines and any(gpu.wanted_mode for gpu in nvidia):
         return "it closes the withheld cards at each boot"
+    if settings.image and (settings.asks_for("bind") or settings.slurm.task_prolog):
+        return "it picks the node's own files from the image"
     return None
+
+
+def _relies_on_identity(hardware: Hardware) -> dict[str, bool]:
+    """Whether a node's own files name its minors, and its UUIDs."""
+    settings, has_nvidia = hardware.settings, bool(hardware.nvidia_gpus)
+    has_hook = has_nvidia and "torque" in settings.targets and not settings.torque.cgroups
+    hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
+    return {"minor": has_hook, "uuid": hook_has_uuids or (has_nvidia and settings.mps_daemon)}
 
 
 def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     """The lines of boot.conf that say which facts must still hold at boot for the installed files to be right."""
     settings, nvidia = hardware.settings, hardware.nvidia_gpus
-    has_hook = nvidia and "torque" in settings.targets and not settings.torque.cgroups
-    hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
     # In boot.conf, `relies_on links` means the stable paths' symlinks. The lines that start with `links` count NVLinks.
     relies_on = {"links": layout.uses_stable_paths, "mig": layout.relies_on_mig} if layout else {}
-    relies_on["minor"] = bool(has_hook)
+    relies_on |= _relies_on_identity(hardware)
+    if settings.image:
+        # An image and the lines change at different times, so it serves either kind of path, and checks what they offer.
+        relies_on |= {"links": False, "withheld": any(gpu.withheld and gpu.wanted_mode for gpu in nvidia)}
     # Slurm's order is judged from gres.conf. The other schedulers' files name no device, so the map stands for them.
     has_others = any(target != "slurm" for target in settings.targets)
     relies_on["order"] = has_others and len(nvidia) < len(hardware.gpus)
     relies_on["map"] = has_others and layout is not None
-    relies_on["uuid"] = bool(hook_has_uuids or (nvidia and settings.mps_daemon))
     relies_on["model"] = hardware.is_borrowed
-    kinds = ("minor", "uuid", "model", "order", "map", "links", "mig")
+    kinds = ("minor", "uuid", "model", "order", "map", "links", "mig", "withheld")
     lines = [f"relies_on {kind}" for kind in kinds if relies_on.get(kind)]
     if relies_on.get("mig"):
         for gpu in nvidia:
@@ -140,8 +156,15 @@ def _slurm_lines(hardware: Hardware, layout: Layout, release: SlurmRelease) -> l
     }
     if layout.cpu_counts:
         counts["node_line"] = ",".join(f"{key}={count}" for key, count in layout.cpu_counts.items())
+    # An image has no minors. The links lead to the same cards.
+    in_image = {
+        f"File={gpu.kernel_path}": f"File={gpu.stable_path}" for gpu in hardware.gpus if hardware.settings.image
+    }
     # Links= binds nothing, and grows with the square of the GPUs.
-    lines = (" ".join(word for word in line.split() if not word.startswith("Links=")) for line in layout.gres_lines)
+    lines = (
+        " ".join(in_image.get(word, word) for word in line.split() if not word.startswith("Links="))
+        for line in layout.gres_lines
+    )
     of_gpus = [f"type {gpu.pci} {gpu.type}" for gpu in hardware.gpus if gpu.type]
     of_gpus += [f"withheld {gpu.pci}" for gpu in hardware.gpus if gpu.withheld]
     return [*(f"slurm {key} {value}" for key, value in counts.items()), *of_gpus, *(f"gres {line}" for line in lines)]

@@ -20,18 +20,22 @@ def render(rendering: Rendering) -> None:
     for hardware, names in rendering.fleet.classes.items():
         if not hardware.gpus:
             continue
-        # Only the UUID and the NICs differ within a class.
+        # Only the UUID and the NICs differ within a class. An image serves any machine that is built like these.
+        for_image = hardware.settings.image
         halves = [
             (
-                " ".join(map(_word, (gpu.index, gpu.pci, gpu.minor, gpu.nvml_index, gpu.cuda_index))),
+                " ".join(
+                    map(_word, (gpu.index, gpu.pci, None if for_image else gpu.minor, gpu.nvml_index, gpu.cuda_index))
+                ),
                 " ".join(map(_word, (gpu.vendor, gpu.model, gpu.socket, gpu.numa_node, gpu.cpus))),
             )
             for gpu in hardware.gpus
         ]
         for name in filter(rendering.maps_for.__contains__, names):
             node = rendering.fleet.nodes[name]
-            cards = zip(halves, node.gpu_facts, nic_columns(node.nics), strict=True)
-            rows = [f"{left} {card.uuid or UNKNOWN} {right} {last}" for (left, right), card, last in cards]
+            uuids = [None if for_image else card.uuid for card in node.gpu_facts]
+            cards = zip(halves, uuids, nic_columns(node.nics), strict=True)
+            rows = [f"{left} {uuid or UNKNOWN} {right} {last}" for (left, right), uuid, last in cards]
             rendering.add_to_nodes([name], PATH, rendering.text("gpu_map/gpu.map", columns=columns, rows=rows))
         if hardware.settings.nics:
             _warn_of_unmatched_patterns(rendering, [rendering.fleet.nodes[name] for name in names])

@@ -107,6 +107,8 @@ class Rendering:
         self.node_files: defaultdict[str, list[File]] = defaultdict(list)
         # Files that are only written under OUT, for the admin to copy from.
         self.files_to_copy: list[File] = []
+        # The files that all nodes with `image` have, by path.
+        self.image_files: dict[str, File] = {}
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
         self._fill = _template_filler(fleet.site.templates)
 

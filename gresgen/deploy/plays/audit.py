@@ -10,7 +10,8 @@ from gresgen.audit.loaded import audit_loaded
 from gresgen.audit.report import FAILING, Audit, Judgement
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.cluster.view import OrderSources
-from gresgen.common import atomic
+from gresgen.common import atomic, boot_conf
+from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.deploy.hosts.run_state import HostReport, RunState
 from gresgen.deploy.read_fleet import read_fleet
@@ -38,6 +39,11 @@ _PROLOG_IS_MISSING = (
 _CHAINED_IS_MISSING = (
     "slurm.task_prolog names {path}, which is missing or which users cannot run, so jobs run without it. Correct the "
     "setting, or put that script on the node with the mode 755."
+)
+_LINKS_ARE_MISSING = Judgement(
+    "broken",
+    f"Its lines name the links in {STABLE_FOLDER}, and the node lacks the files that make them, so slurmd cannot start. "
+    "If it boots from an image, that image needs gresgen's tree.",
 )
 _MEND_FIRST = "Mend the lines above before a Slurm daemon restarts. Then run the audit again."
 _INSTALL_AGAIN = (
@@ -96,6 +102,8 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
         view = copy.view(fleet, nodes, _order_sources(known))
         audit_files(audit, view, known.site.settings.lint.ignore)
         for name in nodes:
+            if _lacks_links(known.hosts[name], copy):
+                audit.judgements[name] = _LINKS_ARE_MISSING
             if audit.judgements[name] is NOT_A_NODE and facts[name].gpus:
                 audit.judgements[name] = Judgement("unknown", "It runs slurmd, and no line of Slurm's files names it.")
             if (verdict := audit.judgements[name].verdict) in FAILING:
@@ -103,6 +111,11 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
                 audit.note("next-step", _INSTALL_AGAIN if copy.is_ours else on_sites_files, [name])
         judged = {name: known.hosts[name] for name in nodes if facts[name].gpus}
         audit_loaded(audit, judged, fleet, _order_sources(known), known.site.settings.lint.ignore)
+
+
+def _lacks_links(host: Host, copy: SlurmCopy) -> bool:
+    has_links = host.before.links or boot_conf.PATH in host.before.files
+    return not has_links and STABLE_FOLDER in str(copy.gres_lines_of(host.node))
 
 
 def _note_unusable_prologs(audit: Audit, known: KnownFleet, ours: str, nodes: list[str]) -> None:

@@ -113,4 +113,5 @@ def _on_hosts(known: KnownFleet) -> Iterator[tuple[str, NodeDrift]]:
     known = dataclasses.replace(known, baselines=replace(known.baselines, facts=facts))
     plan = plan_fleet(known, Consent(allowed=frozenset(ChangeKind), replace_foreign=True), take_fresh_facts=False)
     yield from on_hosts.stale_files(plan)
+    yield from on_hosts.older_trees(plan)
     yield from on_hosts.not_loaded(known.hosts)

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from gresgen import output
 from gresgen.deploy.records.without_hosts import as_in_play
 from gresgen.output import OutputChange
+from gresgen.plan.install import stateless_nodes
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.install.slurm import SlurmPlan
-from gresgen.targets import slurm
+from gresgen.targets import image, slurm
 from gresgen.targets.rendering import File
 
 
@@ -22,6 +23,8 @@ def changes(plan: FleetPlan) -> list[OutputChange]:
         rendering = as_in_play(rendering, plan.known.baselines.folder.path, folder)
     found = output.compare(rendering, folder)
     found = [change for change in found if not change.path.startswith(_slurm_paths_left_alone(plan))]
+    if stateless_nodes.missing_from_tree(plan.attempt, plan.fresh.keys()):
+        found = [change for change in found if not change.path.startswith(f"{image.FOLDER}/")]
     if plan.known.hosts:
         settled = _settled_nodes(plan)
         found = [each for each in found if not each.path.startswith("nodes/") or each.path.split("/")[1] in settled]

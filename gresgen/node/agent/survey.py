@@ -9,7 +9,7 @@ from gresgen.common.content import digest, to_text
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.common.ownership import is_ours
 from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
-from gresgen.node.agent import kmod, loaded, permissions, spank
+from gresgen.node.agent import kmod, loaded, permissions, spank, volatile_root
 from gresgen.node.agent.file_reading import read_file
 from gresgen.node.shared import slurm_host
 from gresgen.node.shared.device_links import read_links
@@ -60,6 +60,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         files.look_at(path, needs_text=True)
     return {
         **_survey_slurm(watch, sysroot, files),
+        **volatile_root.survey(root, sysroot, watch["slurm_folder"]),
         "files": files.states,
         "texts": files.texts,
         "merge_paths": merge_paths,

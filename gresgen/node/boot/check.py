@@ -7,7 +7,7 @@ from typing import Dict, List, Optional, Tuple
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import STABLE_FOLDER
-from gresgen.node.boot import configless, devices, health
+from gresgen.node.boot import configless, devices, health, image
 from gresgen.node.boot.binding import device_files, judge_node
 from gresgen.node.boot.slurm_files import SlurmdConfig, read_config
 from gresgen.node.probe import cpu
@@ -57,8 +57,10 @@ def run(
     `fetch` asks the controller for a configless node's files. `staged` gives the files that are about to be installed,
     by the paths that they will have. They are judged in place of the present ones.
     """
-    rows, conf = gpu_map.parse(_read(gpu_map.PATH, staged)), BootConf(_read(boot_conf.PATH, staged))
     outcome = CheckResult()
+    if staged is None and not image.pick_own_files(check_only, fetch):
+        return outcome
+    rows, conf = gpu_map.parse(_read(gpu_map.PATH, staged)), BootConf(_read(boot_conf.PATH, staged))
     _check_hardware(rows, conf, timeout, check_only, wait, outcome)
     if conf.slurm:
         # slurmd -G may ask the driver too, and two waits would outlast the time that systemd gives a start.

@@ -10,7 +10,7 @@ from gresgen.lint.findings import Finding
 from gresgen.plan import loaded
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Comparison, fatal
-from gresgen.plan.install import new_record, prolog_advice
+from gresgen.plan.install import new_record, prolog_advice, stateless_nodes
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.install.host_files import needs_restart
 from gresgen.plan.install.slurm import SlurmPlan
@@ -27,7 +27,7 @@ from gresgen.plan.wording import (
     describe_refusals,
     once_for_all_nodes,
 )
-from gresgen.targets import slurm
+from gresgen.targets import image, slurm
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold
@@ -66,6 +66,8 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
         *(_on_rendered_files(plan) if is_news or not known.hosts else ()),
         *plan.hosts.warnings,
     ]
+    if known.hosts and not later:
+        warnings += _on_stateless_nodes(plan)
     if plan.hosts.by_node and not later:
         warnings += _notes(plan, is_news)
     texts = ADVICE | {"stale": _STALE_SO_FAR} if later else ADVICE
@@ -263,8 +265,7 @@ def _how_to_add_nodes(plan: SlurmPlan, undefined: Set[str]) -> str:
 def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
     """Say where to get the files that this run cannot install."""
     known = plan.known
-    out = known.output_folder or _OUTPUT_FOLDER
-    how = "" if known.output_folder else f". To write the folder {out}, {_how_to_render(known)}"
+    out, how = _output_folder(known)
     if nodes := plan.attempt.borrowing_stable_paths & changed_nodes:
         yield (
             f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "
@@ -277,6 +278,43 @@ def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
             "gresgen_slurm_dir. For a new cluster, copy the lines that GPUs need from "
             f"{out}/{new_cluster.SLURM_CONF} and {out}/{new_cluster.CGROUP_CONF}, and then start Slurm{how}"
         )
+
+
+def _on_stateless_nodes(plan: FleetPlan) -> Iterator[str]:
+    known, (out, how) = plan.known, _output_folder(plan.known)
+    yield from once_for_all_nodes(
+        (
+            name,
+            f"its root is on {known.hosts[name].before.volatile_root}, so what a play installs there is gone at its "
+            "next boot. Give it `image: true`, and put gresgen's tree into its image. If that root does last, give "
+            "it `image: false`",
+        )
+        for name in sorted(known.stateless)
+        if not known.site.for_node(name).image
+    )
+    if known.output_folder and (nodes := stateless_nodes.missing_from_tree(plan.attempt, plan.fresh.keys())):
+        yield (
+            f"{fold(nodes)}: this run lacks facts that give these nodes their files, so {out}/{image.TREE} is not "
+            "written. Run the play on them until it passes, or retire them"
+        )
+    elif nodes := {*stateless_nodes.unlike_tree(plan.attempt), *plan.held_for(InstallCause.NEEDS_TREE)}:
+        yield (
+            f"{fold(nodes)}: they have not booted with today's tree. Put {out}/{image.TREE} into their image, and "
+            f"reboot them once they are idle{how}"
+        )
+    in_step = (name for name in known.stateless & plan.hosts.by_node.keys() if plan.hosts.by_node[name].edits)
+    if nodes := {name for name in in_step if stateless_nodes.loses_slurm_files(known.hosts[name])}:
+        yield (
+            f"{fold(nodes)}: they read Slurm's files from their image, and their next boot brings the old ones back. "
+            f"Copy the new ones from {out}/slurm into the image now{how}"
+        )
+
+
+def _output_folder(known: KnownFleet) -> tuple[str, str]:
+    """The folder to copy files from, and a sentence on how to write it if the play does not."""
+    if known.output_folder:
+        return known.output_folder, ""
+    return _OUTPUT_FOLDER, f". To write the folder {_OUTPUT_FOLDER}, {_how_to_render(known)}"
 
 
 def _how_to_render(known: KnownFleet) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from gresgen.common.image_tree import TABLE
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.holds import Hold
 from gresgen.normalize.model import Fleet
@@ -57,8 +58,17 @@ class Attempt:
 
     @cached_property
     def with_prolog_now(self) -> set[str]:
-        """The nodes that are known to have our task prolog."""
+        """The nodes that are known to have our task prolog, also after their next boot."""
         recorded = {name for name, entry in self.known.baselines.entries.items() if entry.role.has_prolog}
         # The slurmd of a node that borrows stable paths cannot start before it has our files.
         found = (recorded | self.borrowing_stable_paths).difference(self.known.inspected)
-        return found | {name for name, host in self.known.inspected.items() if any(map(is_our_prolog, host.now.files))}
+        for name, host in self.known.inspected.items():
+            if any(map(is_our_prolog, host.now.files)) and (
+                name not in self.known.stateless or TABLE in host.now.files
+            ):
+                found.add(name)
+        return found
+
+    def may_lack_prolog(self, names: Set[str]) -> Set[str]:
+        """Those of the nodes that are not known to have our task prolog, and that this run cannot give one that lasts."""
+        return names - (self.known.inspected.keys() - self.known.stateless) - self.with_prolog_now

@@ -14,6 +14,7 @@ from gresgen.normalize.fleet import releases_of
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.compare import Changes
 from gresgen.plan.consent import Consent
+from gresgen.plan.install import stateless_nodes
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.host_files import HostPlans, plan_hosts
 from gresgen.plan.install.kept_lines import have_same_lines
@@ -36,7 +37,7 @@ class FleetPlan(Struct, frozen=True, kw_only=True):
 
     # The last attempt, which held no more nodes back.
     attempt: Attempt
-    # The fresh facts of the nodes that are not held back.
+    # The fresh facts of the nodes that are not held back, or only wait for the tree that is made from them.
     fresh: Mapping[str, Facts]
     # The nodes that get nothing in this run, with the causes and with what would have changed.
     holds: Holds
@@ -92,13 +93,15 @@ def plan_fleet(
         if slurm_plan and held.add(_holds_on_readers(refused, slurm_plan), slurm_plan):
             continue
         hosts = HostPlans() if only else plan_hosts(attempt, slurm_plan and _without_new_layout(slurm_plan))
-        if held.add(hosts.holds, slurm_plan):
+        if held.add(hosts.holds, slurm_plan) or (
+            slurm_plan and held.add(stateless_nodes.holds(slurm_plan), slurm_plan)
+        ):
             continue
         # This comes last, so that no node is drained for a change that it would then be refused.
         if not (slurm_plan and held.add(holds_for_jobs(slurm_plan, is_in_service), slurm_plan)):
             return FleetPlan(
                 attempt=attempt,
-                fresh={name: facts for name, facts in fresh.items() if name not in held.holds},
+                fresh=held.usable(fresh),
                 holds=held.holds,
                 held_changes=held.changes,
                 slurm=slurm_plan,
@@ -145,6 +148,11 @@ class _HeldNodes:
     kept: set[str] = dataclasses.field(default_factory=set)
     unrenderable: set[str] = dataclasses.field(default_factory=set)
 
+    def usable(self, fresh: Mapping[str, Facts]) -> dict[str, Facts]:
+        """The fresh facts, less those of held nodes. One that waits for the tree must get into it."""
+        left_out = {name for name, holds in self.holds.items() if holds[0].cause is not InstallCause.NEEDS_TREE}
+        return {name: facts for name, facts in fresh.items() if name not in left_out}
+
     def add(self, holds: Iterable[tuple[str, Hold]], plan: SlurmPlan | None) -> bool:
         """Hold these nodes back, and keep the old lines where they would change. Return whether either is new."""
         changes = plan.changes if plan else {}
@@ -184,7 +192,7 @@ class _Renderer:
 
     def _render(self, held: _HeldNodes) -> Rendering:
         known = self.known
-        facts = known.baselines.facts | {name: facts for name, facts in self.fresh.items() if name not in held.holds}
+        facts = known.baselines.facts | held.usable(self.fresh)
         left_out = held.unrenderable | known.names_given_up(held.holds)
         if self._last is None or self._last[:2] != (facts, left_out):
             rendering = render_unchecked(

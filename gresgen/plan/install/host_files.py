@@ -127,7 +127,7 @@ def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[st
     if not (known.knows_every_host and edits.keys() >= attempt.fleet.nodes.keys() | known.hosts.keys()):
         return set()
     # A running slurmd may still name the prolog.
-    needed = set(editor.programs.prolog_paths).union(*editor.own_files.values())
+    needed = set(editor.programs.prolog_paths).union(attempt.rendering.image_files, *editor.own_files.values())
     if any(edits.values()) and not attempt.assume_installed:
         # If an install fails, that host's lines may go on naming the links that this program makes.
         needed.update(with_placed(attempt.fleet.site, [boot_conf.PROGRAM]))
@@ -216,8 +216,10 @@ class _Editor:
         The prolog comes before the lines that need it, gres.conf before the map that vouches for it, and each
         file before the unit that needs it. Raises HoldError if the host cannot get all of its files.
         """
-        installed = host.now.files
-        own = self.own_files[host.node] = self.programs.files_of(host)
+        # A node with `image` has its own files from there. So those that it has are known to outlive a boot.
+        has_image = self.attempt.fleet.site.for_node(host.node).image
+        installed = {} if has_image else host.now.files
+        own = self.own_files[host.node] = {} if has_image else self.programs.files_of(host)
         first = [path for path in own if path == task_prolog.CONF or is_our_prolog(path)]
         for path in first:
             yield from self._edits_for_own_file(host, own[path])

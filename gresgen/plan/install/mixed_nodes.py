@@ -68,7 +68,7 @@ def how_to_set_order(attempt: Attempt, reference: Comparison) -> str:
 
 
 def _on_nodes_without_prolog(attempt: Attempt, reference: Comparison) -> str:
-    lacking = reference.view_after.slurm_conf.line_of.keys() - attempt.known.inspected.keys() - attempt.with_prolog_now
+    lacking = attempt.may_lack_prolog(reference.view_after.slurm_conf.line_of.keys())
     if not lacking:
         return ""
     return (

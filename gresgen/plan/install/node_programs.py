@@ -28,7 +28,7 @@ def nodes_with_withheld_cards(plan: SlurmPlan) -> set[str]:
     return set(filter(plan.texts.managed.__contains__, names))
 
 
-def _has_stable_paths(offer: NodeOffer | None) -> bool:
+def has_stable_paths(offer: NodeOffer | None) -> bool:
     return offer is not None and any(gpu.file.startswith(STABLE_FOLDER) for gpu in offer.shared.binding or ())
 
 
@@ -61,7 +61,7 @@ class NodePrograms:
             return
         before, after = self.slurm.review.reference.offers_before, self.slurm.review.reference.offers_after
         for name in (self.slurm.changes.keys() & nodes.keys()) - known.hosts.keys():
-            is_first = _has_stable_paths(after.get(name)) and not _has_stable_paths(before.get(name))
+            is_first = has_stable_paths(after.get(name)) and not has_stable_paths(before.get(name))
             if is_first and not nodes[name].hardware.is_borrowed:
                 yield name, InstallCause.NODE_MISSING.hold()
 

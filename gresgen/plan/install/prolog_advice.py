@@ -50,8 +50,10 @@ def _on_naming_prolog(plan: SlurmPlan) -> Iterator[str]:
         return
     theirs = sites_prolog(known)
     first = f"Set slurm.task_prolog: {theirs}, so that yours still runs. " if theirs and not chained else ""
+    lacking = plan.attempt.may_lack_prolog(known.stateless)
+    in_image = f" and the image of {fold(lacking)} has the script" if lacking else ""
     yield printable(
-        f"{why}. {first}Once the play has passed on every node, make this the TaskProlog line of slurm.conf: "
+        f"{why}. {first}Once the play has passed on every node{in_image}, make this the TaskProlog line of slurm.conf: "
         f"TaskProlog={known.site.placed(PROLOG)}"
     )
 
@@ -81,9 +83,9 @@ def _on_missing_prolog(plan: FleetPlan, comparison: Comparison) -> Iterator[str]
         yield (
             f"{fold(lacking)}: slurm.conf names the TaskProlog {path}, and this run does not install it there. Every "
             "job would fail on them, so do not restart or reconfigure Slurm until they have that file. A play "
-            f"puts it at {known.site.placed(PROLOG)}"
+            f"puts it at {known.site.placed(PROLOG)}, or into the tree for nodes with `image: true`"
         )
-    unseen = conf.line_of.keys() - known.inspected.keys() - plan.attempt.with_prolog_now
+    unseen = plan.attempt.may_lack_prolog(conf.line_of.keys()) - without_it
     # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
     if not comparison.before.is_foreign(comparison.before.gres_path):
         unseen &= known.play.inventory

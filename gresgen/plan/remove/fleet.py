@@ -8,6 +8,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from gresgen.common import image_tree
 from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.facts.schema import Facts
@@ -54,6 +55,8 @@ def plan_removal(known: KnownFleet, surveys: Mapping[str, RemovalSurvey], consen
     """`surveys` has, by node name, each host that the removal may touch."""
     removal = _Removal(known, normalize(_best_facts(known).values(), known.site), surveys)
     holds = list(removal.holds_for_unseen_files())
+    with_tree = (name for name in surveys if image_tree.TABLE in known.hosts[name].before.files)
+    holds += [(name, RemovalCause.TREE_IN_IMAGE.hold(folder=image_tree.FOLDER)) for name in with_tree]
     changes: dict[str, list[Change]] = {}
     to_drain: set[str] = set()
     misbound: set[str] = set()

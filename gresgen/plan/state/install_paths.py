@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gresgen.common import gpu_map
+from gresgen.common import boot_conf, gpu_map, image_tree
 from gresgen.common.unfinished import INITRAMFS_MARK, STAGED_LIST, STOPPED_MARK, TASKS_MARK
 from gresgen.errors import GresgenError
 from gresgen.plan.state import record
@@ -71,14 +71,16 @@ class InstallPaths(Struct, frozen=True):
         """What a host is asked about along with its facts, so that a converged play needs no second visit."""
         targets = [SCHEDULERS[name] for name in schedulers]
         paths = [(path, place) for target in targets for place in target.locations if (path := self.path(place))]
+        own_names = [target.own_name_file for target in targets if target.own_name]
+        has_image = any(section.image for section in (site.settings, *site.settings.overrides))
         return {
             "root": self.prefix,
             "managed": [*with_placed(site, NODE_PATHS), *(path for path, place in paths if not place.merge)],
             "programs": with_placed(site, PROGRAMS),
             "chained_prologs": chained_prologs(site),
             "merged": [path for path, place in paths if place.merge],
-            "with_text": [record.PATH, gpu_map.PATH, *(target.own_name_file for target in targets if target.own_name)],
-            "marks": [STAGED_LIST, INITRAMFS_MARK, STOPPED_MARK, TASKS_MARK],
+            "with_text": [record.PATH, gpu_map.PATH, *own_names, *([boot_conf.PATH] if has_image else [])],
+            "marks": [STAGED_LIST, INITRAMFS_MARK, STOPPED_MARK, TASKS_MARK, image_tree.TABLE],
             "unmarked_shapes": UNMARKED_SHAPES,
             "slurm_folder": self.slurm_folder,
             "nodes_conf": self.path(slurm.NODES_CONF) or f"{self.slurm_folder}/nodes.conf",

@@ -47,6 +47,12 @@ class KnownFleet:
         return {name: host for name, host in self.hosts.items() if host.is_inspected}
 
     @cached_property
+    def stateless(self) -> set[str]:
+        """The hosts on which nothing outlives a boot. The setting `image` has the last word."""
+        said = ((name, host, self.site.for_node(name).image) for name, host in self.inspected.items())
+        return {name for name, host, image in said if (host.before.volatile_root if image is None else image)}
+
+    @cached_property
     def controllers(self) -> list[Host]:
         by_name = {host.name: host for host in self.hosts.values() if host.slurm.is_controller}
         return [by_name[name] for name in self.slurm.controllers]
@@ -138,7 +144,7 @@ class KnownFleet:
         if in_inventory in self.play.inventory:
             return was if in_inventory == host.name else ""
         uuids = {gpu.uuid for gpu in host.facts.gpus} if isinstance(host.facts, Facts) else set()
-        return was if any(row["uuid"] in uuids for row in self._map_rows(host)) else ""
+        return was if any(row["uuid"] in uuids for row in self.map_rows(host)) else ""
 
     def names_given_up(self, held: Collection[str]) -> set[str]:
         """The former names that this run drops. A node that is held back keeps the lines under its former name."""
@@ -175,7 +181,7 @@ class KnownFleet:
         if host is None or stored_as not in self.baselines.from_record:
             return self.baselines.to_compare_with(stored_as, name, {})
         # A record has no NICs and few UUIDs. The map has those, and the NICs in it were up when it was made.
-        rows = self._map_rows(host)
+        rows = self.map_rows(host)
         uuids = {row["pci"]: row["uuid"] for row in rows if row["uuid"] != gpu_map.UNKNOWN}
         nics = {address for row in rows for address in row["nics"].split(",")} - {gpu_map.UNKNOWN}
         network = with_nics_up(host.facts.network, nics) if nics and isinstance(host.facts, Facts) else None
@@ -183,10 +189,10 @@ class KnownFleet:
         return facts and replace(facts, network=network)
 
     def _facts_in_map(self, host: Host) -> Facts | None:
-        gpus = tuple(GpuFacts(pci=row["pci"], vendor=row["vendor"], uuid=row["uuid"]) for row in self._map_rows(host))
+        gpus = tuple(GpuFacts(pci=row["pci"], vendor=row["vendor"], uuid=row["uuid"]) for row in self.map_rows(host))
         return replace(empty_facts(host.node), gpus=gpus) if gpus else None
 
-    def _map_rows(self, host: Host) -> list[dict[str, str]]:
+    def map_rows(self, host: Host) -> list[dict[str, str]]:
         try:
             return gpu_map.parse(self.installed_text(host.before, gpu_map.PATH) or "")
         except ValueError:

@@ -1,12 +1,12 @@
-"""Files for dynamic nodes and shared images: they name no node, and hold for every machine of a class."""
+"""Files for dynamic nodes: they name no node, and hold for every machine of a class."""
 
 from collections import defaultdict
 
 from gresgen.common.boot_conf import PROGRAM
-from gresgen.common.content import digest
 from gresgen.common.slurm_releases import Since
 from gresgen.formats.slurm_node_line import LIST_KEYS
 from gresgen.normalize.model import Hardware
+from gresgen.targets.image import kind_name
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.node_lines import node_lines
@@ -71,12 +71,8 @@ def _conf(anonymous: Rendering, name: str) -> str:
 
 
 def _class_name(anonymous: Rendering, name: str) -> str:
-    """Name a class by what its files say, such as a100-x4-1f0c9e2b, so that no other class bears on the name."""
+    """No other class bears on the name, and neither does the boot program, which changes with gresgen's version."""
     hardware = anonymous.fleet.nodes[name].hardware
     said = [*lay_out_fleet(anonymous.fleet)[hardware].gres_lines, _conf(anonymous, name)]
-    for file in anonymous.node_files[name]:
-        # The boot program and the comments change with gresgen's version.
-        if file.path != anonymous.fleet.site.placed(PROGRAM):
-            said += [line for line in file.text.splitlines() if not line.startswith("#")]
-    first_type = next((gpu.type for gpu in hardware.gpus if gpu.type), "gpu")
-    return f"{first_type}-x{len(hardware.gpus)}-{digest(repr(said).encode())[:8]}"
+    said += [file.text for file in anonymous.node_files[name] if file.path != anonymous.fleet.site.placed(PROGRAM)]
+    return kind_name(hardware, said)

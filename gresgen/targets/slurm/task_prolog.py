@@ -2,15 +2,14 @@
 
 from gresgen.cluster import cuda_order
 from gresgen.common.order_scripts import PROLOG as PROLOG
-from gresgen.common.order_scripts import is_our_prolog
+from gresgen.common.order_scripts import PROLOG_CONF, is_our_prolog
 from gresgen.normalize.model import Hardware
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 from gresgen.targets.rendering import File, Rendering
 
 PROFILE = "/etc/profile.d/gresgen-cuda-order.sh"
-# Hosts may share the prolog's folder, so what differs between them stands in this file.
-CONF = "/etc/gresgen/task-prolog.conf"
+CONF = PROLOG_CONF
 NODE_PATHS = (PROFILE, CONF, PROLOG)
 
 
@@ -18,6 +17,7 @@ def render(rendering: Rendering) -> None:
     """Give the scripts to every host of a Slurm cluster, since one TaskProlog serves the nodes without GPUs too.
 
     Jobs inherit the login script's variable at once, before slurmd has new lines. So mixed models rule it out.
+    No play guards what goes into an image, so that never has the login script, and always has the prolog.
     """
     has_mixed_models = any(map(cuda_order.needs_variable, rendering.fleet.classes))
     profile, prolog = rendering.text("slurm/cuda-order.sh"), prolog_text(rendering)
@@ -25,11 +25,11 @@ def render(rendering: Rendering) -> None:
         settings = hardware.settings
         if "slurm" not in settings.targets:
             continue
-        if settings.asks_for("task_prolog") or chained_prolog(settings):
+        if settings.asks_for("task_prolog") or chained_prolog(settings) or settings.image:
             if conf := conf_file(rendering, hardware):
                 rendering.add_to_nodes(names, conf.path, conf.text)
             rendering.add_to_nodes(names, PROLOG, prolog, 0o755)
-        if settings.asks_for("login_script") and not has_mixed_models:
+        if settings.asks_for("login_script") and not (has_mixed_models or settings.image):
             rendering.add_to_nodes(names, PROFILE, profile)
 
 

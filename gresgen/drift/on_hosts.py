@@ -38,7 +38,7 @@ def older_trees(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
     """A node whose lines need today's tree is held back. So here jobs suffer only if they lack their prolog."""
     for name, paths in stateless_nodes.unlike_tree(plan.attempt).items():
         host = plan.known.hosts[name]
-        prolog = host.slurm.next_read and host.slurm.next_read.task_prolog
+        prolog = host.slurm.next_read.task_prolog if host.slurm.next_read else None
         matters = is_our_prolog(prolog) and prolog in host.now.unusable_prologs
         detail = "they booted without it" if image_tree.TABLE in paths else "they booted with an older one"
         yield name, NodeDrift("older-tree", detail, "reboot", matters, tuple(map(FileChange, sorted(paths))))

@@ -114,14 +114,14 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     relies_on = {"links": layout.uses_stable_paths, "mig": layout.relies_on_mig} if layout else {}
     relies_on |= _relies_on_identity(hardware)
     if settings.image:
-        # An image and the lines change at different times, so it serves either kind of path, and checks what they offer.
-        relies_on |= {"links": False, "withheld": any(gpu.withheld and gpu.wanted_mode for gpu in nvidia)}
+        # One image serves either kind of path. The check still finds a link that gres.conf names, and that is missing.
+        relies_on["links"] = False
     # Slurm's order is judged from gres.conf. The other schedulers' files name no device, so the map stands for them.
     has_others = any(target != "slurm" for target in settings.targets)
     relies_on["order"] = has_others and len(nvidia) < len(hardware.gpus)
     relies_on["map"] = has_others and layout is not None
     relies_on["model"] = hardware.is_borrowed
-    kinds = ("minor", "uuid", "model", "order", "map", "links", "mig", "withheld")
+    kinds = ("minor", "uuid", "model", "order", "map", "links", "mig")
     lines = [f"relies_on {kind}" for kind in kinds if relies_on.get(kind)]
     if relies_on.get("mig"):
         for gpu in nvidia:

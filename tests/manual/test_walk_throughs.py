@@ -84,6 +84,21 @@ def test_setting_up_a_new_cluster_goes_as_documented(cluster):
     assert exit_statuses(follow("set-up-a-new-cluster.md", cluster, played)) == {}
 
 
+def test_booting_from_an_image_goes_as_documented(cluster):
+    cluster.put_on_every_host(FILES)
+    for playbook in ("adopt", "site"):
+        assert status_in(cluster.run(PLAY + playbook)) == 0
+
+    def boot():
+        for folder in ("etc", "usr/local"):
+            cluster.nodes["gpu01"].run("cp", "-r", f"{cluster.folder}/out/image/rootfs/{folder}/.", f"/{folder}")
+        cluster.nodes["gpu01"].run("/usr/local/sbin/gresgen-boot")
+
+    provisioning = re.findall(r"(?m)^\$ ((?:rsync|wwctl) .*)", (PAGES / "boot-from-an-image.md").read_text())
+    played = dict.fromkeys(provisioning, lambda: None) | {"scontrol reboot ASAP nextstate=RESUME gpu01": boot}
+    assert exit_statuses(follow("boot-from-an-image.md", cluster, played)) == {}
+
+
 def test_upgrading_a_driver_goes_as_documented(cluster):
     cluster.put_on_every_host(FILES)
     for playbook in ("adopt", "site"):

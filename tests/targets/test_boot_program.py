@@ -7,12 +7,13 @@ import shutil
 
 import pytest
 
+from gresgen.common.image_tree import TABLE
 from tests.plays.harness import Cluster
 from tests.rig.node import SimulatedNode
 from tests.rig.scenario import collect_and_render
 from tests.sim import catalog
 from tests.sim.machine import Gpu
-from tests.support import python36, require_root
+from tests.support import facts_of, python36, rendered, require_root
 from tests.working_cluster.starts import installed_by_first_release
 
 BOOT = "/usr/local/sbin/gresgen-boot"
@@ -47,6 +48,50 @@ def test_it_makes_devices_and_links_and_sets_modes_on_python_3_6():
         assert node.path("/dev/nvidiactl").stat().st_mode == 0o20666
         assert (modes(node), modes(node, "persistence_mode")) == ("3323", "0000")
         assert node.run(BOOT).stdout == node.run(BOOT, "--check").stdout == ""
+
+
+def test_a_node_picks_its_own_files_from_the_tree_and_an_unknown_one_is_told_why_not():
+    require_root()
+    machine = catalog.reversed_minors()
+    with SimulatedNode(machine, make_devices=False) as node:
+        out = collect_and_render(node, {"image": True, "withhold": ["0000:81:00.0"]})
+        for folder in ("etc", "usr/local"):
+            node.run("cp", "-r", f"{out}/image/rootfs/{folder}/.", f"/{folder}")
+        node.run("hostname", "stranger")
+        done = node.run(BOOT, check=False)
+        assert done.returncode == 2 and "stranger has GPUs, and the tree in its image does not list it" in done.stderr
+
+        for path in out.glob("slurm/*.conf"):
+            text = path.read_text().replace(" Boards=", " NodeHostname=stranger Boards=")
+            (node.work / "etc/slurm" / path.name).write_text(text)
+        (node.work / "etc/slurm/slurm.conf").write_text("Include nodes.conf\n")
+        node.run(python36(), BOOT)
+        assert [os.minor(node.path(f"/dev/gresgen/gpu{n}").stat().st_rdev) for n in range(4)] == [3, 2, 1, 0]
+        assert modes(node) == "0020"
+
+        # The image is newer than the lines, which still offer the card that it closes.
+        gres_conf = node.work / "etc/slurm/gres.conf"
+        gres_conf.write_text(gres_conf.read_text().replace(' Cores=""', ""))
+        assert "/dev/nvidia1 is not meant for jobs" in node.run(BOOT, "--check", check=False).stderr
+
+
+@pytest.mark.parametrize("later", [{"withhold": ["0000:81:00.0"]}, {"types": {"*": "big"}}, STABLE])
+def test_an_older_tree_passes_the_lines_that_a_play_installs_without_waiting(later):
+    with node_with(catalog.reversed_minors(), {"image": True}) as node:
+        for path in collect_and_render(node, later).glob("slurm/*.conf"):
+            shutil.copy(path, node.work / "etc/slurm")
+        assert node.run(BOOT, check=False).stderr == ""
+
+
+def test_the_tree_does_nothing_on_a_node_without_gpus():
+    require_root()
+    out = rendered([facts_of(catalog.reversed_minors())], {"image": True})
+    with SimulatedNode(catalog.no_gpus()) as node:
+        for path in (BOOT, TABLE):
+            node.path(path).parent.mkdir(parents=True, exist_ok=True)
+            node.path(path).write_text(out[f"image/rootfs{path}"])
+        assert [node.run("sh", BOOT, *options).stdout for options in ([], ["--check"])] == ["", ""]
+        assert not node.path("/dev/gresgen").exists() and os.listdir(node.path("/etc/gresgen")) == ["image"]
 
 
 def add_gpu(bus):

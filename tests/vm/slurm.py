@@ -25,6 +25,7 @@ TaskPlugin=task/cgroup,task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 """
+ENABLED = {"/etc/systemd/system/multi-user.target.d/slurm.conf": "[Unit]\nWants=slurmd.service slurmctld.service\n"}
 STOP = """
 [ ! -e /run/slurmctld ] || scancel --full --signal=KILL --partition=all || true
 systemctl stop slurmd slurmctld

@@ -11,7 +11,7 @@ from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
 from tests.vm.machine import USER, VirtualMachine, small_machine
-from tests.vm.slurm import STOP, as_cluster, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
+from tests.vm.slurm import ENABLED, STOP, as_cluster, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
 
 BOOT = "/usr/local/sbin/gresgen-boot"
 UNITS = "/etc/systemd/system"
@@ -19,7 +19,6 @@ GRES_CONF = "/etc/slurm/gres.conf"
 IDLE = ("idle", "none")
 CARDS = [at(0x10), at(0x20), at(0x30), at(0x40)]
 EACH_BESIDE_ITS_CORE = [[[card], [cpu]] for cpu, card in enumerate(CARDS)]
-ENABLED = {f"{UNITS}/multi-user.target.d/slurm.conf": "[Unit]\nWants=slurmd.service slurmctld.service\n"}
 RECHECK_SOON = {
     f"{UNITS}/gresgen-recheck.service.d/soon.conf": f"[Service]\nExecStart=\nExecStart={BOOT} --recheck 10\n"
 }

@@ -9,12 +9,11 @@ from gresgen.targets.image import TREE
 from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.support import facts_of, rendered
 from tests.vm.machine import USER, VirtualMachine, small_machine
-from tests.vm.slurm import registered_state, slurm_files
+from tests.vm.slurm import ENABLED, registered_state, slurm_files
 
 SETTINGS = {"image": True, "slurm": {"device_paths": "stable", "version": "24.11"}}
 # Slurm must find an address for the node that does not run.
 SETTINGS["slurm"]["node_parameters"] = {"NodeAddr": "127.0.0.1,127.0.0.1", "RealMemory": 500}
-START_SLURM = {"/etc/systemd/system/multi-user.target.d/slurm.conf": "[Unit]\nWants=slurmctld.service slurmd.service\n"}
 
 
 def machine_of(name, minors):
@@ -34,8 +33,7 @@ def test_each_kind_of_node_binds_jobs_rightly_on_minors_that_its_facts_never_had
     tree = {path.removeprefix(TREE): text for path, text in out.items() if path.startswith(TREE)}
     files = {file: out[f"slurm/{file}"] for file in ("gres.conf", "nodes.conf")}
     files = slurm_files(files, name, f"TaskProlog={PROLOG}", confine=False)
-    files["/etc/slurm/slurm.conf"] = files["/etc/slurm/slurm.conf"].replace("Nodes=ALL", f"Nodes={name}")
-    with VirtualMachine(machine_of(name, minors), tree | files | START_SLURM, make_devices=False) as vm:
+    with VirtualMachine(machine_of(name, minors), tree | files | ENABLED, make_devices=False) as vm:
         assert registered_state(vm) == ("idle", "none")
         done = vm.run("gresgen", "verify", "--format=json", f"--nodes={name}", user=USER, timeout=900)
         (node,) = json.loads(done.stdout)["nodes"]

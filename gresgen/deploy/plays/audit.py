@@ -42,8 +42,8 @@ _CHAINED_IS_MISSING = (
 )
 _LINKS_ARE_MISSING = Judgement(
     "broken",
-    f"Its lines name the links in {STABLE_FOLDER}, and the node lacks the files that make them, so slurmd cannot start. "
-    "If it boots from an image, that image needs gresgen's tree.",
+    f"Its lines name the links in {STABLE_FOLDER}, and the node lacks the files that make them, so slurmd cannot "
+    "start. If it boots from an image, that image needs gresgen's tree.",
 )
 _MEND_FIRST = "Mend the lines above before a Slurm daemon restarts. Then run the audit again."
 _INSTALL_AGAIN = (

@@ -56,8 +56,7 @@ def judge_node(
     node = _binding(cards, _cores(topology, conf, config), conf, config)
     faults = all_faults(node)
     mismatches = [f"{source}: {fault.text}" for fault in faults if fault.rule][:1]
-    closed = [fault for fault in faults if fault.rule == "withheld-gpu-offered" and "withheld" in conf.relies_on]
-    harm = [f"{source}: {_harm(fault)}" for fault in [*failing(faults, Part.BOOT_CHECK), *closed]][:1]
+    harm = [f"{source}: {_harm(fault)}" for fault in failing(faults, Part.BOOT_CHECK)][:1]
     refusal = _why_slurm_refuses(node, conf, config)
     indexes = {row["index"]: _slurm_indexes(node, card) for row, card in zip(rows, cards) if row}
     problems = [f"{source}: {refusal}"] if refusal else harm

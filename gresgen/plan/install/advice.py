@@ -66,7 +66,7 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
         *(_on_rendered_files(plan) if is_news or not known.hosts else ()),
         *plan.hosts.warnings,
     ]
-    if known.hosts and not later:
+    if known.hosts and not (later or plan.attempt.rendering.only):
         warnings += _on_stateless_nodes(plan)
     if plan.hosts.by_node and not later:
         warnings += _notes(plan, is_news)
@@ -302,8 +302,9 @@ def _on_stateless_nodes(plan: FleetPlan) -> Iterator[str]:
             f"{fold(nodes)}: they have not booted with today's tree. Put {out}/{image.TREE} into their image, and "
             f"reboot them once they are idle{how}"
         )
-    in_step = (name for name in known.stateless & plan.hosts.by_node.keys() if plan.hosts.by_node[name].edits)
-    if nodes := {name for name in in_step if stateless_nodes.loses_slurm_files(known.hosts[name])}:
+    plans = ((name, plan.hosts.by_node[name]) for name in known.stateless & plan.hosts.by_node.keys())
+    changing = (name for name, each in plans if needs_restart(edit.path for edit in each.edits))
+    if nodes := {name for name in changing if stateless_nodes.loses_slurm_files(known.hosts[name])}:
         yield (
             f"{fold(nodes)}: they read Slurm's files from their image, and their next boot brings the old ones back. "
             f"Copy the new ones from {out}/slurm into the image now{how}"

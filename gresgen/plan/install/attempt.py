@@ -70,5 +70,5 @@ class Attempt:
         return found
 
     def may_lack_prolog(self, names: Set[str]) -> Set[str]:
-        """Those of the nodes that are not known to have our task prolog, and that this run cannot give one that lasts."""
+        """Those nodes that are not known to have our task prolog, and that this run cannot give one that lasts."""
         return names - (self.known.inspected.keys() - self.known.stateless) - self.with_prolog_now

@@ -142,6 +142,10 @@ class Survey(Struct, frozen=True):
     unusable_prologs: list[str] = []
     # The paths of our programs that lie in a folder which does not suit them.
     programs_in_unfit_folders: list[str] = []
+    # The kind of the root file system, if what is installed there is gone at the next boot.
+    volatile_root: str = ""
+    # False if gres.conf lies on another file system, such as one that hosts share.
+    has_gres_conf_in_root: bool = True
 
 
 class Edit(Struct, frozen=True):

@@ -40,7 +40,7 @@ def older_trees(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
         host = plan.known.hosts[name]
         prolog = host.slurm.next_read.task_prolog if host.slurm.next_read else None
         matters = is_our_prolog(prolog) and prolog in host.now.unusable_prologs
-        detail = "they booted without it" if image_tree.TABLE in paths else "they booted with an older one"
+        detail = "the image had none" if image_tree.TABLE in paths else "the image had an older one"
         yield name, NodeDrift("older-tree", detail, "reboot", matters, tuple(map(FileChange, sorted(paths))))
 
 

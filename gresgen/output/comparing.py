@@ -48,7 +48,7 @@ def compare(rendering: Rendering, out: StrPath) -> list[OutputChange]:
     """List the files under `out` that differ from the rendering. Targets that it left out are not looked at."""
     comparison, only = _Comparison(out), rendering.only
     files = [*rendering.files, *rendering.files_to_copy]
-    comparison.add_fleet_files(files, [name for name in (*SCHEDULERS, image.FOLDER) if only in (None, name)])
+    comparison.add_fleet_files(files, [name for name in (*SCHEDULERS, image.TREE) if only in (None, name)])
     if only not in SCHEDULERS:
         possible = frozenset(with_placed(rendering.fleet.site, TARGETS[only].node_paths if only else NODE_PATHS))
         for node in rendering.fleet.nodes:

@@ -11,8 +11,8 @@ from gresgen.targets import modprobe
 from gresgen.targets.rendering import File, Rendering
 from gresgen.util.hostlist import fold
 
-FOLDER = "image"
-TREE = f"{FOLDER}/rootfs"
+# Under OUT. Its parent is a Warewulf overlay.
+TREE = "image/rootfs"
 
 
 def add_tree(rendering: Rendering) -> None:

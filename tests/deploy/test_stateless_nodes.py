@@ -165,7 +165,7 @@ def test_a_removal_waits_until_the_tree_is_gone(booted):
         runs.remove(booted.cluster, settings=booted.settings)
     booted.boot("n1", with_tree=False)
     shutil.rmtree(booted.cluster.file("n2", image_tree.FOLDER))
-    runs.remove(booted.cluster, settings=booted.settings)
+    runs.remove(booted.cluster, settings=booted.settings, allow="nodes")
     left = (path.name for path in booted.cluster.root("n2").rglob("*") if path.is_file())
     assert sorted(left) == ["mounts", "slurm.conf"]
 

@@ -11,7 +11,16 @@ from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
 from tests.vm.machine import USER, VirtualMachine, small_machine
-from tests.vm.slurm import ENABLED, STOP, as_cluster, node_state, registered_state, slurm_files, start_slurm, what_tasks_get
+from tests.vm.slurm import (
+    ENABLED,
+    STOP,
+    as_cluster,
+    node_state,
+    registered_state,
+    slurm_files,
+    start_slurm,
+    what_tasks_get,
+)
 
 BOOT = "/usr/local/sbin/gresgen-boot"
 UNITS = "/etc/systemd/system"

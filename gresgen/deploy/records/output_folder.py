@@ -24,7 +24,7 @@ def changes(plan: FleetPlan) -> list[OutputChange]:
     found = output.compare(rendering, folder)
     found = [change for change in found if not change.path.startswith(_slurm_paths_left_alone(plan))]
     if stateless_nodes.missing_from_tree(plan.attempt, plan.fresh.keys()):
-        found = [change for change in found if not change.path.startswith(f"{image.FOLDER}/")]
+        found = [change for change in found if not change.path.startswith(image.TREE)]
     if plan.known.hosts:
         settled = _settled_nodes(plan)
         found = [each for each in found if not each.path.startswith("nodes/") or each.path.split("/")[1] in settled]

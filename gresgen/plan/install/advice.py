@@ -269,7 +269,8 @@ def _files_to_copy(plan: FleetPlan, changed_nodes: set[str]) -> Iterator[str]:
     if nodes := plan.attempt.borrowing_stable_paths & changed_nodes:
         yield (
             f"{fold(nodes)}: their lines are borrowed through `like`, and slurmd starts there only with gresgen's "
-            f"files. Run the play on them once they are up, or put {out}/nodes/NODE into their image{how}"
+            f"files. Run the play on them once they are up, or give them `image: true` and put {out}/{image.TREE} "
+            f"into their image{how}"
         )
     gets_slurm_files = any(file.place in slurm.PLACES for file in plan.hosts.changed_files)
     if gets_slurm_files and not known.slurm.has_slurm_conf:

@@ -85,7 +85,7 @@ def _on_missing_prolog(plan: FleetPlan, comparison: Comparison) -> Iterator[str]
             "job would fail on them, so do not restart or reconfigure Slurm until they have that file. A play "
             f"puts it at {known.site.placed(PROLOG)}, or into the tree for nodes with `image: true`"
         )
-    unseen = plan.attempt.may_lack_prolog(conf.line_of.keys()) - without_it
+    unseen = plan.attempt.may_lack_prolog(conf.line_of.keys()) - lacking
     # No play will ever visit a node that the inventory lacks, so that is said only when gresgen takes over.
     if not comparison.before.is_foreign(comparison.before.gres_path):
         unseen &= known.play.inventory

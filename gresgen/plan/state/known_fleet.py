@@ -152,7 +152,9 @@ class KnownFleet:
 
     def made_from(self, name: str) -> tuple[InstallRecord, Facts | None]:
         """The record that tells of a node's installed lines, and the facts that made them."""
-        record = self.hosts[name].record if name in self.hosts else self.record
+        host = self.hosts.get(name)
+        # A stateless host loses its part at each boot.
+        record = host.record if host and (host.record.nodes or name not in self.stateless) else self.record
         if record.part_of and known_records.agrees(self.record, self._recorded_sites, record):
             # The fleet's settings also have the lists with a value for each node.
             record = self.record

@@ -2,10 +2,12 @@
 
 from typing import Iterable, Optional
 
-INFINIBAND, ROCE, SLINGSHOT, EFA = "infiniband", "roce", "slingshot", "efa"
-KIND_NAMES = {INFINIBAND: "InfiniBand", ROCE: "RoCE", SLINGSHOT: "Slingshot", EFA: "EFA"}
+INFINIBAND, ROCE, IWARP, SLINGSHOT, EFA = "infiniband", "roce", "iwarp", "slingshot", "efa"
+KIND_NAMES = {INFINIBAND: "InfiniBand", ROCE: "RoCE", IWARP: "iWARP", SLINGSHOT: "Slingshot", EFA: "EFA"}
 # The number of a port's state when it carries traffic.
 PORT_ACTIVE = 4
+# The node_type in sysfs of an InfiniBand or RoCE adapter, and of an iWARP one.
+CHANNEL_ADAPTER, IWARP_ADAPTER = "1: CA", "4: RNIC"
 _AMAZON, _CRAY = 0x1D0F, 0x17DB
 
 

@@ -124,7 +124,7 @@ class Nic(FactsStruct, frozen=True, cache_hash=True):
 
     pci: PciAddress | None = None
     name: FreeText | None = None
-    kind: Literal["infiniband", "roce", "slingshot", "efa"] | None = None
+    kind: Literal["infiniband", "roce", "iwarp", "slingshot", "efa"] | None = None
     pci_path: PciPath | None = None
     numa_node: Number | None = None
     up: bool | None = None

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
-from gresgen.common.nics import EFA, INFINIBAND, ROCE, SLINGSHOT
+from gresgen.common.nics import EFA, INFINIBAND, IWARP, ROCE, SLINGSHOT
 from gresgen.facts.schema import Network, Nic
 from gresgen.normalize import names
 from gresgen.normalize.model import Gpu, Hardware, NicPairs
@@ -105,8 +105,8 @@ def _not_for_jobs(table: _NearnessTable, gpu_count: int) -> dict[Nic, str]:
     if not kinds:
         return reasons
     served = {kind: len({pci for nic in nics for pci in beside[nic]}) for kind, nics in kinds.items()}
-    # A job's tasks must be on one network. EFA and Slingshot are fitted for nothing but jobs.
-    best = max(kinds, key=lambda kind: (kind in (EFA, SLINGSHOT), served[kind], kind == INFINIBAND))
+    # A job's tasks must be on one network. EFA and Slingshot are fitted for nothing but jobs. UCX lacks iWARP.
+    best = max(kinds, key=lambda kind: (kind in (EFA, SLINGSHOT), kind != IWARP, served[kind], kind == INFINIBAND))
     reasons |= {nic: "another kind of network" for kind, nics in kinds.items() if kind != best for nic in nics}
     if 2 * served[best] > gpu_count:
         reasons |= {nic: "not on a GPU's PCIe switch" for nic in kinds[best] if not beside[nic]}
@@ -126,7 +126,7 @@ def _own_reason(nic: Nic, is_beside_a_gpu: bool) -> str | None:
         return "manages the NVSwitches"
     if nic.up is False:
         return "down"
-    if nic.serves == "default-route" and nic.kind == ROCE and not is_beside_a_gpu:
+    if nic.serves == "default-route" and nic.kind in (ROCE, IWARP) and not is_beside_a_gpu:
         return "carries the default route"
     return None
 

@@ -23,9 +23,8 @@ def install(machine, root, settings=None):
     return root
 
 
-def confine(root, gpus):
-    """Leave only these GPUs' device files, as a container does."""
-    for gpu in gpus:
-        for path in device_files(gpu):
-            (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-            (root / path[1:]).touch()
+def confine(root, gpus, nics=()):
+    """Leave only the device files of these GPUs, and of the NICs with these numbers, as a container does."""
+    for path in [*(path for gpu in gpus for path in device_files(gpu)), *(f"/dev/infiniband/uverbs{n}" for n in nics)]:
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (root / path[1:]).touch()

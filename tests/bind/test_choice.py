@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from gresgen.common.core_shares import share_cores
-from gresgen.node.bind import job_cpus
+from gresgen.node.bind import launcher as launchers
+from gresgen.node.bind.ancestors import Ancestor
 from gresgen.node.bind.choice import choose
 from gresgen.node.bind.launcher import RANK_VARIABLES, CannotTell, find_task
 from gresgen.node.shared.sysroot import Sysroot
@@ -26,9 +27,9 @@ class Node:
     def __init__(self, machine, root, monkeypatch, settings=None):
         self.machine, self.root = machine, install(machine, root, settings)
         self.cpuset = self.launcher = self.pinned = set(machine.cpus.of_numa(-1))
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _: self.pinned & self.cpuset)
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: (self.launcher if pid else self.pinned) & self.cpuset)
         monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: setattr(self, "pinned", set(cpus)))
-        monkeypatch.setattr(job_cpus, "_launcher_cpus", lambda _: self.launcher)
+        monkeypatch.setattr(launchers, "ancestors", lambda: iter([Ancestor(2, {}, False)]))
 
     def task(self, rank, count, env=None, launcher=MPICH, **options):
         env = {launcher[0]: str(rank), launcher[1]: str(count), **(env or {})}
@@ -93,10 +94,16 @@ def test_every_launcher_gives_each_task_its_own(node):
     assert (values(tasks, CUDA), cpus(tasks)) == (list("01230123"), [[0], [1], [4], [5], [2], [3], [6], [7]])
 
 
-def test_the_innermost_launcher_counts_and_slurm_counts_this_nodes_tasks():
+def test_the_innermost_launcher_counts_and_slurm_counts_this_nodes_tasks(monkeypatch):
+    # As in a container that hides the launchers' processes.
+    monkeypatch.setattr(launchers, "ancestors", lambda: iter([]))
     slurm = {"SLURM_LOCALID": "0", "SLURM_NODEID": "2", "SLURM_STEP_TASKS_PER_NODE": "4(x2),3"}
     assert find_task(slurm).count == 3
     assert find_task({**slurm, "OMPI_COMM_WORLD_LOCAL_RANK": "5"}).rank == 5
+    assert find_task({**slurm, "LOCAL_RANK": "5", "TORCHELASTIC_RUN_ID": "none"}).rank == 5
+    for other in ({"LOCAL_RANK": "0"}, {"PMI_LOCAL_RANK": "1", "PMI_LOCAL_SIZE": "3", "PALS_LOCAL_RANKID": "1"}):
+        task = find_task({**slurm, "SLURM_LOCALID": "1", **other})
+        assert (task.rank, task.rank_variable) == (1, "SLURM_LOCALID")
     with pytest.raises(CannotTell, match="SLURM_LOCALID is '-1'"):
         find_task({**slurm, "SLURM_LOCALID": "-1"})
 
@@ -122,7 +129,7 @@ def test_a_stale_map_and_confinement(node):
     for position, (gpu, nic) in enumerate(zip(rails.machine.gpus, rails.machine.nics, strict=True)):
         gpu.minor, nic.name, nic.up = 3 - position, f"ibp{position}", position != 3
     tree.write_tree(rails.machine, rails.root)
-    confine(rails.root, rails.machine.gpus[1::2])
+    confine(rails.root, rails.machine.gpus[1::2], range(4))
     for listed in ("0,1", f"{rails.machine.gpus[1].uuid},{rails.machine.gpus[3].uuid[:12]}"):
         tasks = rails.tasks(2, {CUDA: listed})
         assert (values(tasks, CUDA), values(tasks, UCX)) == (listed.split(","), ["ibp1:1", None])
@@ -204,6 +211,25 @@ def test_libfabric_is_given_a_nic_unless_nccl_may_need_them_all(node, kind, vari
     assert rails.task(0, 1, {CUDA: "2"}).variables == {CUDA: "2", **variables}
     assert rails.task(0, 1, {CUDA: "2"}, keep_nics=True).variables == {CUDA: "2"}
     assert rails.task(0, 2, {CUDA: "2,3"}, all_gpus=True).variables == {}
+
+
+@pytest.mark.parametrize("kind", ["infiniband", "efa", "slingshot"])
+def test_a_nic_whose_device_file_is_closed_is_not_named(node, kind):
+    rails = node(small(kind))
+    confine(rails.root, rails.machine.gpus)
+    assert rails.task(0, 1, {CUDA: "2"}).variables == {CUDA: "2"}
+
+
+def test_ucx_is_told_of_no_iwarp_nic(node):
+    rails = node(small("iwarp"))
+    task = rails.task(0, 1, {CUDA: "2"})
+    assert (task.variables, task.cards[0].row["nic_kind"]) == ({CUDA: "2"}, "iwarp")
+
+
+def test_a_far_roce_nic_is_taken_before_near_iwarp_nics(node):
+    machine = small("iwarp")
+    machine.nics[0].kind = "roce"
+    assert values(node(machine).tasks(4), UCX) == [f"{machine.nics[0].name}:1"] * 4
 
 
 def test_mig_instances_and_a_withheld_card(node):

@@ -1,14 +1,15 @@
 """The installed gresgen-bind, as a process."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.bind.nodes import PROGRAM, install
+from tests.bind.nodes import PROGRAM, confine, install
 from tests.sim import catalog
-from tests.support import python36
+from tests.support import REPOSITORY, python36
 
 PATH = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}
 TASK = {**PATH, "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "4"}
@@ -71,6 +72,37 @@ def test_where_it_cannot_tell_the_first_task_says_so_and_all_run_unbound(root):
     assert first.stdout == second.stdout == "0,9\n"
     assert "'9', which is not one GPU that this task can open. The command runs unbound. Name only" in first.stderr
     assert second.stderr == ""
+
+
+def test_a_launchers_rank_wins_over_one_that_it_inherited_or_that_a_script_copied(root):
+    """`timeout` stands for a launcher: it is no shell, and it starts its command as a child."""
+    torchrun = "timeout 60 env LOCAL_RANK=3 LOCAL_WORLD_SIZE=4"
+    mpirun = "timeout 60 env MPI_LOCALRANKID=2 MPI_LOCALNRANKS=4"
+    for launch, rank in (
+        (f'export LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 TORCHELASTIC_RUN_ID=1; {mpirun} "$@"', 2),
+        (f'export OMPI_COMM_WORLD_LOCAL_RANK=0; {mpirun} timeout 60 "$@"', 2),
+        (f'{mpirun} {torchrun} "$@"', 3),
+        (f'{torchrun} {mpirun} "$@"', 2),
+        (f'{mpirun} LOCAL_RANK=0 "$@"', 2),
+        ('LOCAL_RANK=1 "$@"; :', 1),
+        ('LOCAL_RANK=0 "$@"; :', 0),
+    ):
+        done = bind(root, "--print", "--keep-cpus", env=PATH, before=["sh", "-c", launch, "sh"])
+        assert f" task={rank} " in done.stdout, launch + done.stderr
+
+
+def test_in_a_container_it_names_what_to_mount_and_the_manuals_mounts_are_enough(root, tmp_path):
+    for folder in ("sys", "proc"):
+        (tmp_path / folder).symlink_to(root / folder)
+    confine(tmp_path, catalog.rails().gpus, range(4))
+    said = bind(root, f"--sysroot={tmp_path}", "--print").stderr
+    assert "In a container, mount the node's /etc/gresgen at that same path." in said
+    mounts = re.search(r"--container-mounts=(\S+)", (REPOSITORY / "docs/reference/bind.md").read_text())[1]
+    for source, target, _ in (mount.split(":") for mount in mounts.split(",")):
+        (tmp_path / target[1:]).parent.mkdir(parents=True)
+        (tmp_path / target[1:]).symlink_to(root / source[1:])
+    inside, outside = (bind(each, "--print", "--keep-cpus").stdout for each in (tmp_path, root))
+    assert inside == outside != ""
 
 
 def test_print_and_bad_usage(root):

@@ -108,7 +108,7 @@ class Nic:
     name: str
     numa: int = 0
     path: tuple = ()
-    # infiniband, roce, slingshot, efa
+    # infiniband, roce, iwarp, slingshot, efa
     kind: str = "infiniband"
     up: bool = True
     rate: int = 200

@@ -18,9 +18,11 @@ DRIVERS = {"vfio": "vfio-pci", "nouveau": "nouveau", "unbound": None}
 NIC_KINDS = {
     "infiniband": ("0x15b3", "0x1021", "0x020700", "InfiniBand"),
     "roce": ("0x15b3", "0x1021", "0x020000", "Ethernet"),
+    "iwarp": ("0x8086", "0x1592", "0x020000", "Ethernet"),
     "efa": ("0x1d0f", "0xefa1", "0x020000", "Unknown"),
     "slingshot": ("0x17db", "0x0501", "0x020000", None),
 }
+NODE_TYPES = {"iwarp": "4: RNIC", "efa": "7: unspecified"}
 
 
 @functools.cache
@@ -179,6 +181,8 @@ def _write_nics(machine, root):
         _put(device / "net" / interface, operstate="up" if nic.up else "down")
         if link_layer:
             _put(device / family / nic.name, node_guid=uuid.uuid5(uuid.NAMESPACE_DNS, machine.name + nic.pci).hex[:16])
+            _put(device / family / nic.name, node_type=NODE_TYPES.get(nic.kind, "1: CA"))
+            _put(device / f"infiniband_verbs/uverbs{number}", ibdev=nic.name)
             state, rate = ("4: ACTIVE", f"{nic.rate} Gb/sec (4X HDR)") if nic.up else ("1: DOWN", "10 Gb/sec (4X SDR)")
             _put(device / family / nic.name / "ports/1", state=state, rate=rate, link_layer=link_layer)
         if nic.role == "default-route":

@@ -55,6 +55,7 @@ def node():
     files = node_files(facts_of(COLLECTED)) | {"/usr/local/bin/report": REPORT}
     with VirtualMachine(guest, files, image="vm-mpi") as vm:
         vm.run("systemctl", "is-system-running", "--wait")
+        vm.sh("mkdir -p /dev/infiniband; cd /dev/infiniband; touch uverbs0 uverbs1 uverbs2 uverbs3")
         yield vm
 
 

@@ -40,9 +40,8 @@ def read_cards(sysroot: Sysroot) -> List[LiveCard]:
     """The GPUs of the vendors in the map, in gresgen's order."""
     text = sysroot.text(gpu_map.PATH)
     if text is None:
-        raise CannotTell(
-            f"this task cannot read {gpu_map.PATH}", "Start gresgen-bind outside any container, or tell your admin."
-        )
+        advice = "In a container, mount the node's /etc/gresgen at that same path. Otherwise tell your admin."
+        raise CannotTell(f"this task cannot read {gpu_map.PATH}", advice)
     rows = [{key: word for key, word in row.items() if word != gpu_map.UNKNOWN} for row in gpu_map.parse(text)]
     withheld, instances = bind_conf.parse(sysroot.text(bind_conf.PATH) or "")
     cards = []

@@ -47,9 +47,9 @@ def _allowed_cpus(task: Task, online: Set[int], slurm_has_pinned: bool) -> Set[i
     """The CPUs that the task could run on before its launcher pinned it."""
     if task.rank_variable is None or (task.rank_variable == SLURM_RANK and not slurm_has_pinned):
         return os.sched_getaffinity(0)
-    if task.rank_variable == SLURM_RANK:
+    if task.rank_variable == SLURM_RANK or task.launcher_pid is None:
         return _within_cpuset(online)
-    return _within_cpuset(_launcher_cpus(task.rank_variable) or online)
+    return _within_cpuset(os.sched_getaffinity(task.launcher_pid))
 
 
 def cores_of(sysroot: Sysroot, cpus: Set[int]) -> List[Set[int]]:
@@ -82,16 +82,3 @@ def _within_cpuset(cpus: Set[int]) -> Set[int]:
     granted = os.sched_getaffinity(0)
     os.sched_setaffinity(0, before)
     return granted & cpus or before
-
-
-def _launcher_cpus(rank_variable: str) -> Optional[Set[int]]:
-    """The CPUs of the nearest ancestor that has no rank, such as mpirun. None if that is another user's daemon."""
-    live, process = Sysroot(), os.getppid()
-    while process:
-        variables = live.text(f"/proc/{process}/environ")
-        if variables is None:
-            break
-        if f"\0{rank_variable}=" not in f"\0{variables}":
-            return os.sched_getaffinity(process)
-        process = int(live.fields(f"/proc/{process}/status", ":").get("PPid", 0))
-    return None

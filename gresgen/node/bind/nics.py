@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional, Tuple
 
-from gresgen.common.nics import EFA, PORT_ACTIVE, kind_by_pci_id
+from gresgen.common.nics import CHANNEL_ADAPTER, EFA, PORT_ACTIVE, kind_by_pci_id
 from gresgen.node.bind.cards import PCI_DEVICES, LiveCard
 from gresgen.node.shared.sysroot import Sysroot
 
@@ -11,7 +11,7 @@ LIBFABRIC_VARIABLES = _CXI_VARIABLE, _EFA_VARIABLE = ("FI_CXI_DEVICE_NAME", "FI_
 
 
 def nic_variables(sysroot: Sysroot, cards: List[LiveCard]) -> Dict[str, str]:
-    """Name the cards' NICs that are up, by the names that they have now."""
+    """Name the cards' NICs that the library can use, by the names that they have now."""
     names: Dict[str, List[str]] = {}
     for address in sorted({address for card in cards for address in card.row.get("nics", "").split(",") if address}):
         found = _variable_and_name(sysroot, f"{PCI_DEVICES}/{address}")
@@ -23,9 +23,15 @@ def nic_variables(sysroot: Sysroot, cards: List[LiveCard]) -> Dict[str, str]:
 def _variable_and_name(sysroot: Sysroot, device: str) -> Optional[Tuple[str, str]]:
     for name in sysroot.names(f"{device}/cxi"):
         states = {sysroot.text(f"{device}/net/{each}/operstate") for each in sysroot.names(f"{device}/net")}
-        return None if states == {"down"} else (_CXI_VARIABLE, name)
+        return None if states == {"down"} or sysroot.denies(f"/dev/{name}") else (_CXI_VARIABLE, name)
+    # A job or container may close the device file. A library that is told of such a NIC has no network left.
+    if all(sysroot.denies(f"/dev/infiniband/{name}") for name in sysroot.names(f"{device}/infiniband_verbs")):
+        return None
     kind = kind_by_pci_id(sysroot.number(f"{device}/vendor") or 0, sysroot.number(f"{device}/device") or 0)
     for name in sysroot.names(f"{device}/infiniband"):
+        # UCX passes over iWARP and usNIC devices.
+        if kind != EFA and sysroot.text(f"{device}/infiniband/{name}/node_type") != CHANNEL_ADAPTER:
+            continue
         ports = f"{device}/infiniband/{name}/ports"
         for port in sysroot.numbered(ports, ""):
             if (sysroot.text(f"{ports}/{port}/state") or "").startswith(f"{PORT_ACTIVE}:"):

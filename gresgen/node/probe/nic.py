@@ -1,4 +1,4 @@
-"""The NICs that jobs can use, from sysfs: InfiniBand, RoCE, Slingshot and EFA. No GUID or MAC address is read."""
+"""The RDMA and Slingshot NICs that jobs can use, from sysfs. No GUID or MAC address is read."""
 
 import os
 import re
@@ -57,6 +57,8 @@ def _rdma_state(sysroot: Sysroot, name: str, address: str) -> Dict[str, Any]:
     ports = [f"{RDMA_DEVICES}/{name}/ports/{port}" for port in sysroot.numbered(f"{RDMA_DEVICES}/{name}/ports", "")]
     active = [port for port in ports if (sysroot.text(f"{port}/state") or "").startswith(f"{nics.PORT_ACTIVE}:")]
     kind = nics.kind_by_pci_id(*(sysroot.number(f"{DEVICES}/{address}/{part}") or 0 for part in ("vendor", "device")))
+    if sysroot.text(f"{RDMA_DEVICES}/{name}/node_type") == nics.IWARP_ADAPTER:
+        kind = nics.IWARP
     if not ports:
         return {"kind": kind}
     link_layer = sysroot.text(f"{(active or ports)[0]}/link_layer") or ""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -46,6 +47,16 @@ def interpreter(path, environment, python=sys.executable, prefix=()):
     path.write_text(f'#!/bin/sh\n{variables}exec {" ".join([*prefix, str(python)])} "$@"\n')
     path.chmod(0o755)
     return str(path)
+
+
+def kill(play):
+    """Ansible's workers have sessions of their own."""
+    os.kill(play.pid, signal.SIGSTOP)
+    with open(f"/proc/{play.pid}/task/{play.pid}/children") as children:
+        workers = [int(pid) for pid in children.read().split()]
+    for pid in (*workers, play.pid):
+        os.kill(pid, signal.SIGKILL)
+    play.wait()
 
 
 @dataclass
@@ -152,6 +163,17 @@ class Cluster:
         (self.folder / "inventory.json").write_text(json.dumps({"all": {"hosts": self.hosts}}))
         return self.folder / "inventory.json"
 
+    def _command(self, playbook, variables):
+        extra = json.dumps({f"gresgen_{name}": value for name, value in variables.items()}, default=str)
+        return [self.programs / "ansible-playbook", "-i", self.inventory(), playbook, "-e", extra]
+
+    def start(self, playbook, **variables):
+        """Start a play that a test may kill(). It writes to plays.log."""
+        with open(self.folder / "plays.log", "a") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            command = self._command(playbook, variables)
+            return subprocess.Popen(command, cwd=self.folder, env=self.environment, process_group=0, **streams)
+
     def play(self, *arguments, playbook="gresgen.gpu.site", status=0, **variables):
         """Keywords are role variables, less their gresgen_ prefix. `playbook` may be tasks, or a play.
 
@@ -161,9 +183,8 @@ class Cluster:
             play = {"tasks": playbook} if isinstance(playbook, list) else playbook
             (self.folder / "play.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
             playbook = "play.yml"
-        extra = json.dumps({f"gresgen_{name}": value for name, value in variables.items()}, default=str)
         done = subprocess.run(
-            [self.programs / "ansible-playbook", "-i", self.inventory(), playbook, "-e", extra, *arguments],
+            [*self._command(playbook, variables), *arguments],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,

@@ -1,16 +1,14 @@
 """Rollouts on six real slurmds under a stream of jobs, with kills, a failing node, admins' drains and reconfigures."""
 
 import itertools
-import json
-import os
 import random
 import re
-import signal
 import subprocess
 import threading
 import time
 
 from gresgen.common.drain_reasons import is_failure_of_rollout, is_of_rollout
+from tests.plays.harness import kill
 from tests.rig.cluster import wait_until
 from tests.rollout.clusters import RIGHT, SETTINGS, misbound_cluster
 from tests.sampling import seeds
@@ -60,23 +58,8 @@ class Surroundings(threading.Thread):
 
 def start_rollout(cluster, number, bound):
     """Each run comes from a checkout of its own."""
-    ansible = cluster.ansible
-    variables = {"settings": SETTINGS, "replace_foreign": True, "max_drained": bound, "facts_dir": f"facts{number}"}
-    extra = json.dumps({f"gresgen_{name}": value for name, value in variables.items()})
-    command = [ansible.programs / "ansible-playbook", "-i", ansible.inventory(), "gresgen.gpu.rollout", "-e", extra]
-    with open(ansible.folder / "plays.log", "a") as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        return subprocess.Popen(command, cwd=ansible.folder, env=ansible.environment, process_group=0, **streams)
-
-
-def kill(play):
-    """Ansible's workers have sessions of their own."""
-    os.kill(play.pid, signal.SIGSTOP)
-    with open(f"/proc/{play.pid}/task/{play.pid}/children") as children:
-        workers = [int(pid) for pid in children.read().split()]
-    for pid in (*workers, play.pid):
-        os.kill(pid, signal.SIGKILL)
-    play.wait()
+    options = {"settings": SETTINGS, "replace_foreign": True, "max_drained": bound, "facts_dir": f"facts{number}"}
+    return cluster.ansible.start("gresgen.gpu.rollout", **options)
 
 
 def cards_held_twice(cluster):

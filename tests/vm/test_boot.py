@@ -11,6 +11,7 @@ from tests.sim.catalog import at
 from tests.sim.machine import link_all
 from tests.support import facts_of, rendered
 from tests.vm.machine import USER, VirtualMachine, small_machine
+from tests.vm.plays import under_ansible
 from tests.vm.slurm import (
     ENABLED,
     STOP,
@@ -192,19 +193,18 @@ def test_another_tool_overwrites_gres_conf_and_an_admins_drain_stays(vm):
         assert reasons(vm).startswith("Low coolant flow") and node_state(vm)[0] in ("drain", "down")
 
 
-def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monkeypatch):
+def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path):
     """The health check drains a busy node, first over its gres.conf and then over a GPU, and a play mends each."""
-    cluster = as_cluster(vm, tmp_path, monkeypatch)
-    with installed(vm) as files:
+    with installed(vm) as files, under_ansible(vm, tmp_path) as cluster:
         assert start_slurm(vm, files) == IDLE
-        runs.play(cluster, allow="memory,in-service")
+        cluster.play(allow="memory,in-service")
         start_a_job(vm)
         started = vm.sh("systemctl show -p InvocationID slurmd")
 
         def drain_and_play(cause, **options):
             vm.sh("systemctl restart gresgen-recheck")
             vm.wait_for(f"sinfo -R -o %E | grep '{cause}'")
-            run = runs.play(cluster, allow="in-service", **options)
+            run = cluster.play(allow="in-service", **options)
             wait_for_recheck(vm)
             assert vm.sh("systemctl show -p InvocationID slurmd") == started
             assert node_state(vm)[0] == "drng" and reasons(vm).startswith("gresgen: ready")
@@ -213,10 +213,18 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path, monke
         vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})
         drain_and_play("is near the cores")
         vm.change_hardware(without_a_gpu())
-        assert drain_and_play("is missing", accept="gpu01").fleet["drain"] == "gpu01"
-        assert runs.play(cluster).fleet["drain"] == "gpu01"
+        assert "DRAIN BEFORE ANY RESTART OR RECONFIGURE: gpu01" in drain_and_play("is missing", accept="gpu01").text
         finish_the_job(vm)
-        vm.sh("rm -rf /etc/gresgen/* /usr/local/bin/gresgen-bind")
+
+        vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=Low coolant flow, do not resume")
+        vm.sh("systemctl restart slurmctld slurmd")
+        wait_for_recheck(vm)
+        assert reasons(vm).startswith("Low coolant flow")
+        vm.sh("echo '# stale' >> /etc/gresgen/gpu.map")
+        nightly = cluster.play(playbook="gresgen.gpu.drift").text
+        assert "gpu.map" in nightly and "ccepted" in nightly and CARDS[2] in nightly
+        cluster.take_down("gpu01")
+        cluster.play(playbook="gresgen.gpu.drift", status=2)
 
 
 def test_a_reconfigure_under_systemd_counts_as_loading_the_lines(vm, tmp_path, monkeypatch):
@@ -231,12 +239,13 @@ def test_a_reconfigure_under_systemd_counts_as_loading_the_lines(vm, tmp_path, m
     vm.sh(STOP)
 
 
-def test_under_auth_slurm_a_busy_node_is_drained_before_its_slurmd_stops(vm):
+def test_under_auth_slurm_a_busy_node_is_drained_before_its_slurmd_stops(vm, tmp_path):
     more = {f"{UNITS}/slurmd.service.d/10-site.conf": "[Service]\nTimeoutStartSec=1h\n"}
-    with installed(vm, more=more) as files:
-        assert vm.sh("systemctl show -p TimeoutStartUSec slurmd") == "TimeoutStartUSec=1h\n"
+    with installed(vm, more=more) as files, under_ansible(vm, tmp_path) as cluster:
         vm.sh("install -o slurm -m 600 /dev/null /etc/slurm/slurm.key; head -c 128 /dev/urandom >/etc/slurm/slurm.key")
         assert start_slurm(vm, files, extra="AuthType=auth/slurm\nCredType=cred/slurm") == IDLE
+        cluster.play(allow="memory")
+        assert vm.sh("systemctl show -p TimeoutStartUSec slurmd") == "TimeoutStartUSec=1h\n"
         start_a_job(vm)
         wait_for_recheck(vm)
         vm.put({GRES_CONF: with_exchanged_files(files["gres.conf"])})

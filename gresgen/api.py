@@ -63,6 +63,15 @@ def as_in_play(rendering: Rendering, facts_dir: StrPath, out: StrPath) -> Render
     return as_in_play(rendering, str(facts_dir), str(out))
 
 
+def slurm_data(facts_dir: StrPath, settings: Site | None = None) -> dict[str, Any]:
+    """Slurm's lines as plain data, as schemas/slurm.schema.json describes it. They are those that a play gives."""
+    import msgspec
+
+    from gresgen.deploy.records.without_hosts import slurm_data
+
+    return msgspec.structs.asdict(slurm_data(str(facts_dir), settings or load_settings()))
+
+
 def write(
     rendering: Rendering,
     out: StrPath,

@@ -7,6 +7,7 @@ import pytest
 
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
+from gresgen.plan.state.slurm_data import SlurmData
 from gresgen.settings.schema import Settings
 from gresgen.targets.table import SCHEDULERS
 from gresgen.util.validation import schema_of
@@ -27,7 +28,12 @@ def settings_schema():
 
 @pytest.mark.parametrize(
     ("name", "schema"),
-    [("facts", schema_of(Facts)), ("settings", settings_schema()), ("verify", schema_of(VerifyReport))],
+    [
+        ("facts", schema_of(Facts)),
+        ("settings", settings_schema()),
+        ("slurm", schema_of(SlurmData)),
+        ("verify", schema_of(VerifyReport)),
+    ],
 )
 def test_the_published_schema_is_that_of_the_type(name, schema):
     assert_expected(SCHEMAS / f"{name}.schema.json", json.dumps(schema, indent=2) + "\n")

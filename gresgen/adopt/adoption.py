@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gresgen.adopt import report
 from gresgen.adopt.decision import Decision, checked, decide, decide_beside, with_our_node_line
-from gresgen.adopt.patch import Patch, edited_text, make_patch, moved_out, with_gres
+from gresgen.adopt.other_tools import OtherTool, tool_that_writes
+from gresgen.adopt.patch import Patch, make_patch, moved_out, with_gres
 from gresgen.adopt.settings_text import entries_to_add, load_settings, new_settings
 from gresgen.adopt.site_files import FilesToAdopt, check_is_whole
 from gresgen.cluster.view import ClusterView
@@ -14,6 +15,7 @@ from gresgen.common.content import digest, to_bytes
 from gresgen.common.order_scripts import PROLOG
 from gresgen.errors import GresgenError
 from gresgen.facts.schema import Facts
+from gresgen.formats.slurm_edits import edited_text
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.plan.kinds import Change
@@ -37,6 +39,8 @@ class Adoption:
     not_gpu_nodes: Sequence[str]
     uncollected: Sequence[str]
     on_prolog: str
+    # The tool that writes the site's gres.conf, if there is one.
+    other_tool: OtherTool | None
 
     @property
     def changes(self) -> dict[str, tuple[Change, ...]]:
@@ -54,7 +58,8 @@ class Adoption:
 
     @property
     def held(self) -> set[str]:
-        return self.would_lose.union(*(each.nodes.names for each in self.decisions if each.trial.new_gres))
+        awaiting_edit = (each for each in self.decisions if each.trial.new_gres and not self.settings.has_other_tool)
+        return self.would_lose.union(*(each.nodes.names for each in awaiting_edit))
 
     def advice(self, on_prolog: str | None = None) -> str:
         """What could not be kept, by node, and the edits that slurm.conf needs.
@@ -62,7 +67,9 @@ class Adoption:
         A play knows better than the files which nodes need a TaskProlog, and says that in `on_prolog`.
         """
         advice = report.advice(self.decisions, self.not_gpu_nodes, self.uncollected, self.gres_patch, self.move_patch)
-        return "\n\n".join(filter(None, [*self.odd_lines, self.on_prolog if on_prolog is None else on_prolog, advice]))
+        on_tool = self.other_tool.advice if self.other_tool else ""
+        on_prolog = self.on_prolog if on_prolog is None else on_prolog
+        return "\n\n".join(filter(None, [*self.odd_lines, on_tool, on_prolog, advice]))
 
     def plan(self) -> str:
         """What changes for Slurm's users, once slurm.conf has the edits."""
@@ -89,6 +96,12 @@ def adopt(
     files, view, classes = copies[0], views[0], classes_in(views, fleet)
     if not classes and not existing:
         raise GresgenError("\n".join([_why_nothing_to_adopt(files, view), *odd_lines]))
+    tool = None if existing and existing.has_other_tool else tool_that_writes(view)
+    if tool and move_node_lines:
+        raise GresgenError(
+            f"{tool.name} writes your Slurm files, and would undo the move, so nothing was written. Adopt without "
+            "moving the node lines"
+        )
     decisions = _decide(classes, files, view, existing, move_node_lines)
     not_gpu_nodes = _with_unscheduled_gpus(fleet, copies, classes)
     gres_patch, move_patch, patched_nodes_conf = _patches(decisions, files, view)
@@ -97,19 +110,20 @@ def adopt(
         text = entries_to_add(decisions, not_gpu_nodes, digests)
     else:
         moving_from = view.slurm_conf if move_node_lines else None
-        text = new_settings(decisions, not_gpu_nodes, digests, fleet.site.settings.slurm.version, moving_from)
+        text = new_settings(decisions, not_gpu_nodes, digests, fleet.site.settings.slurm.version, moving_from, tool)
     settings = load_settings(text, existing)
     decisions = [checked(each, settings, _includes_nodes_conf(files, view)) for each in decisions]
     return Adoption(
         text=text,
         settings=settings,
-        gres_patch=gres_patch,
+        gres_patch=None if settings.has_other_tool else gres_patch,
         move_patch=move_patch,
         decisions=decisions,
         odd_lines=odd_lines,
         not_gpu_nodes=not_gpu_nodes,
         uncollected=[name for name in view.slurm_conf.gpu_nodes() if name not in fleet.nodes],
         on_prolog=report.on_prolog(decisions, settings.placed(PROLOG), view.slurm_conf.value("taskprolog")),
+        other_tool=tool,
     )
 
 

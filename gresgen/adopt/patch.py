@@ -1,7 +1,6 @@
 """The edits that a site must make in its own node lines, as a diff. gresgen never makes them itself."""
 
 import difflib
-import functools
 import os
 import re
 import shlex
@@ -14,15 +13,12 @@ from gresgen.common.slurm_releases import NEWEST
 from gresgen.formats.openers import MemoryOpener
 from gresgen.formats.problems import Problems
 from gresgen.formats.slurm import StatementReader, pairs_of
+from gresgen.formats.slurm_edits import Edits, edited_text, written_at
 from gresgen.formats.slurm_node_line import format_parameters
 from gresgen.formats.sources import Source, SourceLocation, split_lines
 from gresgen.util.hostlist import fold
 
 _GRES = re.compile(r'^([^#]*?\bGres\s*=\s*)("[^"]*"|[^\s#\\]+)', re.IGNORECASE)
-_lines_in = functools.lru_cache(maxsize=8)(split_lines)
-
-# For the statement that starts at each place, the lines that it becomes, with their line ends.
-Edits = dict[SourceLocation, list[str]]
 
 
 class Patch(NamedTuple):
@@ -67,28 +63,13 @@ def make_patch(edits: Edits, applied: Edits, folder: str) -> Patch | None:
     return Patch(diff, f"patch{binary} -p1 -d {shlex.quote(base)}")
 
 
-def edited_text(source: Source, edits: Edits) -> str:
-    lines = split_lines(source.text)
-    for place in sorted((place for place in edits if place.source is source), key=lambda place: -place.line):
-        lines[place.line - 1 : place.line - 1 + len(_written(place))] = edits[place]
-    return "".join(lines)
-
-
 def _lines_of(conf: SlurmConf, names: Iterable[str]) -> list[NodeLine]:
     positions = {conf.line_of[name] for name in names if name in conf.line_of}
     return [conf.node_lines[position] for position in sorted(positions)]
 
 
-def _written(place: SourceLocation) -> list[str]:
-    """The lines of the statement that starts here."""
-    lines, end = _lines_in(place.source.text), place.line
-    while end < len(lines) and lines[end - 1].partition("#")[0].rstrip().endswith("\\"):
-        end += 1
-    return lines[place.line - 1 : end]
-
-
 def _line_end(place: SourceLocation) -> str:
-    return "\r\n" if _written(place)[0].endswith("\r\n") else "\n"
+    return "\r\n" if written_at(place)[0].endswith("\r\n") else "\n"
 
 
 def _rewritten(line: NodeLine, new_gres: Mapping[str, str], removed: Container[str]) -> list[str]:
@@ -97,7 +78,7 @@ def _rewritten(line: NodeLine, new_gres: Mapping[str, str], removed: Container[s
     for name in line.names:
         if name not in removed:
             groups[new_gres.get(name)].append(name)
-    written = _written(line.place)
+    written = written_at(line.place)
     if [len(names) for names in groups.values()] == [len(line.names)] and (gres := next(iter(groups))):
         found = [match[2].strip('"') for text in written if (match := _GRES.match(text))]
         if found == [line.spec.pairs["gres"]]:

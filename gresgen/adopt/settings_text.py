@@ -11,6 +11,7 @@ import yaml
 
 from gresgen.adopt.choices import NODE_LINES, SettingChoice, SettingChoices
 from gresgen.adopt.decision import Decision, leave_alone
+from gresgen.adopt.other_tools import OtherTool
 from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.errors import GresgenError, printable
 from gresgen.formats.slurm_node_line import SPELLING
@@ -26,6 +27,8 @@ _ON_PROGRAMS = (
     "Nodes get no program that they do not need. With [boot], a check at each boot keeps jobs off a node whose GPUs no "
     "longer fit its lines. With [bind], jobs can use gresgen-bind, which gives each task its GPU, cores and NIC."
 )
+_ON_FILES = "A play replaces just these files of yours, and keeps a backup of each."
+_ON_FILES_OF_TOOL = "The settings were derived from these files. No play replaces them."
 WIDTH = 118
 # A list of addresses must fit the limit on one value.
 MAX_LISTED = 50
@@ -40,6 +43,7 @@ def new_settings(
     digests: dict[str, str],
     slurm_version: str | None,
     moving_from: SlurmConf | None,
+    tool: OtherTool | None,
 ) -> str:
     """`moving_from` has the site's node lines, if gresgen is to write those."""
     fleet_wide, overrides = _fold_choices(_choices_by_class(decisions, not_gpu_nodes), may_be_fleet_wide=True)
@@ -49,16 +53,20 @@ def new_settings(
         overrides += _listed_parameters(moving_from, moved)
     else:
         fleet_wide[NODE_LINES] = SettingChoice("site", "Your node lines stay where they are, and gresgen writes none.")
+    if tool:
+        fleet_wide["slurm", "gres_conf"] = SettingChoice("site", f"{tool.name} writes gres.conf, from gresgen's data.")
     if slurm_version:
         fleet_wide["slurm", "version"] = SettingChoice(
             slurm_version, "As you gave it. Remove this when you upgrade Slurm."
         )
-    return f"{HEADING}\n{_as_yaml(fleet_wide, overrides, digests)}"
+    return f"{HEADING}\n{_as_yaml(fleet_wide, overrides, digests, _ON_FILES_OF_TOOL if tool else _ON_FILES)}"
 
 
 def entries_to_add(decisions: Sequence[Decision], not_gpu_nodes: list[str], digests: dict[str, str]) -> str:
     """What existing settings lack."""
-    return _as_yaml(*_fold_choices(_choices_by_class(decisions, not_gpu_nodes), may_be_fleet_wide=False), digests)
+    return _as_yaml(
+        *_fold_choices(_choices_by_class(decisions, not_gpu_nodes), may_be_fleet_wide=False), digests, _ON_FILES
+    )
 
 
 def load_settings(text: str, existing: Site | None) -> Site:
@@ -127,7 +135,7 @@ def _fold_choices(
     return fleet_wide, sorted(overrides, key=lambda override: override[0])
 
 
-def _as_yaml(fleet_wide: SettingChoices, overrides: list[Override], digests: dict[str, str]) -> str:
+def _as_yaml(fleet_wide: SettingChoices, overrides: list[Override], digests: dict[str, str], on_files: str) -> str:
     """`digests` says, for each adopted file's SHA-256, which file that is."""
     blocks = [list(_mapping(fleet_wide, ""))]
     if overrides:
@@ -135,7 +143,7 @@ def _as_yaml(fleet_wide: SettingChoices, overrides: list[Override], digests: dic
         for nodes, choices in overrides:
             blocks[-1] += [f"  - nodes: {_flow(nodes)}", *_mapping(choices, "    ")]
     if digests:
-        blocks.append(["# A play replaces just these files of yours, and keeps a backup of each.", "adopted_files:"])
+        blocks.append([f"# {on_files}", "adopted_files:"])
         blocks[-1] += [f"  - sha256:{digest}  # {printable(digests[digest])}" for digest in sorted(digests)]
     return "\n".join("".join(f"{line}\n" for line in block) for block in blocks if block)
 

@@ -4,6 +4,7 @@ import sys
 import click
 
 from gresgen import api
+from gresgen.adopt.other_tools import offer_variables
 from gresgen.adopt.report import about_existing_settings
 from gresgen.cli import shared
 from gresgen.common import atomic
@@ -31,5 +32,6 @@ def command(slurm_dir: str, facts_dir: str, path: str | None, slurm_version: str
         shared.say(f"{path}: written")
     else:
         click.echo(adoption.text, nl=False)
-    shared.say("\n\n".join(filter(None, [adoption.advice(), adoption.plan()])))
+    variables = offer_variables(adoption.other_tool, None if existing else path)
+    shared.say("\n\n".join(filter(None, [adoption.advice(), variables, adoption.plan()])))
     sys.exit(1 if adoption.held else 0)

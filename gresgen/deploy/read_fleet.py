@@ -10,7 +10,7 @@ from gresgen.deploy.hosts.node_names import name_nodes, without_shared_hostnames
 from gresgen.deploy.hosts.run_state import NOT_INSPECTED, HostReport, RunState
 from gresgen.deploy.hosts.slurm_roles import find_roles
 from gresgen.deploy.options import option_digest, site_from
-from gresgen.deploy.records import folders
+from gresgen.deploy.records import approved_lines, folders
 from gresgen.deploy.records.unrecorded import record_from_files
 from gresgen.errors import GresgenError, printable
 from gresgen.facts.schema import Facts
@@ -39,10 +39,11 @@ def read_fleet(
     warnings: list[str] = []
     folder = FactsFolder() if facts_dir is None else folders.read_facts_folder(facts_dir, warnings)
     output_record = folders.read_record_copy(output_folder, warnings) if output_folder else InstallRecord()
-    in_output_folder = folders.read_slurm_files(output_folder, site.has_nodes_conf) if output_folder else None
+    installs_nodes_conf = site.has_nodes_conf and not site.has_other_tool
+    in_output_folder = folders.read_slurm_files(output_folder, installs_nodes_conf) if output_folder else None
     record_on = _records_on_hosts(state, reports, warnings)
     configless = {host for host, its_record in record_on.items() if host_part.says_configless(its_record)}
-    roles = find_roles(state, reports, in_output_folder, site.has_nodes_conf, configless)
+    roles = find_roles(state, reports, in_output_folder, installs_nodes_conf, configless)
     installed = [*{id(each): each for each in record_on.values()}.values(), output_record]
     entries = record.latest_entries([*installed, folder.record])
     node_of = name_nodes(state, reports, site, roles.reference, {*folder.facts, *folder.damaged}, entries)
@@ -75,6 +76,7 @@ def read_fleet(
         is_partial=chosen.is_partial,
         output_folder=output_folder,
         output_record=output_record,
+        approved=approved_lines.read(facts_dir) if facts_dir and site.has_other_tool else None,
         text_of=state.text,
         warnings=tuple(warnings),
     )

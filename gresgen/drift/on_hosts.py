@@ -18,6 +18,7 @@ from gresgen.protocol import Edit
 from gresgen.targets import boot
 
 _STALE = "they differ from the files that the stored facts give"
+_NOT_WRITTEN = "your tool has not written the lines that the stored facts give, so run it after the play"
 _NOT_LOADED = {
     Owed.DRAIN: NodeDrift("not-loaded", "they give GPUs or cores other numbers", "drain", True),
     Owed.RESTART: NodeDrift("not-loaded", "running jobs can stay", "restart", True),
@@ -51,10 +52,12 @@ def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
         if name in plan.holds:
             cause = describe_holds(plan.holds[name]).replace(THESE_NODES, "NODE")
             yield name, NodeDrift("held-back", cause, "repair", True, ())
-        elif edits := name in plan.hosts.by_node and plan.hosts.by_node[name].edits:
-            harmless = {edit.path for edit in edits if _any_version_serves(edit)}
+        elif (host_plan := plan.hosts.by_node.get(name)) and (host_plan.edits or host_plan.awaits_tool):
+            paths = [edit.path for edit in host_plan.edits]
+            harmless = {edit.path for edit in host_plan.edits if _any_version_serves(edit)}
             if plan.slurm and (copy := host.slurm.own_copy):
                 comparison = plan.slurm.review.read_by(name)
+                paths += [copy.gres_path] if host_plan.awaits_tool else []
                 if host.slurm.is_controller and comparison.only is not None:
                     # A backup controller reads the lines of all nodes too.
                     comparison = dataclasses.replace(comparison, only=None)
@@ -62,12 +65,9 @@ def stale_files(plan: FleetPlan) -> Iterator[tuple[str, NodeDrift]]:
                     judged[comparison] = _StaleCopy(comparison)
                 if not judged[comparison].matters_on(host):
                     harmless.update(filter(None, (copy.gres_path, copy.nodes_path)))
-            paths = [edit.path for edit in edits]
-            yield name, _stale(paths, matters=not harmless.issuperset(paths))
-
-
-def _stale(paths: list[str], matters: bool) -> NodeDrift:
-    return NodeDrift("stale-files", _STALE, "render", matters, tuple(map(FileChange, sorted(paths))))
+            detail = _NOT_WRITTEN if host_plan.awaits_tool else _STALE
+            files = tuple(map(FileChange, sorted(paths)))
+            yield name, NodeDrift("stale-files", detail, "render", not harmless.issuperset(paths), files)
 
 
 def _any_version_serves(edit: Edit) -> bool:

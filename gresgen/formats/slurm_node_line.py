@@ -79,5 +79,9 @@ def values_by_node(key: str, value: str, names: list[str]) -> dict[str, str]:
 
 def format_parameters(parameters: dict[str, str], spelling: dict[str, str] = SPELLING) -> str:
     """Write parameters, given by lower-case key, so that Slurm reads the same values."""
-    quoted = {key: value if value.split() == [value] else f'"{value}"' for key, value in parameters.items()}
-    return " ".join(f"{spelling.get(key, key)}={value}" for key, value in quoted.items()).replace("#", "\\#")
+    return " ".join(f"{spelling.get(key, key)}={written_value(value)}" for key, value in parameters.items())
+
+
+def written_value(value: str) -> str:
+    """A value as it must stand in a file, with its quotes and escapes."""
+    return (value if value.split() == [value] else f'"{value}"').replace("#", "\\#")

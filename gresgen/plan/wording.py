@@ -30,6 +30,17 @@ ADVICE = {
     "reboot": "reboot them once they are idle. Until then, jobs run with the driver's old options",
     "stale": "their scheduler files are now stale, because the other hosts have newer ones. Run the play on them too",
 }
+# In place of those, under `slurm.gres_conf: site`.
+FOR_TOOL = {
+    "drain": (
+        "your tool now gets other GPU lines for them. Writing those under running jobs could give a GPU that is in use "
+        "to a second job. Keep them drained until the tool has run and slurmd has restarted"
+    ),
+    "restart": (
+        "their new lines are ready for your tool, and nothing was restarted. Run the tool, and see that it restarts "
+        "slurmctld, slurmd, and slurmctld again"
+    ),
+}
 
 
 def describe_holds(holds: Sequence[Hold]) -> str:

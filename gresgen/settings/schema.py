@@ -60,6 +60,7 @@ class OtherGres(SettingsSection, frozen=True):
 
 class SlurmSettings(SettingsSection, frozen=True):
     version: SlurmVersion | None = None
+    gres_conf: Literal["gresgen", "site"] = "gresgen"
     node_lines: Literal["gresgen", "site"] = "gresgen"
     typed: bool = True
     # None gives the flag of each vendor on the node.

@@ -17,7 +17,7 @@ from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
 HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files"}
-CLUSTER_WIDE = {"topology", "topology_file", "block_sizes"}
+CLUSTER_WIDE = {"gres_conf", "topology", "topology_file", "block_sizes"}
 _ONLY_AT_THE_TOP = set(Settings.__struct_fields__).difference(NodeSettings.__struct_fields__)
 _SET_AT_THE_TOP = "it holds for the whole cluster; set it at the top"
 GPU_GRES = {"gpu", "shard", "mps"}
@@ -76,6 +76,11 @@ class Site:
         """Whether gresgen writes any node's line. If not, a file that is called nodes.conf is the site's."""
         said = (override.get("slurm", {}).get("node_lines") for override in self.data.get("overrides", ()))
         return self.settings.slurm.node_lines == "gresgen" or "gresgen" in said
+
+    @property
+    def has_other_tool(self) -> bool:
+        """Whether a tool of the site's writes gres.conf and the node lines, from gresgen's data."""
+        return self.settings.slurm.gres_conf == "site"
 
     def placed(self, default_path: str) -> str:
         """Where a node's file goes. The setting programs_folder moves those that are in the default one."""

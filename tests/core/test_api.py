@@ -32,7 +32,7 @@ def test_writing_one_target_leaves_the_others_files(tmp_path):
 
 def test_the_collection_has_the_librarys_version():
     assert yaml.safe_load((COLLECTION / "galaxy.yml").read_text())["version"] == api.__version__
-    assert f'\nVERSION = "{api.__version__}"\n' in (COLLECTION / "plugins/plugin_utils/action.py").read_text()
+    assert f'\nVERSION = "{api.__version__}"\n' in (COLLECTION / "plugins/plugin_utils/library.py").read_text()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from ansible.utils.display import Display
 from ansible_collections.gresgen.gpu.plugins.plugin_utils.action import GresgenAction
 
 FOR_FLEET = ["plan", "next", "hand_out"]
-FOR_HOST = ["read", "stop", "controller_first", "install", "controller_last"]
+FOR_HOST = ["read", "stop", "before_role", "role_failed", "controller_first", "install", "controller_last"]
 
 
 class ActionModule(GresgenAction):
@@ -26,6 +26,7 @@ class ActionModule(GresgenAction):
         "max_drained": {"type": "raw", "default": "10%"},
         "wait": {"type": "raw", "default": "1h"},
         "while_drained": {"type": "path"},
+        "slurm_role": {"type": "str", "default": ""},
         "failed_task": {"type": "str"},
         "restart_slurmctld": {"type": "str", "default": "systemctl restart slurmctld"},
         "restart_slurmd": {"type": "str", "default": "systemctl restart slurmd"},

@@ -18,7 +18,7 @@ options:
     description: The first three run once for the fleet, and the others on each host of a round.
     type: str
     required: true
-    choices: [plan, next, hand_out, read, stop, controller_first, install, controller_last]
+    choices: [plan, next, hand_out, read, stop, before_role, role_failed, controller_first, install, controller_last]
   facts_dir:
     description: The facts directory on the controller.
     type: path
@@ -54,8 +54,12 @@ options:
   while_drained:
     description: A file of tasks for each drained and idle GPU node.
     type: path
+  slurm_role:
+    description: The role of yours that writes Slurm's files.
+    type: str
+    default: ""
   failed_task:
-    description: The name of the one among those tasks that failed on this host.
+    description: The name of the task in that file or that role that failed on this host.
     type: str
   restart_slurmctld:
     description: The shell command that restarts slurmctld.

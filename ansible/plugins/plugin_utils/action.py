@@ -5,30 +5,17 @@
 from __future__ import annotations
 
 import gc
-import json
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, steps
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
 
-VERSION = "0.2.0"
 TIMEOUT_ARGUMENT = {"type": "float", "default": 60}
-
-# Imported here, in Ansible's main process, so that no host's worker pays for it.
-try:
-    from gresgen import api
-
-    LIBRARY_PROBLEM = "" if api.__version__ == VERSION else f"version {api.__version__} is installed"
-    if not LIBRARY_PROBLEM:
-        STEPS = api.play_steps()
-except ImportError as import_error:
-    LIBRARY_PROBLEM = f"it cannot be imported ({import_error})"
-
 DANGER_RULE = "!" * 79
 # RHEL 8 may have only platform-python.
 ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'
@@ -58,23 +45,17 @@ class GresgenAction(ActionBase):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        if LIBRARY_PROBLEM:
-            raise AnsibleActionFail(
-                f"This collection needs the Python package gresgen {VERSION} on the controller, and {LIBRARY_PROBLEM}. "
-                "Install it where ansible-core is, from a clone of gresgen or its wheel: `pip install PATH`, or "
-                "`pipx inject ansible-core PATH`."
-            )
+        library = steps()
         # This process ends with the task, so looking for cycles among a fleet's objects would only cost time.
         gc.disable()
         self.variables = task_vars or {}
-        self.state = STEPS.RunState(constants.DEFAULT_LOCAL_TMP)
-        # Ansible passes its own subclasses of dict, list and str.
-        options = json.loads(json.dumps(self.validate_argument_spec(self.ARGUMENTS)[1], default=str))
+        self.state = library.RunState(constants.DEFAULT_LOCAL_TMP)
+        options = as_plain(self.validate_argument_spec(self.ARGUMENTS)[1])
         try:
-            result = self.perform(STEPS, options)
-        except (api.GresgenError, OSError) as error:
+            result = self.perform(library, options)
+        except (library.GresgenError, OSError) as error:
             result = {"failed": True, "msg": str(error)}
-            if isinstance(error, STEPS.HoldError):
+            if isinstance(error, library.HoldError):
                 result["msg"], result["refusals"] = str(error).partition("\n")[::2]
         _print_texts(result)
         if not self._task.diff:
@@ -85,12 +66,12 @@ class GresgenAction(ActionBase):
         """The hosts for a step that acts for the whole fleet. It needs all of them to have finished the last task."""
         strategy = self._task.get_play().strategy
         if not strategy.endswith(("linear", "debug")):
-            raise api.GresgenError(
+            raise steps().GresgenError(
                 f"this play has the strategy {strategy}, under which hosts would get different files, so nothing was "
                 "changed. Give gresgen's role a play of its own, with `strategy: linear`"
             )
         lists = [self.variables[f"ansible_play_{name}"] for name in ("batch", "hosts", "hosts_all")]
-        return STEPS.PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
+        return steps().PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
 
     def transport(self, program: bytes) -> tuple[str, str]:
         """Run a Python program on the host, and return its standard output and standard error.

@@ -95,6 +95,7 @@ def _install(
         "refusal_if_busy": plan.refusal_if_busy,
         "run_boot": plan.run_boot,
         "force_modes": plan.force_modes,
+        "awaits_tool": plan.awaits_tool,
         "reload_units": plan.reload_units,
         "marks_initramfs": rebuilds and plan.rebuild_initramfs,
     }

@@ -35,6 +35,9 @@ class HostTurn(Struct):
     removes: bool
     has_work: bool = False
     stops_slurmd: bool = False
+    # Whether the site's role must write its Slurm files, and whether its slurmd is known to have the present ones.
+    awaits_role: bool = False
+    is_loaded: bool = False
     controller: ControllerWork | None = None
     was_read: bool = False
     has_ended: bool = False
@@ -52,10 +55,14 @@ def take_turn(transport: Transport, state: RunState, host: str, options: dict[st
     turn = state.get(HostTurn, host)
     if turn is None:
         raise GresgenError(f"{host} has no turn. Use the playbook gresgen.gpu.rollout, which runs the steps in order")
-    visit = _Visit(transport, state, host, options, turn, {"changed": False, "rebuild_initramfs": False})
+    visit = _Visit(
+        transport, state, host, options, turn, {"changed": False, "rebuild_initramfs": False, "runs_role": False}
+    )
     steps: dict[str, Callable[[], None]] = {
         "read": visit.read,
         "stop": visit.stop,
+        "before_role": visit.before_role,
+        "role_failed": visit.role_failed,
         "controller_first": visit.controller_first,
         "install": visit.install,
         "controller_last": visit.controller_last,
@@ -92,6 +99,20 @@ class _Visit(Struct):
             call_rollout(self.transport, "stop_slurmd", object)
             self.result["changed"] = True
 
+    def before_role(self) -> None:
+        """The role restarts daemons, so they must find gresgen's own files, and nodes a controller that is ready."""
+        turn = self.turn
+        if turn.awaits_role and not turn.error and (turn.controller or self._controllers_are_ready()):
+            self._install_files()
+            inspection = self._report()[1]
+            if (inspection.after or inspection.before).slurmd and not turn.stops_slurmd:
+                note = note_of_present_files(self.state, inspection, turn.is_loaded)
+                call_rollout(self.transport, "note_loaded", object, root="", **note)
+            self.result["runs_role"] = True
+
+    def role_failed(self) -> None:
+        raise GresgenError(f"the task `{self.options['failed_task']}` of gresgen_slurm_role failed")
+
     def controller_first(self) -> None:
         # In a controller's own turn as a node, no other node waits for its files.
         if (work := self.turn.controller) and (self.turn.need or not self.turn.error):
@@ -100,10 +121,12 @@ class _Visit(Struct):
             work.is_ready = True
 
     def install(self) -> None:
-        turn, controllers = self.turn, (self.state.get(HostTurn, host) for host in self.turn.controllers)
-        if turn.error or not all(each and each.controller and each.controller.is_ready for each in controllers):
+        turn = self.turn
+        if turn.error or not self._controllers_are_ready():
             return
         self._install_files()
+        if turn.awaits_role:
+            self._check_role_has_written()
         if turn.need:
             self._restart_slurmd(turn.need)
         elif turn.removes and turn.changed_files:
@@ -114,6 +137,19 @@ class _Visit(Struct):
         if (work := self.turn.controller) and work.is_ready:
             self._restart_slurmctld(work.paths_after, owe_restart=False, settle=True)
             work.has_ended = True
+
+    def _controllers_are_ready(self) -> bool:
+        controllers = (self.state.get(HostTurn, host) for host in self.turn.controllers)
+        return all(each and each.controller and each.controller.is_ready for each in controllers)
+
+    def _check_role_has_written(self) -> None:
+        surveys = self._report()[1].before, self._collect().before
+        before, after = ({path: each.files.get(path) for path in each.slurm_paths} for each in surveys)
+        if before == after:
+            raise GresgenError(
+                "gresgen_slurm_role has not changed Slurm's files. Make its variables from lookup('gresgen.gpu.slurm')"
+            )
+        self.turn.changed_files = True
 
     def _install_files(self) -> None:
         if self.turn.has_work and not self.turn.error:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from gresgen.adopt.adoption import Adoption, adopt
+from gresgen.adopt.other_tools import offer_variables
 from gresgen.adopt.report import about_existing_settings
 from gresgen.adopt.site_files import FilesToAdopt
 from gresgen.common import atomic
@@ -14,6 +15,7 @@ from gresgen.common.content import digest, to_bytes
 from gresgen.deploy.hosts.run_state import RunState
 from gresgen.deploy.options import site_from
 from gresgen.deploy.read_fleet import read_fleet
+from gresgen.deploy.records import approved_lines
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import store
 from gresgen.facts.schema import Facts
@@ -50,9 +52,10 @@ def adopt_site(state: RunState, options: dict[str, Any], play: PlayHosts, check:
     stored = _facts_to_store(known, fresh)
     plan = plan_fleet(_read_fleet(state, play, adoption.settings, facts_dir), Consent(), assume_installed=True)
     if not check:
-        _write(facts_dir, stored, None if existing else path, adoption.text)
+        _write(plan.known, stored, None if existing else path, adoption.text)
     advice = adoption.advice(_on_prolog(plan, adoption))
-    said = [_about_settings(adoption, existing, path, check), advice, *_describe(plan, adoption)]
+    variables = offer_variables(adoption.other_tool, None if existing or check else path)
+    said = [_about_settings(adoption, existing, path, check), advice, variables, *_describe(plan, adoption)]
     return {
         "changed": bool(stored) or not existing,
         "settings": adoption.text,
@@ -124,10 +127,12 @@ def _on_prolog(plan: FleetPlan, adoption: Adoption) -> str:
     return "\n".join(lines)
 
 
-def _write(facts_dir: str, stored: list[Facts], path: str | None, text: str) -> None:
+def _write(known: KnownFleet, stored: list[Facts], path: str | None, text: str) -> None:
+    facts_dir = known.baselines.folder.path
     if path and not os.path.isdir(os.path.dirname(os.path.abspath(path))):
         raise GresgenError(f"{path}: its folder does not exist, so nothing was written. Make the folder first")
     with store.locked(facts_dir):
+        approved_lines.start_from_installed(known)
         for facts in stored:
             store.write(facts_dir, facts)
         if path:

@@ -13,7 +13,7 @@ from gresgen.deploy.hosts.install import as_diff
 from gresgen.deploy.hosts.run_state import HostInstall, HostReport, RunState
 from gresgen.deploy.options import consent_from
 from gresgen.deploy.read_fleet import read_fleet
-from gresgen.deploy.records import folders, output_folder
+from gresgen.deploy.records import approved_lines, folders, output_folder
 from gresgen.errors import GresgenError
 from gresgen.facts import accepted, store
 from gresgen.facts.schema import Facts
@@ -68,7 +68,8 @@ def prepare_install(
 def _result(plan: FleetPlan, changes: list[OutputChange], diff: bool) -> dict[str, Any]:
     stored = _facts_to_store(plan)
     result: dict[str, Any] = {
-        "changed": bool(changes) or any(_is_news(plan.known, facts) for facts in stored),
+        "changed": bool(changes or approved_lines.to_store(plan))
+        or any(_is_news(plan.known, facts) for facts in stored),
         "stored": fold(facts.node for facts in stored),
         "held": fold(plan.holds),
         "holds": nodes_by_code(plan.holds),
@@ -141,6 +142,7 @@ def store_plan(plan: FleetPlan, changes: list[OutputChange], installed: InstallR
             store.write(folder.path, facts)
     for former in known.names_given_up(plan.holds) & folder.facts.keys():
         store.retire(folder.path, former)
+    approved_lines.store(plan)
     output.apply(changes, known.output_folder or "")
     if plan.attempt.active:
         folders.write_record_copy(folder.path, new_record.record_for_folder(plan, installed, waiting), folder.record)

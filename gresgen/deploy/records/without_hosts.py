@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from gresgen.deploy.records import folders
+from gresgen.deploy.records import approved_lines, folders
 from gresgen.errors import GresgenError, printable
 from gresgen.facts import store
 from gresgen.plan.install.kept_lines import HEADING, nodes_in
+from gresgen.plan.install.other_tool import lines_of_files, marked
 from gresgen.plan.install.slurm_texts import fit_texts
 from gresgen.plan.state import record
 from gresgen.plan.state.baselines import FactsFolder, choose_baselines
@@ -13,23 +14,27 @@ from gresgen.plan.state.host import PlayHosts, SlurmCluster
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord, KeptLines
 from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.plan.state.slurm_data import SlurmData, SlurmLines
+from gresgen.render import render
 from gresgen.settings.site import Site
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
 from gresgen.util.hostlist import expand, fold
 
 
-def as_in_play(rendering: Rendering, facts_dir: str, out: str) -> Rendering:
+def as_in_play(rendering: Rendering, facts_dir: str, out: str | None) -> Rendering:
     """Add the lines that the last play kept. Raises GresgenError for nodes whose lines would be lost."""
     if not any(file.place is slurm.GRES_CONF for file in rendering.files):
         return rendering
+    if approved := _approved(rendering.fleet.site, facts_dir):
+        return _with_texts(rendering, marked(approved.gres_conf), marked(approved.nodes_conf))
     warnings: list[str] = []
     installed, retired = folders.read_record_copy(facts_dir, warnings), store.retired_nodes(facts_dir)
     for warning in warnings:
         rendering.warn([], warning)
     kept = installed.kept_lines
     needed = installed.made_with.keys() - installed.lenders().keys()
-    needed = needed - nodes_in(_copy_of(kept, True)) if kept else needed | _kept_in_folder(out)
+    needed = needed - nodes_in(_copy_of(kept, True)) if kept else needed | (_kept_in_folder(out) if out else set())
     if lost := needed.difference(rendering.fleet.nodes, retired) | _with_old_facts(rendering, installed):
         raise GresgenError(
             printable(
@@ -47,7 +52,39 @@ def as_in_play(rendering: Rendering, facts_dir: str, out: str) -> Rendering:
             "lack them, so nothing was written. To use gresgen's lines, set slurm.keep_right_lines: false"
         )
     texts = fit_texts(rendering, known, left_out, retired - rendering.fleet.nodes.keys())
-    fitted = {slurm.GRES_CONF: texts.gres_conf(known.reference), slurm.NODES_CONF: texts.nodes_conf(None)}
+    return _with_texts(rendering, texts.gres_conf(known.reference), texts.nodes_conf(None))
+
+
+def slurm_data(facts_dir: str, site: Site) -> SlurmData:
+    """The same lines as data."""
+    if approved := _approved(site, facts_dir):
+        return approved.data
+    facts = store.read_all(facts_dir)
+    if not facts:
+        raise GresgenError(f"{facts_dir}: holds no facts (NODE.json). Run gresgen.gpu.collect first")
+    rendering = as_in_play(render(facts.values(), site, "slurm"), facts_dir, None)
+    texts = {file.place: file.text for file in rendering.files}
+    left_out = expand((folders.read_record_copy(facts_dir, []).kept_lines or KeptLines()).left_out)
+    return lines_of_files(
+        rendering.fleet, texts.get(slurm.GRES_CONF, ""), texts.get(slurm.NODES_CONF, ""), left_out
+    ).data
+
+
+def _approved(site: Site, facts_dir: str) -> SlurmLines | None:
+    """The lines that a play has passed for the site's own tool. Only a cluster that is new can do without a play."""
+    if not site.has_other_tool:
+        return None
+    lines = approved_lines.read(facts_dir)
+    if lines is None and (site.settings.adopted_files or folders.read_record_copy(facts_dir, []).nodes):
+        raise GresgenError(
+            f"{facts_dir} lacks {approved_lines.NAME}, which has the lines that are safe for the running cluster. Pull "
+            "it from git, or run gresgen.gpu.site on the controller and the nodes, which writes it"
+        )
+    return lines
+
+
+def _with_texts(rendering: Rendering, gres_conf: str, nodes_conf: str) -> Rendering:
+    fitted = {slurm.GRES_CONF: gres_conf, slurm.NODES_CONF: nodes_conf}
     return rendering.with_files(
         [replace(file, text=fitted[file.place]) if file.place in fitted else file for file in rendering.files]
     )

@@ -166,7 +166,12 @@ def _prepare_gpus(request: Dict[str, Any], staged: Dict[str, str]) -> List[str]:
 
     program = staged.get(request["run_boot"], request["run_boot"])
     _run(["/bin/sh", program, "--help"], "nothing was installed, as gresgen-boot finds no python3 on systemd's PATH")
-    outcome = check.run(request["look"]["timeout"], force_modes=request["force_modes"], staged=staged)
+    outcome = check.run(
+        request["look"]["timeout"],
+        force_modes=request["force_modes"],
+        staged=staged,
+        awaits_tool=request["awaits_tool"],
+    )
     if outcome.problems:
         raise InstallError(f"nothing was installed: {'; '.join(outcome.problems)}")
     return outcome.changes

@@ -51,18 +51,20 @@ def run(
     force_modes: bool = False,
     fetch: bool = False,
     staged: Optional[Dict[str, str]] = None,
+    awaits_tool: bool = False,
 ) -> CheckResult:
     """Raises OSError or ValueError if a file cannot be read.
 
     `fetch` asks the controller for a configless node's files. `staged` gives the files that are about to be installed,
-    by the paths that they will have. They are judged in place of the present ones.
+    by the paths that they will have. They are judged in place of the present ones. With `awaits_tool`, the site's own
+    tool has yet to write Slurm's files, so those are not judged.
     """
     outcome = CheckResult()
     if staged is None and not image.pick_own_files(check_only, fetch):
         return outcome
     rows, conf = gpu_map.parse(_read(gpu_map.PATH, staged)), BootConf(_read(boot_conf.PATH, staged))
     _check_hardware(rows, conf, timeout, check_only, wait, outcome)
-    if conf.slurm:
+    if conf.slurm and not awaits_tool:
         # slurmd -G may ask the driver too, and two waits would outlast the time that systemd gives a start.
         _check_slurm(conf, fetch and not outcome.driver_hangs, staged, outcome)
     force_modes = force_modes and _modes_change(conf)

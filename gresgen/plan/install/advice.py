@@ -20,6 +20,7 @@ from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
 from gresgen.plan.wording import (
     ADVICE,
+    FOR_TOOL,
     MAX_GROUPS,
     MAX_SHOWN,
     describe_changes,
@@ -70,10 +71,11 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
         warnings += _on_stateless_nodes(plan)
     if plan.hosts.by_node and not later:
         warnings += _notes(plan, is_news)
-    texts = ADVICE | {"stale": _STALE_SO_FAR} if later else ADVICE
+    texts = ADVICE | ({"stale": _STALE_SO_FAR} if later else {}) | (FOR_TOOL if known.site.has_other_tool else {})
     to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan), "drain": set()}
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
-    dangers = list(_dangers(plan, needs["drain"]))
+    dangers = [describe_danger(needs["drain"], texts["drain"])] if needs["drain"] else []
+    dangers += _on_nodes_that_leave(plan)
     for owed, nodes in _still_owed(known, in_step, needs).items():
         needs["restart"] |= nodes
         if owed.needs_drain:
@@ -92,9 +94,7 @@ def refusals(plan: FleetPlan, only: Set[str] | None = None) -> str:
     return describe_refusals({name: plan.holds[name] for name in names if only is None or name in only})
 
 
-def _dangers(plan: FleetPlan, to_drain: Set[str]) -> Iterator[str]:
-    if to_drain:
-        yield describe_danger(to_drain, ADVICE["drain"])
+def _on_nodes_that_leave(plan: FleetPlan) -> Iterator[str]:
     if plan.slurm and plan.hosts.by_node and not plan.known.play.later:
         comparison = plan.slurm.review.reference
         removed = comparison.offers_before.keys() - comparison.offers_after.keys()
@@ -118,6 +118,8 @@ def _needs(plan: FleetPlan, installed: InstallRecord, in_step: Set[str], told: S
     if plan.slurm:
         # Nodes outside the run may need one too.
         needs["drain"] = set(filter(plan.slurm.review.needs_drain, plan.slurm.texts.managed)) - told
+        if plan.slurm.texts.for_tool:
+            needs["restart"] |= (plan.slurm.changes.keys() & plan.slurm.texts.managed) - told
     if plan.hosts.by_node and _brings_news(plan.known, installed):
         needs["stale"] = _stale_hosts(plan, in_step) - plan.known.play.later
     return needs
@@ -160,7 +162,8 @@ def _yet_to_start(plan: FleetPlan) -> set[str]:
 def _stale_hosts(plan: FleetPlan, in_step: Set[str]) -> set[str]:
     """The hosts outside this step that have a copy of a file which changes."""
     sharing = {name for file in plan.hosts.changed_files if file.place not in slurm.PLACES for name in file.nodes}
-    if plan.slurm and (plan.slurm.topology.changes or not plan.slurm.review.reference.is_unchanged):
+    has_new_lines = plan.slurm and not (plan.slurm.texts.for_tool or plan.slurm.review.reference.is_unchanged)
+    if plan.slurm and (plan.slurm.topology.changes or has_new_lines):
         sharing.update(filter(plan.known.reads_own_files, plan.attempt.rendering.hosts_for("slurm")))
     of_earlier_batches = {name: each.edits for name, each in plan.hosts.by_node.items() if name not in in_step}
     left_behind = {name for name, edits in of_earlier_batches.items() if needs_restart(edit.path for edit in edits)}
@@ -215,7 +218,9 @@ def _on_nodes_without_line(plan: SlurmPlan, is_news: bool) -> Iterator[str]:
             f"{fold(hosts)}: it has GPUs and does not run slurmd, so it gets no node line and no jobs. If that is "
             "right, give it an override with `targets: []`. To make it a node, give it one with `targets: [slurm]`"
         )
-    undefined = plan.texts.managed - known.reference.site_nodes
+    undefined = (
+        plan.texts.managed - (plan.review.reference.after if plan.texts.for_tool else known.reference).site_nodes
+    )
     if undefined and known.reference.has_slurm_conf and not known.reference.includes_nodes_conf:
         yield f"{fold(undefined)}: Slurm lacks these nodes, so they get no jobs. {_how_to_add_nodes(plan, undefined)}"
 

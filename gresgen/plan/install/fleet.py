@@ -71,7 +71,7 @@ def plan_fleet(
 
     A node that `is_in_service` is held back from a change that needs a drain.
     """
-    fresh, holds, warnings = _judge_facts(known, consent, take_fresh_facts)
+    fresh, holds, warnings = judge_facts(known, consent, take_fresh_facts)
     held, renderer = _HeldNodes(holds, kept=set(known.unvouched)), _Renderer(known, fresh, only)
     while True:
         rendering = renderer.render(held)
@@ -111,7 +111,7 @@ def plan_fleet(
             )
 
 
-def _judge_facts(
+def judge_facts(
     known: KnownFleet, consent: Consent, take_fresh_facts: bool
 ) -> tuple[dict[str, Facts], dict[str, tuple[Hold, ...]], list[str]]:
     """The facts that show no fault, the holds on the other nodes, and the warnings."""

@@ -47,6 +47,8 @@ class HostPlan(Struct, frozen=True, kw_only=True):
     # The boot program, if the install must run it.
     run_boot: str | None = None
     force_modes: bool = False
+    # Whether the site's own tool has yet to write gres.conf, so that the boot program must not judge it.
+    awaits_tool: bool = False
     reload_units: bool = False
     rebuild_initramfs: bool = False
     # Of drain, restart and reboot.
@@ -128,7 +130,8 @@ def _idle_programs(editor: "_Editor", edits: Mapping[str, list[Edit]]) -> set[st
         return set()
     # A running slurmd may still name the prolog.
     needed = set(editor.programs.prolog_paths).union(attempt.rendering.image_files, *editor.own_files.values())
-    if any(edits.values()) and not attempt.assume_installed:
+    may_fail = any(edits.values()) and not attempt.assume_installed
+    if may_fail or any(map(editor.programs.still_needs_links, known.inspected.values())):
         # If an install fails, that host's lines may go on naming the links that this program makes.
         needed.update(with_placed(attempt.fleet.site, [boot_conf.PROGRAM]))
     return set(with_placed(attempt.fleet.site, PROGRAMS)) - needed
@@ -161,6 +164,7 @@ def _host_plan(
         edits=tuple(edits),
         run_boot=editor.attempt.fleet.site.placed(boot_conf.PROGRAM) if must_run_boot else None,
         force_modes=has_boot_unit and boot_conf.PATH in paths,
+        awaits_tool=bool(slurm_plan and slurm_plan.awaits_tool(host)),
         reload_units=is_live and any(path.startswith(boot.UNITS) for path in paths),
         rebuild_initramfs=is_live and not paths.isdisjoint(modprobe.NODE_PATHS),
         needs=tuple(sorted(needs)),
@@ -230,8 +234,10 @@ class _Editor:
         for path, file in own.items():
             if path not in first and path not in self._untouched:
                 yield from self._edits_for_own_file(host, file)
+        keeps_boot = self.programs.still_needs_links(host)
         for path in reversed(NODE_PATHS):
-            is_unwanted = path in installed and installed[path].ours and path not in own
+            is_wanted = path in own or (keeps_boot and boot.is_its_file(path))
+            is_unwanted = path in installed and installed[path].ours and not is_wanted
             if is_unwanted and path not in self._untouched and not is_program(path):
                 yield Edit(path, None, installed[path].digest)
 

@@ -45,7 +45,8 @@ def _is_no_worse_off(attempt: Attempt, review: SlurmReview, changes: Changes, na
     facts = attempt.known.made_from(name)[1]
     was_mixed = facts is None or len({gpu.model for gpu in facts.gpus}) > 1
     is_new = any(change.kind is ChangeKind.NODES for change in changes.get(name, ()))
-    return name in attempt.known.record.made_with and review.read_by(name).before.is_ours and was_mixed and not is_new
+    has_our_lines = attempt.known.has_our_lines(name, review.read_by(name).before)
+    return name in attempt.known.record.made_with and has_our_lines and was_mixed and not is_new
 
 
 def hold_for_prolog(attempt: Attempt, reference: Comparison) -> Hold:

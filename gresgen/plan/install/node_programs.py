@@ -65,6 +65,12 @@ class NodePrograms:
             if is_first and not nodes[name].hardware.is_borrowed:
                 yield name, InstallCause.NODE_MISSING.hold()
 
+    def still_needs_links(self, host: Host) -> bool:
+        """Whether a host's lines name the stable paths until the site's own tool writes new ones."""
+        if not (self.slurm and self.slurm.texts.for_tool):
+            return False
+        return has_stable_paths(self.slurm.review.read_by(host.node).offers_before.get(host.node))
+
     def why_needed(self, host: Host, path: str) -> str | None:
         """Why a host gets a program that the settings do not ask for."""
         settings = self.attempt.fleet.nodes[host.node].hardware.settings

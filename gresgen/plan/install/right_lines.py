@@ -22,7 +22,10 @@ def nodes_with_right_lines(attempt: Attempt) -> set[str]:
     if known.output_folder:
         # The folder has one gres.conf for all nodes, and can keep only the lines that are in it.
         readers = defaultdict(set, {known.reference: readers[known.reference]})
-    with_sites_lines = {copy: names - _nodes_with_our_lines(copy) for copy, names in readers.items()}
+    given_to_tool = known.record.made_with.keys() if known.site.has_other_tool else ()
+    with_sites_lines = {
+        copy: names.difference(_nodes_with_our_lines(copy), given_to_tool) for copy, names in readers.items()
+    }
     unseen = {name for name in with_sites_lines.get(known.reference, ()) if _has_unseen_lines(known, name)}
     views = (copy.view(fleet, names - unseen, known.order_sources) for copy, names in with_sites_lines.items() if names)
     return unseen.union(*(nodes.names for nodes in classes_in(views, fleet) if keeps_own_lines(nodes, fleet.site)))

@@ -50,7 +50,13 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
             return []
         files = self.files.get(host.node, [])
         gets_topology = files or "slurm" in self.attempt.fleet.site.for_node(host.node).targets
+        files = [] if self.texts.for_tool else files
         return [*files, self.topology.file] if gets_topology and self.topology.file else files
+
+    def awaits_tool(self, host: Host) -> bool:
+        """Whether the site's own tool has yet to write the files that this host has."""
+        has_files = host.slurm.own_copy is not None and host.node in self.files
+        return bool(self.texts.for_tool) and has_files and not self.review.read_by(host.node).is_unchanged
 
     def needs_restart_for_gres_conf(self, host: Host) -> bool:
         """Whether a new gres.conf tells this host's daemons anything new. slurmd reads only its own node's lines."""
@@ -63,7 +69,8 @@ class SlurmPlan(Struct, frozen=True, kw_only=True):
     def needs_controller(self, name: str) -> bool:
         """Whether a node's change is right only if the controller gets its new files too."""
         comparison = self.review.of_controller(name)
-        if comparison.changes_registration(name):
+        # Only the controller's files tell which lines the site's tool must keep for the other nodes.
+        if self.texts.for_tool or comparison.changes_registration(name):
             return True
         is_sent_gres_conf = name in comparison.offers_before and not self.attempt.known.reads_own_files(name)
         return is_sent_gres_conf and any(change.in_gres_conf for change in comparison.changes(name))

@@ -12,6 +12,7 @@ from gresgen.plan.consent import InstalledFrom, unasked_changes
 from gresgen.plan.install import keeping, machine_holds, mixed_nodes
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.node_errors import describe_node_errors
+from gresgen.plan.install.other_tool import as_tool_writes, meaning_for
 from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.job_order import is_mended_by_prolog
 from gresgen.plan.kinds import ON_CLUSTER, Change, ChangeKind
@@ -70,6 +71,7 @@ def _for_errors(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
 
 def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
     attempt = plan.attempt
+    changing = changing - _approved_earlier(plan, changing)
     to_judge = {name: _avoidable(plan, name) for name in sorted(changing) if not _is_consented_to(attempt, name)}
     installed_from = functools.partial(_installed_from, plan)
     unasked = unasked_changes(to_judge, attempt.fleet, attempt.consent, installed_from, plan.changes_under)
@@ -88,11 +90,20 @@ def _for_lack_of_consent(plan: SlurmPlan, changing: set[str]) -> NodeHolds:
         yield name, hold
 
 
+def _approved_earlier(plan: SlurmPlan, changing: set[str]) -> set[str]:
+    """The nodes whose change an earlier play has passed, and which the site's tool has yet to write."""
+    known, after = plan.attempt.known, plan.review.reference.after
+    if not (known.approved and changing):
+        return set()
+    approved = as_tool_writes(known.reference, known.approved.data)
+    return {name for name in changing if meaning_for(name, approved) == meaning_for(name, after)}
+
+
 def _avoidable(plan: SlurmPlan, name: str) -> list[Change]:
     """A node's changes, less the loss of an AutoDetect of ours that it can no longer have, or had only for MIG."""
     changes, fleet = plan.changes[name], plan.attempt.fleet
     others = [change for change in changes if change.kind is not ChangeKind.ACCOUNTING]
-    if others == changes or not plan.review.read_by(name).before.is_ours:
+    if others == changes or not plan.attempt.known.has_our_lines(name, plan.review.read_by(name).before):
         return changes
     can_keep = keeping.may_have_autodetect(fleet, fleet.nodes[name].hardware) and not _has_other_mig(plan, name)
     return changes if can_keep else others
@@ -116,8 +127,8 @@ def _is_consented_to(attempt: Attempt, name: str) -> bool:
 
 
 def _installed_from(plan: SlurmPlan, name: str) -> InstalledFrom:
-    record, facts = plan.attempt.known.made_from(name)
-    return InstalledFrom(record, facts, plan.review.of_controller(name).before.is_ours)
+    known = plan.attempt.known
+    return InstalledFrom(*known.made_from(name), known.has_our_lines(name, plan.review.of_controller(name).before))
 
 
 def _for_missing_nodes(plan: SlurmPlan, outside_run: set[str]) -> NodeHolds:

@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Set
 
 from msgspec import Struct
 
+from gresgen.plan.install import other_tool
 from gresgen.plan.install.kept_lines import kept_gres_lines, kept_node_lines
 from gresgen.plan.install.missing_nodes import with_missing_nodes
 from gresgen.plan.install.task_prolog import line_to_keep
 from gresgen.plan.state.host import Host
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.plan.state.slurm_data import SlurmLines
 from gresgen.targets import slurm
 from gresgen.targets.rendering import Rendering
 
@@ -26,8 +28,12 @@ class SlurmTexts(Struct, frozen=True):
     task_prolog: Callable[[SlurmCopy], str | None]
     # Tells whether a copy gets these texts at all.
     replaces: Callable[[SlurmCopy], bool]
+    # The same lines for the site's own tool, if that writes the files.
+    for_tool: SlurmLines | None = None
 
     def applied_to(self, copy: SlurmCopy) -> SlurmCopy:
+        if self.for_tool:
+            return other_tool.as_tool_writes(copy, self.for_tool.data)
         texts = {copy.gres_path: self.gres_conf(copy)}
         if copy.nodes_path:
             texts[copy.nodes_path] = self.nodes_conf(self.task_prolog(copy))
@@ -38,9 +44,12 @@ def fit_texts(
     rendering: Rendering, known: KnownFleet, left_out: Collection[str], removed: Collection[str]
 ) -> SlurmTexts:
     """Nodes in `left_out` get no lines from us. All that we do not write for keep theirs, except the `removed` ones."""
-    completed = with_missing_nodes(known)
-    reference, classes = completed(known.reference), slurm.slurm_classes(rendering.fleet, left_out)
+    classes = slurm.slurm_classes(rendering.fleet, left_out)
     managed = {name for names in classes.values() for name in names}
+    if known.site.has_other_tool:
+        return _texts_for_tool(managed, other_tool.lines_for_tool(rendering, known, left_out, removed))
+    completed = with_missing_nodes(known)
+    reference = completed(known.reference)
     replaced, our_lines = managed.union(removed), slurm.gres_conf(rendering, classes)
     # A second line for a node would make the daemons exit.
     defined_elsewhere = reference.site_nodes if reference.includes_nodes_conf else set()
@@ -77,6 +86,12 @@ def fit_texts(
         return any(host.node in managed for host in hosts)
 
     return SlurmTexts(managed, gres_conf, nodes_conf, functools.partial(line_to_keep, known), replaces)
+
+
+def _texts_for_tool(managed: Set[str], lines: SlurmLines) -> SlurmTexts:
+    """Such a tool gives every host the same files."""
+    gres_conf, nodes_conf = other_tool.marked(lines.gres_conf), other_tool.marked(lines.nodes_conf)
+    return SlurmTexts(managed, lambda _: gres_conf, lambda _: nodes_conf, lambda _: None, lambda _: True, lines)
 
 
 def _is_left_behind(known: KnownFleet, host: Host) -> bool:

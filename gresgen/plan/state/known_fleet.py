@@ -18,6 +18,7 @@ from gresgen.plan.state.baselines import Baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmCluster
 from gresgen.plan.state.record import InstallRecord
 from gresgen.plan.state.slurm_copy import SlurmCopy
+from gresgen.plan.state.slurm_data import SlurmLines
 from gresgen.protocol import Survey
 from gresgen.settings.site import Site
 
@@ -38,6 +39,8 @@ class KnownFleet:
     # The folder from which another role may install the files, and the record in it.
     output_folder: str | None
     output_record: InstallRecord
+    # The lines that the last play gave to the site's own tool.
+    approved: SlurmLines | None = None
     # Finds the text of a surveyed file by its digest.
     text_of: Callable[[str], str]
     warnings: tuple[str, ...]
@@ -164,6 +167,10 @@ class KnownFleet:
     @cached_property
     def _recorded_sites(self) -> dict[str, Site]:
         return self.record.sites()
+
+    def has_our_lines(self, name: str, copy: SlurmCopy) -> bool:
+        """Whether gresgen made these files, or gave this node's lines to the tool that did."""
+        return copy.is_ours or (self.site.has_other_tool and name in self.record.made_with)
 
     def installed_text(self, survey: Survey, path: str) -> str | None:
         """The text of a host's file; None if there is no such file."""

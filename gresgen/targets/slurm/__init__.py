@@ -48,6 +48,13 @@ def gres_conf(rendering: Rendering, classes: Mapping[Hardware, list[str]]) -> st
     return rendering.text("slurm/gres.conf", blocks=[(fold(names), *block) for block, names in blocks.items()])
 
 
+def gres_types(fleet: Fleet, classes: Collection[Hardware], more: Collection[str] = ()) -> list[str]:
+    """The value of GresTypes=."""
+    layouts = lay_out_fleet(fleet)
+    ours = (name for hardware in classes for name in layouts[hardware].gres_types)
+    return list(dict.fromkeys(["gpu", *ours, *sorted(more)]))
+
+
 def nodes_conf(
     rendering: Rendering,
     classes: Mapping[Hardware, list[str]],
@@ -58,12 +65,11 @@ def nodes_conf(
 ) -> str:
     """The text of nodes.conf. The keywords are what only a play can know, from the cluster's installed files."""
     layouts = [lay_out_fleet(rendering.fleet)[hardware] for hardware in classes]
-    classes = {kind: names for kind, names in classes.items() if kind.settings.slurm.node_lines == "gresgen"}
-    gres_types = ["gpu", *(name for layout in layouts for name in layout.gres_types), *sorted(more_gres_types)]
+    with_our_line = {kind: names for kind, names in classes.items() if kind.settings.slurm.node_lines == "gresgen"}
     return rendering.text(
         "slurm/nodes.conf",
-        gres_types=list(dict.fromkeys(gres_types)),
+        gres_types=gres_types(rendering.fleet, classes, more_gres_types),
         requirements=sorted({requirement for layout in layouts for requirement in layout.requirements}),
         task_prolog=task_prolog,
-        lines=node_lines(rendering.fleet, classes, site_sets_memory),
+        lines=node_lines(rendering.fleet, with_our_line, site_sets_memory),
     )

@@ -1,11 +1,9 @@
 """The lines of slurm.conf and cgroup.conf that GPUs need, as files for a new cluster to copy from."""
 
-from collections.abc import Collection
-
 from gresgen.common.ownership import MARK
 from gresgen.common.slurm_releases import SOCKET_PARAMETERS, Since, SlurmRelease
 from gresgen.normalize.cores import slurm_cores
-from gresgen.normalize.model import Hardware, SocketKind
+from gresgen.normalize.model import Fleet, Hardware, SocketKind
 from gresgen.targets.rendering import File, Rendering
 from gresgen.targets.slurm.devices import WITHHELD
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
@@ -19,9 +17,7 @@ HEADER = f"# {MARK}, for you to copy from. Leave this first line out of your own
 
 def add_examples(rendering: Rendering) -> None:
     fleet, layouts = rendering.fleet, lay_out_fleet(rendering.fleet)
-    # Every daemon reads these lines, so the oldest decides.
-    release = fleet.slurm_releases.of_node(fleet.slurm_releases.oldest or fleet.site.settings.slurm.version)
-    parameters, suits_all = _slurmd_parameters(layouts, release)
+    release, (parameters, suits_all) = _oldest_release(fleet), slurmd_parameters(fleet)
     slurm_conf = rendering.text(
         SLURM_CONF,
         header=HEADER,
@@ -37,8 +33,14 @@ def add_examples(rendering: Rendering) -> None:
     rendering.files_to_copy += [File(SLURM_CONF, slurm_conf), File(CGROUP_CONF, cgroup_conf)]
 
 
-def _slurmd_parameters(classes: Collection[Hardware], release: SlurmRelease) -> tuple[list[str], bool]:
+def _oldest_release(fleet: Fleet) -> SlurmRelease:
+    """Every daemon reads these lines, so the oldest decides."""
+    return fleet.slurm_releases.of_node(fleet.slurm_releases.oldest or fleet.site.settings.slurm.version)
+
+
+def slurmd_parameters(fleet: Fleet) -> tuple[list[str], bool]:
     """The SlurmdParameters that some node needs, and whether every node's lines stay right under them."""
+    classes, release = lay_out_fleet(fleet), _oldest_release(fleet)
     asked = {_counting(hardware, release) for hardware in classes}
     kinds: tuple[SocketKind, ...] = ("l3", "numa")
     sockets: SocketKind = next((kind for kind in kinds if any(kind == each for each, _ in asked)), "package")

@@ -71,6 +71,10 @@ argument_specs:
         description: A file of tasks that a rollout runs on each GPU node, while that is drained and idle.
         type: str
         default: ""
+      gresgen_slurm_role:
+        description: The role of yours that a rollout runs to write Slurm's files.
+        type: str
+        default: ""
       gresgen_remove:
         description: Let a rollout take gresgen off the hosts.
         type: bool

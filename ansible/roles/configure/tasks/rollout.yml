@@ -20,8 +20,13 @@
     max_drained: "{{ gresgen_max_drained }}"
     wait: "{{ gresgen_wait }}"
     while_drained: "{{ gresgen_while_drained }}"
+    slurm_role: "{{ gresgen_slurm_role }}"
   run_once: true
   register: gresgen_rollout
+
+- name: Rollout | Gather the facts that Slurm roles expect of every host
+  ansible.builtin.setup:
+  when: gresgen_slurm_role | length > 0 and not (gresgen_remove | bool or ansible_check_mode)
 
 - name: Rollout | Go in rounds
   ansible.builtin.include_tasks: rollout_rounds.yml

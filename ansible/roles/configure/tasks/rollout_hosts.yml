@@ -20,6 +20,10 @@
     step: stop
   when: not gresgen_round.for_all
 
+- name: Rollout_hosts | Run gresgen_slurm_role on the controllers
+  ansible.builtin.include_tasks: rollout_slurm_role.yml
+  when: gresgen_slurm_role | length > 0 and inventory_hostname in gresgen_round.controllers
+
 - name: Rollout_hosts | Install on the controllers
   gresgen.gpu.rollout:
     step: controller_first
@@ -27,6 +31,10 @@
     rebuilds_initramfs: "{{ gresgen_rebuild_initramfs }}"
   throttle: 1
   when: inventory_hostname in gresgen_round.controllers
+
+- name: Rollout_hosts | Run gresgen_slurm_role on the other hosts
+  ansible.builtin.include_tasks: rollout_slurm_role.yml
+  when: gresgen_slurm_role | length > 0 and inventory_hostname not in gresgen_round.controllers
 
 - name: Rollout_hosts | Install, and restart slurmd where it is its turn  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.rollout:

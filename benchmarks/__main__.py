@@ -16,6 +16,7 @@ GROUPS = {
     "one-change": one_change.one_change,
     "rollout": rollout.rollout,
     "commands": offline.commands,
+    "lookup": offline.lookup,
     "all-differ": offline.all_differ,
     "scale": offline.scale,
     "start-up": offline.start_up,

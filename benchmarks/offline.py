@@ -1,14 +1,17 @@
 """The commands, against a process that only parses the same JSON."""
 
+import json
 import shutil
 import sys
 
 from benchmarks import fleets
-from benchmarks.timing import in_turns, once, parse, report, report_memory
+from benchmarks.timing import Measure, in_turns, once, parse, report, report_memory
 from tests.bind.nodes import PROGRAM, install
+from tests.plays.harness import ansible_environment
 from tests.sim import catalog
-from tests.support import GRESGEN
+from tests.support import BIN, GRESGEN
 
+LOOKUP_HOSTS = 10
 COMMANDS = ("render --only slurm", "lint --facts", "diff", "show", "adopt")
 
 
@@ -50,6 +53,31 @@ def commands(scratch, seed):
     report("render, all files, first write, against cp -a", first, copy)
     taken = in_turns(5, parse=runs["parse"], render=lambda: _render_all(scratch))
     report("render, all files, nothing to change", taken["render"], taken["parse"], 4)
+
+
+def lookup(scratch, seed):
+    """What the lookup adds to a play on ten hosts, each of which evaluates it."""
+    facts = fleets.write_fleet(scratch / "facts", fleets.kinds(seed), 10_000, seed)
+    hosts, environment = ",".join(f"h{number}" for number in range(LOOKUP_HOSTS)), ansible_environment(scratch / "home")
+
+    def play(expression):
+        task = {"ansible.builtin.assert": {"that": f"{expression} | length > 0", "quiet": True}}
+        own = {"gresgen_facts_dir": str(facts), "slurm": "{{ lookup('gresgen.gpu.slurm') }}"}
+        (scratch / "play.yml").write_text(
+            json.dumps([{"hosts": "all", "gather_facts": False, "vars": own, "tasks": [task]}])
+        )
+        return once([BIN / "ansible-playbook", "-i", hosts, "-c", "local", scratch / "play.yml"], env=environment)
+
+    taken = in_turns(
+        5,
+        parse=lambda: parse(facts),
+        json=lambda: once([GRESGEN, "render", facts, "--format", "json"]),
+        without=lambda: play("'text'"),
+        lookup=lambda: play("slurm.gres_text"),
+    )
+    report("render --format json, 10,000 nodes", taken["json"], taken["parse"], 3)
+    added = Measure(taken["lookup"].seconds - taken["without"].seconds, 0)
+    report(f"the lookup on {LOOKUP_HOSTS} hosts, 10,000 nodes", added, taken["parse"], 3)
 
 
 def all_differ(scratch, seed):

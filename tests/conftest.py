@@ -22,6 +22,7 @@ SLOW = (
     "tests/lint/test_keys_on_slurm.py",
     "tests/lint/test_sites.py",
     "tests/manual/test_walk_throughs.py",
+    "tests/other_tools/test_plays.py",
     "tests/plays/",
     "tests/real_slurm/",
     "tests/release/",

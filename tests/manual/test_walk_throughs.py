@@ -12,6 +12,7 @@ import pytest
 from examples.hand_written_cluster import FILES, gpu_node
 from tests.manual.live_cluster import live_cluster
 from tests.manual.transcript import code_outside_console_blocks, excerpt, status_in, with_fresh_output
+from tests.other_tools.site_role import put_role
 from tests.rollout.clusters import upgrade_on_request, upgrade_tasks
 from tests.support import REPOSITORY, assert_expected
 
@@ -82,6 +83,14 @@ def test_setting_up_a_new_cluster_goes_as_documented(cluster):
         "pdsh -w 'gpu[01-02]' systemctl start slurmd": cluster.slurm.start_slurmds,
     }
     assert exit_statuses(follow("set-up-a-new-cluster.md", cluster, played)) == {}
+
+
+def test_keeping_a_slurm_role_goes_as_documented(cluster):
+    cluster.put_on_every_host({name: f"# Ansible managed\n{text}" for name, text in FILES.items()})
+    put_role(cluster.folder)
+    start_slurm(cluster)
+    assert exit_statuses(follow("keep-your-slurm-role.md", cluster, {})) == {}
+    assert [cluster.slurm.loaded_minors(name) for name in ("gpu01", "gpu02")] == [[0, 1], [1, 0]]
 
 
 def test_booting_from_an_image_goes_as_documented(cluster):

@@ -1,0 +1,2 @@
+---
+our_slurm_restarts: true

@@ -9,7 +9,7 @@ from gresgen.common import atomic
 
 VARIABLES_FILE = "gresgen-variables.yml"
 _DATA = """\
-# gresgen adopt wrote this. Put it into the group_vars of all hosts that your Slurm role runs on.
+# gresgen adopt wrote this. Put it into group_vars/all beside your inventory, with your role's other variables.
 gresgen_slurm: "{{ lookup('gresgen.gpu.slurm') }}"
 """
 _GALAXY = """\
@@ -43,8 +43,8 @@ class OtherTool(NamedTuple):
         how = "with the variables that adopt gives" if self.variables else "with `gresgen render --format json`"
         return (
             f"{self.name} writes your gres.conf, and would undo what gresgen installs. So the settings need "
-            f"`slurm.gres_conf: site`, which leaves the file to it. Let it take the lines from gresgen, {how}. Run "
-            "gresgen.gpu.site before it does. docs/reference/other-tools.md has the steps."
+            f"`slurm.gres_conf: site`, which leaves the file to it. Let it take the lines from gresgen, {how}. "
+            "docs/reference/other-tools.md has the steps."
         )
 
 

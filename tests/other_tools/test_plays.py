@@ -28,7 +28,7 @@ def test_ten_alternating_runs_of_the_role_and_site_change_nothing_after_the_firs
     cluster.play(playbook="slurm.yml")
     cluster.put(node("n1", (1, 0, 2), [A100] * 3))
     alternate(1)
-    assert "Gres=gpu:a100:3" in cluster.file("head", SLURM_CONF).read_text()
+    assert "Gres=gpu:a100-sxm4-40gb:3" in cluster.file("head", SLURM_CONF).read_text()
     assert cluster.file("n1", GRES_CONF).read_text().count("File=") == 3
     after_first = cluster.snapshot()
     assert not alternate(9).changed and cluster.snapshot() == after_first
@@ -45,7 +45,10 @@ def test_the_role_never_renumbers_a_busy_node_and_a_rollout_runs_it_on_idle_ones
         options = {"settings": settings, "allow": "types"}
         job = cluster.occupy("g1")
         assert "in-service" in play(cluster, playbook="site", status=2, **options).text
-        assert "g1: drained, with jobs" in play(cluster, max_drained=2, wait=0, status=2, **options).text
+        assert "'mistyped' was not found" in play(cluster, slurm_role="mistyped", status=2, **options).text
+        assert not cluster.reasons()
+        told = play(cluster, max_drained=2, wait=0, status=2, **options)
+        assert "g1: drained, with jobs" in told.text, told.raw
         assert_bound_rightly(cluster, "g2")
 
         cluster.ansible.play(playbook="slurm.yml", **options)

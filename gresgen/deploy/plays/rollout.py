@@ -130,9 +130,16 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
         "plan": f"{told['plan']}\n{steps}".strip(),
         "controller": controller.name,
         "tasks_file": tasks_file or "",
+        "slurm_role": "" if options["remove"] else _role_to_include(options["slurm_role"]),
         "drain": fold(name for name, need in needs.items() if need.drain),
         "restart": fold(needs),
     }
+
+
+def _role_to_include(name: str) -> str:
+    """Ansible looks beside the playbook, which is gresgen's. The admin's own playbooks are in the current folder."""
+    found = (path for path in (os.path.join("roles", name), name) if name and os.path.isdir(f"{path}/tasks"))
+    return next(map(os.path.abspath, found), name)
 
 
 def _controller_to_ask(known: KnownFleet) -> Host:

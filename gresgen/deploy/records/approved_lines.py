@@ -56,7 +56,7 @@ def start_from_installed(known: KnownFleet) -> None:
     """Until the first plan, the tool must get the lines that the cluster has."""
     if known.site.has_other_tool and known.approved is None and known.reference.has_slurm_conf:
         nothing = Rendering(normalize([], known.site), TARGETS, "slurm")
-        _write(known.baselines.folder.path, lines_for_tool(nothing, known, known.reference.slurm_conf.gpu_nodes(), ()))
+        _write(known.baselines.folder.path, lines_for_tool(nothing, known, (), ()))
 
 
 def _write(facts_dir: str, lines: SlurmLines) -> None:

@@ -40,13 +40,14 @@ def lines_for_tool(
     fleet, conf = rendering.fleet, known.reference.slurm_conf
     classes = slurm.slurm_classes(fleet, left_out)
     replaced = set(removed).union(*classes.values())
-    # The site may edit the lines of nodes that were never ours, so the data must not repeat those.
-    kept = conf.line_of.keys() & set(left_out) - replaced
+    # The tool's own variables may lack a node that the data has had. Only one with `targets: []` is the site's alone.
+    others = {*left_out, *conf.gpu_nodes(), *(known.approved.data.by_node if known.approved else ())} - replaced
+    kept = {name for name in others & conf.line_of.keys() if "slurm" in fleet.site.for_node(name).targets}
     whole = {name for name in kept if fleet.site.for_node(name).slurm.node_lines == "gresgen"}
     installed = {name: conf.node_lines[conf.line_of[name]].spec.pairs.get("gres", "") for name in kept - whole}
     prologs = (line.value for line in conf.lines_with("taskprolog") if line.place.source.path.endswith("/nodes.conf"))
-    prolog, others = next(filter(is_our_prolog, prologs), None), conf.gres_types() or ()
-    nodes_conf = slurm.nodes_conf(rendering, classes, more_gres_types=others, task_prolog=prolog)
+    prolog, gres_types = next(filter(is_our_prolog, prologs), None), conf.gres_types() or ()
+    nodes_conf = slurm.nodes_conf(rendering, classes, more_gres_types=gres_types, task_prolog=prolog)
     # These words change how every node counts its cores, so in a cluster that exists the data only follows them.
     parameters = sorted(conf.words_of("slurmdparameters") & _OUR_PARAMETERS)
     return SlurmLines(
@@ -54,7 +55,7 @@ def lines_for_tool(
         nodes_conf=_unmarked(nodes_conf + kept_node_lines(conf.node_lines, conf.line_of.keys() - whole)),
         gres_of_own_lines=_gres_of_own_lines(fleet, classes, installed),
         settings=_settings(
-            slurm.gres_types(fleet, classes, others),
+            slurm.gres_types(fleet, classes, gres_types),
             parameters if known.reference.has_slurm_conf else slurmd_parameters(fleet)[0],
             prolog,
         ),

@@ -24,9 +24,16 @@
   run_once: true
   register: gresgen_rollout
 
+- name: Rollout | Find gresgen_slurm_role before any node is drained, and run none of it
+  ansible.builtin.include_role:
+    name: "{{ gresgen_rollout.slurm_role }}"
+    apply:
+      when: false
+  when: gresgen_rollout.slurm_role | length > 0
+
 - name: Rollout | Gather the facts that Slurm roles expect of every host
   ansible.builtin.setup:
-  when: gresgen_slurm_role | length > 0 and not (gresgen_remove | bool or ansible_check_mode)
+  when: gresgen_rollout.slurm_role | length > 0 and not ansible_check_mode
 
 - name: Rollout | Go in rounds
   ansible.builtin.include_tasks: rollout_rounds.yml

@@ -22,7 +22,7 @@
 
 - name: Rollout_hosts | Run gresgen_slurm_role on the controllers
   ansible.builtin.include_tasks: rollout_slurm_role.yml
-  when: gresgen_slurm_role | length > 0 and inventory_hostname in gresgen_round.controllers
+  when: gresgen_rollout.slurm_role | length > 0 and inventory_hostname in gresgen_round.controllers
 
 - name: Rollout_hosts | Install on the controllers
   gresgen.gpu.rollout:
@@ -34,7 +34,7 @@
 
 - name: Rollout_hosts | Run gresgen_slurm_role on the other hosts
   ansible.builtin.include_tasks: rollout_slurm_role.yml
-  when: gresgen_slurm_role | length > 0 and inventory_hostname not in gresgen_round.controllers
+  when: gresgen_rollout.slurm_role | length > 0 and inventory_hostname not in gresgen_round.controllers
 
 - name: Rollout_hosts | Install, and restart slurmd where it is its turn  # noqa: var-naming[no-role-prefix]
   gresgen.gpu.rollout:

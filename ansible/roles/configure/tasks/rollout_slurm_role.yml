@@ -10,7 +10,7 @@
   block:
     - name: Rollout_slurm_role | Run the role
       ansible.builtin.include_role:
-        name: "{{ gresgen_slurm_role }}"
+        name: "{{ gresgen_rollout.slurm_role }}"
 
     - name: Rollout_slurm_role | Run its handlers
       ansible.builtin.meta: flush_handlers

@@ -12,6 +12,9 @@ slurm:
 overrides:
   - nodes: torque01
     targets: [torque]
+    # Torque and CUDA number its GPUs differently.
+    torque:
+      translate: true
   - nodes: lsf01
     targets: [lsf]
     compute_mode: exclusive_process

@@ -14,17 +14,29 @@ from gresgen.util import hostlist
 from gresgen.util.host_names import HostNames
 
 _merge_environment = functools.partial(merge_keys, pattern=r"(?P<key>\w+)=(?P<value>[^\r\n]*)")
-_merge_config = functools.partial(merge_keys, pattern=r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)", any_case=True)
+_CONFIG_LINE = r"[ \t]*\$(?P<key>\w+)[ \t]+(?P<value>[^\s#]+)"
+_FALSE = re.compile(r"(?i)[fn0]|off")
 
 HOOK = "/etc/profile.d/gresgen-torque.sh"
-# The wrapper that starts the tasks of pbsdsh through the hook, and the login script that puts it on a job's PATH.
-PBSDSH_FOLDER = "/usr/local/libexec/gresgen-torque"
-PBSDSH = f"{PBSDSH_FOLDER}/pbsdsh"
-PBSDSH_PATH_SCRIPT = "/etc/profile.d/zz-gresgen-pbsdsh.sh"
-# tcsh's login script, where Red Hat and SUSE look for one and where Debian does, and the script that it asks.
-TCSH_HOOKS = ("/etc/profile.d/zz-gresgen-torque.csh", "/etc/csh/login.d/zz-gresgen-torque.csh")
-TCSH_VALUES = f"{PBSDSH_FOLDER}/values-for-tcsh.sh"
-NODE_PATHS = (HOOK, PBSDSH, PBSDSH_PATH_SCRIPT, TCSH_VALUES, *TCSH_HOOKS)
+# No task starts without it, so it is in a folder that every user can enter and that hosts do not share.
+STARTER = "/etc/gresgen-job-starter"
+# What 0.2.0 had in the starter's place, and a play removes: a wrapper of pbsdsh, the login script that put it on the
+# PATH, and three scripts for tcsh.
+OLD_PBSDSH = "/usr/local/libexec/gresgen-torque/pbsdsh"
+OLD_PATH_SCRIPT = "/etc/profile.d/zz-gresgen-pbsdsh.sh"
+OLD_SCRIPTS = (
+    OLD_PBSDSH,
+    OLD_PATH_SCRIPT,
+    "/usr/local/libexec/gresgen-torque/values-for-tcsh.sh",
+    "/etc/profile.d/zz-gresgen-torque.csh",
+    "/etc/csh/login.d/zz-gresgen-torque.csh",
+)
+NODE_PATHS = (HOOK, STARTER, *OLD_SCRIPTS)
+HOW_TO_CHOOSE = (
+    "A job that goes round the translation, as one does that reads $PBS_GPUFILE, could then share a card with "
+    "another job. Set torque.translate: true to accept that, or false to keep Torque's numbers. If your Torque was "
+    "built with cgroups, set torque.cgroups: true"
+)
 # Shell patterns for the releases whose "GPU N" is an NVML index. In the others it is a minor.
 NVML_INDEX_RELEASES = "TORQUE-[1-5].* | TORQUE-6.0.[0-3][!0-9]* | TORQUE-6.1.[01][!0-9]*"
 
@@ -80,9 +92,38 @@ def _with_ours(rest: str, words: list[str]) -> str:
     return rest
 
 
+def config_values(text: str) -> dict[str, str]:
+    """The value that counts for each key of a mom_priv/config, by the key in lower case."""
+    return {match["key"].lower(): match["value"] for match in re.finditer(f"(?m)^\ufeff?{_CONFIG_LINE}", text)}
+
+
+def is_on(values: dict[str, str], key: str, default: bool) -> bool:
+    return not _FALSE.match(values[key]) if key in values else default
+
+
+def merge_config(theirs: str, ours: str) -> str:
+    """Set our keys in mom_priv/config, and take our job starter out once it is not wanted."""
+    if "job_starter" not in config_values(ours):
+        theirs = re.sub(rf"(?im)^[ \t]*\$job_starter[ \t]+{STARTER}(?![^\s#]).*\n?", "", theirs)
+    elif conflict := _conflict_with_starter(config_values(theirs)):
+        raise MergeError(f"with gresgen's job starter, {conflict}. Set torque.job_starter: false for this node")
+    return merge_keys(theirs, ours, _CONFIG_LINE, any_case=True)
+
+
+def _conflict_with_starter(values: dict[str, str]) -> str | None:
+    if values.get("job_starter", STARTER) != STARTER:
+        return "your own $job_starter would no longer run"
+    if is_on(values, "job_starter_run_privileged", default=False):
+        return "$job_starter_run_privileged would make jobs run as root"
+    if "checkpoint_run_exe" in values:
+        return "Torque would skip $checkpoint_run_exe"
+    keys = (key for key in ("source_login_batch", "source_login_interactive") if not is_on(values, key, default=True))
+    return next((f"jobs would get a login shell in spite of ${key}" for key in keys), None)
+
+
 NODES = InstallLocation("torque", "server_priv/nodes", merge_nodes, create=True, node_names=node_names)
 ENVIRONMENT = InstallLocation("torque", "pbs_environment", _merge_environment, create=True)
-MOM_CONFIG = InstallLocation("torque", "mom_priv/config", _merge_config, create=True)
+MOM_CONFIG = InstallLocation("torque", "mom_priv/config", merge_config, create=True)
 PLACES = (NODES, ENVIRONMENT, MOM_CONFIG)
 
 
@@ -103,35 +144,42 @@ def render(rendering: Rendering) -> None:
             "Torque cannot read the version of NVIDIA's open module, so it sets no compute mode, whatever a job or "
             "default_gpu_mode asks for. Set compute_mode to the mode that jobs need, or use the proprietary module",
         )
-    _add_job_scripts(rendering)
+    _add_job_scripts(rendering, nodes)
 
 
-def _add_job_scripts(rendering: Rendering) -> None:
-    """Add the hook and the wrapper of pbsdsh. Hosts without GPUs get them too, since a GPU job may start there."""
-    hosts = (rendering.fleet.nodes[name] for name in sorted(rendering.hosts_for("torque")))
-    nodes = [node for node in hosts if _gets_hook(node.hardware)]
-    for node in nodes:
-        rendering.add_to_nodes([node.name], HOOK, _hook(rendering, node))
-    names, scripts = [node.name for node in nodes], (HOOK, PBSDSH_PATH_SCRIPT)
-    placed = rendering.fleet.site.placed
-    rendering.add_to_nodes(names, PBSDSH, rendering.text("torque/pbsdsh", task_scripts=scripts), 0o755)
-    # A job can tell a function from a program, so there is one only where some node needs it.
-    with_function = any(map(_is_numbered_differently, {node.hardware for node in nodes}))
-    path_script = rendering.text("torque/pbsdsh-path.sh", folder=placed(PBSDSH_FOLDER), with_function=with_function)
-    rendering.add_to_nodes(names, PBSDSH_PATH_SCRIPT, path_script)
-    rendering.add_to_nodes(names, TCSH_VALUES, rendering.text("torque/values-for-tcsh.sh", scripts=scripts))
-    for path in TCSH_HOOKS:
-        rendering.add_to_nodes(names, path, rendering.text("torque/hook.csh", values_script=placed(TCSH_VALUES)))
+def _add_job_scripts(rendering: Rendering, gpu_nodes: list[Node]) -> None:
+    """Add the hook and the starter. Hosts without GPUs get the hook too, since a GPU job may start there."""
+    for name in sorted(rendering.hosts_for("torque")):
+        node = rendering.fleet.nodes[name]
+        if gets_hook(node.hardware.settings):
+            rendering.add_to_nodes([name], HOOK, _hook(rendering, node))
+    classes = {node.hardware for node in gpu_nodes}
+    with_starter = {hardware for hardware in classes if _gets_starter(rendering, hardware.settings)}
+    names = [node.name for node in gpu_nodes if node.hardware in with_starter]
+    rendering.add_to_nodes(names, STARTER, rendering.text("torque/job-starter", hook=HOOK), 0o755)
 
 
-def _gets_hook(hardware: Hardware) -> bool:
-    return hardware.settings.torque.translate and not hardware.settings.torque.cgroups
+def gets_hook(settings: NodeSettings) -> bool:
+    return settings.torque.translate is not False and not settings.torque.cgroups
+
+
+def _gets_starter(rendering: Rendering, settings: NodeSettings) -> bool:
+    """Once any node translates, all need the starter, because Open MPI hands one node's numbers to the others."""
+    site = rendering.fleet.site.settings
+    is_asked_for = any(section.torque.translate for section in (site, *site.overrides))
+    return is_asked_for and gets_hook(settings) and settings.torque.job_starter
 
 
 def _is_numbered_differently(hardware: Hardware) -> bool:
     """Whether Torque's number of some GPU is not its place in PCI order."""
-    by_minor = counts_by_minor(hardware.settings.torque.version)
-    return any((gpu.minor if by_minor else gpu.nvml_index) not in (None, gpu.ordinal) for gpu in hardware.nvidia_gpus)
+    ways = ways_to_count(hardware.settings.torque.version)
+    numbers = ((gpu.minor if by_minor else gpu.nvml_index, gpu) for gpu in hardware.nvidia_gpus for by_minor in ways)
+    return any(number not in (None, gpu.ordinal) for number, gpu in numbers)
+
+
+def ways_to_count(version: str | None) -> list[bool]:
+    """What counts_by_minor() can say of a site's release, which may be unknown."""
+    return [counts_by_minor(version)] if version else [True, False]
 
 
 def counts_by_minor(version: str | None) -> bool:
@@ -140,7 +188,7 @@ def counts_by_minor(version: str | None) -> bool:
 
 
 def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str]) -> None:
-    """Refuse GPU numbers that Torque cannot work with, and warn where only the hook makes them right."""
+    """Refuse GPU numbers that Torque cannot work with, and a translation that the admin has not asked for."""
     torque, gpus = hardware.settings.torque, hardware.nvidia_gpus
     by_minor = counts_by_minor(torque.version)
     if any((gpu.minor or 0) >= len(gpus) for gpu in gpus):
@@ -159,14 +207,9 @@ def _check_numbering(rendering: Rendering, hardware: Hardware, names: list[str])
                 "its minors have gaps, so a Torque built with cgroups leaves the top GPU open to all jobs. Set "
                 "torque.cgroups to say which build you have",
             )
-    if _gets_hook(hardware) and _is_numbered_differently(hardware):
-        rendering.warn(
-            names,
-            "Torque and CUDA number its GPUs differently. Without cgroups, gresgen's hook translates the numbers for "
-            "job scripts and pbsdsh. A task that misses the hook can then share a card with another job. Open MPI's "
-            "ranks on a job's other nodes miss it, and so does a pbsdsh that is called by its path. If your users "
-            "depend on those, set torque.translate: false",
-        )
+    if torque.translate is None and gets_hook(hardware.settings) and _is_numbered_differently(hardware):
+        cause = "Torque and CUDA number its GPUs differently, and gresgen's hook would translate the numbers"
+        raise NodeRenderError(names, f"{cause}. {HOW_TO_CHOOSE}")
 
 
 def _add_fleet_files(rendering: Rendering, classes: dict[Hardware, list[str]], nodes: list[Node]) -> None:
@@ -179,11 +222,17 @@ def _add_fleet_files(rendering: Rendering, classes: dict[Hardware, list[str]], n
     add(NODES.name, NODES, rendering.hosts_for("torque"), lines=[f"{n.name} {attributes[n.hardware]}" for n in nodes])
     add(ENVIRONMENT.name, ENVIRONMENT, {node.name for node in nodes})
     add("qmgr.txt", None, set(), mode=_default_gpu_mode(fleet_settings))
-    for cgroups, variant in ((None, ".any-build"), (False, ".no-cgroups"), (True, ".cgroups")):
-        hosts = {node.name for node in nodes if node.hardware.settings.torque.cgroups is cgroups}
-        is_default = cgroups is fleet_settings.torque.cgroups
-        if hosts or is_default:
-            add(MOM_CONFIG.name, MOM_CONFIG, hosts, "" if is_default else variant, cgroups=cgroups)
+
+    def config_of(settings: NodeSettings) -> tuple[bool | None, bool]:
+        return settings.torque.cgroups, _gets_starter(rendering, settings)
+
+    hosts_by_config: dict[tuple[bool | None, bool], set[str]] = {config_of(fleet_settings): set()}
+    for hardware, names in classes.items():
+        hosts_by_config.setdefault(config_of(hardware.settings), set()).update(names)
+    for (cgroups, has_starter), hosts in hosts_by_config.items():
+        variant = {None: ".any-build", False: ".no-cgroups", True: ".cgroups"}[cgroups] + ".starter" * has_starter
+        variant = "" if (cgroups, has_starter) == config_of(fleet_settings) else variant
+        add(MOM_CONFIG.name, MOM_CONFIG, hosts, variant, cgroups=cgroups, starter=STARTER if has_starter else None)
 
 
 def _attributes(hardware: Hardware) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gresgen.holds import Cause
 from gresgen.normalize.model import Hardware
 from gresgen.protocol import TorqueSurvey
+from gresgen.settings.schema import DEFAULT_PROGRAMS_FOLDER
 from gresgen.targets import torque
 from gresgen.targets.guards import HostChange, Objection
 
@@ -18,6 +19,14 @@ DEFAULT_HOME = "/var/spool/torque"
 WRAPPER_STAYS = (
     "running jobs may still call {path}, so that stays. New jobs do not use it. Once the node is idle, run "
     "the play again to remove it"
+)
+OLD_SCRIPTS_STAY = (
+    "the scripts of gresgen 0.2.0 for pbsdsh and tcsh stay, because some nodes do not run the job starter yet. Once "
+    "no node is held back and each pbs_mom has been restarted, run the play again to remove them"
+)
+STARTER_STAYS = (
+    f"pbs_mom may still start jobs through {torque.STARTER}, so that stays. Take it out of mom_priv/config if it is "
+    "still there, restart pbs_mom, and run the play again to remove it"
 )
 RESTART_WHILE_IDLE = (
     "their GPUs are of several models, and CUDA will count them in another order once pbs_mom has read the new "
@@ -28,8 +37,6 @@ RESTART_WHILE_IDLE = (
 _HOOK_TABLE = re.compile(r"-v table='([^']*)'")
 _HOOK_VERSION = re.compile(r"(?m)^ *set -- TORQUE-(\S+)$")
 _ORDER = re.compile(r"(?m)^CUDA_DEVICE_ORDER=(\S*)")
-_SETS_CARDS = re.compile(r"(?im)^[ \t]*\$cuda_visible_devices[ \t]+(\w+)")
-_FALSE = re.compile(r"(?i)[fn0]|off")
 
 
 class TorqueCause(Cause):
@@ -37,6 +44,10 @@ class TorqueCause(Cause):
         "Torque jobs run on it, and this run would change which cards their GPU numbers mean. A new job could then "
         "get the card of a running one. So {held_back}. Take the node offline with `pbsnodes -o NODE`, wait until it "
         "is idle, and run the play again. Then restart its pbs_mom, and bring it back with `pbsnodes -c NODE`"
+    )
+    TORQUE_NOT_ASKED_TO_TRANSLATE = (
+        "gresgen's hook would give its jobs other cards than they get today, because it has several GPU models or "
+        f"`$cuda_visible_devices false`. So {{held_back}}. {torque.HOW_TO_CHOOSE}"
     )
 
 
@@ -52,24 +63,54 @@ def numbering_paths(folders: Mapping[str, str]) -> tuple[str, str, str]:
 
 
 def guard(hosts: Mapping[str, HostChange]) -> Iterator[Objection]:
-    """Refuse to renumber the GPUs under running jobs, and leave those jobs their wrapper of pbsdsh."""
-    for name, host in hosts.items():
-        if host.survey.torque and host.texts:
-            yield from _objections(name, host, host.survey.torque)
+    """Refuse to renumber GPUs unasked or under running jobs, and keep the scripts that are still in use."""
+    surveyed = {name: (host, host.survey.torque) for name, host in hosts.items() if host.survey.torque}
+    # A task on one node got its translation from the old scripts on its job's first node, which can be any other.
+    needs_old_scripts = any(_needs_old_scripts(host, survey) for host, survey in surveyed.values())
+    for name, (host, survey) in surveyed.items():
+        if host.texts:
+            yield from _objections(name, host, survey)
+            yield from _paths_in_use(name, host, survey, needs_old_scripts)
+
+
+def _before_and_after(host: HostChange, survey: TorqueSurvey) -> tuple["JobFiles", "JobFiles"]:
+    return JobFiles.among(survey.texts, host.folders), JobFiles.among({**survey.texts, **host.texts}, host.folders)
+
+
+def _needs_old_scripts(host: HostChange, survey: TorqueSurvey) -> bool:
+    """Whether the host has 0.2.0's scripts, and is held back or has a MOM that does not know its starter yet."""
+    if not (torque.OLD_PATH_SCRIPT in host.survey.files and host.survey.files[torque.OLD_PATH_SCRIPT].ours):
+        return False
+    before, after = _before_and_after(host, survey)
+    lacks_starter = survey.mom == "older than config" or (survey.mom == "current" and not before.names_starter)
+    return torque.OLD_PATH_SCRIPT not in host.texts or (after.names_starter and lacks_starter)
+
+
+def _paths_in_use(name: str, host: HostChange, survey: TorqueSurvey, needs_old_scripts: bool) -> Iterator[Objection]:
+    before, after = _before_and_after(host, survey)
+    may_have_starter = survey.mom == "older than config" or (survey.mom == "current" and before.names_starter)
+    # programs_folder moves some of them.
+    old_names = tuple(path.removeprefix(DEFAULT_PROGRAMS_FOLDER) for path in torque.OLD_SCRIPTS)
+    for path in (path for path, text in host.texts.items() if text is None):
+        if path == torque.STARTER and (after.names_starter or may_have_starter):
+            yield Objection([name], path_to_keep=path, warning=STARTER_STAYS)
+        elif path.endswith(old_names) and needs_old_scripts:
+            yield Objection([name], path_to_keep=path, warning=OLD_SCRIPTS_STAY)
+        elif path.endswith("/pbsdsh") and survey.has_jobs:
+            yield Objection([name], path_to_keep=path, warning=WRAPPER_STAYS.format(path=path))
 
 
 def _objections(name: str, host: HostChange, survey: TorqueSurvey) -> Iterator[Objection]:
-    before = JobFiles.among(survey.texts, host.folders)
-    after = JobFiles.among({**survey.texts, **host.texts}, host.folders)
+    before, after = _before_and_after(host, survey)
+    is_unasked = after.hook and not before.hook and host.hardware and host.hardware.settings.torque.translate is None
+    if is_unasked and host.hardware and renumbers(host.hardware, before, after):
+        yield Objection([name], TorqueCause.TORQUE_NOT_ASKED_TO_TRANSLATE.hold())
     # Without facts, nothing shows that the hook leaves the numbers alone.
     if renumbers(host.hardware, before, after) if host.hardware else torque.HOOK in host.texts:
         busy = TorqueCause.TORQUE_JOBS_RUN.hold()
         yield Objection([name], busy if survey.has_jobs else None, hold_if_busy=busy)
     if host.hardware and renumbers_at_restart(host.hardware, before, after):
         yield Objection([name], warning=RESTART_WHILE_IDLE)
-    for path, text in host.texts.items():
-        if survey.has_jobs and text is None and path.endswith("/pbsdsh"):
-            yield Objection([name], path_to_keep=path, warning=WRAPPER_STAYS.format(path=path))
 
 
 class JobFiles(NamedTuple):
@@ -79,16 +120,19 @@ class JobFiles(NamedTuple):
     version: str | None
     has_pci_order: bool
     mom_sets_cards: bool
+    names_starter: bool
 
     @classmethod
     def among(cls, texts: Mapping[str, str | None], folders: Mapping[str, str]) -> "JobFiles":
         hook, environment, config = (texts.get(path) or "" for path in numbering_paths(folders))
         version = _HOOK_VERSION.search(hook)
+        values = torque.config_values(config)
         return cls(
             hook,
             version[1] if version else None,
             has_pci_order=_ORDER.findall(environment)[-1:] == ["PCI_BUS_ID"],
-            mom_sets_cards=not any(map(_FALSE.match, _SETS_CARDS.findall(config)[-1:])),
+            mom_sets_cards=torque.is_on(values, "cuda_visible_devices", default=True),
+            names_starter=values.get("job_starter") == torque.STARTER,
         )
 
     def cards(self, hardware: Hardware, by_minor_if_unknown: bool) -> dict[str, int] | str:
@@ -111,8 +155,7 @@ def renumbers(hardware: Hardware, before: JobFiles, after: JobFiles) -> bool:
     """Whether one of Torque's numbers would give a new job another card than it gave a running one."""
     if not hardware.nvidia_gpus or (hardware.settings.torque.cgroups and not before.hook):
         return False
-    version = after.version or before.version
-    ways = [torque.counts_by_minor(version)] if version else [True, False]
+    ways = torque.ways_to_count(after.version or before.version)
     return any(before.cards(hardware, by_minor) != after.cards(hardware, by_minor) for by_minor in ways)
 
 

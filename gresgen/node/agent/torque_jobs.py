@@ -1,6 +1,7 @@
-"""Look for Torque's running jobs on a host."""
+"""Look for Torque's MOM and its running jobs on a host."""
 
 import glob
+import os
 from typing import Any, Dict
 
 from gresgen.common.content import to_text
@@ -15,7 +16,7 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
     """Whether jobs run, and what gives them their GPU numbers. gresgen.protocol.TorqueSurvey describes it."""
     contents = ((path, read_file(watch["root"] + path)) for path in watch["torque"]["numbering_paths"])
     texts = {path: to_text(content) for path, content in contents if content is not None}
-    return {"has_jobs": _has_jobs(watch, sysroot), "texts": texts}
+    return {"has_jobs": _has_jobs(watch, sysroot), "texts": texts, "mom": _mom(watch, sysroot)}
 
 
 def refuse_if_busy(look: Dict[str, Any], refusal: str) -> None:
@@ -29,3 +30,13 @@ def _has_jobs(watch: Dict[str, Any], sysroot: str) -> bool:
     home = glob.escape(watch["root"] + watch["torque"]["home"])
     runs = any(glob.glob(home + pattern) for pattern in JOB_FILES)
     return runs and not glob.glob(glob.escape(sysroot.rstrip("/")) + JOB_CGROUPS)
+
+
+def _mom(watch: Dict[str, Any], sysroot: str) -> str:
+    """Whether a MOM runs, and whether it started after the last change of its config. It writes its lock at its start."""
+    folder = watch["root"] + watch["torque"]["home"] + "/mom_priv/"
+    pid = to_text(read_file(folder + "mom.lock") or b"").strip()
+    if not (pid.isdigit() and os.path.isdir(os.path.join(sysroot, "proc", pid))):
+        return "stopped"
+    is_older = os.path.exists(folder + "config") and os.path.getmtime(folder + "config") > os.path.getmtime(folder + "mom.lock")
+    return "older than config" if is_older else "current"

@@ -1,5 +1,6 @@
 """No play changes what Torque's GPU numbers mean on a node while jobs run there."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,14 @@ from tests.audit.sites import A100, V100, node, site, tree
 from tests.deploy.runs import play, remove
 
 HOME = "/var/spool/torque"
-TORQUE = {"targets": ["torque"]}
+DEFAULTS = {"targets": ["torque"]}
+TORQUE = DEFAULTS | {"torque": {"translate": True}}
+SCRIPTS = [torque.HOOK, torque.STARTER]
 STRAIGHT, REVERSED = (0, 1), (1, 0)
 
 
 def settings(**torque_settings):
-    return TORQUE | {"torque": torque_settings}
+    return TORQUE | {"torque": {"translate": True, **torque_settings}}
 
 
 def cluster_of(folder, *machines, config="", environment="LANG=C\n"):
@@ -25,6 +28,24 @@ def cluster_of(folder, *machines, config="", environment="LANG=C\n"):
 
 def start_job(cluster, host="n1", path="mom_priv/jobs/7.head.JB"):
     return cluster.seed(host, f"{HOME}/{path}", "")
+
+
+def restart_mom(cluster, host="n1"):
+    Path(cluster.hosts[host]["gresgen_sysroot"], "proc/41").mkdir(exist_ok=True)
+    cluster.seed(host, f"{HOME}/mom_priv/mom.lock", "41\n")
+    # File times are too coarse to put the two in order.
+    os.utime(cluster.file(host, f"{HOME}/mom_priv/config"), (1, 1))
+    os.utime(cluster.file(host, f"{HOME}/mom_priv/mom.lock"), (2, 2))
+
+
+def seed_second_release(cluster):
+    """Give each host what 0.2.0 installed, and a running MOM."""
+    for host in cluster.hosts:
+        table = "0:0:0 1:1:1" if host == "straight" else "1:0:0 0:1:1"
+        cluster.seed(host, torque.HOOK, f"# Written by gresgen\nawk -v table='{table}'\n")
+        for path in torque.OLD_SCRIPTS:
+            cluster.seed(host, path, "# Written by gresgen\n")
+        restart_mom(cluster, host)
 
 
 def scripts_on(cluster, host="n1"):
@@ -47,9 +68,8 @@ def test_only_a_busy_node_that_is_renumbered_waits_for_its_install_and_its_remov
     assert play(cluster, settings=TORQUE).results["n1"]["changed"]
     start_job(cluster)
     assert not play(cluster, settings=TORQUE).changed
-    assert f"straight: running jobs may still call {torque.PBSDSH}" in remove(cluster, failed=["n1"]).text
-    # The idle node may share its programs with n1, which keeps all of its files.
-    assert [scripts_on(cluster, host) for host in cluster.hosts] == [list(torque.NODE_PATHS), *[[torque.PBSDSH]] * 2]
+    remove(cluster, failed=["n1"])
+    assert [scripts_on(cluster, host) for host in cluster.hosts] == [SCRIPTS, [], []]
     job.unlink()
     other_job.unlink()
     remove(cluster)
@@ -71,7 +91,7 @@ def test_a_job_that_starts_after_the_plan(tmp_path):
     start_job(cluster).unlink()
     play(cluster, settings=TORQUE)
     remove(cluster, failed=["n1"], before_apply=lambda: start_job(cluster))
-    assert scripts_on(cluster) == list(torque.NODE_PATHS)
+    assert scripts_on(cluster) == SCRIPTS
 
 
 @pytest.mark.parametrize(
@@ -154,13 +174,75 @@ def test_jobs_under_a_devices_cgroup_hold_nothing_back(tmp_path):
     assert play(cluster, settings=TORQUE).changed
 
 
-def test_a_play_that_drops_the_target_leaves_the_wrapper_to_running_jobs(tmp_path):
+@pytest.mark.parametrize(
+    ("machine", "config"),
+    [
+        (node("n1", REVERSED), ""),
+        (node("n1", STRAIGHT, (V100, A100)), ""),
+        (node("n1", STRAIGHT), "$cuda_visible_devices false\n"),
+    ],
+)
+def test_an_idle_node_whose_jobs_would_get_other_cards_waits_for_the_admins_choice(tmp_path, machine, config):
+    cluster = cluster_of(tmp_path, machine, config=config)
+    before = tree(cluster)
+    assert "Set torque.translate: true" in play(cluster, settings=DEFAULTS, failed=["n1"]).text
+    assert tree(cluster) == before
+    play(cluster, settings=TORQUE)
+    assert scripts_on(cluster) == SCRIPTS
+
+
+def test_a_sites_own_starter_stays(tmp_path):
+    cluster = cluster_of(tmp_path, node("n1", REVERSED), config="$job_starter /opt/start\n")
+    assert "torque.job_starter: false" in play(cluster, settings=TORQUE, failed=["n1"]).text
+    play(cluster, settings=settings(job_starter=False))
+    assert scripts_on(cluster) == [torque.HOOK]
+    assert cluster.file("n1", f"{HOME}/mom_priv/config").read_text() == "$job_starter /opt/start\n"
+
+
+@pytest.mark.parametrize("run", [remove, lambda cluster: play(cluster, settings=settings(translate=False))])
+def test_the_starter_stays_until_the_mom_has_restarted_without_it(tmp_path, run):
+    cluster = cluster_of(tmp_path, node("n1", REVERSED))
+    play(cluster, settings=TORQUE)
+    restart_mom(cluster)
+    assert "restart pbs_mom, and run the play again" in run(cluster).text
+    run(cluster)
+    assert scripts_on(cluster) == [torque.STARTER] and not cluster.file("n1", f"{HOME}/mom_priv/config").read_text()
+    restart_mom(cluster)
+    run(cluster)
+    assert scripts_on(cluster) == []
+
+
+def test_a_play_that_drops_the_target_leaves_the_starter_that_the_config_names(tmp_path):
     cluster = cluster_of(tmp_path, node("n1", STRAIGHT))
     play(cluster, settings=TORQUE)
-    job = start_job(cluster)
-    assert "running jobs may still call" in play(cluster, settings={"targets": []}).text
-    assert scripts_on(cluster) == [torque.PBSDSH]
-    job.unlink()
+    play(cluster, settings={"targets": []})
+    assert scripts_on(cluster) == [torque.STARTER]
+    cluster.seed("n1", f"{HOME}/mom_priv/config", "")
     play(cluster, settings={"targets": []})
     assert scripts_on(cluster) == []
     assert b'"torque": null' in play(cluster, settings={"targets": []}).replies["n1"][0]
+
+
+def test_the_second_releases_scripts_go_once_every_mom_has_the_starter(tmp_path):
+    cluster = cluster_of(tmp_path, node("n1", REVERSED), node("straight", STRAIGHT))
+    seed_second_release(cluster)
+    job = start_job(cluster)
+    play(cluster, settings=DEFAULTS, failed=["n1"])
+    assert scripts_on(cluster, "straight") == [torque.HOOK, *torque.OLD_SCRIPTS]
+    play(cluster, settings=TORQUE)
+    restart_mom(cluster, "straight")
+    assert "some nodes do not run the job starter yet" in play(cluster, settings=TORQUE).text
+    assert scripts_on(cluster) == scripts_on(cluster, "straight") == list(torque.NODE_PATHS)
+    restart_mom(cluster)
+    assert "running jobs may still call" in play(cluster, settings=TORQUE).text
+    assert (scripts_on(cluster), scripts_on(cluster, "straight")) == ([*SCRIPTS, torque.OLD_PBSDSH], SCRIPTS)
+    job.unlink()
+    play(cluster, settings=TORQUE)
+    assert scripts_on(cluster) == SCRIPTS
+
+
+def test_the_second_releases_scripts_go_at_once_where_nothing_is_translated(tmp_path):
+    cluster = cluster_of(tmp_path, node("straight", STRAIGHT))
+    seed_second_release(cluster)
+    play(cluster, settings=DEFAULTS)
+    assert scripts_on(cluster, "straight") == [torque.HOOK]

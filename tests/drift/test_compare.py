@@ -44,9 +44,9 @@ def test_every_kind_of_fault_is_a_kind_of_change():
 
 
 def test_renumbered_minors_matter_under_torque_because_its_hook_changes():
-    (finding,) = findings(facts(linked), with_minors(facts(linked), [3, 2, 1, 0]), {"targets": ["torque"]})
-    scripts = {"/etc/profile.d/gresgen-torque.sh", "/etc/profile.d/zz-gresgen-pbsdsh.sh"}
-    assert finding.matters and set(paths(finding.files)) - {MAP} == scripts
+    settings = {"targets": ["torque"], "torque": {"translate": True}}
+    (finding,) = findings(facts(linked), with_minors(facts(linked), [3, 2, 1, 0]), settings)
+    assert finding.matters and set(paths(finding.files)) - {MAP} == {"/etc/profile.d/gresgen-torque.sh"}
 
 
 def test_the_order_of_a_files_gpus_is_no_change():

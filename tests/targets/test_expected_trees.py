@@ -15,7 +15,7 @@ CASES = {
     "slurm": (None, {"slurm": {"version": "22.05", "node_parameters": {"RealMemory": 250000}}}),
     "torque": (
         ["torque01"],
-        {"targets": ["torque"], "compute_mode": "exclusive_process", "torque": {"cgroups": False}},
+        {"targets": ["torque"], "compute_mode": "exclusive_process", "torque": {"cgroups": False, "translate": True}},
     ),
     "lsf": (["lsf01", "volta01"], {"targets": ["lsf"], "lsf": {"gpu_req": "num=1:mode=exclusive_process"}}),
     "lsf-elim": (["lsf01"], {"targets": ["lsf"], "lsf": {"elim": True}}),

@@ -42,14 +42,13 @@ def test_a_torque_that_counts_by_nvml_index_takes_a_gap():
 
 def test_drift_tells_a_gap_from_another_order():
     old, new = {name: node(name) for name in ("n1", "n2")}, {"n1": node("n1", (1, 0)), "n2": node("n2", (1, 2))}
-    found = compare(old, new, Site({"targets": ["torque"]})).findings
+    found = compare(old, new, Site({"targets": ["torque"], "torque": {"translate": True}})).findings
     assert [each.hostlist for each in found if each.kind == "refused"] == ["n2"]
 
 
-def test_torque_names_the_nodes_where_a_job_that_misses_the_hook_gets_the_wrong_card():
-    (warning,) = torque(node("n1"), node("n2", (1, 0))).warnings()
-    assert warning.startswith("n2: ") and "share a card" in warning
-    assert torque(node("n2", (1, 0)), cgroups=True).warnings() == []
+@pytest.mark.parametrize("settings", [{"cgroups": True}, {"translate": True}, {"version": "5.1.3"}])
+def test_torque_takes_minors_out_of_order_once_the_settings_decide(settings):
+    assert torque(node("n2", (1, 0)), **settings).warnings() == []
 
 
 def test_torque_without_the_translation_gets_no_script_for_jobs():

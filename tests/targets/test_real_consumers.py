@@ -12,6 +12,7 @@ from tests.support import REPOSITORY, facts_of, gresgen, require_program, write_
 
 SETTINGS = """\
 targets: [slurm, torque, openpbs]
+torque: {translate: true}
 compute_mode: exclusive_process
 mps_daemon: true
 nvlink: disabled
@@ -77,5 +78,5 @@ def test_systemd_accepts_the_units_and_no_daemon_needs_our_program(root, tmp_pat
 
 def test_shellcheck_passes_the_scripts(root):
     scripts = [*REPOSITORY.glob("tests/*/*.sh"), *REPOSITORY.glob("ansible/**/*.sh"), REPOSITORY / ".ci/run"]
-    installed = [path[1:] for path in (*torque.NODE_PATHS, PROFILE, PROLOG) if path not in torque.TCSH_HOOKS]
+    installed = [path[1:] for path in (torque.HOOK, torque.STARTER, PROFILE, PROLOG)]
     assert output(require_program("shellcheck"), *(root / path for path in installed), *scripts) == ""

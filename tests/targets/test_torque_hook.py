@@ -22,7 +22,8 @@ pytestmark = pytest.mark.parametrize("shell", ["sh", "bash"])
 
 @functools.cache
 def hook(node="g1", **torque):
-    files = rendered([replace(facts_of(MACHINE), node=node)], {"targets": ["torque"], "torque": torque}, "torque")
+    settings = {"targets": ["torque"], "torque": {"translate": True, **torque}}
+    files = rendered([replace(facts_of(MACHINE), node=node)], settings, "torque")
     return files.get(f"nodes/{node}/etc/profile.d/gresgen-torque.sh")
 
 
@@ -30,10 +31,10 @@ def job(shell, folder, text, gpu_file, **environment):
     """(CUDA_VISIBLE_DEVICES, CUDA_DEVICE_ORDER, standard error) after a strict login shell read the hook."""
     (folder / "hook.sh").write_text(text)
     if gpu_file is not None:
-        (folder / "gpus").write_text("".join(f"{line}\n" for line in gpu_file))
-        environment["PBS_GPUFILE"] = str(folder / "gpus")
+        (folder / "7gpu").write_text("".join(f"{line}\n" for line in gpu_file))
+        environment["PBS_GPUFILE"] = str(folder / "7gpu")
     script = 'set -eu; . ./hook.sh; echo "$1 $CUDA_VISIBLE_DEVICES ${CUDA_DEVICE_ORDER-none}"'
-    environment |= {"PATH": os.environ["PATH"], "CUDA_VISIBLE_DEVICES": "untouched"}
+    environment |= {"PATH": os.environ["PATH"], "PBS_JOBID": "7", "CUDA_VISIBLE_DEVICES": "untouched"}
     done = subprocess.run(
         [shell, "-c", script, "job", "arg"], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -89,7 +90,7 @@ def test_cgroup_builds_are_left_alone(shell, controller, expected, tmp_path):
 
 
 def test_a_ranks_own_choice_survives_an_upgrade(shell, tmp_path):
-    mark_of_first_release = f"g1:{tmp_path}/gpus"
+    mark_of_first_release = f"g1:{tmp_path}/7gpu"
     assert job(shell, tmp_path, hook(), ["g1-gpu0"], GRESGEN_TORQUE_JOB=mark_of_first_release)[0] == "untouched"
 
 

@@ -32,7 +32,7 @@ def start_job(cluster, host="n1", path="mom_priv/jobs/7.head.JB"):
 
 def restart_mom(cluster, host="n1"):
     Path(cluster.hosts[host]["gresgen_sysroot"], "proc/41").mkdir(exist_ok=True)
-    cluster.seed(host, f"{HOME}/mom_priv/mom.lock", "41\n")
+    cluster.seed(host, f"{HOME}/mom_priv/mom.lock", "41\n\0")
     # File times are too coarse to put the two in order.
     os.utime(cluster.file(host, f"{HOME}/mom_priv/config"), (1, 1))
     os.utime(cluster.file(host, f"{HOME}/mom_priv/mom.lock"), (2, 2))

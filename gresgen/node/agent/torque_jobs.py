@@ -33,10 +33,11 @@ def _has_jobs(watch: Dict[str, Any], sysroot: str) -> bool:
 
 
 def _mom(watch: Dict[str, Any], sysroot: str) -> str:
-    """Whether a MOM runs, and whether it started after the last change of its config. It writes its lock at its start."""
-    folder = watch["root"] + watch["torque"]["home"] + "/mom_priv/"
-    pid = to_text(read_file(folder + "mom.lock") or b"").strip()
+    """Whether a MOM runs, and whether it started after the last change of its config."""
+    lock, config = (f"{watch['root']}{watch['torque']['home']}/mom_priv/{name}" for name in ("mom.lock", "config"))
+    # At its start a MOM writes its process id there, with a line end and a zero byte.
+    pid = to_text(read_file(lock) or b"").partition("\n")[0]
     if not (pid.isdigit() and os.path.isdir(os.path.join(sysroot, "proc", pid))):
         return "stopped"
-    is_older = os.path.exists(folder + "config") and os.path.getmtime(folder + "config") > os.path.getmtime(folder + "mom.lock")
+    is_older = os.path.exists(config) and os.path.getmtime(config) > os.path.getmtime(lock)
     return "older than config" if is_older else "current"

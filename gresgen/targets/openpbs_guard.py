@@ -122,7 +122,8 @@ def _how_to_keep_sites_count(node: _Counts) -> str:
     step = f"To keep your count, {_OPT_OUT} for the node"
     if node.survey.file_count is None:
         return step
-    return f"{step}, run `pbs_mom -s remove gresgen` on it, and restart its MOM"
+    # The server keeps a count after its file has gone.
+    return f"{step}, run `pbs_mom -s remove gresgen` on it and {_unset([node.name])} on the server, and restart its MOM"
 
 
 def _advice(names: list[str], theirs: int | None, ours: int) -> str:

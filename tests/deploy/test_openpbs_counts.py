@@ -133,7 +133,8 @@ def test_gpus_that_the_server_counts_on_other_vnodes_are_not_counted_again(site,
 def test_a_node_that_already_has_our_file_beside_other_vnodes_is_told_to_remove_it(site):
     site.run()
     site.vnodes["n1[0]"], site.from_mom["n1[0]"] = "n1", 2
-    assert "pbs_mom -s remove gresgen" in site.run(failed=["n1"]).refusals
+    steps = "`pbs_mom -s remove gresgen` on it and `qmgr -c 'unset node n1 resources_available.ngpus'`"
+    assert steps in site.run(failed=["n1"]).refusals
 
 
 @pytest.mark.parametrize("known_as", ["n1.example.org", "N1"])

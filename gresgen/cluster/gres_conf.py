@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from gresgen.common.gres_values import count_of
+from gresgen.common.slurm_releases import NEWEST
 from gresgen.errors import GresgenError
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
@@ -19,6 +20,7 @@ KEYS = {
     **dict.fromkeys(("name", "type", "count", "file", "files", "cores", "cpus", "link", "links", "flags"), "20.02"),
     "multiplefiles": "20.11",
     "autodetect": "20.11",
+    **dict.fromkeys(("uuid", "chunksizes", "chunkorder", "dmemregion"), "26.11"),
 }
 _FILE_KEYS = ("file", "files", "multiplefiles")
 
@@ -34,8 +36,11 @@ class GresEntry:
         self.autodetect = pairs.get("autodetect")
         self.only_autodetect = pairs.keys() <= {"autodetect"}
         self.cores = pairs.get("cores", pairs.get("cpus"))
-        self.links = pairs.get("link", pairs.get("links"))
+        # Slurm ignores Links= beside ChunkSizes=.
+        self.links = None if "chunksizes" in pairs else pairs.get("link", pairs.get("links"))
         self.flags = pairs.get("flags")
+        # The keys that came after the newest tested release. gresgen writes none of them.
+        self.newer_pairs = {key: value for key, value in pairs.items() if key not in KEYS or KEYS[key] > NEWEST}
         self.file = pairs.get("file", pairs.get("files"))
         self.multiple_files = pairs.get("multiplefiles")
         self.paths: list[str] = []

@@ -33,6 +33,19 @@ def match_lines(
     return MatchedLines(records, [line for line, count in zip(lines, left, strict=True) if count])
 
 
+def match_per_gpu(lines: list[GresLine], gpus: list[GresRecord]) -> MatchedLines | None:
+    """Give each GPU the Count= of the line of shares that has its Type and no file. None if the lines are not such."""
+    if any(line.entry.has_file or not line.entry.type for line in lines):
+        return None
+    records = [
+        GresRecord(line.place, gpu.type, line.entry.count or 0, gpu.files)
+        for gpu in gpus
+        for line in lines
+        if (line.entry.type or "").lower() in (gpu.type or "").lower()
+    ]
+    return MatchedLines(records, [])
+
+
 def _records(line: GresLine, type_name: str | None, amount: int, version: str) -> list[GresRecord]:
     entry = line.entry
     cores = None if entry.cores is None else core_mask(entry.cores)

@@ -62,8 +62,8 @@ class SlurmNodeView:
 
     @property
     def environment(self) -> JobEnvironment:
-        flags = [line.entry.flags or "" for line in self.lines_of.get("gpu", ())]
-        return job_environment(self.confined, self._in_pci_order, flags, self.detector is not None, self.version)
+        lines = [line.entry.pairs for line in self.lines_of.get("gpu", ())]
+        return job_environment(self.confined, self._in_pci_order, lines, self.detector is not None, self.version)
 
     def is_shared(self, name: str) -> bool:
         return is_shared(name, self.version)
@@ -91,6 +91,10 @@ class SlurmNodeView:
         self.mismatched: list[Mismatch] = []
         if self.detected is not None:
             self.gpus, self.mismatched = with_detected(configured, self.detected, self.version)
+        if self.release.slurmd_has(Since.SHARES_PER_GPU):
+            for name in filter(self.is_shared, self.lines_of):
+                if matched := merge.match_per_gpu(self.lines_of[name], self.gpus):
+                    self.matched[name] = matched
 
     def set_detected(self, detected: list[GresRecord] | None) -> None:
         """Say what AutoDetect finds, before merge(). None means that its library is absent."""

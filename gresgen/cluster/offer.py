@@ -10,6 +10,7 @@ from gresgen.cluster import merge
 from gresgen.cluster.binding import binding_of
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.cluster.partitions import partitions_of
+from gresgen.cluster.placement import Placement, placement_of
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.common.binding import follow_jobs, possible_orders
@@ -19,7 +20,7 @@ from gresgen.common.gres_flags import ENV_FLAGS, NO_ENV, VENDOR_OF_DETECTOR, fla
 from gresgen.common.gres_values import GresRequest
 from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology, whole_sockets
 from gresgen.common.ownership import is_ours
-from gresgen.common.slurm_releases import Since
+from gresgen.common.slurm_releases import NEWEST, Since
 from gresgen.common.slurm_syntax import span
 from gresgen.common.vendors import VENDORS
 from gresgen.formats.slurm_node_line import LIST_KEYS
@@ -75,6 +76,7 @@ class ClassOffer(NamedTuple):
     gres_details: frozenset[str]
     # None if AutoDetect is on, and the facts do not tell what it finds.
     binding: tuple[BoundGpu, ...] | None
+    placement: Placement | None
     has_accounting: bool
     # Whether every GPU job is held to its GPU's cores, without asking for that.
     enforces_cores: bool
@@ -145,6 +147,7 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         registration=Registration.of(node.line) if node.line else None,
         gres_details=frozenset(_gres_details(node)),
         binding=None if node.autodetect_unknown else binding,
+        placement=placement_of(node),
         has_accounting=node.detector in ACCOUNTING_DETECTORS and finds_gpus and not _has_invalid_cores(node),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),
         near_cores=_near_cores(node),
@@ -262,6 +265,8 @@ def _gres_details(node: SlurmNodeView) -> Iterator[str]:
             # CountOnly only spares slurmd the search for a plugin.
             flags = flags_of(entry.flags or "", node.version) - {"countonly"}
             yield from (f"{name} Flags={flag}" for flag in flags)
+            if node.version > NEWEST:
+                yield from (f"{name} {key}={value}" for key, value in entry.newer_pairs.items())
             if name != "gpu" and not node.is_shared(name):
                 cores = f" Cores={entry.cores}" if entry.cores else ""
                 yield from (f"{name} File={path}{cores}" for path in entry.paths)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gresgen.common.gres_values import GresRequest, gres_requests
 from gresgen.common.node_cores import COUNT_KEYS, NodeLineTopology, line_topology
-from gresgen.common.slurm_releases import NEWEST, FleetReleases
+from gresgen.common.slurm_releases import FleetReleases
 from gresgen.formats import slurm as syntax
 from gresgen.formats.lists import Expander
 from gresgen.formats.problems import clip
@@ -157,8 +157,6 @@ class SlurmConf:
         is_default = listed.upper() == "DEFAULT"
         if is_default or rest not in self._specs:
             pairs, flaws = read_parameters(rest, reader.version)
-            if reader.version > NEWEST:
-                flaws = tuple(("may-be-refused" if id == "unknown-key" else id, message) for id, message in flaws)
             if is_default:
                 reader.report(place, flaws)
                 self._defaults |= pairs

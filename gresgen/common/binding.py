@@ -106,9 +106,8 @@ def follow_jobs(node: NodeBinding, order: Sequence[RealGpu], confined: bool) -> 
 
 
 def _is_told_uuid(node: NodeBinding, gpu: ListedGpu) -> bool:
-    """Only AutoDetect knows UUIDs."""
     if not gpu.is_detected:
-        return False
+        return node.environment.told_written_uuids
     beside_mig = node.release.slurmd_has(Since.UUIDS_BESIDE_MIG) and any(other.is_instance for other in node.listed)
     return gpu.is_instance or node.environment.told_uuids or beside_mig
 

@@ -24,6 +24,8 @@ DETECTORS = {
     "nrt": "23.11",
     "nvidia": "24.11",
     "full": "26.05",
+    "amd": "26.11",
+    "tpu": "26.11",
     "off": "20.11",
 }
 # AutoDetect=nvidia reads the driver's files, and so finds neither links nor MIG instances.

@@ -2,6 +2,7 @@
 
 from typing import Iterable, NamedTuple, Optional, Sequence
 
+# NEWEST is the newest release that was tested. What is known of a later one comes from its manual.
 OLDEST_READ, OLDEST_WRITTEN, NEWEST = "20.02", "20.11", "26.05"
 VERSION_PATTERN = r"[0-9]{2}\.(?:0[1-9]|1[0-2])(?:\.[0-9]{1,3})?"
 
@@ -39,6 +40,17 @@ class Since:
     BLOCK_SIZES = "24.05"
     SHORT_BLOCKS = "25.05"
     TOPOLOGY_YAML = "25.05"
+    # Between these two, the controller gives a job the GPUs with the least numbers in Links=, except under --gpus.
+    FEWEST_LINKS_FIRST = "24.05"
+    MOST_LINKS_FIRST = "26.11"
+    # A job can demand that all of its GPUs are linked, with --gres-flags=enforce-links.
+    ENFORCE_LINKS = "26.11"
+    # A line of gres.conf can give its GPU a UUID=.
+    WRITTEN_UUIDS = "26.11"
+    # An admin can drain one GPU of a node, and State=RESUME ends that drain too.
+    DRAINED_GPUS = "26.11"
+    # On a line of shard or mps that has a Type and no File=, Count= is for each GPU of that Type.
+    SHARES_PER_GPU = "26.11"
 
 
 # For each value of slurm.sockets but "package": its word in SlurmdParameters, and its first release. The first wins.

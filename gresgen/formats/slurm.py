@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gresgen.common.slurm_releases import NEWEST
 from gresgen.common.slurm_syntax import INCLUDE, PAIR, SPACE, logical_lines
 from gresgen.common.slurm_syntax import pairs_of as pairs_of
 from gresgen.errors import GresgenError
@@ -134,7 +135,9 @@ def read_pairs(text: str, keys: Mapping[str, str], version: str) -> tuple[dict[s
     while len(flaws) < MAX_PAIRS and (pair := PAIR.match(text, position)):
         key, position = pair[1].lower(), pair.end()
         if key not in keys:
-            flaws.append(("unknown-key", _describe_unknown_key(pair[1], keys)))
+            # A release that was never tested may have keys that the tables lack.
+            id = "may-be-refused" if version > NEWEST else "unknown-key"
+            flaws.append((id, _describe_unknown_key(pair[1], keys)))
         elif version < keys[key]:
             flaws.append(("key-too-new", f"{pair[1]} needs Slurm {keys[key]}, and this is {version}"))
         elif key in values:

@@ -8,7 +8,7 @@ Each row starts with a kind of value from slurm_values.py, and goes on with keys
     =21.08   From this release the key has a new name, and the old one still works.
 
 The text after a bar says what to write in place of the row's keys. The table was measured on TESTED_RELEASES, and a
-test holds it to them. A mark that lies between two of those is a best estimate. The marks of node lines are exact.
+test holds it to them. The marks between those come from Slurm's source, and those of 26.11 from its manual.
 """
 
 import functools
@@ -26,7 +26,7 @@ text CliFilterPlugins ClusterName CommunicationParameters CpuFreqDef CpuFreqGove
 text DependencyParameters Epilog EpilogSlurmctld FederationParameters GpuFreqDef GresTypes HashPlugin+24.05
 text HealthCheckNodeState HealthCheckProgram HttpParserType+25.11 InteractiveStepOptions+20.11 JobAcctGatherFrequency
 text JobAcctGatherParams JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPassScript+25.11 JobCompUser
-text JobSubmitPlugins LaunchParameters LicenseParameters+25.11 Licenses LogTimeFormat MailDomain MailProg MCSParameters
+text JobSubmitPlugins LaunchParameters LicenseParameters+26.05 Licenses LogTimeFormat MailDomain MailProg MCSParameters
 text MetricsAuthUsers+26.05 MetricsParameters+26.05 MetricsType+25.11 MpiDefault MpiParams NamespaceType+25.11
 text NodeFeaturesPlugins PluginDir PlugStackConfig PreemptParameters+23.02 PrEpParameters PrEpPlugins PriorityFlags
 text PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PrivateData Prolog PrologSlurmctld
@@ -37,9 +37,12 @@ text SlurmdHttpAuthParameters+26.05 SlurmdLogFile SlurmdParameters SlurmdPidFile
 text SlurmSchedLogFile SlurmUser SrunEpilog SrunPortRange SrunProlog StateSaveLocation SuspendExcNodes SuspendExcParts
 text SuspendExcStates+23.02 SuspendProgram SuspendTime SwitchParameters+21.08 TaskEpilog TaskProlog TLSParameters+24.05
 text TLSType+24.05 TmpFS TopologyParam UnkillableStepProgram UrlParserType+25.11 X11Parameters
+text DefRuntimePlugin+26.11 DefSegmentSize+26.11 RelayIODefaultEnabled+26.11 RelayIOParameters+26.11 RelayIOPlugin+26.11
+text SerializerParameters+26.11 SerializerPlugins+26.11 SlurmrestdHttpAuthParameters+26.11 SlurmrestdParameters+26.11
+text SlurmstepdParameters+26.11
 text DownNodes NodeName NodeSet PartitionName PowerAction+26.05
 short AccountingStoragePort AcctGatherNodeFreq BatchStartTimeout CompleteWait EioTimeout EpilogTimeout+25.05
-short FairShareDampeningFactor GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckTimeout+25.11
+short FairShareDampeningFactor GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckTimeout+26.05
 short InactiveLimit JobFileAppend JobRequeue KillOnBadExit KillWait MaxTasksPerNode MessageTimeout OverTimeLimit
 short PrologEpilogTimeout PrologTimeout+25.05 ResumeRate ResumeTimeout ResvOverRun ReturnToService SchedulerTimeSlice
 short SlurmctldTimeout SlurmdTimeout SuspendRate SuspendTimeout TCPTimeout TreeWidth UnkillableStepTimeout VSizeFactor
@@ -113,7 +116,7 @@ number Weight
 disk-size TmpDisk
 mebibytes MemSpecLimit RealMemory
 text BcastAddr CpuBind CpuSpecList Feature Features Gres GresConf+25.11 NodeAddr NodeHostname Parameters+25.11 Port
-text Reason State SuspendTime+26.05 Topology+25.05 TRESWeights
+text MaxDrainedTres+26.11 Reason State SuspendTime+26.05 Topology+25.05 TRESWeights
 """
 
 _PARTITION_LINE = """
@@ -139,16 +142,16 @@ text CgroupMountpoint CgroupSlice+25.11 EnableExtraControllers+25.05
 cgroup-plugin CgroupPlugin+21.08
 yes-no CgroupJobIdPaths+26.05 ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace
 yes-no EnableControllers+23.02 IgnoreSystemd+22.05 IgnoreSystemdOnFailure+22.05 MemoryLimitEnforcement
-yes-no SignalChildrenProcesses+23.02
+yes-no ConstrainDeviceMemory+26.11 RootOwnedCgroups+23.02-23.11 SignalChildrenProcesses+23.11
 fraction AllowedRAMSpace AllowedSwapSpace MaxRAMPercent MaxSwapPercent MemoryLimitThreshold
-long MemorySwappiness SystemdTimeout+23.11
+long MemorySwappiness SystemdTimeout+24.05
 mebibytes MinRAMSpace
 automount CgroupAutomount~23.11
 text AllowedDevicesFile~22.05 CgroupReleaseAgentDir~20.02-21.08
-yes-no ConstrainKmemSpace-23.02
-fraction AllowedKmemSpace-23.02 MaxKmemPercent-23.02
-mebibytes MinKmemSpace-23.02
-yes-no TaskAffinity-21.08 | TaskPlugin=task/affinity,task/cgroup in slurm.conf
+yes-no ConstrainKmemSpace~23.02-23.11
+fraction AllowedKmemSpace~23.02-23.11 MaxKmemPercent~23.02-23.11
+mebibytes MinKmemSpace~23.02-23.11
+task-affinity TaskAffinity~21.08-22.05 | TaskPlugin=task/affinity,task/cgroup in slurm.conf
 """
 
 SLURM_CONF, CGROUP_CONF, NODE_LINE, PARTITION_LINE = "slurm.conf", "cgroup.conf", "a node line", "a partition line"

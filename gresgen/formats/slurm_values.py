@@ -150,6 +150,7 @@ KINDS: dict[str, Kind] = {
     "up-to-2": Number("short", range(3), "must be 0, 1 or 2"),
     "fast-schedule": Number("short", range(1, 2), "is gone; SlurmdParameters=config_overrides does what 2 did"),
     "yes-no": Pattern(_YES_NO, "yes or no", BAD_VALUE_IS_FATAL),
+    "task-affinity": Flags("no false down 0 yes-21.08 true-21.08 up-21.08 1-21.08", BAD_VALUE_IS_FATAL),
     "automount": Pattern(_YES_NO, "yes or no", BAD_VALUE_IS_FATAL, "23.11"),
     "fraction": Pattern(
         r"|unlimited|infinite|[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|0x[\da-f]+|inf|nan)",
@@ -189,20 +190,20 @@ KINDS: dict[str, Kind] = {
     ),
     "select-parameters": Flags(
         "CR_ALLOCATE_FULL_SOCKET-23.02 CR_Core CR_CORE_DEFAULT_DIST_BLOCK CR_Core_Memory CR_CPU CR_CPU_Memory CR_LLN "
-        "CR_Memory CR_NO_DIST_TOPO_BLOCK+25.05 CR_ONE_TASK_PER_CORE CR_Pack_Nodes CR_Socket CR_Socket_Memory "
-        "ENFORCE_BINDING_GRES+23.11 LL_SHARED_GRES+23.11 MULTIPLE_SHARING_GRES_PJ+23.11 "
+        "CR_Memory CR_NO_DIST_TOPO+26.11 CR_NO_DIST_TOPO_BLOCK+26.05 CR_ONE_TASK_PER_CORE CR_Pack_Nodes CR_Socket "
+        "CR_Socket_Memory ENFORCE_BINDING_GRES+23.11 LL_SHARED_GRES+23.11 MULTIPLE_SHARING_GRES_PJ+23.11 "
         "ONE_TASK_PER_SHARING_GRES+23.11 OTHER_CONS_RES-23.11 OTHER_CONS_TRES-24.05",
         exclusive="cr_(?:memory|(?:cpu|core|socket)(?:_memory)?)",
     ),
     "debug-flags": Flags(
-        "Accrue Agent AuditRPCs+24.05 AuditTLS+25.05 Backfill BackfillMap BurstBuffer Cgroup+21.08 ConMgr+23.11 "
+        "Accrue Agent AuditRPCs+24.05 AuditTLS+25.05 Backfill BackfillMap BurstBuffer Cgroup+21.08 ConMgr+24.11 "
         "CPU_Bind CpuFrequency Data DB_Archive DB_Assoc DB_Event DB_Job DB_QOS DB_Query DB_Reservation DB_Resource "
-        "DB_Step DB_TRES DB_Usage DB_WCKey DBD_Agent+23.02 Dependency Elasticsearch Energy ExtSensors-24.05 "
+        "DB_Step DB_TRES DB_Usage DB_WCKey DBD_Agent+24.05 Dependency Elasticsearch Energy ExtSensors-24.05 "
         "Federation Filesystem-21.08 FrontEnd-25.05 Gang GLOB_SILENCE+23.11 Gres Hetjob Interconnect JAG+21.08 "
         "JobAccountGather+21.08 JobComp+23.02 JobContainer License Metrics+25.11 MPI+22.05 Namespace+25.11 Net NetRaw "
         "Network NetworkRaw NO_CONF_HASH NodeFeatures NoRealTime-21.08 Power PowerSave Priority Profile Protocol "
-        "Reservation Route Sack+23.11 Script+21.08 SelectType Steps Switch Task Thread+26.05 TimeCray-24.05 TLS+24.05 "
-        "TraceJobs TRESNode-21.08 Trigger Triggers WorkQ WorkQueue"
+        "Reservation Route Sack+23.11 Script+21.08 SelectType Steps Switch Task Thread+26.05 Threads+26.05 "
+        "TimeCray-24.05 TLS+24.05 TraceJobs TRESNode-21.08 Trigger Triggers WorkQ WorkQueue"
     ),
     "accounting-plugin": Plugin("accounting_storage", "none slurmdbd mysql ctld_relay+24.05 filetxt-20.11"),
     "auth-plugin": Plugin("auth", "munge none jwt slurm+23.11", bare_from="23.11"),
@@ -214,7 +215,7 @@ KINDS: dict[str, Kind] = {
     "crypto-plugin": Pattern(
         "(?:crypto/|cred/)?(?:munge|none|slurm)", "a plugin of Slurm's; write CredType=cred/munge"
     ),
-    "energy-plugin": Plugin("acct_gather_energy", "none gpu+21.08 ibmaem ipmi pm_counters rapl rsmi xcc"),
+    "energy-plugin": Plugin("acct_gather_energy", "none gpu+22.05 ibmaem ipmi pm_counters rapl rsmi xcc"),
     "filesystem-plugin": Plugin("acct_gather_filesystem", "none lustre"),
     "gather-plugin": Plugin("jobacct_gather", "none cgroup linux"),
     "interconnect-plugin": Plugin("acct_gather_interconnect", "none ofed sysfs+22.05"),
@@ -226,11 +227,15 @@ KINDS: dict[str, Kind] = {
     "sched-plugin": Plugin("sched", "backfill builtin hold-21.08 wiki-20.02 wiki2-20.02"),
     # The removal of cons_res has a lint rule of its own.
     "select-plugin": Plugin("select", "cons_tres cons_res cray_aries-24.05 linear serial-20.02"),
-    "switch-plugin": Plugin("switch", "none cray_aries-24.05 generic-20.11 hpe_slingshot nvidia_imex+24.05"),
-    "task-plugins": Plugin("task", "none affinity cgroup cray_aries-24.05", bare_from=OLDEST_READ, is_list=True),
+    "switch-plugin": Plugin(
+        "switch", "none cray_aries-24.05 generic-20.11 hpe_slingshot+22.05 lua+26.11 nvidia_imex+24.05"
+    ),
+    "task-plugins": Plugin(
+        "task", "none affinity cgroup cray_aries-24.05 resctrl+26.11", bare_from=OLDEST_READ, is_list=True
+    ),
     "topology-plugin": Plugin(
         "topology",
-        "none 3d_torus block+23.11 default+23.11 flat+25.05 hypercube-24.05 node_rank-20.11 ring+26.05 torus3d+26.05 "
-        "tree",
+        "none 3d_torus-25.05 block+23.11 default+23.11 flat+25.05 hypercube-23.11 node_rank-20.11 ring+26.05 "
+        "torus3d+26.05 tree",
     ),
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from gresgen.cluster.offer import BoundGpu, ClassOffer, NodeOffer
+from gresgen.cluster.placement import first_worse_job, score
 from gresgen.cluster.view import ClusterView
 from gresgen.common.gres_values import count_of
 from gresgen.common.node_cores import format_mask
@@ -258,6 +259,22 @@ def in_affinity(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
         yield Difference(f"{_cores(old)} becomes {_cores(new)}", False, in_gres_conf=True)
     elif _files(before.shared) == _files(after.shared):
         yield Difference("only Links= changes", False, in_gres_conf=True)
+
+
+def in_placement(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
+    """Jobs that get worse linked GPUs, of the same cards. Other cards, links or sockets are changes of their own."""
+    old, new = before.shared.placement, after.shared.placement
+    if not (old and new and old.wiring) or len(before.shared.binding or ()) != len(after.shared.binding or ()):
+        return
+    # Where the facts have no links, those of the old lines are all that is known.
+    was, now = old.wiring, new.wiring or old.wiring
+    if not was.is_like(now):
+        return
+    had, has = score(was, old.links, new.controller), score(now, new.links, new.controller)
+    # What a busy node gives also depends on the order, which the binding may have to change.
+    if has.idle < had.idle or (was == now and has < had):
+        job = first_worse_job(now, new.links, old.links, new.controller) if was == now else None
+        yield Difference(job or "jobs on several GPUs get worse linked ones", True, in_gres_conf=True)
 
 
 def _cores(gpus: tuple[BoundGpu, ...]) -> str:

@@ -118,6 +118,15 @@ class ChangeKind(Enum):
     AFFINITY = KindRow(
         "binding", OnNode(detect=differences.in_affinity, how_to_keep=None, needs_drain=False, explained_by=None)
     )
+    PLACEMENT = KindRow(
+        "links",
+        OnNode(
+            detect=differences.in_placement,
+            how_to_keep="collect the node's facts with NVML, and do not leave its GPUs to AutoDetect",
+            needs_drain=False,
+            explained_by=None,
+        ),
+    )
     ENVIRONMENT = KindRow(
         "environment", OnNode(detect=differences.in_environment, how_to_keep=None, needs_drain=False, explained_by=None)
     )

@@ -53,9 +53,8 @@ def keeps_own_lines(nodes: NodeClass, site: Site) -> bool:
     if slurm.gres_before_adopt or errors_of(nodes.node) or not binding_of(nodes.node).is_complete:
         return False
     trial = try_settings(nodes, site)
-    return trial.keeps_all and all(
-        change.kind in (ChangeKind.NUMBERING, ChangeKind.AFFINITY) for change in trial.changes
-    )
+    unasked = (ChangeKind.NUMBERING, ChangeKind.AFFINITY, ChangeKind.PLACEMENT)
+    return not trial.failure and all(change.kind in unasked for change in trial.changes)
 
 
 def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> Trial:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gresgen.common.slurm_releases import NEWEST
 from gresgen.formats.slurm_node_line import LIST_KEYS, count_mismatch, number_of, read_parameters
 from gresgen.settings.schema import NodeSettings, Settings
 from gresgen.util import hostlist
@@ -17,11 +18,12 @@ def by_lower_key(settings: NodeSettings) -> dict[str, tuple[str, str | None]]:
     return {key.lower(): (key, None if value is None else str(value)) for key, value in written}
 
 
-def check_values(settings: Settings, version: str) -> None:
-    """Raise InvalidField for a parameter that is gresgen's to write, or on which this Slurm release exits."""
+def check_values(settings: Settings, version: str | None) -> None:
+    """Raise InvalidField for a parameter that is gresgen's to write, or on which this release, or else any, exits."""
+    ignored = (*settings.lint.ignore, *(() if version else ["key-too-new"]))
     for path, section in _sections(settings):
         for key, value in section.slurm.node_parameters.items():
-            if cause := next(_causes(key, value, version, settings.lint.ignore), None):
+            if cause := next(_causes(key, value, version or NEWEST, ignored), None):
                 raise InvalidField([*path, "slurm", "node_parameters", key], cause)
 
 

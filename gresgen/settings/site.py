@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gresgen.common.compute_modes import THREAD_EXCLUSIVE, is_thread_exclusive
-from gresgen.common.slurm_releases import NEWEST, OLDEST_WRITTEN, are_block_sizes
+from gresgen.common.slurm_releases import OLDEST_WRITTEN, are_block_sizes
 from gresgen.errors import GresgenError
 from gresgen.settings import node_parameters
 from gresgen.settings.schema import DEFAULT_PROGRAMS_FOLDER, NodeSettings, Settings, SlurmSettings
@@ -147,7 +147,7 @@ def _convert(data: Any) -> Settings:
         _check_slurm(("overrides", index, "slurm"), override.slurm)
         for key in CLUSTER_WIDE.intersection(data["overrides"][index].get("slurm", ())):
             raise InvalidField(["overrides", index, "slurm", key], _SET_AT_THE_TOP)
-    node_parameters.check_values(settings, NEWEST)
+    node_parameters.check_values(settings, None)
     return settings
 
 

@@ -60,6 +60,7 @@ NOT_ON_THE_RIG = {
 }
 # Values that every release with the key takes, by kind or by key.
 GOOD = {
+    "task-affinity": "no",
     **dict.fromkeys((*BITS, "positive", "time", "partition-time", "fraction"), "20000"),
     **dict.fromkeys(("up-to-1", "up-to-2", "fast-schedule", "yes-no", "automount", "log-level", "enforced"), "1"),
     **dict.fromkeys(("partition-limits", "exclusive", "oversubscribe"), "no"),

@@ -2,6 +2,7 @@
 
 import re
 
+from gresgen.cluster import placement
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common import memory
 from gresgen.common.autodetect import GresRecord
@@ -70,12 +71,15 @@ def links_wrong(node: SlurmNodeView) -> Hits:
     pairs = _with_cards(node)
     if node.autodetect_unknown or len(pairs) < len(node.gpus):
         return
-    columns = [gpu.index for _, gpu in pairs]
-    for record, gpu in pairs:
-        if record.links and gpu.links and not gpu.mig_mode and not record.detected_gpu:
-            real = tuple([gpu.links[column] for column in columns])
-            # Behind a switch all pairs are alike, whatever number is written.
-            if record.links != real and not (gpu.switch_lanes and len(set(record.links) - {-1}) == 1):
+    lanes = placement.lanes_of([gpu for _, gpu in pairs], node.release.controller)
+    if not lanes or all(record.links in (None, real) for (record, _), real in zip(pairs, lanes, strict=True)):
+        return
+    steered = placement.steering(lanes) if placement.prefers_fewest_links(node.release.controller) else lanes
+    for (record, gpu), real, other in zip(pairs, lanes, steered, strict=True):
+        if record.links and record.links not in (real, other) and not record.detected_gpu:
+            # Behind a switch all pairs are alike. Any number does, and so does 0 until jobs can demand links.
+            numbers = set(record.links) - {-1}
+            if not (gpu.switch_lanes and len(numbers) == 1 and (max(numbers) > 0 or max(real) == 0)):
                 yield record.place, f"the hardware has Links={clip(','.join(map(str, real)))} for {record.files[0]}"
 
 

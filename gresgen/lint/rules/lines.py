@@ -45,6 +45,7 @@ def file_missing(node: SlurmNodeView) -> Hits:
 
 
 @RULES.warning(
+    before="26.11",
     reason="A file that is not a device gets no index on the node, so the devices after it shift.",
     fix="Name a device file, or a link to one.",
 )
@@ -168,6 +169,7 @@ def cloud_autodetect_fatal(node: SlurmNodeView) -> Hits:
 
 @RULES.warning(
     since="23.11",
+    before="26.11",
     reason="The controller logs an error, and does not know the node's devices before it has started.",
     fix=_CLOUD_FIX,
 )

@@ -1,5 +1,6 @@
-"""Rules about Links= that need no facts."""
+"""Rules about Links=. The one that compares them with the hardware's is in hardware.py."""
 
+from gresgen.cluster import placement
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common.gres_values import links_of
 from gresgen.formats.problems import clip
@@ -42,6 +43,8 @@ def links_inconsistent(node: SlurmNodeView) -> Hits:
     long_rows_drain = node.release.controller >= "22.05" and node.tells_gpus_apart()
     square = [row for row in rows if row and len(row) == len(rows)]
     columns = list(zip(*square, strict=True)) if len(square) == len(rows) else None
+    if columns and placement.prefers_fewest_links(node.release.controller) and placement.is_steering(tuple(square)):
+        columns = None
     for index, gpu in enumerate(node.gpus):
         if not gpu.links or (len(gpu.links) > len(rows) and long_rows_drain):
             continue
@@ -62,3 +65,19 @@ def links_unused(node: SlurmNodeView) -> Hits:
     linked = next((gpu for gpu in node.gpus if gpu.links and max(gpu.links) > 0), None)
     if linked and not node.detector and not node.tells_gpus_apart():
         yield linked.place, "the GPUs have Links, and neither Type nor Cores"
+
+
+@RULES.warning(
+    reason="Jobs on several GPUs are slower than they need be. From 24.05 to 26.05, true Links= make the controller "
+    "choose the least linked GPUs, and AutoDetect gives true ones.",
+    fix="Use the static lines that gresgen renders for this release. In a play, that takes slurm.keep_right_lines: "
+    "false, and no setting that leaves the GPUs to AutoDetect.",
+)
+def links_place_badly(node: SlurmNodeView) -> Hits:
+    found = placement.placement_of(node)
+    if not (found and found.wiring):
+        return
+    wiring, links, controller = found.wiring, found.links, found.controller
+    best = placement.best_links(wiring, controller)
+    if placement.score(wiring, links, controller).idle < placement.score(wiring, best, controller).idle:
+        yield node.gpus[0].place, placement.first_worse_job(wiring, links, best, controller) or ""

@@ -174,8 +174,7 @@ def _binding(
     is_complete = are_known and len(listed) >= _gpus_asked_for(config)
     # Only a TaskProlog is sure. A login script on the submitting host, which cannot be seen here, may set it too.
     in_pci_order = is_our_prolog(config.task_prolog) or prolog_sets_pci_order(Sysroot(), config.task_prolog) or None
-    flags = [line.get("flags", "") for line in lines.lines]
-    environment = job_environment(config.confined, in_pci_order, flags, bool(detector), release.slurmd)
+    environment = job_environment(config.confined, in_pci_order, lines.lines, bool(detector), release.slurmd)
     return NodeBinding(cards, listed, is_complete, cores, release, environment)
 
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 from typing import Dict, List, Optional
 
+from gresgen.common.slurm_releases import Since
 from gresgen.node.shared.slurmd import Slurmd
 
 SCONTROL_SECONDS = 60
@@ -77,7 +78,16 @@ class SlurmClient:
         self.run("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={reason}")
 
     def resume(self, name: str) -> None:
-        self.run("scontrol", "update", f"NodeName={name}", "State=RESUME")
+        """Put the node back into service, but none of its GPUs that an admin has drained one by one."""
+        update = ("scontrol", "update", f"NodeName={name}")
+        if _field(r"SLURM_VERSION\s*=\s*(\S+)", self.run("scontrol", "show", "config")) < Since.DRAINED_GPUS:
+            self.run(*update, "State=RESUME")
+            return
+        try:
+            self.run(*update, "State=RESUME_KEEP_TRES")
+        except ScontrolFailed:
+            # This host's scontrol is older than the controller. UNDRAIN does the same, except to a node that is down.
+            self.run(*update, "State=UNDRAIN")
 
     def run(self, command: str, *arguments: str) -> str:
         program = self._slurmd.find_program(command)

@@ -14,7 +14,9 @@ HEADING = (
     "\n# gresgen does not manage the nodes below, or holds them back. It keeps their lines, and your edits to them.\n"
 )
 _GRES_KEYS = ("Name", "Type", "Count", "File", "Files", "MultipleFiles", "Cores", "CPUs", "Link", "Links", "Flags")
-_GRES_SPELLING = {key.lower(): key for key in (*_GRES_KEYS, "AutoDetect")}
+_GRES_SPELLING = {
+    key.lower(): key for key in (*_GRES_KEYS, "AutoDetect", "UUID", "ChunkSizes", "ChunkOrder", "DmemRegion")
+}
 
 
 def kept_gres_lines(view: ClusterView, replaced: Container[str]) -> str:

@@ -6,7 +6,9 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gresgen.cluster import placement
 from gresgen.common.slurm_releases import OLDEST_WRITTEN, SOCKET_PARAMETERS, Since, SlurmRelease
+from gresgen.common.slurm_syntax import core_mask
 from gresgen.common.vendors import NVIDIA, VENDORS
 from gresgen.formats.slurm_node_line import number_of
 from gresgen.normalize.cores import counted_cores
@@ -51,8 +53,8 @@ class Layout(Struct, frozen=True):
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _links_word(lanes: tuple[int, ...], columns: tuple[int, ...]) -> str:
-    return "Links=" + ",".join(str(lanes[column]) for column in columns)
+def _links_word(row: tuple[int, ...]) -> str:
+    return "Links=" + ",".join(map(str, row))
 
 
 class LayoutBuilder:
@@ -284,20 +286,18 @@ class LayoutBuilder:
     def _gpu_lines(self) -> list[str]:
         cores, warnings = affinity.cores_for(self.counted if self.slurm.cores else None, self.local_cpus, self.release)
         self.warnings += warnings
-        columns = tuple([device.gpu.index for device in self.devices])
-        # Slurm drops Links= from MIG devices, and all of a node's lines must have as many columns.
-        linked = not self.has_mig and all(device.gpu.links for device in self.devices)
+        links = self._choose_links(cores)
         # Without Flags=, Slurm sets every vendor's variable, and ROCm's two filter one another.
         usual = [vendor.slurm_env_flag for vendor in self.vendors]
         flags = other_gres.flags_word(usual if self.slurm.flags is None else self.slurm.flags)
         lines = []
-        for device, local in zip(self.devices, cores, strict=True):
+        for position, (device, local) in enumerate(zip(self.devices, cores, strict=True)):
             gpu = device.gpu
             words = ["Name=gpu", f"Type={device.type}" if device.type else "", self._file(device)]
             if gpu.withheld or local:
                 words.append(f"Cores={NO_CORES if gpu.withheld else local}")
-            if linked and gpu.links:
-                words.append(_links_word(gpu.links, columns))
+            if links:
+                words.append(_links_word(links[position]))
             lines.append(" ".join(filter(None, [*words, flags])))
         if any(device.gpu.withheld for device in self.devices):
             self.notes.append(f"Cores={NO_CORES} withholds a GPU: it keeps its place, and no GPU request is given it.")
@@ -307,6 +307,24 @@ class LayoutBuilder:
                 "a job can still use the withheld one. To close it wholly, unbind it from its driver"
             )
         return lines
+
+    def _choose_links(self, cores: tuple[str | None, ...]) -> placement.Matrix | None:
+        gpus, controller = [device.gpu for device in self.devices], self.release.controller
+        if self.autodetect:
+            # Slurm drops a GPU whose line differs from what it detects, and it detects no link through a switch.
+            return placement.lanes_of(gpus, OLDEST_WRITTEN)
+        if not (lanes := placement.lanes_of(gpus, controller)):
+            return None
+        masks = [
+            0 if gpu.withheld else core_mask(near) if near else None for gpu, near in zip(gpus, cores, strict=True)
+        ]
+        wiring = placement.Wiring.of(lanes, masks, self.counted.cores_per_socket if self.counted else None)
+        links = placement.best_links(wiring, controller)
+        if links is None:
+            self.notes.append(f"No Links=: Slurm {controller} gives jobs better linked GPUs without them.")
+        elif links != lanes:
+            self.notes.append(f"Links= are not link counts here. They lead Slurm {controller} to the linked GPUs.")
+        return links
 
     def _add_shares(self, lines: list[str], gres: list[str]) -> None:
         if self.slurm.shards:

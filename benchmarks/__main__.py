@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import gresgen
-from benchmarks import offline, one_change, plays, rollout
+from benchmarks import offline, one_change, placement, plays, rollout
 
 GROUPS = {
     "plays": plays.plays,
@@ -19,6 +19,7 @@ GROUPS = {
     "lookup": offline.lookup,
     "all-differ": offline.all_differ,
     "scale": offline.scale,
+    "placement": placement.placement,
     "start-up": offline.start_up,
 }
 

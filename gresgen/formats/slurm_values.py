@@ -150,7 +150,7 @@ KINDS: dict[str, Kind] = {
     "up-to-2": Number("short", range(3), "must be 0, 1 or 2"),
     "fast-schedule": Number("short", range(1, 2), "is gone; SlurmdParameters=config_overrides does what 2 did"),
     "yes-no": Pattern(_YES_NO, "yes or no", BAD_VALUE_IS_FATAL),
-    "task-affinity": Flags("no false down 0 yes-21.08 true-21.08 up-21.08 1-21.08", BAD_VALUE_IS_FATAL),
+    "task-affinity": Flags("no false down 0 yes-21.08 true-21.08 up-21.08 1-21.08", "21.08"),
     "automount": Pattern(_YES_NO, "yes or no", BAD_VALUE_IS_FATAL, "23.11"),
     "fraction": Pattern(
         r"|unlimited|infinite|[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|0x[\da-f]+|inf|nan)",

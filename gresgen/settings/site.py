@@ -92,7 +92,7 @@ class Site:
         return f"sha256:{digest}" in self._adopted
 
     def check_node_parameters(self, slurm_version: str) -> None:
-        """Raise GresgenError if this Slurm release exits on one of them. Reading them checked the newest."""
+        """Raise GresgenError if this Slurm release exits on one of them. Reading them knew no release."""
         try:
             node_parameters.check_values(self.settings, slurm_version)
         except InvalidField as error:

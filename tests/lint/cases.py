@@ -114,6 +114,13 @@ TWO_TYPES_WITH_OWN_PROLOG = OWN_PROLOG | {
     "slurm.conf": OWN_PROLOG["slurm.conf"].replace("gpu:a100:2", "gpu:a:1,gpu:b:1"),
     "gres.conf": TWO_TYPES["gres.conf"],
 }
+TRUE_LINKS = node_with(
+    "gpu:4",
+    "".join(
+        f"Name=gpu File=/dev/nvidia{minor} Cores=0-3 Links={links}\n"
+        for minor, links in enumerate(["-1,4,0,0", "4,-1,0,0", "0,0,-1,4", "0,0,4,-1"])
+    ),
+)
 NODES = {TORQUE: "# GPUs\nn1 np=8 gpus=2 a100\ng[01-04] np=8\n"}
 OPTIONS = {MODPROBE: "# No NVLink\noptions nvidia NVreg_NvLinkDisable=1\n"}
 BLOCKS = {
@@ -247,6 +254,7 @@ CASES = {
             "gpu:2", "Name=gpu File=/dev/a Cores=0-7 Links=-1,4\nName=gpu File=/dev/b Cores=0-7 Links=4,-1\n"
         ),
     ),
+    "links-place-badly": slip(near=TRUE_LINKS, near_version="23.11"),
     "gpu-order": slip(FIRST + SECOND, SECOND + FIRST, machine=pair),
     "gpu-named-by-minor": slip(machine=pair, version="20.11", near_version="21.08"),
     "gpu-unlisted": slip(SECOND, "", "a100:2", "a100:1", machine=pair),

@@ -9,7 +9,7 @@ from gresgen.formats.slurm_keys import CGROUP_CONF, SECTIONS, SLURM_CONF, keys_o
 from gresgen.formats.slurm_values import KINDS
 from gresgen.formats.sources import Source
 from gresgen.lint.rules import reading
-from tests.lint.cases import edit, setting
+from tests.lint.cases import BASE, edit, setting
 from tests.lint.linting import lint
 
 UNSURE = "may-be-refused"
@@ -50,6 +50,18 @@ def test_every_kind_in_the_table_is_known_and_used():
         ("KillWait=30s\nKillWait=30", "24.11", "value-invalid", "is not a number"),
         ("SelectTypeParameters=CR_Core,CR_Memory", "24.11", "value-invalid", "may have only one"),
         ("CredType=cred/munge\nCryptoType=crypto/openssl", "24.11", "key-renamed", "write CredType"),
+        ("DebugFlags=Threads", "26.05", None, None),
+        ("DebugFlags=DBD_Agent", "23.11", UNSURE, "needs Slurm 24.05"),
+        ("DebugFlags=ConMgr", "24.05", UNSURE, "needs Slurm 24.11"),
+        ("HealthCheckTimeout=5", "25.11", UNSURE, "needs Slurm 26.05"),
+        ("LicenseParameters=a", "25.11", UNSURE, "needs Slurm 26.05"),
+        ("SelectTypeParameters=CR_Core,CR_NO_DIST_TOPO_BLOCK", "25.11", UNSURE, "needs Slurm 26.05"),
+        ("SelectTypeParameters=CR_Core,OTHER_CONS_RES", "23.02", None, None),
+        ("SelectTypeParameters=CR_Core,OTHER_CONS_RES", "23.11", UNSURE, "Slurm 23.11 removed"),
+        ("SwitchType=switch/hpe_slingshot", "21.08", UNSURE, "needs Slurm 22.05"),
+        ("TopologyPlugin=topology/hypercube", "23.11", UNSURE, "Slurm 23.11 removed"),
+        ("TopologyPlugin=topology/3d_torus", "25.05", UNSURE, "Slurm 25.05 removed"),
+        ("AcctGatherEnergyType=acct_gather_energy/gpu", "21.08", UNSURE, "needs Slurm 22.05"),
         ("TaskPluginParam=Sched", "22.05", "value-invalid", "which Slurm 21.08 removed"),
     ],
 )
@@ -57,6 +69,26 @@ def test_a_line_of_slurm_conf(line, version, rule, said, tmp_path):
     findings = [each for each in lint(tmp_path, setting(line), version) if each.rule.id in reading.RULES.by_id]
     assert [finding.rule.id for finding in findings] == ([rule] if rule else [])
     assert all(said in finding.message for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("line", "version", "rule"),
+    [
+        ("ConstrainKmemSpace=no", "23.02", "key-obsolete"),
+        ("MaxKmemPercent=90", "23.11", UNSURE),
+        ("MinKmemSpace=30", "24.11", "key-removed"),
+        ("TaskAffinity=yes", "20.11", None),
+        ("TaskAffinity=no", "21.08", "key-obsolete"),
+        ("TaskAffinity=yes", "21.08", UNSURE),
+        ("TaskAffinity=no", "22.05", "key-removed"),
+        ("RootOwnedCgroups=yes", "23.02", None),
+        ("SignalChildrenProcesses=yes", "23.02", UNSURE),
+        ("SystemdTimeout=5", "23.11", UNSURE),
+    ],
+)
+def test_a_line_of_cgroup_conf(line, version, rule, tmp_path):
+    findings = lint(tmp_path, BASE | {CGROUP_CONF: f"{line}\n"}, version)
+    assert [each.rule.id for each in findings if each.rule.id in reading.RULES.by_id] == ([rule] if rule else [])
 
 
 @pytest.mark.parametrize("written", ["cons_tres", "select/con_tres", "select/cons_tre"])

@@ -21,6 +21,11 @@ FILES = {
 }
 NO_CORES = {" Cores=0-3": "", " Cores=4-7": ""}
 AUTODETECT = {"Name=disk": "AutoDetect=nvml\nName=disk"}
+FOUR = {"gpu:a:2": "gpu:a:4", "Name=disk": lines("2 Type=a Cores=0-3", "3 Type=a Cores=0-3") + "Name=disk"}
+LINKED = FOUR | {
+    f"nvidia{minor} ": f"nvidia{minor} Links={links} "
+    for minor, links in enumerate(["-1,0,0,4", "0,-1,0,0", "0,0,-1,0", "4,0,0,-1"])
+}
 # For each kind on a node: the edits that give the files before and after, whether it drains, and needs consent.
 NODE_EXAMPLES = [
     (ChangeKind.NODES, {}, {"n1": "n2"}, False, True),
@@ -34,6 +39,7 @@ NODE_EXAMPLES = [
     (ChangeKind.NUMBERING, {}, {"gpu:a:2": "gpu:a:1,gpu:a:1"}, True, False),
     (ChangeKind.AFFINITY, {}, {"Cores=0-3": "Cores=4-7"}, False, False),
     (ChangeKind.CORES, {}, {"Cores=0-3": "Cores=4-7"}, False, True),
+    (ChangeKind.PLACEMENT, LINKED, FOUR, False, True),
     (ChangeKind.ENVIRONMENT, {}, {"Name=gpu": "Name=gpu Flags=nvidia_gpu_env"}, False, False),
     (ChangeKind.FLAGS_UNTIL_RESTART, {}, {"Name=gpu": "Name=gpu Flags=nvidia_gpu_env"}, True, False),
     (ChangeKind.CPUS, {}, {"CPUs=16": "CPUs=8"}, True, True),

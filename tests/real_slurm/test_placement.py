@@ -5,26 +5,15 @@ import random
 import pytest
 
 from gresgen.cluster import placement
-from gresgen.cluster.view import ClusterView, SlurmFiles
 from gresgen.common.slurm_releases import Since
-from gresgen.formats.sources import Source
-from gresgen.normalize.fleet import normalize
-from gresgen.settings.site import Site
-from tests.rig.placement import WAYS, ask, free_sets, links_among
+from tests.rig.placement import WAYS, ask, free_sets, links_among, placement_under
 from tests.rig.scenario import collect_and_render, slurm_files, slurm_on, start_rendered
 from tests.sampling import layouts
 from tests.sim.linked import MACHINES, four_in_pairs
-from tests.support import RELEASES, facts_of
+from tests.support import RELEASES
 
 BUSY_SETS = 4
 AUTODETECT = {"slurm": {"autodetect": True}}
-
-
-def placement_under(slurm, files):
-    fleet = normalize([facts_of(slurm.node.machine)], Site({"slurm": {"version": slurm.version}}))
-    sources = SlurmFiles(gres=Source("gres.conf", files["gres.conf"]), nodes=Source("nodes.conf", files["nodes.conf"]))
-    ((_, node, _),) = ClusterView(sources, fleet=fleet).node_classes()
-    return placement.placement_of(node)
 
 
 def ask_and_compare(slurm, files):
@@ -32,7 +21,7 @@ def ask_and_compare(slurm, files):
     idle, *busy = free_sets(len(slurm.node.machine.gpus))
     on_idle = ask(slurm, [idle], counts=(2, 4))
     on_busy = ask(slurm, random.Random(slurm.version).sample(busy, BUSY_SETS), WAYS[:2], (2, 4))
-    wiring, links, controller = placement_under(slurm, files)
+    wiring, links, controller = placement_under(slurm.node.machine, slurm.version, files)
     for (free, way, count), got in (on_idle | on_busy).items():
         near = [gpu for gpus in wiring.sockets if got[0] in gpus for gpu in gpus if gpu in free]
         # Older releases have a third way, which takes GPUs in their order.
@@ -70,7 +59,10 @@ def test_true_links_give_an_unlinked_pair_and_a_restart_under_a_job_mends_that()
         slurm.stop("slurmd")
         slurm.configure(slurm_files(collect_and_render(slurm.node)))
         assert slurm.start_slurmd() == "busy"
-        assert slurm.hold("--gres=gpu:2").environment["CUDA_VISIBLE_DEVICES"] == "1,3"
+        # The controller keeps the first Links= that it hears of.
+        slurm.stop("slurmctld")
+        assert slurm.start_slurmctld()
+        assert slurm.hold("--gres=gpu:2", wait=30).environment["CUDA_VISIBLE_DEVICES"] == "1,3"
         assert held.environment["SLURM_JOB_ID"] in slurm.run("squeue", "--states=RUNNING", "--format=%i").stdout.split()
         slurm.run("scancel", "--user=root")
         assert slurm.hold("--gres=gpu:2", wait=30).environment["CUDA_VISIBLE_DEVICES"] == "0,1"

@@ -1,12 +1,18 @@
-"""Ask real Slurm for several GPUs, with some of the node's busy."""
+"""Ask real Slurm for several GPUs, with some of the node's busy, and say what the cluster view expects."""
 
 import itertools
 import json
 import subprocess
 import sys
 
+from gresgen.cluster.placement import placement_of
+from gresgen.cluster.view import ClusterView, SlurmFiles
+from gresgen.formats.sources import Source
+from gresgen.normalize.fleet import normalize
+from gresgen.settings.site import Site
 from tests.rig.node import HERE
 from tests.rig.slurm import ENVIRONMENT
+from tests.support import facts_of
 
 WAYS = (
     "--gres=gpu:{}",
@@ -42,6 +48,8 @@ def links_among(machine, gpus):
     return sum(one.links.get(other.pci, 0) for one, other in itertools.combinations(cards, 2))
 
 
-def is_best(machine, free, got):
-    """Whether no other GPUs that are free have more links among them."""
-    return links_among(machine, got) == max(links_among(machine, gpus) for gpus in itertools.combinations(free, len(got)))
+def placement_under(machine, version, files):
+    fleet = normalize([facts_of(machine)], Site({"slurm": {"version": version}}))
+    sources = SlurmFiles(gres=Source("gres.conf", files["gres.conf"]), nodes=Source("nodes.conf", files["nodes.conf"]))
+    ((_, node, _),) = ClusterView(sources, fleet=fleet).node_classes()
+    return placement_of(node)

@@ -124,7 +124,7 @@ def test_our_true_links_are_mended_without_a_drain(tmp_path):
 @pytest.mark.parametrize("keeps", [False, True])
 def test_a_play_takes_no_links_away_that_the_facts_lack(keeps, tmp_path):
     machine = four_in_pairs("n1")
-    machine.nvml = "absent"
+    machine.nvml = "missing"
     cluster = site_with_true_links(tmp_path, machine)
     settings = settings_for("22.05", keep_right_lines=keeps, flags=[])
     run = play(cluster, settings=settings, replace_foreign=True, failed=None)

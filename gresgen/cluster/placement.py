@@ -44,6 +44,9 @@ class Wiring(NamedTuple):
     def links_among(self, gpus: Iterable[int]) -> int:
         return sum(self.lanes[one][other] for one, other in itertools.combinations(gpus, 2))
 
+    def describe(self, gpus: Sequence[int]) -> str:
+        return f"{','.join(map(str, gpus))} (links: {self.links_among(gpus)})"
+
     def uneven_sockets(self) -> list[tuple[int, ...]]:
         """Those on which it matters which GPUs a job gets."""
         judged = (gpus for gpus in self.sockets if len(gpus) <= _MAX_JUDGED)
@@ -138,8 +141,7 @@ def first_worse_job(wiring: Wiring, links: Matrix | None, others: Matrix | None,
     ours, theirs = (_choices(form, controller, wiring.uneven_sockets()) for form in (links, others))
     for (request, got), (_, better) in zip(ours, theirs, strict=True):
         if wiring.links_among(got) < wiring.links_among(better):
-            said = (f"{','.join(map(str, gpus))} (links: {wiring.links_among(gpus)})" for gpus in (got, better))
-            return f"on the idle node, {request} gets the GPUs {' and not '.join(said)}"
+            return f"on the idle node, {request} gets the GPUs {wiring.describe(got)} and not {wiring.describe(better)}"
     return None
 
 

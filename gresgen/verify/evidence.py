@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gresgen.cluster.node import SlurmNodeView
+from gresgen.cluster.placement import Wiring, placement_of
 from gresgen.errors import GresgenError
 from gresgen.facts import codec
 from gresgen.facts.schema import Facts
@@ -30,6 +31,13 @@ class JobEvidence(NamedTuple):
     tasks: list[TaskAnswer]
 
 
+class Pair(NamedTuple):
+    """The GPUs that a job for two got, and how all of the node's are linked."""
+
+    gpus: tuple[int, ...]
+    wiring: Wiring
+
+
 @dataclass
 class NodeEvidence:
     node: SlurmNode
@@ -42,6 +50,7 @@ class NodeEvidence:
     # The jobs that asked for one GPU. They all ran at the same moment.
     single_jobs: list[JobEvidence] = field(default_factory=list)
     whole_job: JobEvidence | None = None
+    pair: Pair | None = None
     # Whether a job that asks for one GPU gets all of them.
     gives_whole_nodes: bool = False
     # Why jobs did not run or did not answer.
@@ -51,7 +60,7 @@ class NodeEvidence:
 
 
 class NodeTrial:
-    """The jobs on one node: first one for each GPU, all held at once, and then one with every GPU."""
+    """The jobs on one node: first one for each GPU, all held at once, then one with every GPU, and one with two."""
 
     def __init__(
         self, node: SlurmNode, config: SiteConfig, options: SrunOptions, stored: Facts | None, deadline: Deadline
@@ -89,9 +98,21 @@ class NodeTrial:
             has_mig = found.hardware and any(gpu.mig for gpu in found.hardware.hardware.gpus)
             if found.gives_whole_nodes or (offered.total() > 1 and not has_mig):
                 with JobGroup(self._deadline, found.problems) as group:
-                    found.whole_job = self._evidence(self._answers(self._start(group, offered)))
+                    found.whole_job = self._evidence(self._answers(self._start(group, offered, offered.total())))
+            if not found.gives_whole_nodes:
+                self._run_pair(offered)
         except JobEnded as error:
             found.problems.append(str(error))
+
+    def _run_pair(self, offered: Counter[str | None]) -> None:
+        """Ask for two GPUs, where some pairs are better linked than others."""
+        found = self._found
+        wiring = placement.wiring if found.view and (placement := placement_of(found.view)) else None
+        for name, count in offered.most_common(1):
+            if count > 2 and wiring and wiring.uneven_sockets():
+                with JobGroup(self._deadline, found.problems) as group:
+                    job = self._evidence(self._answers(self._start(group, Counter({name: 2}))))
+                found.pair = Pair(tuple(sorted(job.allocation.types)), wiring)
 
     def _hold_every_gpu(self, group: JobGroup) -> Counter[str | None]:
         """Hold a job for each GPU, and return how many GPUs of each Type jobs can get."""
@@ -138,9 +159,9 @@ class NodeTrial:
         job = self._start(group, Counter([name]))
         return job, self._answers(job)
 
-    def _start(self, group: JobGroup, gpus: Counter[str | None]) -> Job:
-        options = self._options.for_job(self._found.node, self._found.config, self._way, gpus)
-        job = group.start(options, gpus.total())
+    def _start(self, group: JobGroup, gpus: Counter[str | None], tasks: int = 1) -> Job:
+        options = self._options.for_job(self._found.node, self._found.config, self._way, gpus, tasks)
+        job = group.start(options, tasks)
         job.send("task")
         return job
 

@@ -55,9 +55,10 @@ class SrunOptions:
             return [",".join(self.partitions)]
         return sorted(node.partitions, key=lambda name: name != config.default_partition)
 
-    def for_job(self, node: SlurmNode, config: SiteConfig, way: Submission, gpus: Counter[str | None]) -> list[str]:
-        """Options for a job with so many GPUs of each Type, and a task for each."""
-        tasks = gpus.total()
+    def for_job(
+        self, node: SlurmNode, config: SiteConfig, way: Submission, gpus: Counter[str | None], tasks: int = 1
+    ) -> list[str]:
+        """Options for a job with so many GPUs of each Type."""
         # Behind a waiting job, only backfill starts ours. It may just have begun a pass, which can last an interval.
         start_seconds = 2 * config.backfill_seconds + LAUNCH_SECONDS
         # The first job runs while the others wait. One that outlives verify ends at this limit.
@@ -70,7 +71,7 @@ class SrunOptions:
             # A site's default can be all of the node's memory, which leaves none for the next job.
             share = (node.number("RealMemory") - node.number("MemSpecLimit")) // node.gpu_count
             defaults.append(f"--mem={max(1, min(MEMORY_MIB_OF_TASK, share) * tasks)}")
-        if tasks == 1 and node.ties_gpus_to_sockets:
+        if gpus.total() == 1 and node.ties_gpus_to_sockets:
             # Without it, Slurm is free to give far cores. For a GPU without Cores=, it takes a core of each socket.
             defaults.append("--gres-flags=enforce-binding")
         gres = ",".join(f"gpu:{name}:{count}" if name else f"gpu:{count}" for name, count in gpus.items())

@@ -1,5 +1,6 @@
 """One node's verdict, and the notes that explain it."""
 
+import itertools
 import os
 
 from gresgen.common.faults import FAILS_ON, Part, Scope
@@ -36,7 +37,12 @@ def node_report(found: NodeEvidence, stored: Facts | None) -> NodeReport:
         verdict = "not checked"
     elif "not checked" in outcomes or found.problems:
         verdict = "partly checked"
-    notes += [*_file_notes(found, judge), *_order_notes(found), *_facts_notes(found, stored)]
+    notes += [
+        *_file_notes(found, judge),
+        *_pair_notes(found, judge),
+        *_order_notes(found),
+        *_facts_notes(found, stored),
+    ]
     return NodeReport(node=found.node.name, verdict=verdict, notes=list(map(printable, notes)), gpus=gpus)
 
 
@@ -46,6 +52,23 @@ def _file_notes(found: NodeEvidence, judge: NodeJudge) -> list[str]:
     if found.gres_conf_is_newer:
         return ["gres.conf is newer than slurmd, so jobs may follow the old file. Restart slurmd, and verify again."]
     return []
+
+
+def _pair_notes(found: NodeEvidence, judge: NodeJudge) -> list[str]:
+    """Say whether the job for two got the best linked GPUs of their socket and Type."""
+    if not found.pair:
+        return []
+    got, wiring = found.pair
+    types = {binding.index: binding.type for binding in judge.bindings}
+    near = [gpu for gpus in wiring.sockets if got[0] in gpus for gpu in gpus if types[gpu] == types[got[0]]]
+    best = max([got, *itertools.combinations(near, 2)], key=wiring.links_among)
+    said = f"a job for two GPUs got {wiring.describe(got)}"
+    if best == got:
+        return [f"{said}, and no pair beside them has more."]
+    return [
+        f"{said} and not {wiring.describe(best)}, so such jobs are slower than they need be. "
+        "gresgen lint with --facts says whether another Links= helps."
+    ]
 
 
 def _order_notes(found: NodeEvidence) -> list[str]:

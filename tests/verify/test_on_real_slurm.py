@@ -15,6 +15,7 @@ from tests.rig.scenario import slurm_on, start_rendered
 from tests.rig.slurm import ENVIRONMENT
 from tests.sim import catalog, tree
 from tests.sim.catalog import at
+from tests.sim.linked import four_in_pairs
 from tests.sim.machine import Cpus, Gpu, Machine
 from tests.support import GRESGEN, REPOSITORY, python36
 
@@ -219,3 +220,14 @@ def test_private_data_is_named(hidden):
         script.write_text(script.read_text().replace("exec chroot", "exec chroot --userspec=nobody"))
         done = slurm.node.run(GRESGEN, "verify", check=False)
         assert (done.returncode, f"With PrivateData={hidden} in slurm.conf" in done.stderr) == (2, True), done
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [(None, "got 0,1 (links: 12), and no pair"), ({"slurm": {"autodetect": True}}, "got 0,2 (links: 0) and not 0,1")],
+)
+def test_a_job_for_two_gpus_tells_whether_they_are_linked(settings, said):
+    with cluster(four_in_pairs(), settings=settings) as slurm:
+        status, node, _ = verify(slurm)
+    (note,) = node["notes"]
+    assert status == 0 and said in note

@@ -122,7 +122,8 @@ class ChangeKind(Enum):
         "links",
         OnNode(
             detect=differences.in_placement,
-            how_to_keep="collect the node's facts with NVML, and do not leave its GPUs to AutoDetect",
+            how_to_keep="collect the node's facts with NVML and do not leave its GPUs to AutoDetect, or leave it its "
+            "own lines with `targets: []`",
             needs_drain=False,
             explained_by=None,
         ),

@@ -70,8 +70,8 @@ def test_the_rig_fails_lines_in_minor_order(release):
     assert sum("got the far GPU" in problem for problem in problems) == 4
 
 
-def comparable(records):
-    return [(record["File"], numbers(record["Cores"]), record["Links"].rstrip(",")) for record in records]
+def comparable(records, with_links):
+    return [(each["File"], numbers(each["Cores"]), with_links and each["Links"].rstrip(",")) for each in records]
 
 
 def assert_our_records_equal_those_of_autodetect(machine, release):
@@ -82,7 +82,9 @@ def assert_our_records_equal_those_of_autodetect(machine, release):
         slurm.configure(files | {"gres.conf": "AutoDetect=nvml\n"}, NUMA_AS_SOCKET)
         detected = slurm.records()
     assert len(ours) == len(machine.gpus)
-    assert comparable(ours) == comparable(detected)
+    # A comment says where gresgen departs from the true links. test_placement.py judges those forms.
+    has_true_links = not re.search(r"(?m)^# (No )?Links=", files["gres.conf"])
+    assert comparable(ours, has_true_links) == comparable(detected, has_true_links)
 
 
 @pytest.mark.parametrize("machine", [*catalog.FIELD_MACHINES, catalog.switched])

@@ -6,6 +6,7 @@ import pytest
 
 from gresgen.cluster import placement
 from gresgen.common.slurm_releases import Since
+from tests.rig.node import device_files
 from tests.rig.placement import WAYS, ask, free_sets, links_among, placement_under
 from tests.rig.scenario import collect_and_render, slurm_files, slurm_on, start_rendered
 from tests.sampling import layouts
@@ -37,6 +38,10 @@ def ask_and_compare(slurm, files):
 def test_every_way_to_ask_for_two_gpus_gets_a_linked_pair(release, name):
     machine = MACHINES[name]()
     with slurm_on(machine, release) as slurm:
+        # Slurm 20.11 needs the stable paths for AMD's GPUs, and no boot unit makes them here.
+        slurm.node.path("/dev/gresgen").mkdir()
+        for index, gpu in enumerate(machine.gpus):
+            slurm.node.path(f"/dev/gresgen/gpu{index}").symlink_to(*device_files(gpu))
         on_idle = ask_and_compare(slurm, start_rendered(slurm))
     unlinked = {way for (_, way, count), got in on_idle.items() if count == 2 and not links_among(machine, got)}
     is_beyond_slurm = name == "crossed_pairs" and slurm.version < Since.FEWEST_LINKS_FIRST

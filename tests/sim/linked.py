@@ -43,5 +43,6 @@ def mi250x(name="mi250x"):
     return wired(name, 8, 1, lanes, "AMD Instinct MI250X", "amd")
 
 
-SIDE_BY_SIDE = (four_in_pairs, eight_in_pairs, groups_of_four, v100_mesh, mi250x)
-MACHINES = {make.__name__: make for make in (*SIDE_BY_SIDE, crossed_pairs)}
+MACHINES = {
+    make.__name__: make for make in (four_in_pairs, eight_in_pairs, groups_of_four, v100_mesh, mi250x, crossed_pairs)
+}

@@ -3,12 +3,14 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common.node_cores import whole_sockets
 from gresgen.common.slurm_releases import Since
-from gresgen.normalize.model import Gpu
+
+if TYPE_CHECKING:
+    from gresgen.normalize.model import Gpu
 
 # A row for each GPU, and in it a number for each GPU, both in the order of the GRES index.
 Matrix = tuple[tuple[int, ...], ...]
@@ -70,7 +72,7 @@ class Placement(NamedTuple):
     controller: str
 
 
-def lanes_of(gpus: Sequence[Gpu], controller: str) -> Matrix | None:
+def lanes_of(gpus: Sequence["Gpu"], controller: str) -> Matrix | None:
     """The links between these GPUs. None if they are unknown, or if MIG makes Slurm drop them."""
     if not all(gpu.links and not gpu.mig_mode for gpu in gpus):
         return None

@@ -165,7 +165,7 @@ def _ways_to_list(nodes: NodeClass, cards: list[OfferedCard]) -> Iterator[Settin
     if node.detector in ACCOUNTING_DETECTORS:
         why = "AutoDetect=nvml stays, with its accounting"
         if any(line.entry.has_file for line in node.lines_of.get("gpu", ())) and not has_mig:
-            # A Slurm without NVML goes by the lines, and nothing here tells which kind this one is.
+            # A Slurm without NVML goes by the lines, and the facts do not always tell which kind this one is.
             yield (
                 confined
                 | {("slurm", "cross_check"): SettingChoice(True, f"{why} and its lines.")}

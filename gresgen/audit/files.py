@@ -11,7 +11,9 @@ from gresgen.common.binding import depends_on_variable
 from gresgen.common.slurm_releases import NEWEST, OLDEST_READ
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.rules import all_rules, models
+from gresgen.lint.rules.topology import UNCHECKED
 from gresgen.lint.slurm import lint_files
+from gresgen.lint.topology_files import files_beside, lint_topology_files
 
 # The audit sees each node's own gres.conf, and knows on which nodes CUDA's order matters.
 _JUDGED_BY_NODE = ("gres-conf-missing", "node-left-out")
@@ -71,7 +73,13 @@ def describe(finding: AuditFinding) -> str:
 def _general_findings(view: ClusterView, ignored: Collection[str]) -> list[Finding]:
     findings = Findings({*ignored, *_JUDGED_BY_NODE})
     lint_files(view, findings)
-    return findings.listed()
+    topology = Findings(ignored)
+    if view.slurm_conf.is_main_config:
+        lint_topology_files(view, files_beside(view), topology)
+    # The audit may see only some of a rack's nodes, so it leaves the racks to lint.
+    return findings.listed() + [
+        each for each in topology.listed() if each.rule.effect == "fatal" or each.rule is UNCHECKED
+    ]
 
 
 def _judge_nodes(

@@ -15,6 +15,7 @@ ORDER_UNKNOWN = (
     "whether it inherits that variable, and on which model is faster. The hosts do not tell both, and jobs suffer in "
     "some of the cases. Run `gresgen verify`, which settles it with real jobs."
 )
+NOT_CONSUMED = "Its GPUs are marked no_consume, so a job that asks for one is told of none."
 _CONFINED = (
     "Slurm counts the GPUs in another order than the hardware, and that is harmless: each job is confined to its own "
     "GPUs, and their cores and Types are right. Only SLURM_JOB_GPUS, and the numbers that a Prolog or Epilog gets, "

@@ -25,6 +25,8 @@ def judge_class(node: SlurmNodeView, ignored: Collection[str]) -> Judgement:
     if not node.gpus and not node.configured_count("gpu"):
         warnings = tuple(replace(each, severity="warning") for each in listed)
         return Judgement("no-gpus", "Slurm gives no job a GPU here.", warnings)
+    if any(each.rule == "gpu-not-consumed" for each in listed):
+        return Judgement("misbound", stories.NOT_CONSUMED, listed)
     return _judge_binding(binding_of(node), listed, ignored)
 
 

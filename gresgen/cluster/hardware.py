@@ -23,6 +23,7 @@ class ActualHardware:
 
     def __init__(self, hardware: Hardware, slurm_conf: SlurmConf, line: NodeLine | None, release: SlurmRelease) -> None:
         self.settings, self.gpus, self._release = hardware.settings, hardware.gpus, release
+        self.slurm_lacks = hardware.slurm_lacks
         self.cards = tuple(map(_real_gpu, self.gpus))
         self.vendors = {gpu.vendor for gpu in self.gpus}
         self.lacks_minors = any(gpu.minor is None for gpu in self.gpus)

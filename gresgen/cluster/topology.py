@@ -1,4 +1,4 @@
-"""What Slurm reads from topology.conf or topology.yaml. Only block topologies are looked into."""
+"""What Slurm reads from topology.conf or topology.yaml. Only blocks and trees are looked into."""
 
 import os
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from gresgen.util.hostlist import HostlistError
 CONF, YAML = "topology.conf", "topology.yaml"
 # What Slurm calls the topology of topology.conf.
 DEFAULT_NAME = "default"
+_SWITCH_KEYS = dict.fromkeys(("nodes", "switches", "linkspeed"), OLDEST_READ)
 
 
 class Block(NamedTuple):
@@ -40,6 +41,20 @@ class BlockTopology:
         return self.sizes[0] if self.sizes else next((len(block.nodes) for block in self.blocks if block.nodes), 0)
 
 
+class Switch(NamedTuple):
+    place: SourceLocation
+    name: str
+    children: list[str]
+    # The rest of its line in topology.conf. None in topology.yaml, of which Slurm takes more.
+    pairs: dict[str, str] | None
+
+
+class TreeTopology(NamedTuple):
+    place: SourceLocation
+    name: str
+    switches: list[Switch]
+
+
 class TopologyFile:
     """One file with its includes. `version` is that of the oldest Slurm that reads it."""
 
@@ -47,15 +62,25 @@ class TopologyFile:
         self.source, self.sources = source, [source]
         self.is_yaml = os.path.splitext(source.path)[1] in (".yaml", ".yml")
         self.topologies: list[BlockTopology] = []
+        self.trees: list[TreeTopology] = []
+        # The topologies of topology.yaml that are not looked into, each with its plugin.
+        self.unchecked: list[tuple[SourceLocation, str]] = []
         # The lines of topology.conf that are for another plugin, such as SwitchName.
         self.other_lines: list[Statement] = []
         # Every topology of topology.yaml, as its data.
         self.entries: list[dict[str, Any]] = []
-        self._problems, self._hosts = problems, Expander("nodes")
+        self._problems, self._hosts = problems, Expander("nodes", slurm_version=version)
         if self.is_yaml:
             self._read_yaml()
         else:
             self._read_conf(StatementReader(problems, version, opener))
+
+    @property
+    def units_of(self) -> dict[str, set[str] | None]:
+        """The names of each topology's blocks or switches. None for one of another plugin."""
+        units: dict[str, set[str] | None] = {str(entry["topology"]): None for entry in self.entries}
+        units |= {each.name: {block.name for block in each.blocks} for each in self.topologies}
+        return units | {each.name: {switch.name for switch in each.switches} for each in self.trees}
 
     def _read_conf(self, reader: StatementReader) -> None:
         topology = BlockTopology(SourceLocation(self.source, 1))
@@ -73,6 +98,14 @@ class TopologyFile:
                 self.other_lines.append(statement)
         self.sources = reader.sources
         self.topologies = [topology] if topology.blocks or not self.other_lines else []
+        if switches := [self._switch(line, reader) for line in self.other_lines if line.key.lower() == "switchname"]:
+            self.trees = [TreeTopology(topology.place, DEFAULT_NAME, switches)]
+
+    def _switch(self, line: Statement, reader: StatementReader) -> Switch:
+        pairs, flaws = read_pairs(line.rest, _SWITCH_KEYS, reader.version)
+        reader.report(line.place, flaws)
+        self._expand(pairs.get("nodes", ""), line.place)
+        return Switch(line.place, line.value, self._expand(pairs.get("switches", ""), line.place, "Switches"), pairs)
 
     def _read_yaml(self) -> None:
         # Imported late, since lint must start fast.
@@ -92,12 +125,24 @@ class TopologyFile:
                     at = place(index, "block", "blocks", position)
                     topology.blocks.append(Block(at, str(block["block"]), self._expand(block.get("nodes") or "", at)))
                 self.topologies.append(topology)
+            elif isinstance(section := entry.get("tree"), dict):
+                listed = enumerate(section.get("switches") or ())
+                switches = [self._yaml_switch(each, place(index, "tree", "switches", at)) for at, each in listed]
+                self.trees.append(TreeTopology(place(index), str(entry["topology"]), switches))
+            else:
+                self.unchecked += [(place(index), plugin) for plugin in ("ring", "torus3d") if plugin in entry]
 
-    def _expand(self, nodes: str, place: SourceLocation) -> list[str]:
+    def _yaml_switch(self, switch: dict[str, Any], place: SourceLocation) -> Switch:
+        # Slurm ignores the children of a switch that has nodes.
+        has_nodes = self._expand(str(switch.get("nodes") or ""), place)
+        children = [] if has_nodes else self._expand(str(switch.get("children") or ""), place, "children")
+        return Switch(place, str(switch["switch"]), children, None)
+
+    def _expand(self, nodes: str, place: SourceLocation, key: str = "Nodes") -> list[str]:
         try:
             return list(dict.fromkeys(self._hosts.expand(nodes, place)))
         except HostlistError as error:
-            self._problems.add("node-list-invalid", place, f"Nodes={clip(nodes)}: {error}")
+            self._problems.add("node-list-invalid", place, f"{key}={clip(nodes)}: {error}")
             return []
 
 

@@ -24,9 +24,20 @@ class _BlockSection(Struct):
     blocks: list[_Block] | None = None
 
 
+class _Switch(Struct):
+    switch: str | int
+    nodes: str | int | None = None
+    children: str | int | None = None
+
+
+class _TreeSection(Struct):
+    switches: list[_Switch] | None = None
+
+
 class _Entry(Struct):
     topology: str | int
     block: _BlockSection | None = None
+    tree: _TreeSection | bool | None = None
 
 
 def read_entries(source: Source, problems: Problems) -> tuple[list[dict[str, Any]], dict[FieldPath, int]]:

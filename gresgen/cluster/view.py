@@ -94,9 +94,11 @@ class ClusterView:
         self._forced_version, self._assume_confined = slurm_version, assume_confined
         self._releases = releases_to_judge(fleet, slurm_version)
         self.newest_release = self._releases.of_node(self._releases.newest)
-        self.problems = Problems(ignored)
         # Every daemon reads the files, so the oldest decides what they may hold.
-        version = self._releases.of_node(self._releases.oldest).slurmd
+        self.oldest_release = self._releases.of_node(self._releases.oldest)
+        version = self.oldest_release.slurmd
+        # Those of a gres.conf that no daemon reads are kept apart.
+        self.problems, self.unread_problems = Problems(ignored), Problems(ignored)
         hosts = Expander("nodes", slurm_version=version)
         main, cgroup, gres = (StatementReader(self.problems, version, self.opener) for _ in range(3))
         self.slurm_conf = SlurmConf(self._releases)
@@ -105,6 +107,9 @@ class ClusterView:
         cgroup.cluster_name = gres.cluster_name = main.cluster_name
         if files.cgroup:
             self.slurm_conf.read_cgroup(files.cgroup, cgroup)
+        # Without GresTypes, slurmd does not read gres.conf.
+        self.reads_gres_conf = self.slurm_conf.gres_types() != []
+        gres.problems = self.problems if self.reads_gres_conf else self.unread_problems
         self.gres_conf = GresConf(files.gres or Source("gres.conf", ""), gres, hosts)
         self.gres_types = self.slurm_conf.gres_types() or []
         # The files that were read, with those that they include.
@@ -159,8 +164,6 @@ class ClusterView:
 
     def _equal_nodes(self) -> Iterator[EqualNodes]:
         gres_conf, slurm_conf = self.gres_conf, self.slurm_conf
-        # Without GresTypes, slurmd does not read gres.conf.
-        reads_gres_conf = slurm_conf.gres_types() != []
         budget = MAX_LINES_OF_CLASSES
         for names, position, blocks, hardware in self._group_nodes():
             numbers = sorted([*gres_conf.common, *(n for block in blocks for n in gres_conf.blocks[block][1])])
@@ -168,7 +171,7 @@ class ClusterView:
             if budget < 0:
                 limit = f"{MAX_LINES_OF_CLASSES:,} lines in all classes of nodes"
                 raise GresgenError(f"{gres_conf.start}: more than the limit of {limit}")
-            lines = [gres_conf.lines[number] for number in numbers] if reads_gres_conf else []
+            lines = [gres_conf.lines[number] for number in numbers] if self.reads_gres_conf else []
             line = None if position is None else slurm_conf.node_lines[position]
             for in_pci_order, alike in self._by_order_in_jobs(names, hardware).items():
                 yield EqualNodes(alike, line, lines, hardware, in_pci_order)

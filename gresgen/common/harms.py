@@ -9,8 +9,9 @@ from gresgen.common.mismatches import is_in_best_order, mismatches, why_not_its_
 from gresgen.common.node_cores import NodeCores, format_mask
 from gresgen.common.slurm_releases import Since
 from gresgen.common.slurm_syntax import span
-from gresgen.common.vendors import VENDORS
+from gresgen.common.vendors import AMD, VENDORS
 
+_FILTERED_TWICE = "both ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES have that number, and HIP applies them in turn"
 _FAR_TASKS = (
     "in a job with several GPUs, --gpu-bind gives a task a GPU far from its cores, because Slurm counts them in "
     "another order than the hardware"
@@ -39,6 +40,9 @@ def _harms_under(node: NodeBinding, order: Sequence[RealGpu], confined: bool) ->
         card = job.runs_on
         if card is None:
             yield BindingFault(Scope.JOBS, f"{VENDORS[job.given.vendor].runtime} has no GPU of that number", job=job)
+            continue
+        if job.number and card.vendor == AMD.name and node.environment.has_both_variables:
+            yield BindingFault(Scope.JOBS, _FILTERED_TWICE, job=job._replace(runs_on=None))
             continue
         effects = [_not_its_own(node, jobs, job, card), _not_what_is_listed(job, card), _far(node.cores, job, card)]
         if job.position in on_other_models:

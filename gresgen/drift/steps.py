@@ -138,6 +138,9 @@ class ChangeSplitter:
         if old.slurm_version != new.slurm_version:
             change = FactsChange("slurm", arrow(old.slurm_version, new.slurm_version))
             self._take(change, slurm_version=new.slurm_version)
+        if old.slurm_lacks != new.slurm_lacks:
+            lacking = (", ".join(side.slurm_lacks) or "none" for side in (old, new))
+            self._take(FactsChange("slurm", f"missing plugins: {arrow(*lacking)}"), slurm_lacks=new.slurm_lacks)
         if options := changed_options(old, new):
             unmet = {name: f" (the settings give {value})" for name, value in self._unmet_options().items()}
             detail = "; ".join(f"{name} {arrow(*values)}{unmet.get(name, '')}" for name, values in options.items())

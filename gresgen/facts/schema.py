@@ -172,6 +172,10 @@ class Facts(FactsStruct, frozen=True):
     had_gpus: Annotated[bool, Meta(description="The loss of its last GPU was accepted.")] = False
     undescribed_gpus: Annotated[Number, Meta(description="GPUs that a capture counts and leaves out.")] = 0
     slurm_version: Version | None = None
+    slurm_lacks: Annotated[
+        tuple[Literal["nvml", "rsmi"], ...],
+        Meta(max_length=2, description="The detectors for its GPUs whose plugin its Slurm is known to lack."),
+    ] = ()
     driver: Driver | None = None
     memory_mib: NodeMemory | None = None
     cpu: Cpu | None = None

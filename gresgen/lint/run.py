@@ -60,8 +60,8 @@ def lint_paths(paths: Sequence[str], context: Context, also_read: Sequence[Sourc
 
 def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
     by_kind = dict(files)
-    # Slurm ignores topology.conf beside topology.yaml.
-    topology = by_kind.pop("topology.yaml", by_kind.pop("topology", None))
+    names = {"topology": "topology.conf", "topology.yaml": "topology.yaml"}
+    topology = {name: by_kind.pop(kind) for kind, name in names.items() if kind in by_kind}
     # The summary names the release that was assumed, so the files are judged as strictly as if it had been asked for.
     is_assumed = releases_to_judge(context.fleet, context.slurm_version).newest is None
     view = ClusterView(
@@ -78,11 +78,12 @@ def _lint_slurm(files: KindsAndSources, context: Context) -> list[Source]:
     coverage.named.update(view.slurm_conf.line_of, coverage.checked)
     if not view.slurm_conf.lists_all_nodes():
         coverage.named.update(*(names for names, _ in view.gres_conf.blocks.values()))
-    if topology is None:
+    if not (topology or view.slurm_conf.is_main_config):
         return view.sources
-    from gresgen.lint.rules.topology import lint
+    # Imported late, since lint of a gres.conf alone must start fast.
+    from gresgen.lint.topology_files import lint_topology_files
 
-    return view.sources + lint(topology, view, context.findings, context.slurm_version).sources
+    return view.sources + lint_topology_files(view, topology, context.findings)
 
 
 def _lint_by_rules(module: str, subject: str, files: KindsAndSources, context: Context) -> list[Source]:

@@ -12,7 +12,7 @@ def lint_view(view: ClusterView, findings: Findings) -> list[str]:
     """Add all that is wrong with a cluster's files to `findings`. Return the nodes that were compared with facts."""
     lint_files(view, findings)
     checked: list[str] = []
-    if view.files.gres and view.gres_conf.parsed_fully:
+    if view.files.gres and (view.gres_conf.parsed_fully or not view.reads_gres_conf):
         types = models.ModelsOfTypes()
         for alike in view.alike_but_for_minors():
             for names, node in _lint_alike(view, alike, findings):
@@ -43,6 +43,8 @@ def lint_files(view: ClusterView, findings: Findings) -> None:
     """Add what is wrong with the files whichever node reads them."""
     for problem in view.problems:
         findings.add(reading.RULES.by_id[problem.id], problem.place, problem.message)
+    for problem in view.unread_problems:
+        findings.add(reading.FILE_UNREAD, problem.place, f"slurm.conf has no GresTypes, and here {problem.message}")
     cluster.RULES.run(view, findings, view.newest_release)
 
 

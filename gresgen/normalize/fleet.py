@@ -68,6 +68,7 @@ def normalize(
                 topology=topology,
                 slurm_version=slurm_version(facts, site),
                 settings=settings,
+                slurm_lacks=facts.slurm_lacks,
                 had_gpus=facts.had_gpus,
                 memory_mib=facts.memory_mib,
                 has_cpuless_numa_nodes=bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes)),

@@ -78,6 +78,8 @@ class Hardware(Struct, frozen=True, eq=False):
     # That of the settings, else that of the facts.
     slurm_version: str | None
     settings: NodeSettings
+    # The values of AutoDetect= whose plugin the nodes' Slurm lacks.
+    slurm_lacks: tuple[str, ...] = ()
     had_gpus: bool = False
     # That of the facts. It is rounded down, so slurmd can see more.
     memory_mib: int | None = None

@@ -16,7 +16,13 @@ from gresgen.normalize.names import first_match, short_type
 from gresgen.settings.site import Site
 
 # State: the fields, with their labels, that can differ on equal hardware. It is compared within a class.
-NODE_STATE = {"driver": "driver", "slurm_version": "Slurm", "memory_mib": "memory", "network": "NICs"}
+NODE_STATE = {
+    "driver": "driver",
+    "slurm_version": "Slurm",
+    "slurm_lacks": "Slurm's missing plugins",
+    "memory_mib": "memory",
+    "network": "NICs",
+}
 GPU_STATE = {
     "minor": "minors",
     "nvml_index": "NVML's order",

@@ -40,6 +40,8 @@ def _states(member: Member, field: str) -> dict[str, str]:
         return version | options | {f"driver.{name}": describe.shown(value) for name, value in values.items()}
     if field == "network":
         return {NODE_STATE[field]: describe.nic_counts(member.facts.network)} if member.facts.network else {}
+    if field == "slurm_lacks":
+        return {NODE_STATE[field]: ", ".join(member.facts.slurm_lacks) or "none"}
     if field == "cuda_index" and not knows_cuda_order(member.facts):
         return {}
     if field in NODE_STATE:

@@ -46,6 +46,7 @@ class SimulatedNode:
             # So that the collector finds the installed Slurm.
             (self.work / "bin/slurmd").write_text(f'#!/bin/sh\nexec chroot {self.chroot} /usr/sbin/slurmd "$@"\n')
             (self.work / "bin/slurmd").chmod(0o755)
+            (self.work / "lib/slurm").symlink_to(next(self.chroot.glob("usr/lib/*/slurm-wlm")))
             shutil.copy(tree.build_library(HERE / "memory.c", "memory.so"), self.work / "lib")
         hostname = self.machine.hostname or self.machine.name
         script = [HERE / "enter-node.sh", self.work, hostname, self.chroot or ""]

@@ -8,7 +8,7 @@ from gresgen.lint.findings import Rule, RuleSet
 
 MODULES = (
     *("reading", "cluster", "lines", "counts", "affinity", "links", "binding", "hardware", "models", "topology"),
-    *("torque", "lsf", "modprobe", "settings"),
+    *("switches", "torque", "lsf", "modprobe", "settings"),
 )
 
 

@@ -70,6 +70,17 @@ def _why_too_few(node: SlurmNodeView, type_name: str) -> str:
     return f" (the lines have {clip(', '.join(types))})" if type_name and type_name not in map(str.lower, types) else ""
 
 
+@RULES.misbound(
+    reason="Slurm then gives a job no particular GPU. A confined job can open none, and all others use the first.",
+    fix="Take no_consume out. To let jobs share a GPU, use shards (slurm.shards) or MPS (slurm.mps).",
+)
+def gpu_not_consumed(node: SlurmNodeView) -> Hits:
+    if node.line and node.configured_count("gpu"):
+        for entry in node.line.spec.pairs["gres"].split(","):
+            if entry.startswith("gpu:") and "no_consume" in entry.split(":"):
+                yield node.place, f"Gres= has {clip(entry)}"
+
+
 @RULES.drained(
     reason="slurmd accepts it, but the controller tells letter cases apart, and drains the node.",
     fix="Spell names and types in gres.conf exactly as in slurm.conf.",

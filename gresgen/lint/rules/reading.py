@@ -79,6 +79,12 @@ RULES.declare(
     reason="The file may exist only on the cluster, so the checks that need it were left out.",
     fix="Put a file of that name beside the one that includes it.",
 )
+FILE_UNREAD = RULES.declare(
+    "file-unread",
+    "none",
+    reason="Slurm does not read the file now. Once it does, a mistake in the file can stop the daemons.",
+    fix="Correct the file before Slurm is set to read it, or remove it.",
+)
 RULES.declare("include-loop", "fatal", reason="Slurm follows the loop until it fails.", fix="Remove the Include.")
 RULES.declare(
     "node-list-invalid",

@@ -4,13 +4,13 @@ import functools
 from collections import defaultdict
 
 from gresgen.cluster.partitions import partitions_of
-from gresgen.cluster.topology import Block, BlockTopology, TopologyFile
-from gresgen.cluster.view import ClusterView, releases_to_judge
+from gresgen.cluster.topology import DEFAULT_NAME, Block, BlockTopology, TopologyFile, TreeTopology
+from gresgen.cluster.view import ClusterView
 from gresgen.common.slurm_releases import Since, are_block_sizes
 from gresgen.formats.problems import Problems, clip
 from gresgen.formats.sources import Source, SourceLocation
 from gresgen.lint.findings import Findings, Hits, RuleSet
-from gresgen.lint.rules import reading
+from gresgen.lint.rules import reading, switches
 from gresgen.util.hostlist import fold
 
 PLUGIN_LINE = "TopologyPlugin=topology/block"
@@ -50,34 +50,51 @@ RULES: RuleSet[Blocks] = RuleSet("Slurm's blocks", fatal_reason="The controller 
 RULES.declare(
     "topology-yaml-invalid", "fatal", fix="Write a list in which each item has `topology:` and a name, and one plugin."
 )
+UNDEFINED = RULES.declare(
+    "topology-undefined",
+    "fatal",
+    since=Since.TOPOLOGY_YAML,
+    fix="In Topology=, name a topology of topology.yaml, and for a node one of its switches or blocks.",
+)
+UNCHECKED = RULES.declare(
+    "topology-unchecked",
+    "none",
+    reason="Lint knows only blocks and trees, so it does not count this file as checked.",
+    fix="Try the file with slurmctld -D on a test host, and silence this rule.",
+)
+BLOCKS_UNUSED = RULES.declare(
+    "blocks-unused",
+    "none",
+    reason="Slurm places jobs without regard to the blocks.",
+    fix=f"Add {PLUGIN_LINE} to slurm.conf.",
+)
 
 
-def lint(source: Source, view: ClusterView, findings: Findings, slurm_version: str | None = None) -> TopologyFile:
+def lint(source: Source, view: ClusterView, findings: Findings) -> TopologyFile:
     """Read a topology file, and add all that is wrong with it to `findings`."""
-    releases = releases_to_judge(view.fleet, slurm_version)
-    release, problems = releases.of_node(releases.oldest), Problems(findings.ignored)
+    release, problems = view.oldest_release, Problems(findings.ignored)
     file = TopologyFile(source, problems, release.slurmd, view.opener)
     for problem in problems:
         findings.add((reading.RULES.by_id | RULES.by_id)[problem.id], problem.place, problem.message)
     uses_blocks = not file.is_yaml and "block" in view.slurm_conf.value("topologyplugin")
     for topology in file.topologies or [BlockTopology(SourceLocation(source, 1))] * uses_blocks:
         RULES.run(Blocks(topology, file, view), findings, release)
+    uses_tree = not file.is_yaml and "tree" in view.slurm_conf.value("topologyplugin")
+    for tree in file.trees or [TreeTopology(SourceLocation(source, 1), DEFAULT_NAME, [])] * uses_tree:
+        switches.RULES.run(tree, findings, release)
+    for line in file.other_lines if uses_tree else ():
+        if line.key.lower() != "switchname":
+            message = f"{clip(line.key)} is not a key of topology/tree"
+            findings.add(RULES.by_id["topology-plugin-mismatch"], line.place, message)
     return file
 
 
 @RULES.fatal(fix="Keep only the lines of the plugin that TopologyPlugin names.")
 def topology_plugin_mismatch(each: Blocks) -> Hits:
-    for line in each.file.other_lines[:1]:
+    for line in each.file.other_lines[:1] if "tree" not in each.plugin else ():
         yield line.place, f"{clip(line.key)} is not a key of topology/block"
     if each.blocks and "tree" in each.plugin and not each.file.is_yaml:
         yield each.blocks[0].place, "slurm.conf has TopologyPlugin=topology/tree, which reads no BlockName"
-
-
-@RULES.warning(reason="Slurm places jobs without regard to the blocks.", fix=f"Add {PLUGIN_LINE} to slurm.conf.")
-def blocks_unused(each: Blocks) -> Hits:
-    is_read = each.file.is_yaml or "block" in each.plugin or "tree" in each.plugin
-    if each.blocks and each.conf.is_main_config and not is_read:
-        yield each.blocks[0].place, "no TopologyPlugin reads this file"
 
 
 @RULES.fatal(since="25.11", fix="Add a block, or stop using the plugin.")

@@ -6,7 +6,7 @@ from typing import Any, Dict, Set
 from gresgen.common.number_list import format_list
 from gresgen.common.pci import pci_key
 from gresgen.common.vendors import VENDORS
-from gresgen.node.probe import cpu, memory, nic, pci, slurm
+from gresgen.node.probe import cpu, memory, nic, pci, slurm, slurm_plugins
 from gresgen.node.probe.result import ProbeResult
 from gresgen.node.shared.deadline import DEFAULT_SECONDS
 from gresgen.node.shared.sysroot import Sysroot
@@ -32,6 +32,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
         "memory_mib": memory.read_memory(sysroot),
         "driver": found.driver,
         "slurm_version": slurm.read_version(sysroot),
+        "slurm_lacks": slurm_plugins.lacking_detectors(sysroot, {gpu["vendor"] for gpu in found.gpus}),
         "network": nic.read_network(sysroot, found.gpus),
         "gpus": found.gpus,
         "unavailable": found.unavailable,

@@ -17,7 +17,7 @@ def read_version(sysroot: Sysroot) -> Optional[str]:
     if not sysroot.is_live:
         return None
     asked = set()
-    for program in _programs(sysroot):
+    for program in programs(sysroot):
         if program not in asked and os.path.isfile(program):
             asked.add(program)
             version = _ask_version(program)
@@ -26,7 +26,8 @@ def read_version(sysroot: Sysroot) -> Optional[str]:
     return None
 
 
-def _programs(sysroot: Sysroot) -> Iterator[str]:
+def programs(sysroot: Sysroot) -> Iterator[str]:
+    """The files that may be a daemon of this node's Slurm, the likeliest first."""
     for daemon in DAEMONS:
         for pid_file in slurm_host.pid_files(daemon):
             pid = sysroot.text(pid_file) or ""

@@ -113,7 +113,8 @@ def lint(
         from gresgen.normalize.borrowed import borrow
         from gresgen.normalize.fleet import normalize
 
-        fleet = normalize(facts.values(), settings, borrowed=borrow(facts.values(), settings) if settings else ())
+        borrowed = borrow(facts.values(), settings) if settings else ()
+        fleet = normalize(facts.values(), settings, borrowed=borrowed, as_declared=True)
     context = Context(fleet, settings, slurm_version, ignore)
     if settings is not None:
         from gresgen.lint.rules import settings as settings_rules

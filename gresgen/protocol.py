@@ -146,6 +146,8 @@ class Survey(Struct, frozen=True):
     volatile_root: str = ""
     # False if gres.conf lies on another file system, such as one that hosts share.
     has_gres_conf_in_root: bool = True
+    # Whether it has NVIDIA's mig-parted, with its unit.
+    has_mig_parted: bool = False
 
 
 class Edit(Struct, frozen=True):

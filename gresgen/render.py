@@ -10,7 +10,7 @@ from gresgen.normalize.borrowed import LenderWithoutFactsError, borrow, without_
 from gresgen.normalize.fleet import normalize
 from gresgen.normalize.model import Fleet
 from gresgen.settings.site import Site
-from gresgen.targets import image, input_warnings
+from gresgen.targets import image, input_warnings, mig
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm import node_local
 from gresgen.targets.table import SCHEDULERS, TARGETS, check_target_names
@@ -74,8 +74,9 @@ def render_unchecked(
         borrowed = [] if is_partial else borrow(own, site, not_borrowing)
     except LenderWithoutFactsError as error:
         raise NodeRenderError(error.nodes, error.cause) from error
-    fleet = normalize(own, site, releases, is_partial, borrowed)
+    fleet = normalize(own, site, releases, is_partial, borrowed, as_declared=True)
     _refuse_faulty_facts(fleet)
+    mig.refuse_impossible_layouts(fleet)
     try:
         rendering = _run_targets(fleet, only, maps_for)
     except NodeRenderError as error:
@@ -96,7 +97,7 @@ def _add_node_local_files(rendering: Rendering) -> None:
         return
     anyone = [without_identity(fleet.nodes[names[0]].facts) for names in classes.values()]
     try:
-        anonymous = _run_targets(normalize([], fleet.site, fleet.slurm_releases, True, anyone), None)
+        anonymous = _run_targets(normalize([], fleet.site, fleet.slurm_releases, True, anyone, as_declared=True), None)
         check_output(anonymous)
     except NodeRenderError as error:
         nodes = (name for names in classes.values() if names[0] in error.nodes for name in names)

@@ -26,6 +26,7 @@ SLOW = (
     "tests/plays/",
     "tests/real_slurm/",
     "tests/release/",
+    "tests/rollout/test_mig_layout.py",
     "tests/rollout/test_on_real_slurm.py",
     "tests/rollout/test_seeded.py",
     "tests/targets/test_boot_program.py",

@@ -2,6 +2,8 @@
 
 from typing import Dict, List, Set
 
+from gresgen.common.mig import WHOLE, MigLayout, layout_of
+
 PATH = "/etc/gresgen/boot.conf"
 PROGRAM = "/usr/local/sbin/gresgen-boot"
 BOOT_UNIT, RECHECK_UNIT = "gresgen-boot.service", "gresgen-recheck.service"
@@ -10,7 +12,7 @@ SLURMD_UNIT = "slurmd.service"
 # The words of each kind of line. A gres line is followed by a line of gres.conf, of any length.
 WORDS = {
     **dict.fromkeys(("relies_on", "modes", "withheld"), 2),
-    **dict.fromkeys(("mig", "compute_mode", "persistence_mode", "links", "slurm", "type"), 3),
+    **dict.fromkeys(("mig", "mig_layout", "compute_mode", "persistence_mode", "links", "slurm", "type"), 3),
 }
 
 
@@ -20,6 +22,7 @@ class BootConf:
     def __init__(self, text: str) -> None:
         self.relies_on: Set[str] = set()
         self.mig: Dict[str, Set[str]] = {}
+        self.mig_layouts: Dict[str, MigLayout] = {}
         self.compute_modes: Dict[str, str] = {}
         self.persistence_modes: Dict[str, bool] = {}
         self.modes_once = False
@@ -45,6 +48,8 @@ class BootConf:
             self.relies_on.add(subject)
         elif key == "mig":
             self.mig.setdefault(subject, set()).add(value)
+        elif key == "mig_layout":
+            self.mig_layouts[subject] = () if value == WHOLE else layout_of(value.split(","))
         elif key == "compute_mode":
             self.compute_modes[subject] = value
         elif key == "persistence_mode":

@@ -25,6 +25,7 @@ from gresgen.facts.fabric import without_fabric
 from gresgen.facts.schema import Facts
 from gresgen.normalize.borrowed import has_lenders_hardware
 from gresgen.normalize.fleet import in_order, releases_of
+from gresgen.present.describe import unmet_mig_layouts
 from gresgen.settings.site import Site
 from gresgen.util.hostlist import fold
 
@@ -109,6 +110,8 @@ def _drift(
         before, after = old.get(name), new.get(name)
         for outcome in fabric_outcomes(before, after, differ.site):
             yield name, outcome, outcome.detail
+        if unmet := after and unmet_mig_layouts(after, differ.site.for_node(name)):
+            yield name, NodeDrift("mig-not-as-declared", unmet, "drain", True), unmet
         if before != after:
             before, after = before and without_fabric(before), after and without_fabric(after)
         if before == after and not (after and after.faults) and same_controller:

@@ -54,8 +54,7 @@ def _equalities(values: list[str | None]) -> Hashable:
 
 def _uuids_in_settings(uuids: list[str | None], settings: NodeSettings) -> Hashable:
     """Keep the UUIDs by which the settings pick a card. None if they pick no cards at all."""
-    modes = settings.compute_mode if isinstance(settings.compute_mode, dict) else ()
-    patterns = {pattern.lower() for pattern in (*settings.types, *settings.withhold, *modes)}
+    patterns = {pattern.lower() for pattern in settings.card_patterns}
     return tuple([uuid if uuid and uuid.lower() in patterns else None for uuid in uuids]) if patterns else None
 
 

@@ -113,6 +113,13 @@ DRIFT_KINDS: dict[str, DriftKind] = {
     "gpu-moved": DriftKind("GPU moved", "Numbers, cores and UUIDs in the files can belong to another card.", "render"),
     "gpu-replaced": DriftKind("GPU replaced", "The files name a card that is no longer there.", "render"),
     "partitions": DriftKind("Partitions changed", "The scheduler counts other devices than the node has.", "drain"),
+    "mig-not-as-declared": DriftKind(
+        "MIG layout not as declared",
+        "Jobs cannot get the instances that the settings declare.",
+        "drain",
+        advice="Run gresgen.gpu.rollout. It drains the node, splits its cards once it is idle, and resumes it.",
+    ),
+    "mig-remade": DriftKind("Instances of a declared MIG layout changed", "The installed files describe other cards."),
     "mig-layout": DriftKind(
         "MIG layout changed",
         "The scheduler drains the node, or gives jobs instances that are gone.",

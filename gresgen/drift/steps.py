@@ -17,6 +17,7 @@ from gresgen.drift.drift_kinds import DriftAction
 from gresgen.facts.cuda_order import knows_cuda_order, without_cuda_order
 from gresgen.facts.losses import lanes_up, nvlink_is_disabled
 from gresgen.facts.schema import Driver, Facts, GpuFacts
+from gresgen.normalize.mig_layouts import declared_layout
 from gresgen.normalize.model import Node
 from gresgen.present import describe
 from gresgen.present.describe import arrow, changed_options
@@ -197,12 +198,16 @@ class ChangeSplitter:
             self._take(FactsChange("cuda-order", arrow(*orders)))
 
     def _cards(self) -> None:
+        if self._differing(self.same_card, "model"):
+            self.facts = replace(self.facts, mig_profiles=self.new.facts.mig_profiles)
         for kind, field in (("model", "model"), ("memory", "memory_mib")):
             self._take_gpus(kind, self._differing(self.same_card, field), [field])
         texts: defaultdict[str, dict[tuple[int, GpuFacts], str]] = defaultdict(dict)
         for at, gpu in self.same_card:
             if change := _mig_change(self.old.gpu_facts[at], gpu):
-                texts[change[0]][at, gpu] = change[1]
+                # The lines follow the declaration, and each boot makes those instances anew.
+                is_declared = declared_layout(gpu, self.new.hardware.settings) is not None
+                texts["mig-remade" if is_declared else change[0]][at, gpu] = change[1]
         for kind, text_by_pair in texts.items():
             if self.same_slots and any(self.old.gpu_facts[at].mig_mode != gpu.mig_mode for at, gpu in text_by_pair):
                 self._copy(self.same_slot, LINKS)

@@ -1,5 +1,7 @@
 """Decide whether fresh facts may replace the stored ones. A fault never becomes the baseline by itself."""
 
+from collections.abc import Collection
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -53,13 +55,18 @@ class BaselineDecision(Struct, frozen=True):
         return printable(f"{node}: {'; '.join(self.faults.values()).rstrip('.')}. So {kept}. {effects}. {advice}.")
 
 
-def evaluate(stored: Facts | None, fresh: Facts, accept: bool = False) -> BaselineDecision:
-    """Decide whether the fresh facts become the baseline. With `accept`, lost hardware does not prevent that."""
+def evaluate(
+    stored: Facts | None, fresh: Facts, accept: bool = False, remade: Collection[str] = ()
+) -> BaselineDecision:
+    """Decide whether the fresh facts become the baseline. With `accept`, lost hardware does not prevent that.
+
+    Neither do lost MIG instances, on the cards whose addresses are in `remade`.
+    """
     if incomplete := _why_incomplete(fresh):
         return BaselineDecision(stored, False, incomplete, acceptable=False)
     if stored:
         fresh = _with_stored_values(stored, fresh, accept)
-    losses = {} if accept else losses_between(stored or empty_facts(fresh.node), fresh)
+    losses = {} if accept else losses_between(stored or empty_facts(fresh.node), fresh, remade)
     if losses:
         return BaselineDecision(stored, False, losses)
     # Such a node stays in the schedulers' files, with no GPUs.
@@ -85,6 +92,9 @@ def _with_stored_values(stored: Facts, fresh: Facts, accept: bool) -> Facts:
         fresh = with_stored_memory(stored, fresh)
     if not accept:
         fresh = with_stored_cuda_order(stored, fresh)
+    if stored.mig_profiles and not fresh.mig_profiles:
+        # Only root can read them.
+        fresh = replace(fresh, mig_profiles=stored.mig_profiles)
     return with_stored_fabric(stored, fresh)
 
 

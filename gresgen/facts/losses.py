@@ -1,6 +1,6 @@
 """Say what a node has lost between two sets of facts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from gresgen.common.vendors import NVIDIA
@@ -22,9 +22,9 @@ def nvlink_is_disabled(facts: Facts) -> bool:
     return facts.driver is not None and facts.driver.params.get("NvLinkDisable") == "1"
 
 
-def losses_between(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
-    """Describe what the node has lost, by kind."""
-    losses = _gpu_losses(stored, fresh)
+def losses_between(stored: Facts, fresh: Facts, remade: Collection[str] = ()) -> dict[FaultKind, str]:
+    """Describe what the node has lost, by kind. The MIG instances at the addresses in `remade` do not count."""
+    losses = _gpu_losses(stored, fresh, remade)
     losses["cpu-lost"] = _lost_cpus(stored.cpu, fresh.cpu)
     losses["memory-lost"] = _lost_memory(stored.memory_mib, fresh.memory_mib)
     return {kind: text for kind, text in losses.items() if text}
@@ -43,7 +43,7 @@ def _lost_memory(before: int | None, now: int | None) -> str:
     return f"it has {now:,} MiB of memory and had {before:,}" if before and now and now < before else ""
 
 
-def _gpu_losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
+def _gpu_losses(stored: Facts, fresh: Facts, remade: Collection[str]) -> dict[FaultKind, str]:
     by_address = {gpu.pci: gpu for gpu in fresh.gpus}
     by_uuid = {gpu.uuid: gpu for gpu in fresh.gpus if gpu.uuid}
     matches = [(old, by_uuid.get(old.uuid or "") or by_address.get(old.pci)) for old in stored.gpus]
@@ -53,7 +53,7 @@ def _gpu_losses(stored: Facts, fresh: Facts) -> dict[FaultKind, str]:
     pairs = [(old, new) for old, new in matches if new]
     if unknown := _lost_facts(stored, fresh, pairs):
         return {"facts-incomplete": unknown}
-    return {"link-lost": _lost_links(fresh, pairs), "mig-lost": _lost_mig_devices(pairs)}
+    return {"link-lost": _lost_links(fresh, pairs), "mig-lost": _lost_mig_devices(pairs, remade)}
 
 
 def _lost_gpus(stored: Facts, fresh: Facts, unmatched: list[GpuFacts]) -> str:
@@ -82,11 +82,11 @@ def _lost_links(fresh: Facts, pairs: GpuPairs) -> str:
     )
 
 
-def _lost_mig_devices(pairs: GpuPairs) -> str:
+def _lost_mig_devices(pairs: GpuPairs, remade: Collection[str]) -> str:
     return _describe_states(
         (new.pci, f"is in MIG mode and has {'lost its' if old.mig_devices else 'no'} instances")
         for old, new in pairs
-        if new.mig_mode and not new.mig_devices and (old.mig_devices or not old.mig_mode)
+        if new.mig_mode and not new.mig_devices and (old.mig_devices or not old.mig_mode) and new.pci not in remade
     )
 
 

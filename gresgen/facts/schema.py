@@ -18,6 +18,7 @@ Uuid = Annotated[str, text_like(UUID_PATTERN, "a UUID")]
 Version = Annotated[str, text_like(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", "a version such as 24.11.5")]
 FreeText = Annotated[str, Meta(max_length=1024, description="Untrusted text, as the node reported it.")]
 PciPath = Annotated[str, Meta(max_length=1024, description="The root bus and each bridge above a device, joined by /.")]
+ProfileName = Annotated[str, text_like(r"[A-Za-z0-9.+_-]+", "a MIG profile such as 3g.20gb")]
 Number = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
 NodeMemory = Annotated[
     int, Meta(ge=1, le=(1 << 31) - 1, description="MemTotal, rounded down, without NUMA nodes that have no CPUs.")
@@ -67,10 +68,21 @@ class Link(FactsStruct, frozen=True):
     lanes: Annotated[int, Meta(ge=1, le=1023)]
 
 
+class MigProfile(FactsStruct, frozen=True, cache_hash=True):
+    """A kind of MIG instance that a model offers. An instance takes `units` of the card's memory, from one of `starts`."""
+
+    model: FreeText
+    name: ProfileName
+    memory_mib: Number
+    at_most: Number
+    units: Annotated[int, Meta(ge=1, le=64)]
+    starts: Annotated[tuple[Annotated[int, Meta(ge=0, le=63)], ...], Meta(max_length=64)]
+
+
 class MigDevice(FactsStruct, frozen=True):
     gpu_instance: Number
     compute_instance: Number
-    profile: Annotated[str, text_like(r"[A-Za-z0-9.+_-]+", "a MIG profile such as 3g.20gb")] | None = None
+    profile: ProfileName | None = None
     uuid: Uuid | None = None
     memory_mib: Number | None = None
     capability_minors: Annotated[tuple[Number, ...], Meta(max_length=2)] = ()
@@ -180,6 +192,7 @@ class Facts(FactsStruct, frozen=True):
     memory_mib: NodeMemory | None = None
     cpu: Cpu | None = None
     network: Network | None = None
+    mig_profiles: Annotated[tuple[MigProfile, ...], Meta(max_length=256)] | None = None
 
 
 def empty_facts(node: str) -> Facts:

@@ -45,7 +45,9 @@ def without_identity(facts: Facts) -> Facts:
 
 def has_lenders_hardware(facts: Facts, lender: Facts) -> bool:
     """Whether a node's own facts say what it had borrowed from this lender."""
-    own = replace(facts, node=lender.node, driver=lender.driver, network=lender.network)
+    own = replace(
+        facts, node=lender.node, driver=lender.driver, network=lender.network, mig_profiles=lender.mig_profiles
+    )
     return without_identity(own) == without_identity(lender)
 
 

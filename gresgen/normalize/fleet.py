@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from gresgen.common.compute_modes import plain_mode
 from gresgen.common.device_paths import capability_path
+from gresgen.common.mig import MigLayout
 from gresgen.common.slurm_releases import FleetReleases
 from gresgen.common.vendors import NVIDIA, order_key
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Link, MigDevice, Network
-from gresgen.normalize import cores, names, nics
+from gresgen.normalize import cores, mig_layouts, names, nics
 from gresgen.normalize.keys import fields_except
 from gresgen.normalize.model import Fleet, Gpu, Hardware, MigInstance, Node, Topology
 from gresgen.settings.schema import NodeSettings
@@ -31,6 +32,7 @@ _order_key = functools.lru_cache(maxsize=1 << 14)(order_key)
 
 # The type, whether the GPU is withheld, and its wanted compute mode.
 _GpuSettings = tuple[str | None, bool, ComputeMode | None]
+_Layouts = list[MigLayout | None]
 
 
 def normalize(
@@ -39,10 +41,12 @@ def normalize(
     releases: FleetReleases | None = None,
     is_partial: bool = False,
     borrowed: Collection[Facts] = (),
+    as_declared: bool = False,
 ) -> Fleet:
     """Build the model. `releases` are those of the whole cluster, and `is_partial` says that nodes are left out.
 
-    `borrowed` are the facts of further nodes, as normalize.borrowed makes them.
+    `borrowed` are the facts of further nodes, as normalize.borrowed makes them. With `as_declared`, the model's cards
+    are split as the setting mig_layout says, whatever instances the facts have.
     """
     site = site or Site()
     nodes = {}
@@ -53,18 +57,22 @@ def normalize(
     borrowers = {facts.node for facts in borrowed}
     for facts in sorted([*fleet, *borrowed], key=operator.attrgetter("node")):
         settings = site.for_node(facts.node)
-        cards = in_order(facts.gpus)
+        cards = real_cards = in_order(facts.gpus)
+        layouts = [mig_layouts.declared_layout(card, settings) for card in cards] if settings.mig_layout else []
+        if layouts and as_declared:
+            cards = tuple(mig_layouts.as_declared(*pair, facts) for pair in zip(cards, layouts, strict=True))
         choices = _apply_settings(cards, settings)
         instances = [frozenset(map(_MIG, card.mig_devices)) if card.mig_devices else None for card in cards]
         is_borrowed = facts.node in borrowers
         may_share_image = settings.slurm.node_local or site.lender_of.get(facts.node, facts.node) != facts.node
-        key = (id(settings), is_borrowed, may_share_image, _NODE(facts), *map(_GPU, cards), *choices, *instances)
+        of_cards = (*map(_GPU, cards), *choices, *instances, *layouts)
+        key = (id(settings), is_borrowed, may_share_image, _NODE(facts), *of_cards)
         first = first_of_family.get(key)
         if first is None:
             topology = cores.topology_of(facts.cpu) if facts.cpu else None
             first = first_of_family[key] = Hardware(
                 family=len(first_of_family),
-                gpus=_gpus(cards, topology, choices),
+                gpus=_gpus(cards, topology, choices, layouts),
                 topology=topology,
                 slurm_version=slurm_version(facts, site),
                 settings=settings,
@@ -74,6 +82,7 @@ def normalize(
                 has_cpuless_numa_nodes=bool(facts.cpu and not all(node.cpus for node in facts.cpu.numa_nodes)),
                 is_borrowed=is_borrowed,
                 may_share_image=may_share_image,
+                unfit_layout=_why_unfit(cards, layouts, facts),
             )
         own = (first, *map(_GPU_WITHIN_FAMILY, cards))
         hardware = known.get(own)
@@ -83,7 +92,7 @@ def normalize(
             hardware = known[own] = replace(first, gpus=tuple(gpus))
             classes[hardware] = []
         classes[hardware].append(facts.node)
-        nodes[facts.node] = Node(facts.node, hardware, facts, cards, pair_nics(first, facts.network or _NO_NICS))
+        nodes[facts.node] = Node(facts.node, hardware, facts, real_cards, pair_nics(first, facts.network or _NO_NICS))
     own_releases = FleetReleases.among(hardware.slurm_version for hardware in classes)
     return Fleet(nodes, classes, site, releases or own_releases, is_partial)
 
@@ -117,6 +126,12 @@ def _apply_settings(cards: tuple[GpuFacts, ...], settings: NodeSettings) -> list
     return choices
 
 
+def _why_unfit(cards: tuple[GpuFacts, ...], layouts: _Layouts, facts: Facts) -> str | None:
+    pairs = zip(cards, layouts, strict=False)
+    causes = (mig_layouts.why_unfit(layout, card.model, facts.mig_profiles) for card, layout in pairs if layout)
+    return next(filter(None, causes), None)
+
+
 def _instances(devices: tuple[MigDevice, ...]) -> tuple[MigInstance, ...]:
     return tuple(
         MigInstance(
@@ -139,7 +154,9 @@ def _lanes_to_each(links: tuple[Link, ...], addresses: tuple[str, ...], index: i
     return tuple(-1 if position == index else lanes.get(address, 0) for position, address in enumerate(addresses))
 
 
-def _gpus(cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[_GpuSettings]) -> tuple[Gpu, ...]:
+def _gpus(
+    cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[_GpuSettings], layouts: _Layouts
+) -> tuple[Gpu, ...]:
     addresses = tuple([card.pci for card in cards])
     vendors = [card.vendor for card in cards]
     gpus = []
@@ -167,6 +184,7 @@ def _gpus(cards: tuple[GpuFacts, ...], topology: Topology | None, choices: list[
                 mig=_instances(card.mig_devices) if card.mig_devices else (),
                 withheld=withheld,
                 wanted_mode=mode,
+                mig_layout=layouts[index] if layouts else None,
             )
         )
     return tuple(gpus)

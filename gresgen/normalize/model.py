@@ -11,9 +11,11 @@ from msgspec import Struct
 from gresgen.common import device_paths, memory
 from gresgen.common.cores import SlurmCores as SlurmCores
 from gresgen.common.cores import Topology as Topology
+from gresgen.common.mig import MigLayout
 from gresgen.common.slurm_releases import FleetReleases
 from gresgen.common.vendors import AMD, NVIDIA
 from gresgen.facts.schema import ComputeMode, Facts, GpuFacts, Nic, VendorName
+from gresgen.normalize import mig_layouts
 from gresgen.settings.schema import NodeSettings
 from gresgen.settings.site import Site
 
@@ -58,6 +60,8 @@ class Gpu(Struct, frozen=True):
     mig: tuple[MigInstance, ...]
     withheld: bool
     wanted_mode: ComputeMode | None
+    # What the setting mig_layout declares for it; None if it stays as it is.
+    mig_layout: MigLayout | None = None
 
     @property
     def kernel_path(self) -> str | None:
@@ -89,6 +93,8 @@ class Hardware(Struct, frozen=True, eq=False):
     is_borrowed: bool = False
     # Whether the nodes may boot with files made for another machine, which cannot check their minors.
     may_share_image: bool = False
+    # Why a card cannot have its declared layout. The model then has that card as it is.
+    unfit_layout: str | None = None
 
     @property
     def real_memory_mib(self) -> int | None:
@@ -98,6 +104,10 @@ class Hardware(Struct, frozen=True, eq=False):
     @property
     def is_gpu_node(self) -> bool:
         return bool(self.gpus) or self.had_gpus
+
+    @property
+    def has_mig_layout(self) -> bool:
+        return any(gpu.mig_layout is not None for gpu in self.gpus)
 
     @property
     def nvidia_gpus(self) -> tuple[Gpu, ...]:
@@ -121,6 +131,11 @@ class Node(Struct, frozen=True, eq=False):
     # The facts of hardware.gpus, in the same order.
     gpu_facts: tuple[GpuFacts, ...]
     nics: NicPairs
+
+    @property
+    def lacks_its_layout(self) -> bool:
+        """Whether a card is not yet split as the setting mig_layout says."""
+        return mig_layouts.lacks_its_layout(self.facts, self.hardware.settings)
 
     def order_is_known(self, vendor: str) -> bool:
         """Say whether the vendor's ordinals are certain. A capture can leave out GPUs, and lacks ROCm's order."""

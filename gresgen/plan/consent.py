@@ -12,13 +12,15 @@ from gresgen.errors import GresgenError
 from gresgen.facts import baseline
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
-from gresgen.normalize.model import Fleet
+from gresgen.normalize.model import Fleet, Node
 from gresgen.plan.compare import Changes
 from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
 from gresgen.plan.state import record
 from gresgen.plan.state.host_part import had_settings_before, has_settings, own_settings
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.record import InstallRecord
+
+_FOLLOWING_LAYOUT = (ChangeKind.TYPES, ChangeKind.GPUS, ChangeKind.GRES, ChangeKind.ACCOUNTING)
 
 
 class Consent(Struct, frozen=True):
@@ -124,6 +126,13 @@ def _follows_hardware(change: Change, origin: InstalledFrom, facts: Facts, is_ac
     return differs and bool(baseline.evaluate(origin.facts, facts).faults)
 
 
+def _not_from_layout(changes: list[Change], before: Node, now: Node) -> list[Change]:
+    """Leave out what a new mig_layout asks for. The cards may have it already, so the facts cannot tell."""
+    pairs = zip(before.hardware.gpus, now.hardware.gpus, strict=True)
+    is_edited = any(gpu.mig_layout not in (None, was.mig_layout) for was, gpu in pairs)
+    return [change for change in changes if not (is_edited and change.kind in _FOLLOWING_LAYOUT)]
+
+
 def _not_from_edited_settings(
     changes: Changes, fleet: Fleet, installed: InstallRecord, changes_under: Callable[[Fleet], Changes]
 ) -> Changes:
@@ -131,7 +140,11 @@ def _not_from_edited_settings(
     try:
         earlier = installed.site(installed.made_with.get(next(iter(changes)), ""))
         facts = [fleet.nodes[name].facts for name in changes]
-        anyway = changes_under(normalize(facts, earlier, fleet.slurm_releases, is_partial=True))
+        as_before = normalize(facts, earlier, fleet.slurm_releases, is_partial=True, as_declared=True)
+        changes = {
+            name: _not_from_layout(each, as_before.nodes[name], fleet.nodes[name]) for name, each in changes.items()
+        }
+        anyway = changes_under(as_before)
     except GresgenError:
         return changes
 

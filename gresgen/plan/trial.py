@@ -60,7 +60,7 @@ def keeps_own_lines(nodes: NodeClass, site: Site) -> bool:
 def try_settings(nodes: NodeClass, site: Site, with_our_line: bool = False) -> Trial:
     """The node has the site's node line, patched if need be, unless `with_our_line`."""
     name = nodes.facts.node
-    fleet = normalize([nodes.facts], site, nodes.releases, is_partial=True)
+    fleet = normalize([nodes.facts], site, nodes.releases, is_partial=True, as_declared=True)
     try:
         layout = lay_out_fleet(fleet)[fleet.nodes[name].hardware]
         new_gres = None if with_our_line else _gres_to_fit(nodes, layout)

@@ -41,6 +41,10 @@ FOR_TOOL = {
         "slurmctld, slurmd, and slurmctld again"
     ),
 }
+REBOOT_TO_SPLIT = (
+    "their cards lack their mig_layout, so jobs cannot run there yet. Reboot them and run the play again, or run "
+    "gresgen.gpu.rollout"
+)
 
 
 def describe_holds(holds: Sequence[Hold]) -> str:

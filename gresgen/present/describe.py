@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from gresgen.common.mig import describe_layout
 from gresgen.common.nics import KIND_NAMES
 from gresgen.common.number_list import format_list
 from gresgen.facts.codec import cpu_set
 from gresgen.facts.schema import Cpu, Facts, GpuFacts, Network, Nic
+from gresgen.normalize.mig_layouts import unmet_layouts
+from gresgen.settings.schema import NodeSettings
 
 # A field's path, such as gpus[0].minor, and its two values.
 FieldChange = tuple[str, object, object]
@@ -97,6 +100,12 @@ def mig(gpu: GpuFacts) -> str:
     if not gpu.mig_mode:
         return "no MIG"
     return tally(sorted(device.profile or "unknown profile" for device in gpu.mig_devices)) or "no MIG instances"
+
+
+def unmet_mig_layouts(facts: Facts, settings: NodeSettings) -> str:
+    """Empty if each card is split as the setting mig_layout says."""
+    unmet = unmet_layouts(facts, settings)
+    return for_gpus(((gpu, f"{mig(gpu)}, and mig_layout says {describe_layout(to)}") for gpu, to in unmet), facts.gpus)
 
 
 def nic_names(nics: Iterable[Nic]) -> str:

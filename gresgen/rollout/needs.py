@@ -34,7 +34,8 @@ def find_needs(
         new_lines = name in plan.holds or bool(owed) or was_stopped or (is_drained and name not in drained_in_run)
         if new_lines or tasks or is_drained:
             drain = name in plan.holds or owed.needs_drain or tasks or is_drained or was_stopped
-            needs[name] = Need(drain, tasks, new_lines, host.slurm.is_controller, was_stopped)
+            may_split = drain and name not in not_to_drain and plan.attempt.fleet.nodes[name].hardware.has_mig_layout
+            needs[name] = Need(drain, tasks, new_lines, host.slurm.is_controller, was_stopped, may_split)
     return needs
 
 

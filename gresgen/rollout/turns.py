@@ -27,6 +27,8 @@ class Need(Struct, frozen=True):
     is_controller: bool = False
     # Whether a rollout has stopped its slurmd. Such a node does not respond, and may have someone else's reason.
     was_stopped: bool = False
+    # Whether its cards get their mig_layout in this turn, if they lack it by then.
+    may_split: bool = False
 
 
 class Choice(Struct, frozen=True):

@@ -12,6 +12,7 @@ def describe_rollout(needs: Mapping[str, Need], bound: int, tasks_file: str) -> 
     rows = {
         f"drain, at most {bound} at a time, and change each once it is idle": [n for n in needs if needs[n].drain],
         f"run the tasks of {tasks_file} while drained": [name for name in needs if needs[name].tasks],
+        "give the cards their mig_layout while drained": [name for name in needs if needs[name].may_split],
         "restart slurmd, without a drain": [name for name in needs if not needs[name].drain],
     }
     lines = [f"  {fold(names)}: {text}" for text, names in rows.items() if names]

@@ -26,6 +26,13 @@ AbsolutePath = Annotated[
     str, text_like(r"/[A-Za-z0-9_.+/-]+", "an absolute path of letters, digits and . _ + - /", 1024)
 ]
 NodeProgram = Literal["boot", "bind", "task_prolog", "login_script"]
+MigCounts = Annotated[
+    dict[
+        Annotated[str, text_like(r"[0-9]{1,2}[gG]\.[A-Za-z0-9.+-]+", "a MIG profile such as 3g.20gb", 64)],
+        Annotated[int, Meta(ge=1, le=64)],
+    ],
+    Meta(min_length=1, max_length=16),
+]
 ComputeModeName = Literal["default", "shared", "exclusive_process", "prohibited"]
 
 
@@ -115,6 +122,7 @@ class NodeSettings(SettingsSection, frozen=True):
     targets: tuple[str, ...] = DEFAULT_TARGETS
     types: dict[str, TypeName] = field(default_factory=dict)
     withhold: tuple[str, ...] = ()
+    mig_layout: dict[str, MigCounts | Literal["whole"]] = field(default_factory=dict)
     # Patterns of the NICs that jobs use, or such patterns for each pattern of GPUs.
     nics: tuple[str, ...] | dict[str, tuple[str, ...]] | None = None
     compute_mode: ComputeModeName | dict[str, ComputeModeName] | None = None
@@ -136,6 +144,12 @@ class NodeSettings(SettingsSection, frozen=True):
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     torque: TorqueSettings = field(default_factory=TorqueSettings)
     lsf: LsfSettings = field(default_factory=LsfSettings)
+
+    @property
+    def card_patterns(self) -> tuple[str, ...]:
+        """All patterns that may name a card by its UUID."""
+        modes = self.compute_mode if isinstance(self.compute_mode, dict) else ()
+        return (*self.types, *self.withhold, *modes, *self.mig_layout)
 
     def asks_for(self, program: NodeProgram) -> bool:
         """Whether the node gets this program even where nothing needs it."""

@@ -16,7 +16,9 @@ from gresgen.util import hostlist
 from gresgen.util.files import StrPath
 from gresgen.util.validation import FieldPath, InvalidField, NodeName, explain
 
-HEADINGS = {"slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files"}
+HEADINGS = {
+    "slurm", "torque", "lsf", "lint", "types", "driver_options", "overrides", "withhold", "adopted_files", "mig_layout"
+}  # fmt: skip
 CLUSTER_WIDE = {"gres_conf", "topology", "topology_file", "block_sizes"}
 _ONLY_AT_THE_TOP = set(Settings.__struct_fields__).difference(NodeSettings.__struct_fields__)
 _SET_AT_THE_TOP = "it holds for the whole cluster; set it at the top"
@@ -191,11 +193,11 @@ def _check_slurm(path: FieldPath, slurm: SlurmSettings) -> None:
             raise InvalidField([*path, "gres", index, "file"], str(error)) from error
 
 
-def _merge(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], override: dict[str, Any], is_deep: bool = True) -> dict[str, Any]:
     """Merge an override into the settings. Its keys come first, so that its patterns are tried first."""
     merged = override | {key: value for key, value in base.items() if key not in override}
-    for key, value in override.items():
-        # The ways to count shares exclude each other, so such a mapping is replaced whole.
+    for key, value in override.items() if is_deep else ():
+        # The ways to count shares exclude each other, so such a mapping is replaced whole. So is one pattern's layout.
         if isinstance(value, dict) and isinstance(base.get(key), dict) and key not in ("shards", "mps"):
-            merged[key] = _merge(base[key], value)
+            merged[key] = _merge(base[key], value, is_deep=key != "mig_layout")
     return merged

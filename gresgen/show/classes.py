@@ -32,7 +32,7 @@ GPU_STATE = {
     "persistence_mode": "persistence mode",
 }
 # Each node has its own values in these fields, which only its own tables show.
-PER_NODE = ("node", "uuid", "gpu_instance", "compute_instance", "capability_minors")
+PER_NODE = ("node", "uuid", "gpu_instance", "compute_instance", "capability_minors", "mig_profiles")
 _NODE = fields_except(Facts, "gpus", *NODE_STATE, *PER_NODE)
 _GPU = fields_except(GpuFacts, "mig_devices", *GPU_STATE, *PER_NODE)
 _MIG = fields_except(MigDevice, *PER_NODE)

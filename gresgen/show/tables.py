@@ -91,6 +91,11 @@ def node_tables(node: Node, release: SlurmRelease) -> list[Table]:
         for gpu, card in gpus
         for mig in card.mig_devices
     ]
+    profiles = [
+        {"Model": each.model, "Profile": each.name, "MiB": each.memory_mib, "At most": each.at_most}
+        | {"Units": each.units, "Starts": listed(each.starts)}
+        for each in node.facts.mig_profiles or ()
+    ]
     faults = [{"Kind": fault.kind, "PCI": fault.pci, "Detail": fault.detail} for fault in node.facts.faults]
     unusable = [{"PCI": card.pci, "Vendor": card.vendor, "Reason": card.reason} for card in node.facts.unavailable]
     return [
@@ -98,6 +103,7 @@ def node_tables(node: Node, release: SlurmRelease) -> list[Table]:
         *_table("Numbers", numbers),
         *_table("Cards", cards),
         *_table("MIG instances", instances),
+        *_table("MIG profiles", profiles),
         *_table("Cards that jobs cannot use", unusable),
         *_link_matrix(gpus),
         *_nic_tables(node),

@@ -1,6 +1,7 @@
 """What show says of a node or a fleet, for the terminal and the page alike. All of it is safe to print."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -53,6 +54,7 @@ class ClassView:
             "NICs": _spread(nics) if nics.keys() - {describe.NO_NICS} else "",
             "Partitions": str(len(first.gpus)) if len(first.gpus) > len(cards) else "",
             "MIG": describe.for_gpus(((gpu, describe.mig(gpu)) for gpu in first.gpus if gpu.mig_mode), first.gpus),
+            "Not as declared": "; ".join(_unmet_layouts(each.members, site)),
             "Withheld": ", ".join(dict.fromkeys(first.withheld)),
             "Unusable": ", ".join(f"{card.pci} ({card.reason})" for card in first.facts.unavailable),
             "Missing": left_out if first.facts.undescribed_gpus else "",
@@ -124,6 +126,13 @@ def _spread(values: dict[str, list[str]]) -> str:
     common = [f"{value} on {describe.counted(len(names), 'node')}" for value, names in commonest]
     rest = len(values) - len(common)
     return "; ".join(common) + (f"; {describe.counted(rest, 'other')}" if rest else "")
+
+
+def _unmet_layouts(members: list[Member], site: Site) -> Iterator[str]:
+    nodes = defaultdict(list)
+    for facts in (member.facts for member in members):
+        nodes[describe.unmet_mig_layouts(facts, site.for_node(facts.node))].append(facts.node)
+    return (f"{fold(names)}: {text}" for text, names in nodes.items() if text)
 
 
 def _links(member: Member) -> str:

@@ -2,6 +2,7 @@
 
 from gresgen.bundle import program
 from gresgen.common.boot_conf import BOOT_UNIT, PATH, PROGRAM, RECHECK_UNIT, SLURMD_UNIT
+from gresgen.common.mig import PARTED_UNIT, WHOLE
 from gresgen.common.slurm_releases import SlurmRelease
 from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import NodeRenderError, Rendering
@@ -47,7 +48,7 @@ def render(rendering: Rendering) -> None:
                 "an image has no minors and no UUIDs, and mps_daemon and the Torque hook need them. Set "
                 "mps_daemon: false and torque.cgroups: true for these nodes, or take `image` out",
             )
-        units = [BOOT_UNIT]
+        units = [BOOT_UNIT, PARTED_UNIT] if hardware.has_mig_layout else [BOOT_UNIT]
         if settings.mps_daemon and hardware.nvidia_gpus:
             _add_mps_unit(rendering, hardware, names, daemons)
             units.append(MPS_UNIT)
@@ -85,6 +86,8 @@ def why_needed(hardware: Hardware, layout: Layout | None) -> str | None:
     settings, nvidia = hardware.settings, hardware.nvidia_gpus
     if layout and layout.uses_stable_paths:
         return "their lines in gres.conf name the stable device paths that it makes"
+    if hardware.has_mig_layout:
+        return "it keeps jobs off until the cards have their mig_layout"
     if nvidia and settings.mps_daemon:
         return "mps_daemon needs it to check the GPUs first"
     if nvidia and settings.persistence_mode is not None:
@@ -126,7 +129,8 @@ def _relies_on_lines(hardware: Hardware, layout: Layout | None) -> list[str]:
     if relies_on.get("mig"):
         for gpu in nvidia:
             lines += [f"mig {gpu.pci} {mig.gpu_instance}/{mig.compute_instance}/{mig.profile}" for mig in gpu.mig]
-    return lines
+    declared = ((gpu.pci, gpu.mig_layout) for gpu in nvidia if gpu.mig_layout is not None)
+    return lines + [f"mig_layout {address} {','.join(profiles) or WHOLE}" for address, profiles in declared]
 
 
 def _mode_lines(hardware: Hardware) -> list[str]:

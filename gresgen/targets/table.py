@@ -11,6 +11,7 @@ from gresgen.targets import (
     boot,
     gpu_map,
     lsf,
+    mig,
     modprobe,
     modprobe_guard,
     openpbs,
@@ -34,6 +35,8 @@ _ROWS = (
     Target("map", gpu_map.render, node_paths=(GPU_MAP_PATH,)),
     Target("prolog", task_prolog.render, node_paths=task_prolog.NODE_PATHS),
     Target("modprobe", modprobe.render, node_paths=modprobe.NODE_PATHS, install_guard=modprobe_guard.guard),
+    Target("mig", mig.render, node_paths=mig.NODE_PATHS,
+           install_guard=mig.install_guard, removal_guard=mig.removal_guard),
     Target("bind", bind.render, node_paths=bind.NODE_PATHS),
     Target("boot", boot.render, node_paths=boot.NODE_PATHS),
 )  # fmt: skip

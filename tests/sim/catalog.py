@@ -6,7 +6,7 @@ Everything else (UUIDs, driver versions, caches, link counts) is modelled.
 
 import random
 
-from tests.sim.machine import Cpus, Gpu, Machine, Nic, link_all
+from tests.sim.machine import Cpus, Gpu, Machine, MigProfile, Nic, link_all
 
 MODELS = ["NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB", "Tesla V100-SXM2-16GB", "NVIDIA A10", "NVIDIA L40S"]
 
@@ -65,6 +65,36 @@ def partly_mig(name="mig01"):
     """Modelled: three A100s with minors against PCI order, the last two partitioned."""
     layouts = [None, [("3g.20gb", 2), ("1g.5gb", 9), ("1g.5gb", 10)], [("3g.20gb", 1), ("3g.20gb", 2)]]
     gpus = [Gpu(at(0x10 * (rank + 1)), 2 - rank, rank // 2, mig=mig) for rank, mig in enumerate(layouts)]
+    return Machine(name, Cpus(), gpus)
+
+
+def seven_slices(gb=40):
+    """The profiles of an A100 or H100, with the placements that `nvidia-smi mig -lgipp` lists."""
+    return (
+        MigProfile(f"1g.{gb // 8}gb", 0, 19, 7, 1, tuple(range(7))),
+        MigProfile(f"2g.{gb // 4}gb", 1, 14, 3, 2, (0, 2, 4)),
+        MigProfile(f"3g.{gb // 2}gb", 2, 9, 2, 4, (0, 4)),
+        MigProfile(f"4g.{gb // 2}gb", 3, 5, 1, 4, (0,)),
+        MigProfile(f"7g.{gb}gb", 4, 0, 1, 8, (0,)),
+        MigProfile(f"1g.{gb // 8}gb+me", 7, 20, 1, 1, tuple(range(7))),
+        MigProfile(f"1g.{gb // 4}gb", 9, 15, 4, 2, (0, 2, 4, 6)),
+    )
+
+
+def four_slices():
+    """Modelled: the profiles of an A30."""
+    return (
+        MigProfile("1g.6gb", 0, 14, 4, 1, (0, 1, 2, 3)),
+        MigProfile("2g.12gb", 1, 5, 2, 2, (0, 2)),
+        MigProfile("4g.24gb", 3, 0, 1, 4, (0,)),
+        MigProfile("1g.6gb+me", 7, 21, 1, 1, (0, 1, 2, 3)),
+        MigProfile("2g.12gb+me", 8, 6, 1, 2, (0, 2)),
+    )
+
+
+def splittable(name="split01", mig=(None, None)):
+    """Modelled: two sockets, each with an A100 that lists its MIG profiles. The minors are against PCI order."""
+    gpus = [Gpu(at(0x10 * (n + 1)), 1 - n, n, mig=each, mig_profiles=seven_slices()) for n, each in enumerate(mig)]
     return Machine(name, Cpus(), gpus)
 
 

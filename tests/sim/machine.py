@@ -59,6 +59,18 @@ class Core:
     cpus: list
 
 
+@dataclass(frozen=True)
+class MigProfile:
+    """`index` is the number by which NVML is asked for it, and `id` the one that it answers with."""
+
+    name: str
+    index: int
+    id: int
+    most: int
+    units: int
+    starts: tuple
+
+
 @dataclass
 class Gpu:
     pci: str
@@ -75,6 +87,8 @@ class Gpu:
     persistence_mode: int = 1
     # (profile, GPU instance) for each MIG device; None when MIG mode is off.
     mig: list | None = None
+    # The MigProfiles that NVML lists for it.
+    mig_profiles: tuple = ()
     # AMD: the number of KFD nodes, with consecutive render minors.
     partitions: int = 1
     # ok, lost, lost_unknown (NVML error 999), hidden, excluded, vfio, nouveau, unbound

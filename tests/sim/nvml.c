@@ -106,7 +106,32 @@ int nvmlDeviceGetNvLinkRemoteDeviceType(device d, unsigned lane, unsigned *out) 
 
 int nvmlDeviceGetMigMode(device d, unsigned *current, unsigned *pending) {
     TRY(number(d, "mig_mode", current));
-    *pending = *current;
+    if (number(d, "mig_pending", pending)) *pending = *current;
+    return SUCCESS;
+}
+
+typedef struct { unsigned id, p2p, slices, most, processors, engines[5]; unsigned long long memory_mib; } profile_info;
+typedef struct { unsigned start, size; } placement;
+
+/* The value profileN has the id, the slices, the most instances and the memory of the profile with the index N. */
+int nvmlDeviceGetGpuInstanceProfileInfo(device d, unsigned index, profile_info *out) {
+    char key[32], value[64];
+    TRY(gate(d, "may_list_profiles"));
+    snprintf(key, sizeof key, "profile%u", index);
+    TRY(text(d, key, value, sizeof value));
+    memset(out, 0, sizeof *out);
+    sscanf(value, "%u %u %u %llu", &out->id, &out->slices, &out->most, &out->memory_mib);
+    return SUCCESS;
+}
+
+/* The value placementsN has the size, and then the starts, of the profile with the id N. */
+int nvmlDeviceGetGpuInstancePossiblePlacements_v2(device d, unsigned id, placement *out, unsigned *count) {
+    char key[32], value[256];
+    snprintf(key, sizeof key, "placements%u", id);
+    TRY(text(d, key, value, sizeof value));
+    unsigned size = atoi(strtok(value, " "));
+    *count = 0;
+    for (char *start; (start = strtok(NULL, " ")); ++*count) out[*count] = (placement){atoi(start), size};
     return SUCCESS;
 }
 

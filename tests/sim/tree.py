@@ -227,9 +227,11 @@ def _write_nvml(machine, folder):
     _put(folder, "", version=f"{13 if machine.driver >= '580' else 12}.{machine.driver}")
     for index, gpu in enumerate(gpus):
         values = {key: getattr(gpu, key) for key in ("pci", "minor", "uuid", "memory_mib", "compute_mode")}
-        values |= {"name": gpu.model, "persistence_mode": gpu.persistence_mode, "may_set": "!3" if gpu.mig else 1}
-        values |= {"handle": HANDLE_ERRORS.get(gpu.state, 0), "mig_mode": int(gpu.mig is not None)}
-        values["mig_slots"] = 0 if gpu.mig is None else 7
+        values |= {
+            "name": gpu.model,
+            "persistence_mode": gpu.persistence_mode,
+            "handle": HANDLE_ERRORS.get(gpu.state, 0),
+        }
         values["speed"] = gpu.speed
         values |= gpu.fabric
         values["cpus"] = " ".join(map(str, machine.cpus.of_numa(gpu.numa)))
@@ -243,19 +245,35 @@ def _write_nvml(machine, folder):
             values[f"lane{lane}_pci"] = "ffffffff:ff:ff.0" if end == "switch" else end
             values[f"lane{lane}_type"] = 2 if end == "switch" else 0
         _put(folder / str(index), "", **values)
-        for slot, (profile, instance) in enumerate(gpu.mig or []):
-            _put(
-                folder / f"{index}/mig{slot}",
-                "",
-                name=f"{gpu.model} MIG {profile}",
-                uuid=mig_uuid(gpu, instance),
-                gpu_instance=instance,
-                compute_instance=0,
-                capability_minor=gpu.capability_minors(instance)[1],
-                slices=profile[0],
-                # As on real cards, a little is kept back, so that a 7g.80gb has under 79 GiB.
-                memory_mib=int(profile.split(".")[1].partition("gb")[0]) * 1005,
-            )
+        write_mig(gpu, folder / str(index))
+
+
+def write_mig(gpu, folder):
+    """Replace what NVML answers of a card's MIG mode, profiles and instances."""
+    for slot in folder.glob("mig[0-9]*"):
+        shutil.rmtree(slot)
+    _put(folder, "", mig_mode=int(gpu.mig is not None), mig_slots=0 if gpu.mig is None else 7)
+    _put(folder, "", may_set="!3" if gpu.mig else 1)
+    for each in gpu.mig_profiles:
+        _put(folder, "", **{f"profile{each.index}": f"{each.id} {each.name[0]} {each.most} {_instance_mib(each.name)}"})
+        _put(folder, "", **{f"placements{each.id}": " ".join(map(str, (each.units, *each.starts)))})
+    for slot, (profile, instance) in enumerate(gpu.mig or []):
+        _put(
+            folder / f"mig{slot}",
+            "",
+            name=f"{gpu.model} MIG {profile}",
+            uuid=mig_uuid(gpu, instance),
+            gpu_instance=instance,
+            compute_instance=0,
+            capability_minor=gpu.capability_minors(instance)[1],
+            slices=profile[0],
+            memory_mib=_instance_mib(profile),
+        )
+
+
+def _instance_mib(profile):
+    """As on real cards, a little is kept back, so that a 7g.80gb has under 79 GiB."""
+    return int(profile.split(".")[1].partition("gb")[0]) * 1005
 
 
 def mig_uuid(gpu, instance):

@@ -11,8 +11,13 @@ from gresgen.deploy.hosts.loaded_note import note_of_present_files
 from gresgen.deploy.hosts.remote import Reply, Transport, call_agent
 from gresgen.deploy.hosts.remove import remove_from_host, survey_removal
 from gresgen.deploy.hosts.run_state import HostReport, Inspection, RunState
+from gresgen.deploy.options import site_from
 from gresgen.errors import GresgenError
+from gresgen.normalize.mig_layouts import lacks_its_layout
+from gresgen.present.describe import unmet_mig_layouts
+from gresgen.render import render_unchecked
 from gresgen.rollout.turns import Need
+from gresgen.targets import mig
 
 
 class ControllerWork(Struct):
@@ -33,6 +38,7 @@ class HostTurn(Struct):
     tasks_mark: str
     controllers: list[str]
     removes: bool
+    node: str = ""
     has_work: bool = False
     stops_slurmd: bool = False
     # Whether the site's role must write its Slurm files, and whether its slurmd is known to have the present ones.
@@ -43,6 +49,8 @@ class HostTurn(Struct):
     has_ended: bool = False
     changed_files: bool = False
     restarted_at: int = 0
+    # Why its cards lack their mig_layout. It gets its files all the same, so that a boot makes it right.
+    split_error: str = ""
     error: str = ""
 
 
@@ -92,6 +100,24 @@ class _Visit(Struct):
             if failed_task := self.options["failed_task"]:
                 raise GresgenError(f"the task `{failed_task}` of gresgen_while_drained failed")
             call_rollout(self.transport, "mark_tasks", object, text=self.turn.tasks_mark)
+        if self.turn.need and self.turn.need.may_split:
+            self._split_cards()
+
+    def _split_cards(self) -> None:
+        """This comes before the round is planned, since a change of mode can change the minors and the links."""
+        report, site, name = self._report()[0], site_from(self.options["settings"]), self.turn.node
+        facts, states = report.facts(name), report.service.nodes if report.service else ()
+        was_resumed = any(state.name == name and state.is_in_service for state in states)
+        if was_resumed or not lacks_its_layout(facts, site.for_node(name)):
+            return
+        files = render_unchecked([facts], site, "mig", is_partial=True).node_files[name]
+        config = next(file.text for file in files if file.path == mig.PATH)
+        call_rollout(self.transport, "stop_slurmd", object)
+        self.result["changed"] = True
+        said = call_rollout(self.transport, "split_cards", str, config=config, timeout=report.request.timeout)
+        self._collect()
+        if unmet := unmet_mig_layouts(self._report()[0].facts(name), site.for_node(name)):
+            self.turn.split_error = said or f"mig-parted has left its cards otherwise than declared: {unmet}"
 
     def stop(self) -> None:
         """A slurmd whose Types or counts are not the controller's is found invalid. Slurm then replaces the reason."""
@@ -125,6 +151,8 @@ class _Visit(Struct):
         if turn.error or not self._controllers_are_ready():
             return
         self._install_files()
+        if turn.split_error:
+            raise GresgenError(turn.split_error)
         if turn.awaits_role:
             self._check_role_has_written()
         if turn.need:

@@ -295,7 +295,7 @@ class _Run:
         is_fresh = progress.rounds == 1 and not turn
         for name, host in progress.hosts.items():
             its = HostTurn(turn.get(name), progress.tasks_mark, progress.controllers, self.options["remove"])
-            self.state.put(host, replace(its, was_read=is_fresh))
+            self.state.put(host, replace(its, node=name, was_read=is_fresh))
             if progress.tasks_mark and name in turn and (facts := known.baseline_of(name)):
                 self.state.put(name, BeforeTasks(facts))
         return {

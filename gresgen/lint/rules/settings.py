@@ -31,12 +31,22 @@ class SharingSettings(NamedTuple):
 
 
 RULES: RuleSet[SharingSettings] = RuleSet("Settings")
+MIG_LAYOUT_UNFIT = RULES.declare(
+    "mig-layout-unfit",
+    "drained",
+    reason="The card would be left with no instances.",
+    fix="Give it a layout that its profiles allow.",
+)
 
 
 def lint(site: Site, source: Source, lines: Mapping[FieldPath, int], context: Context) -> None:
     groups = _by_facts(context.fleet) if context.fleet else _by_overrides(site)
     for settings, modes, names in groups:
         RULES.run(SharingSettings(settings, modes, source, lines), context.findings, nodes=names)
+    for hardware, names in context.fleet.classes.items() if context.fleet else ():
+        if hardware.unfit_layout:
+            node = SharingSettings(hardware.settings, frozenset(), source, lines)
+            context.findings.add(MIG_LAYOUT_UNFIT, node.place_of("mig_layout"), hardware.unfit_layout, names)
 
 
 def _by_facts(fleet: Fleet) -> Iterator[tuple[NodeSettings, frozenset[str], list[str]]]:

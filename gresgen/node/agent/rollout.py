@@ -12,6 +12,7 @@ from gresgen.common import atomic
 from gresgen.common.unfinished import STOPPED_MARK, TASKS_MARK
 from gresgen.node.agent import in_service, loaded_note
 from gresgen.node.agent.file_reading import InstallError
+from gresgen.node.agent.mig_parted import split_cards
 from gresgen.node.shared import slurmd
 from gresgen.node.shared.scontrol import ControllerUnreachable, ScontrolFailed, SlurmClient
 from gresgen.node.shared.slurm_host import booted_at
@@ -29,6 +30,7 @@ def perform(request: Dict[str, Any]) -> Any:
         "update_nodes": update_nodes,
         "restart_slurmctld": restart_slurmctld,
         "stop_slurmd": stop_slurmd,
+        "split_cards": split_cards,
         "restart_slurmd": restart_slurmd,
         "note_loaded": loaded_note.write,
         "mark_tasks": mark_tasks,

@@ -6,6 +6,7 @@ import re
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from gresgen.common.content import digest, to_text
+from gresgen.common.mig import PARTED_PROGRAM, PARTED_UNIT
 from gresgen.common.order_scripts import is_our_prolog
 from gresgen.common.ownership import is_ours
 from gresgen.common.slurm_syntax import DEFAULT_TMP_FS
@@ -70,7 +71,13 @@ def survey(watch: Dict[str, Any], sysroot: str) -> Dict[str, Any]:
         "modprobe": kmod.survey(Sysroot(root or "/"), Sysroot(root or sysroot)),
         "links": {} if root else read_links(),
         "torque": _survey_torque(watch, sysroot, files),
+        "has_mig_parted": _has_mig_parted(root),
     }
+
+
+def _has_mig_parted(root: str) -> bool:
+    units = (f"{root}/{folder}/systemd/system/{PARTED_UNIT}" for folder in ("etc", "usr/lib", "lib"))
+    return any(map(os.path.isfile, units)) and any(slurm_host.find_programs(Sysroot(root or "/"), PARTED_PROGRAM))
 
 
 def _survey_slurm(watch: Dict[str, Any], sysroot: str, files: _Files) -> Dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 from gresgen.common.boot_conf import BootConf
 from gresgen.common.device_paths import kernel_path, stable_path
 from gresgen.common.gpu_map import UNKNOWN, word
+from gresgen.common.mig import describe_layout, has_layout
 from gresgen.common.vendors import NVIDIA, VENDORS, order_key
 
 MapRow = Dict[str, str]
@@ -98,6 +99,9 @@ def _differences(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> Iterator[Tuple[
         yield binds_wrongly, f"is now a {word(gpu['model'])}, and was configured as a {row['model']}"
     if has_other_instances(row, gpu, conf):
         yield False, "has another MIG layout than it was configured with"
+    layout, profiles = conf.mig_layouts.get(row["pci"]), [each.get("profile") for each in gpu.get("mig_devices", ())]
+    if layout is not None and not has_layout(layout, gpu.get("mig_mode"), profiles):
+        yield True, f"lacks its mig_layout, which is {describe_layout(layout)}"
 
 
 def is_another_model(row: MapRow, gpu: ProbedGpu, conf: BootConf) -> bool:

@@ -35,6 +35,7 @@ def probe(root: str = "/", timeout: float = DEFAULT_SECONDS) -> Dict[str, Any]:
         "slurm_lacks": slurm_plugins.lacking_detectors(sysroot, {gpu["vendor"] for gpu in found.gpus}),
         "network": nic.read_network(sysroot, found.gpus),
         "gpus": found.gpus,
+        "mig_profiles": found.mig_profiles or None,
         "unavailable": found.unavailable,
         "faults": found.faults,
     }

@@ -20,7 +20,7 @@ def probe(sysroot: Sysroot, cards: Dict[str, BusGpu], timeout: float, found: Pro
     if not ours and not sysroot.names(DRIVER):
         return
     listed, answer = _query_driver(sysroot, ours, timeout, found)
-    seen = answer.get("gpus", {})
+    seen, found.mig_profiles = answer.get("gpus", {}), answer.get("mig_profiles", [])
     for address in {*listed, *seen}:
         gpu: Dict[str, Any] = {**listed.get(address, {}), "vendor": NVIDIA.name, "pci": address}
         failure = answer.get("failures", {}).get(address)

@@ -8,6 +8,7 @@ from gresgen.common.compute_modes import COMPUTE_MODES
 from gresgen.common.mig import profile_from_size
 from gresgen.common.pci import canonical_pci
 from gresgen.node.probe.fabric import read_fabric
+from gresgen.node.probe.mig_profiles import read_profiles
 from gresgen.node.shared.nvml_calls import optional, start
 
 FAILURES = {pynvml.NVML_ERROR_NO_PERMISSION: "hidden", pynvml.NVML_ERROR_NOT_FOUND: "unlisted"}
@@ -15,21 +16,32 @@ REMOTE_CPU, REMOTE_SWITCH = 1, 2
 
 
 def read_gpus(addresses: List[str]) -> Dict[str, Any]:
-    """Read all GPUs: {'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error'}."""
+    """Read all GPUs: {'gpus': by address, 'failures': 'lost', 'hidden' or 'unlisted' by address}, or {'error'}.
+
+    'mig_profiles' has those of each model.
+    """
     try:
         start()
     except pynvml.NVMLError as error:
         return {"error": str(error), "installed": error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND}
     gpus = {}
+    profiles: Dict[str, List[Dict[str, Any]]] = {}
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             address = canonical_pci(pynvml.nvmlDeviceGetPciInfo(handle).busId)
-            gpus[address] = dict(_read_gpu(handle), nvml_index=index)
+            gpu = dict(_read_gpu(handle), nvml_index=index)
+            if gpu["mig_mode"] is not None and gpu["model"] and gpu["memory_mib"] and not profiles.get(gpu["model"]):
+                profiles[gpu["model"]] = read_profiles(handle, gpu["memory_mib"])
+            gpus[address] = gpu
         except pynvml.NVMLError:
             # A handle that fails tells no address; the look-up by address below names the GPU.
             continue
-    return {"gpus": gpus, "failures": {address: _failure(address) for address in addresses if address not in gpus}}
+    return {
+        "gpus": gpus,
+        "failures": {address: _failure(address) for address in addresses if address not in gpus},
+        "mig_profiles": [dict(each, model=model) for model in sorted(profiles) for each in profiles[model]],
+    }
 
 
 def _failure(address: str) -> str:

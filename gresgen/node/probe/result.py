@@ -7,6 +7,7 @@ class ProbeResult:
     def __init__(self) -> None:
         self.driver: Optional[Dict[str, Any]] = None
         self.gpus: List[Dict[str, Any]] = []
+        self.mig_profiles: List[Dict[str, Any]] = []
         self.unavailable: List[Dict[str, Any]] = []
         self.faults: List[Dict[str, Any]] = []
 

@@ -23,6 +23,7 @@ from gresgen.plan.wording import (
     FOR_TOOL,
     MAX_GROUPS,
     MAX_SHOWN,
+    REBOOT_TO_SPLIT,
     describe_changes,
     describe_danger,
     describe_refusals,
@@ -73,6 +74,9 @@ def advise(plan: FleetPlan, installed: InstallRecord, in_step: Set[str]) -> Advi
         warnings += _notes(plan, is_news)
     texts = ADVICE | ({"stale": _STALE_SO_FAR} if later else {}) | (FOR_TOOL if known.site.has_other_tool else {})
     to_warn = needs | {"restart": needs["restart"] - _yet_to_start(plan), "drain": set()}
+    if to_split := {name for name in needs["reboot"] if plan.attempt.fleet.nodes[name].lacks_its_layout}:
+        to_warn["reboot"] = needs["reboot"] - to_split
+        warnings.append(f"{fold(to_split)}: {REBOOT_TO_SPLIT}")
     warnings += (f"{fold(nodes)}: {texts[need]}" for need, nodes in to_warn.items() if nodes)
     dangers = [describe_danger(needs["drain"], texts["drain"])] if needs["drain"] else []
     dangers += _on_nodes_that_leave(plan)

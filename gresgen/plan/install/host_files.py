@@ -153,12 +153,17 @@ def _host_plan(
     gres_conf = paths & {host.paths.path(slurm.GRES_CONF)}
     if needs_restart(paths - gres_conf) or (gres_conf and slurm_plan and slurm_plan.needs_restart_for_gres_conf(host)):
         needs.add("restart")
-    if modprobe_guard.needs_reboot(node, host.now.files.get(modprobe.PATH), modprobe.PATH in paths):
+    if node.lacks_its_layout or modprobe_guard.needs_reboot(
+        node, host.now.files.get(modprobe.PATH), modprobe.PATH in paths
+    ):
         needs.add("reboot")
     is_live = not host.paths.prefix
     has_boot_unit = is_live and boot_conf.PATH in editor.own_files[name]
-    must_run_boot = has_boot_unit and (
-        bool(paths & editor.own_files[name].keys()) or _gpus_need_preparing(node, host.now.links)
+    # The check would fail on cards that get their layout only at the next boot.
+    must_run_boot = (
+        has_boot_unit
+        and not node.lacks_its_layout
+        and (bool(paths & editor.own_files[name].keys()) or _gpus_need_preparing(node, host.now.links))
     )
     return HostPlan(
         edits=tuple(edits),

@@ -49,9 +49,10 @@ def holds_for_jobs(plan: SlurmPlan, is_in_service: Callable[[str], bool]) -> Nod
     """Hold the nodes whose GPUs would be numbered anew under running jobs, unless this run has changed them already."""
     attempt = plan.attempt
     hold = InstallCause.IN_SERVICE.hold(how_to_allow=attempt.consent.how_to_allow([ChangeKind.IN_SERVICE]))
-    for name in plan.texts.managed - attempt.held:
+    to_split = {name for name in attempt.active if attempt.fleet.nodes[name].lacks_its_layout}
+    for name in (plan.texts.managed | to_split) - attempt.held:
         was_changed = name in attempt.active and attempt.active[name].was_changed
-        if not was_changed and is_in_service(name) and plan.review.needs_drain(name):
+        if not was_changed and is_in_service(name) and (name in to_split or plan.review.needs_drain(name)):
             yield name, hold
 
 

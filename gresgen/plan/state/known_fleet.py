@@ -13,6 +13,7 @@ from gresgen.common.order_scripts import is_our_prolog
 from gresgen.facts import baseline
 from gresgen.facts.network import with_nics_up
 from gresgen.facts.schema import Facts, GpuFacts, empty_facts
+from gresgen.normalize.mig_layouts import unmet_layouts
 from gresgen.plan.state import known_records
 from gresgen.plan.state.baselines import Baselines
 from gresgen.plan.state.host import Host, PlayHosts, SlurmCluster
@@ -181,7 +182,9 @@ class KnownFleet:
         if not self.site.for_node(host.node).targets:
             # No scheduler's file rests on this host's GPUs.
             return baseline.evaluate(None, replace(facts, faults=(), undescribed_gpus=0))
-        return baseline.evaluate(self.baseline_of(host.node) or self._facts_in_map(host), facts, is_accepted)
+        # Instances that the settings declare are made again, so their loss must not hold the node back.
+        remade = [card.pci for card, _ in unmet_layouts(facts, self.site.for_node(host.node))]
+        return baseline.evaluate(self.baseline_of(host.node) or self._facts_in_map(host), facts, is_accepted, remade)
 
     def baseline_of(self, name: str) -> Facts | None:
         """The facts that a node's fresh ones must not fall below."""

@@ -186,11 +186,8 @@ def facts_key(facts: Facts) -> str:
 
 def named_uuids(site: Site) -> frozenset[str]:
     """The patterns in the settings, in lower case. A card whose UUID is among them is told from its twins."""
-    patterns: set[str] = set()
-    for section in (site.settings, *site.settings.overrides):
-        modes = section.compute_mode if isinstance(section.compute_mode, dict) else {}
-        patterns.update(map(str.lower, (*section.types, *section.withhold, *modes)))
-    return frozenset(patterns)
+    sections = (site.settings, *site.settings.overrides)
+    return frozenset(pattern.lower() for section in sections for pattern in section.card_patterns)
 
 
 def shared_facts(facts: Facts, named: Collection[str]) -> Facts:

@@ -69,7 +69,7 @@ class Link(FactsStruct, frozen=True):
 
 
 class MigProfile(FactsStruct, frozen=True, cache_hash=True):
-    """A kind of MIG instance that a model offers. An instance takes `units` of the card's memory, from one of `starts`."""
+    """A kind of MIG instance that a model offers. One takes `units` of the card's memory, from one of `starts`."""
 
     model: FreeText
     name: ProfileName

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from gresgen.common.content import digest
 from gresgen.common.unfinished import STOPPED_MARK, TASKS_MARK
 from gresgen.holds import Hold
+from gresgen.normalize.mig_layouts import lacks_its_layout
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.loaded import left_by_earlier_runs
@@ -34,9 +35,15 @@ def find_needs(
         new_lines = name in plan.holds or bool(owed) or was_stopped or (is_drained and name not in drained_in_run)
         if new_lines or tasks or is_drained:
             drain = name in plan.holds or owed.needs_drain or tasks or is_drained or was_stopped
-            may_split = drain and name not in not_to_drain and plan.attempt.fleet.nodes[name].hardware.has_mig_layout
+            may_split = drain and name not in not_to_drain and _may_lack_its_layout(plan, host, tasks)
             needs[name] = Need(drain, tasks, new_lines, host.slurm.is_controller, was_stopped, may_split)
     return needs
+
+
+def _may_lack_its_layout(plan: FleetPlan, host: Host, has_tasks: bool) -> bool:
+    """Tasks that load the driver anew take the instances away."""
+    settings = plan.known.site.for_node(host.node)
+    return bool(settings.mig_layout) and (has_tasks or lacks_its_layout(host.live_facts(), settings))
 
 
 def _lacks_tasks(plan: FleetPlan, host: Host, tasks_mark: str) -> bool:

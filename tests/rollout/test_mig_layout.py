@@ -74,7 +74,7 @@ def test_one_setting_and_one_rollout_split_a_card_and_make_it_whole_again(tmp_pa
 
 
 def test_a_node_that_needs_a_reboot_stays_drained_and_the_boot_splits_its_card(tmp_path):
-    with slurm_cluster(tmp_path, [no_gpus()], [splittable("g1")], "22.05", "configless") as cluster:
+    with slurm_cluster(tmp_path, [no_gpus()], [splittable("g1")], "22.05", "shared") as cluster:
         node = cluster.nodes["g1"]
         mig_parted.install_on(node)
         (node.work / "nvml/needs_reboot").touch()

@@ -30,7 +30,7 @@ def read_gpus(addresses: List[str]) -> Dict[str, Any]:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             address = canonical_pci(pynvml.nvmlDeviceGetPciInfo(handle).busId)
-            gpu = dict(_read_gpu(handle), nvml_index=index)
+            gpu: Dict[str, Any] = dict(_read_gpu(handle), nvml_index=index)
             if gpu["mig_mode"] is not None and gpu["model"] and gpu["memory_mib"] and not profiles.get(gpu["model"]):
                 profiles[gpu["model"]] = read_profiles(handle, gpu["memory_mib"])
             gpus[address] = gpu

@@ -22,6 +22,8 @@ class Since:
     ECORES_LEFT_OUT = "23.02"
     # Before it, AutoDetect makes up a MIG profile from slices and memory.
     MIG_PROFILES_FROM_DRIVER = "23.02.6"
+    # Before it, AutoDetect sorts whole GPUs in among the MIG instances.
+    WHOLE_GPUS_BEFORE_MIG = "23.02.7"
     # Before it, slurmd exits at `scontrol reconfigure` if its GPU lines have other environment flags than it has read.
     RECONFIGURE_TAKES_NEW_FLAGS = "23.02"
     # A node can always tell that slurmd has read its files again at `scontrol reconfigure`.

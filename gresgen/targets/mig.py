@@ -22,6 +22,10 @@ class MigCause(Cause):
         f"mig_layout needs NVIDIA's {PARTED_PROGRAM} and its unit {PARTED_UNIT}, and this node lacks them. So "
         "{held_back}. Install NVIDIA's package nvidia-mig-manager"
     )
+    LAYOUT_WOULD_NOT_LAST = (
+        "its root is a {kind} file system, so its next boot would lose mig-parted's file and the instances. So "
+        "{held_back}. Take mig_layout out for this node, and have its image split the cards"
+    )
     STILL_SPLIT = f"its cards are split, and would lose their MIG instances at the next boot. {_HOW_TO_END}"
 
 
@@ -37,6 +41,8 @@ def _why_impossible(hardware: Hardware) -> str | None:
         return hardware.unfit_layout
     if set(hardware.settings.targets) != {"slurm"}:
         return "it serves only Slurm, and this node has another scheduler. Set it in an override for Slurm's nodes"
+    if hardware.settings.image:
+        return "a layout belongs to one node's cards, and `image: true` gives many nodes one tree. Take one of them out"
     if hardware.settings.slurm.mig == "static" and any(gpu.mig_mode for gpu in hardware.gpus):
         return "slurm.mig: static names instances by their ids, which can change at each boot. Take that setting out"
     if any(gpu.nvml_index is None for gpu in hardware.nvidia_gpus):
@@ -60,8 +66,11 @@ def render(rendering: Rendering) -> None:
 
 def install_guard(hosts: Mapping[str, HostChange]) -> Iterator[Objection]:
     for name, host in hosts.items():
-        if host.hardware and host.hardware.has_mig_layout and not (host.is_held or host.survey.has_mig_parted):
-            yield Objection([name], MigCause.NO_MIG_PARTED.hold())
+        if host.hardware and host.hardware.has_mig_layout and not host.is_held:
+            if not host.survey.has_mig_parted:
+                yield Objection([name], MigCause.NO_MIG_PARTED.hold())
+            if host.survey.volatile_root:
+                yield Objection([name], MigCause.LAYOUT_WOULD_NOT_LAST.hold(kind=host.survey.volatile_root))
         elif _would_lose_instances(host):
             yield Objection([name], path_to_keep=PATH)
             warning = f"mig_layout no longer names its cards, so each boot splits them as before. {_HOW_TO_END}"

@@ -113,7 +113,7 @@ def fleet_text(*fleet):
 @pytest.mark.parametrize("field", FIELDS, ids=".".join)
 def test_show_notices_a_change_in_each_field(field):
     n1, n2, changed = node("n1", field), node("n2", field), node("n2", field, changed=True)
-    if field[-1] in PER_NODE or (field[0] == "network" and field[-1] not in NIC_STATE):
+    if field[-1] in PER_NODE or field[0] == "mig_profiles" or (field[0] == "network" and field[-1] not in NIC_STATE):
         before, after = (terminal.node_text(views.node_view(each, Site())) for each in (n2, changed))
         assert before != after
         return

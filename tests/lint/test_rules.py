@@ -41,7 +41,8 @@ def found(folder, files, version, machine):
 
 def test_every_rule_has_its_own_id_and_a_case():
     ids = [rule.id for rule_set in rule_sets() for rule in rule_set.by_id.values()]
-    assert sorted(ids) == sorted([*CASES, *SETTINGS_CASES])
+    # The last has its case in tests/targets/test_mig.py.
+    assert sorted(ids) == sorted([*CASES, *SETTINGS_CASES, "mig-layout-unfit"])
     assert all(re.fullmatch(r"[a-z]+(-[a-z]+)*", rule_id) for rule_id in ids)
 
 

@@ -1,7 +1,9 @@
 """A rollout gives cards their mig_layout, on real Slurm with stand-ins for NVML and mig-parted."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+from gresgen.common.boot_conf import PROGRAM as BOOT_CHECK
 from gresgen.targets.mig import DROP_IN
 from tests.rig.cluster import slurm_cluster, wait_until
 from tests.sim import mig_parted
@@ -11,9 +13,9 @@ MIXED = {"3g.20gb": 1, "2g.10gb": 1, "1g.5gb": 2}
 SECOND_CARD = at(0x20)
 
 
-def play(cluster, layout, playbook="rollout", **variables):
-    settings = {"types": {"*A100*": "a100"}} | ({"mig_layout": {SECOND_CARD: layout}} if layout else {})
-    return cluster.ansible.play(playbook=f"gresgen.gpu.{playbook}", settings=settings, **variables)
+def play(cluster, layout, status=0):
+    settings = {"types": {"*A100*": "a100"}, "mig_layout": {SECOND_CARD: layout}}
+    return cluster.ansible.play(playbook="gresgen.gpu.rollout", settings=settings, status=status)
 
 
 def start(cluster):
@@ -39,52 +41,49 @@ def instances(node):
     return {(each / "uuid").read_text(): (each / "name").read_text().split()[-1] for each in folders}
 
 
-def assert_each_type_runs_a_job(cluster):
-    made = instances(cluster.nodes["g1"])
-    assert sorted(made.values()) == ["1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"] and not cluster.reasons()
+def split_once_idle(cluster, node):
+    job = cluster.occupy("g1")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(play, cluster, MIXED)
+        wait_until(lambda: cluster.reasons() or running.done())
+        was_touched = instances(node) or node.path(DROP_IN).exists()
+        cluster.end(job)
+        running.result()
+    made = instances(node)
+    assert not was_touched and not cluster.reasons()
+    assert sorted(made.values()) == ["1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"]
     for profile in MIXED:
         assert made[given(cluster, f"gpu:nvidia_a100_{profile}:1")] == profile
     assert given(cluster, "gpu:a100:1") == "0"
 
 
-def boot(node):
-    """Do what mig-parted's unit does under our drop-in."""
+def make_whole(cluster, node):
+    play(cluster, "whole")
+    assert not instances(node) and not cluster.reasons()
+    assert given(cluster, "gpu:a100:2") == "0,1" and cluster.loaded_minors("g1") == [1, 0]
+
+
+def split_at_a_reboot(cluster, node):
+    (node.work / "nvml/needs_reboot").touch()
+    play(cluster, {"7g.40gb": 1}, status=2)
+    assert "Reboot it, and run the rollout again" in cluster.reasons()["g1"]
+    checked = node.run(BOOT_CHECK, "--check", check=False)
+    assert checked.returncode == 1 and "lacks its mig_layout, which is {7g.40gb: 1}" in checked.stderr
+
+    # This is what mig-parted's unit does at a boot, under our drop-in.
     (node.work / "nvml/needs_reboot").unlink()
-    variables = re.findall(r"(?m)^Environment=(.*)", node.path(DROP_IN).read_text())
-    node.run("env", *variables, "nvidia-mig-parted", "apply")
+    node.run("env", *re.findall(r"(?m)^Environment=(.*)", node.path(DROP_IN).read_text()), "nvidia-mig-parted", "apply")
+    node.run(BOOT_CHECK)
+    cluster.restart_slurmd("g1")
+    play(cluster, {"7g.40gb": 1})
+    assert not cluster.reasons() and instances(node) == {given(cluster, "gpu:nvidia_a100_7g.40gb:1"): "7g.40gb"}
 
 
-def test_one_setting_and_one_rollout_split_a_card_and_make_it_whole_again(tmp_path):
+def test_one_setting_and_one_rollout_change_how_a_card_is_split(tmp_path):
     with slurm_cluster(tmp_path, [no_gpus()], [splittable("g1")]) as cluster:
         node = cluster.nodes["g1"]
         mig_parted.install_on(node)
         start(cluster)
-        job = cluster.occupy("g1")
-        assert "drained, with jobs that still run" in play(cluster, MIXED, wait=0, status=2).text
-        assert not instances(node) and not node.path(DROP_IN).exists()
-        cluster.end(job)
-
-        play(cluster, MIXED)
-        assert_each_type_runs_a_job(cluster)
-        node.run("/usr/local/sbin/gresgen-boot", "--check")
-
-        play(cluster, "whole")
-        assert not instances(node) and not cluster.reasons()
-        assert given(cluster, "gpu:a100:2") == "0,1" and cluster.loaded_minors("g1") == [1, 0]
-
-
-def test_a_node_that_needs_a_reboot_stays_drained_and_the_boot_splits_its_card(tmp_path):
-    with slurm_cluster(tmp_path, [no_gpus()], [splittable("g1")], "22.05", "shared") as cluster:
-        node = cluster.nodes["g1"]
-        mig_parted.install_on(node)
-        (node.work / "nvml/needs_reboot").touch()
-        start(cluster)
-        play(cluster, MIXED, status=2)
-        assert "Reboot it, and run the rollout again" in cluster.reasons()["g1"]
-        checked = node.run("/usr/local/sbin/gresgen-boot", "--check", check=False)
-        assert checked.returncode == 1 and "lacks its mig_layout" in checked.stderr
-
-        boot(node)
-        cluster.restart_slurmd("g1")
-        play(cluster, MIXED)
-        assert_each_type_runs_a_job(cluster)
+        split_once_idle(cluster, node)
+        make_whole(cluster, node)
+        split_at_a_reboot(cluster, node)

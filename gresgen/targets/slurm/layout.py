@@ -165,6 +165,16 @@ class LayoutBuilder:
                     f"would tell its jobs another card's number. If you have {CONSTRAINED}, set "
                     "slurm.constrain_devices: true. Otherwise turn that on first, or use MIG on the last cards only"
                 )
+        # There, only GPU 0 keeps its place, and only if its device file sorts first.
+        is_displaced = any(
+            not device.mig and (device.gpu.ordinal, device.gpu.minor) != (0, 0) for device in self.devices
+        )
+        if self.hardware.has_mig_layout and is_displaced and not self.release.slurmd_has(Since.WHOLE_GPUS_BEFORE_MIG):
+            raise LayoutError(
+                f"Slurm before {Since.WHOLE_GPUS_BEFORE_MIG} counts whole GPUs in among MIG instances, and would tell "
+                f"their jobs another card's number. If you have {CONSTRAINED}, set slurm.constrain_devices: true. "
+                "Otherwise turn that on first, or split every card of the node"
+            )
 
     def _how_to_get_static_lines(self) -> str:
         """All that it takes at once, so that no other setting is refused next."""

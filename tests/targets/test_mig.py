@@ -29,7 +29,7 @@ def node(first=None, second=None):
 
 
 def gres(facts, settings):
-    return rendered([facts], settings)["slurm/nodes.conf"].partition(" Gres=")[2].split()[0]
+    return rendered([facts], settings)["slurm/nodes.conf"].rpartition(" Gres=")[2].split()[0]
 
 
 def entries(facts, settings):

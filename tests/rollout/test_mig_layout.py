@@ -26,7 +26,7 @@ def start(cluster):
         cluster.file(host, "nodes.conf").write_text(header + line)
     places = ((1, "0-3"), (0, "4-7"))
     lines = (f"NodeName=g1 Name=gpu Type=a100 File=/dev/nvidia{minor} Cores={cores}\n" for minor, cores in places)
-    cluster.start("Include /etc/slurm/nodes.conf\n", header + "".join(lines))
+    cluster.start("Include nodes.conf\n", header + "".join(lines))
 
 
 def given(cluster, request):

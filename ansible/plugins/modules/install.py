@@ -55,7 +55,7 @@ restart_required:
   returned: success
   type: bool
 reboot_required:
-  description: The driver runs with other options than the wanted ones.
+  description: The driver runs with other options than the wanted ones, or a card lacks its MIG layout.
   returned: success
   type: bool
 rebuild_initramfs:

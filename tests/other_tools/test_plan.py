@@ -147,7 +147,7 @@ def test_a_change_that_takes_something_from_users_still_needs_consent(ours):
     assert ours.data()["by_node"]["n1"]["Gres"] == "gpu:old:2"
     ours.play(allow="types")
     ours.play()
-    assert ours.data()["by_node"]["n1"]["Gres"] == "gpu:a100:2"
+    assert ours.data()["by_node"]["n1"]["Gres"] == "gpu:a100-sxm4-40gb:2"
 
 
 def test_the_boot_program_stays_until_the_tool_has_dropped_the_stable_paths(mended):

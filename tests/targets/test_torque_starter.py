@@ -139,7 +139,12 @@ def test_a_task_keeps_its_arguments_and_its_environment(tmp_path):
     job, arguments = Job(tmp_path), ["-n", "", "a  b", "$(id) *", "'\n\""]
     assert job.start("g2", "printf", "%s|", *arguments, passed={}) == "|".join([*arguments, ""])
     (tmp_path / "env").write_text("export READ=1\n")
-    passed = {"BASH_FUNC_module%%": "() { :; }", "odd.name": "1", "BASH_ENV": str(tmp_path / "env"), "SHELLOPTS": "xtrace"}
+    passed = {
+        "BASH_FUNC_module%%": "() { :; }",
+        "odd.name": "1",
+        "BASH_ENV": str(tmp_path / "env"),
+        "SHELLOPTS": "xtrace",
+    }
     got = job.environment("g2", passed)
     assert got.items() >= passed.items() and not {"READ", "BASHOPTS"} & got.keys()
 

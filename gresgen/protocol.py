@@ -1,6 +1,6 @@
 """The types of what the controller and the agent on a host say to each other."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -55,6 +55,8 @@ class TorqueSurvey(Struct, frozen=True):
     has_jobs: bool
     # The texts of those of torque_guard.numbering_paths() that exist.
     texts: dict[str, str]
+    # A MOM reads mom_priv/config when it starts, so an older one may go by another $job_starter.
+    mom: Literal["stopped", "older than config", "current"] = "stopped"
 
 
 class SlurmdSurvey(Struct, frozen=True):

@@ -104,7 +104,9 @@ class SlurmSettings(SettingsSection, frozen=True):
 class TorqueSettings(SettingsSection, frozen=True):
     version: TorqueVersion | None = None
     cgroups: bool | None = None
-    translate: bool = True
+    # None until the admin has chosen.
+    translate: bool | None = None
+    job_starter: bool = True
     visible_devices: Literal["index", "uuid"] = "index"
     default_gpu_mode: Literal["shared", "exclusive_process"] | None = None
     properties: tuple[Word, ...] = ()

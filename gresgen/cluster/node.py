@@ -11,7 +11,7 @@ from gresgen.common import gres_flags
 from gresgen.common.autodetect import GresRecord, Mismatch, detect, with_detected
 from gresgen.common.gres_values import GresRequest, is_shared
 from gresgen.common.job_environment import JobEnvironment, job_environment
-from gresgen.common.slurm_releases import Since, SlurmRelease
+from gresgen.common.slurm_releases import NEWEST, Since, SlurmRelease
 from gresgen.errors import GresgenError
 
 if TYPE_CHECKING:
@@ -64,6 +64,15 @@ class SlurmNodeView:
     def environment(self) -> JobEnvironment:
         lines = [line.entry.pairs for line in self.lines_of.get("gpu", ())]
         return job_environment(self.confined, self._in_pci_order, lines, self.detector is not None, self.version)
+
+    @property
+    def why_nothing_is_detected(self) -> str | None:
+        """What keeps this node's AutoDetect from finding any GPU, whatever cards it has."""
+        if self.hardware and self.detector in self.hardware.slurm_lacks:
+            return f"its Slurm has no gpu_{self.detector}.so"
+        if self.detector == "oneapi" and Since.ONEAPI_FINDS_NOTHING <= self.version <= NEWEST:
+            return f"Slurm {self.version} seeks the devices of AutoDetect=oneapi under a wrong path"
+        return None
 
     def is_shared(self, name: str) -> bool:
         return is_shared(name, self.version)
@@ -140,6 +149,9 @@ class SlurmNodeView:
 
     def _detect(self) -> None:
         hardware = self.hardware
+        if self.why_nothing_is_detected:
+            self.set_detected(None)
+            return
         if not (hardware and self.detector and self.autodetect_line):
             return
         if hardware.lacks_minors and any(line.entry.has_file for lines in self.lines_of.values() for line in lines):

@@ -13,6 +13,10 @@ class Since:
     # Before it, a job is told the last digits of File= in place of the line's position.
     GPUS_NAMED_BY_INDEX = "21.08"
     MIG = "21.08"
+    # Earlier, slurmd exits on an AutoDetect= that it was not built for.
+    AUTODETECT_MAY_FAIL = "22.05"
+    # From here to the newest tested release, AutoDetect=oneapi seeks its devices under a path that lacks drm/.
+    ONEAPI_FINDS_NOTHING = "23.11"
     L3_CACHE_AS_SOCKET = "21.08"
     NUMA_NODE_AS_SOCKET = "22.05"
     SHARDS = "22.05"

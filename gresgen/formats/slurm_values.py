@@ -192,7 +192,7 @@ KINDS: dict[str, Kind] = {
         "CR_ALLOCATE_FULL_SOCKET-23.02 CR_Core CR_CORE_DEFAULT_DIST_BLOCK CR_Core_Memory CR_CPU CR_CPU_Memory CR_LLN "
         "CR_Memory CR_NO_DIST_TOPO+26.11 CR_NO_DIST_TOPO_BLOCK+26.05 CR_ONE_TASK_PER_CORE CR_Pack_Nodes CR_Socket "
         "CR_Socket_Memory ENFORCE_BINDING_GRES+23.11 LL_SHARED_GRES+23.11 MULTIPLE_SHARING_GRES_PJ+23.11 "
-        "ONE_TASK_PER_SHARING_GRES+23.11 OTHER_CONS_RES-23.11 OTHER_CONS_TRES-24.05",
+        "ONE_TASK_PER_SHARING_GRES+23.11 OTHER_CONS_RES-24.05 OTHER_CONS_TRES-24.05",
         exclusive="cr_(?:memory|(?:cpu|core|socket)(?:_memory)?)",
     ),
     "debug-flags": Flags(

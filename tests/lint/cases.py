@@ -128,6 +128,10 @@ BLOCKS = {
     "PartitionName=p Nodes=ALL\n",
     "topology.conf": "BlockName=a Nodes=r1t[01-02]\nBlockName=b Nodes=r2t[01-02]\nBlockSizes=2,4\n",
 }
+TREE = edit("block", "tree", base=BLOCKS) | {
+    "topology.conf": "SwitchName=low Nodes=r[1-2]t[01-02]\nSwitchName=top Switches=low\n"
+}
+NAMED_TOPOLOGY = edit("spare", "spare Topology=t") | {"topology.yaml": "- topology: t\n  flat: true\n"}
 
 CASES = {
     "syntax": slip("Cores=0-3", "Cores 0-3"),
@@ -288,6 +292,10 @@ CASES = {
         machine=amd_pair,
     ),
     "autodetect-without-gpus": slip("nvml", "rsmi", near=DETECTING, machine=pair, version="21.08"),
+    "autodetect-not-built": slip(near=DETECTING, machine="without NVML", version="21.08", near_version="22.05"),
+    "autodetect-finds-nothing": slip("=off", "=nvml", near=edit("nvml", "off", base=DETECTING), machine="without NVML"),
+    "gpu-not-consumed": slip("a100:2", "a100:no_consume:2"),
+    "file-unread": slip("GresTypes", "#GresTypes", near=edit("Links=4", "Lanes=4")),
     "facts-lack-minors": slip(
         "gresgen/gpu", "nvidia", near={"gres.conf": "Name=gpu File=/dev/gresgen/gpu[0-1]\n"}, machine="without minors"
     ),
@@ -310,6 +318,15 @@ CASES = {
     ),
     "topology-yaml-invalid": slip("- topology", "- name", near={"topology.yaml": "- topology: t\n  flat: true\n"}),
     "topology-plugin-mismatch": slip("topology/block", "topology/tree", near=BLOCKS),
+    "topology-undefined": slip("Topology=t", "Topology=u", near=NAMED_TOPOLOGY, version="25.05"),
+    "topology-unchecked": slip("topology/tree", "topology/ring", near=TREE, version="26.05"),
+    "switches-missing": slip(near=TREE | {"topology.conf": "#\n"}, version="25.11", near_version="25.05"),
+    "switch-defined-twice": slip("Name=top", "Name=low", near=TREE),
+    "switch-undefined": slip("Switches=low", "Switches=other", near=TREE),
+    "switches-in-a-loop": slip("Switches=low", "Switches=top", near=TREE),
+    "switch-line-invalid": slip("Switches=", "Nodes=r1t01 Switches=", near=TREE),
+    "switch-empty": slip(" Switches=low", "", near=TREE),
+    "switch-name-too-long": slip("Name=top", "Name=" + "t" * 65, near=TREE),
     "blocks-unused": slip("TopologyPlugin", "#TopologyPlugin", near=BLOCKS),
     "blocks-missing": slip(near=BLOCKS | {"topology.conf": "#\n"}, version="25.11", near_version="25.05"),
     "block-defined-twice": slip("BlockName=b", "BlockName=a", near=BLOCKS),

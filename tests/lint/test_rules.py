@@ -29,6 +29,8 @@ def fleet_of(machine):
     if machine == "without minors":
         (facts,) = fleet_of(pair)
         return [replace(facts, gpus=tuple(replace(gpu, minor=None) for gpu in facts.gpus))]
+    if machine == "without NVML":
+        return [replace(facts, slurm_lacks=("nvml",)) for facts in fleet_of(pair)]
     made = machine() if machine else []
     return list(map(facts_of, made if isinstance(made, list) else [made]))
 

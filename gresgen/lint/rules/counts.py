@@ -62,6 +62,8 @@ def _why_too_few(node: SlurmNodeView, type_name: str) -> str:
     entries = [line.entry for line in node.lines_of.get("gpu", ())]
     if node.detected:
         return f" (it detects {len(node.detected)}: {clip(', '.join(sorted({r.type or '' for r in node.detected})))})"
+    if cause := node.why_nothing_is_detected:
+        return f" ({cause})"
     if not entries:
         return " (no gpu line is for this node)"
     if not entries[0].has_file:

@@ -6,6 +6,7 @@ from gresgen.cluster import placement
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common import memory
 from gresgen.common.autodetect import GresRecord
+from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 from gresgen.normalize.model import Gpu
@@ -84,7 +85,7 @@ def links_wrong(node: SlurmNodeView) -> Hits:
 
 
 @RULES.warning(
-    before="22.05",
+    before=Since.AUTODETECT_MAY_FAIL,
     reason="These releases exit if the vendor's library is not installed.",
     fix="Limit AutoDetect with NodeName= to the nodes that have such GPUs.",
 )

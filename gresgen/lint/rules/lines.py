@@ -4,6 +4,7 @@ import re
 
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common import gres_flags
+from gresgen.common.slurm_releases import Since
 from gresgen.formats.problems import clip
 from gresgen.lint.findings import Hits, RuleSet
 
@@ -152,6 +153,24 @@ def autodetect_ignored(node: SlurmNodeView) -> Hits:
             yield place, "AutoDetect stands on a Name= line"
         elif entry.autodetect and not gres_flags.detector_of(entry.autodetect, node.version):
             yield place, f"Slurm {node.version} does not know AutoDetect={clip(entry.autodetect)}"
+
+
+_DETECTOR_FIX = "Set AutoDetect=off and list the GPUs with File=, or install a Slurm that can detect them."
+
+
+@RULES.fatal(before=Since.AUTODETECT_MAY_FAIL, fix=_DETECTOR_FIX)
+def autodetect_not_built(node: SlurmNodeView) -> Hits:
+    return autodetect_finds_nothing(node)
+
+
+@RULES.warning(
+    since=Since.AUTODETECT_MAY_FAIL,
+    reason="Only the GPUs that have a File= are left. If the plugin was built and is not installed, slurmd exits.",
+    fix=_DETECTOR_FIX,
+)
+def autodetect_finds_nothing(node: SlurmNodeView) -> Hits:
+    if node.autodetect_line and (cause := node.why_nothing_is_detected):
+        yield node.autodetect_line.place, cause
 
 
 _CLOUD_FIX = "Give cloud nodes AutoDetect=off and lines with File=."

@@ -198,6 +198,10 @@ class LayoutBuilder:
         self._needs(Since.GPUS_NAMED_BY_INDEX, setting)
         if self.vendors != [NVIDIA]:
             raise LayoutError(f"{setting} would find only NVIDIA's GPUs, and it has others too; {static}")
+        if NVIDIA.slurm_detector in self.hardware.slurm_lacks:
+            raise LayoutError(
+                f"{setting} needs AutoDetect=nvml, and its Slurm has no gpu_nvml.so. Install that plugin, or {static}"
+            )
         self.requirements.append("a Slurm that was built with NVML")
         if any(device.gpu.withheld for device in self.devices):
             raise LayoutError(

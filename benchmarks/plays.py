@@ -14,7 +14,7 @@ from tests.support import BIN
 SETTINGS = {
     "targets": ["slurm", "torque", "lsf", "openpbs"],
     # This release counts by NVML index. The others cannot take the machines that have a gap in their minors.
-    "torque": {"version": "6.1.0"},
+    "torque": {"version": "6.1.0", "translate": True},
     "compute_mode": "exclusive_process",
     "profiling": "everyone",
 }

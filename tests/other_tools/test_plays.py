@@ -39,7 +39,8 @@ def test_the_role_never_renumbers_a_busy_node_and_a_rollout_runs_it_on_idle_ones
         statements = cluster.file("head", "slurm.conf").read_text().splitlines()
         config = dict(line.split("=", 1) for line in statements if not line.startswith(("NodeName", "Partition")))
         nodes = [{"name": "g[1-2]", "Sockets": 2, "CoresPerSocket": 4, "ThreadsPerCore": 2}]
-        put_role(tmp_path, FROM_GRESGEN | {"my_slurm_nodes": nodes, "my_slurm_config": config})
+        own = {"my_slurm_nodes": nodes, "my_slurm_config": config, "our_slurm_partition": "all"}
+        put_role(tmp_path, FROM_GRESGEN | own)
         # The new Type changes the node lines too.
         settings = SETTINGS | {"types": {"*": "ampere"}, "slurm": {"gres_conf": "site", "node_lines": "site"}}
         options = {"settings": settings, "allow": "types"}

@@ -138,8 +138,9 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
 
 def _role_to_include(name: str) -> str:
     """Ansible looks beside the playbook, which is gresgen's. The admin's own playbooks are in the current folder."""
-    found = (path for path in (os.path.join("roles", name), name) if name and os.path.isdir(f"{path}/tasks"))
-    return next(map(os.path.abspath, found), name)
+    # It would take a role with an absolute path for one of this collection, and load none of that role's plugins.
+    path = os.path.relpath(os.path.join("roles", name))
+    return path if name and os.path.isdir(path) else name
 
 
 def _controller_to_ask(known: KnownFleet) -> Host:

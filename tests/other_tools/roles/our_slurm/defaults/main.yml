@@ -1,2 +1,3 @@
 ---
 our_slurm_restarts: true
+our_slurm_partition: gpu

@@ -46,8 +46,8 @@ class TorqueCause(Cause):
         "is idle, and run the play again. Then restart its pbs_mom, and bring it back with `pbsnodes -c NODE`"
     )
     TORQUE_NOT_ASKED_TO_TRANSLATE = (
-        "gresgen's hook would give its jobs other cards than they get today, because it has several GPU models or "
-        f"`$cuda_visible_devices false`. So {{held_back}}. {torque.HOW_TO_CHOOSE}"
+        "gresgen's hook would give its jobs other cards than Torque alone does, because it has several GPU models "
+        f"or `$cuda_visible_devices false`. So {{held_back}}. {torque.HOW_TO_CHOOSE}"
     )
 
 
@@ -102,8 +102,9 @@ def _paths_in_use(name: str, host: HostChange, survey: TorqueSurvey, needs_old_s
 
 def _objections(name: str, host: HostChange, survey: TorqueSurvey) -> Iterator[Objection]:
     before, after = _before_and_after(host, survey)
-    is_unasked = after.hook and not before.hook and host.hardware and host.hardware.settings.torque.translate is None
-    if is_unasked and host.hardware and renumbers(host.hardware, before, after):
+    is_unasked = after.hook and host.hardware and host.hardware.settings.torque.translate is None
+    # Whatever misses the hook gets what it would without one, so an installed hook is no consent.
+    if is_unasked and host.hardware and renumbers(host.hardware, before._replace(hook=""), after):
         yield Objection([name], TorqueCause.TORQUE_NOT_ASKED_TO_TRANSLATE.hold())
     # Without facts, nothing shows that the hook leaves the numbers alone.
     if renumbers(host.hardware, before, after) if host.hardware else torque.HOOK in host.texts:

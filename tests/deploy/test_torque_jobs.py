@@ -246,3 +246,10 @@ def test_the_second_releases_scripts_go_at_once_where_nothing_is_translated(tmp_
     seed_second_release(cluster)
     play(cluster, settings=DEFAULTS)
     assert scripts_on(cluster, "straight") == [torque.HOOK]
+
+
+def test_the_second_releases_scripts_stay_until_the_admin_chooses_where_torque_names_no_card(tmp_path):
+    cluster = cluster_of(tmp_path, node("straight", STRAIGHT), config="$cuda_visible_devices false\n")
+    seed_second_release(cluster)
+    assert "Set torque.translate: true" in play(cluster, settings=DEFAULTS, failed=["straight"]).text
+    assert scripts_on(cluster, "straight") == [torque.HOOK, *torque.OLD_SCRIPTS]

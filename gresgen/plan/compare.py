@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gresgen.cluster.offer import NodeOffer, offers_of
-from gresgen.cluster.topology import CONF, TopologyFile
+from gresgen.cluster.topology import TopologyFile
 from gresgen.cluster.view import ClusterView, OrderSources
 from gresgen.formats.sources import Source
 from gresgen.lint.findings import Finding, Findings
 from gresgen.lint.rules import topology as topology_rules
 from gresgen.lint.slurm import lint_view
+from gresgen.lint.topology_files import files_beside, lint_topology_files
 from gresgen.normalize.model import Fleet
 from gresgen.plan import differences
 from gresgen.plan.kinds import ON_CLUSTER, ON_NODE, Change, ChangeKind
@@ -138,19 +139,28 @@ class Comparison:
         new = {name: _under_other_rules(by_node[name], had.by_node.get(name, [])) for name in names}
         return Errors(_under_other_rules(general, had.general), {name: each for name, each in new.items() if each})
 
+    def topology_exits(self) -> list[Finding]:
+        """What in the topology file would make the controller exit at its next start."""
+        return _topology_exits(self.view_after) if self.after.topology_path and self.after.has_slurm_conf else []
+
     def new_topology_exits(self) -> list[Finding]:
-        """What would make the controller exit on the blocks of the topology file, and does not now."""
-        had, has = self.before.topology_path, self.after.topology_path
-        if self.is_unchanged or had is None or has is None:
-            return []
-        if has.endswith(CONF) and "block" not in self.view_after.slurm_conf.value("topologyplugin"):
-            return []
-        earlier = lint_topology(self.view_before.opener.read(had), self.view_before)[1]
-        return _under_other_rules(fatal(lint_topology(self.view_after.opener.read(has), self.view_after)[1]), earlier)
+        """Those of them on which it would not exit now."""
+        exits = self.topology_exits() if self.before.topology_path and not self.is_unchanged else []
+        return exits and _under_other_rules(exits, _topology_exits(self.view_before))
+
+
+def _topology_exits(view: ClusterView) -> list[Finding]:
+    findings = _findings_for(view)
+    lint_topology_files(view, files_beside(view), findings)
+    return fatal(findings.listed())
+
+
+def _findings_for(view: ClusterView) -> Findings:
+    return Findings(view.fleet.site.settings.lint.ignore if view.fleet else ())
 
 
 def lint_topology(source: Source, view: ClusterView) -> tuple[TopologyFile, list[Finding]]:
-    findings = Findings(view.fleet.site.settings.lint.ignore if view.fleet else ())
+    findings = _findings_for(view)
     return topology_rules.lint(source, view, findings), findings.listed()
 
 

@@ -44,6 +44,10 @@ def test_amd_gpus_whose_jobs_get_both_variables(tmp_path, flags, verdict):
     findings, found, text = judged(tmp_path, node_lines(), gres_conf, Machine("n1", Cpus(), gpus))
     assert (severities(findings), found) == ({} if flags else {"flags-both-vendors": "error"}, verdict)
     assert ("so the job finds none. This goes wrong for 1 of 2 GPUs" in text) == (not flags)
+    settings = {"slurm": {"version": "24.11", "typed": False, "cores": False, "node_lines": "site"}}
+    files = {SLURM_CONF: BASE + node_lines(), GRES_CONF: gres_conf}
+    run = play(site(tmp_path / "play", files, Machine("n1", Cpus(), gpus)), settings=settings, replace_foreign=True)
+    assert ("with the new Flags=, jobs no longer get" in run.text) == (not flags)
 
 
 @pytest.mark.parametrize("gres_conf", [lines("0 Colour=red"), "a line of prose\n", "Include gone.conf\n"])

@@ -4,7 +4,7 @@ import pytest
 
 from gresgen import api
 from tests.audit.sites import BASE, GRES_CONF, SLURM_CONF, lines, node_lines, site
-from tests.deploy.runs import audit
+from tests.deploy.runs import audit, play
 from tests.lint.linting import write
 from tests.lint.trees import EVERY, LEAF, TREE, TREES, YAML_CASES, slurm_conf
 
@@ -79,3 +79,13 @@ def test_the_audit_reads_them_too(tmp_path, in_slurm_conf, tree, verdict, words)
     cluster = site(tmp_path, files | ({"/etc/slurm/topology.conf": tree} if tree else {}), with_head=False)
     report = audit(cluster, settings={"slurm": {"version": "25.05"}})
     assert (report["nodes"]["n1"], words in " ".join(report["summary"].split())) == (verdict, True), report["summary"]
+
+
+@pytest.mark.parametrize(("plugin", "failed"), [("TopologyPlugin=topology/tree", ["head", "n1"]), ("", [])])
+def test_no_play_asks_for_a_restart_that_the_controller_would_not_survive(tmp_path, plugin, failed):
+    files = {SLURM_CONF: f"{BASE}{plugin}\n{node_lines()}", GRES_CONF: lines("0 Cores=4-7", "1 Cores=0-3")}
+    cluster = site(tmp_path, files | {"/etc/slurm/topology.conf": TREES["an undefined child"][0]})
+    settings = {"slurm": {"version": "24.11", "typed": False}}
+    run = play(cluster, settings=settings, replace_foreign=True, failed=failed)
+    is_kept = cluster.file("n1", GRES_CONF).read_text() == files[GRES_CONF]
+    assert is_kept == ("[switch-undefined]" in run.text) == bool(failed)

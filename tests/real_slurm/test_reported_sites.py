@@ -5,6 +5,7 @@ import pytest
 from gresgen import api
 from gresgen.facts import codec
 from tests.audit.sites import COUNTS, lines, node, node_lines
+from tests.plays.harness import Cluster
 from tests.rig.scenario import slurm_on
 from tests.support import GRESGEN, RELEASES
 
@@ -40,6 +41,15 @@ def test_the_collector_misses_the_plugin_and_lint_knows_that_the_node_gets_no_jo
         (error,) = (each for each in findings if each.rule.severity == "error")
         assert "its Slurm has no gpu_nvml.so" in error.message
         assert slurm.start() in ("fatal", "drained")
+
+
+def test_the_audit_looks_for_the_plugin(tmp_path):
+    with slurm_on(node("n1"), "20.11") as slurm:
+        slurm.configure({"gres.conf": "AutoDetect=nvml\n", "nodes.conf": node_lines()})
+        cluster = Cluster(tmp_path)
+        cluster.put_live(slurm.node)
+        text = cluster.play(playbook="gresgen.gpu.audit", status=2).text
+    assert "[broken] n1" in text and "its Slurm has no gpu_nvml.so" in text
 
 
 def test_the_plugin_counts_in_any_folder_of_plugin_dir():

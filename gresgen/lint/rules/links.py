@@ -70,8 +70,8 @@ def links_unused(node: SlurmNodeView) -> Hits:
 @RULES.warning(
     reason="Jobs on several GPUs are slower than they need be. From 24.05 to 26.05, true Links= make the controller "
     "choose the least linked GPUs, and AutoDetect gives true ones.",
-    fix="Use the static lines that gresgen renders for this release. In a play, that takes slurm.keep_right_lines: "
-    "false, and no setting that leaves the GPUs to AutoDetect.",
+    fix="Install the static lines that gresgen renders for this release. A play replaces lines of your own only with "
+    "slurm.keep_right_lines: false, and AutoDetect only if no setting asks for it.",
 )
 def links_place_badly(node: SlurmNodeView) -> Hits:
     found = placement.placement_of(node)

@@ -49,8 +49,8 @@ def plan_topology(
     plan = TopologyPlan()
     if attempt.fleet.site.settings.slurm.topology:
         plan = _BlockFitter(attempt, comparison, movable, removed).plan()
-    # An installed file that stays may no longer fit the node lines, as when a block loses a node.
-    if not (plan.file or plan.refusal) and (exits := comparison.new_topology_exits()):
+    # An installed file that stays may have a mistake, or no longer fit the node lines, as when a block loses a node.
+    if not (plan.file or plan.refusal) and (exits := comparison.topology_exits()):
         return TopologyPlan(refusal=_would_not_work(exits), notes=plan.notes)
     return plan
 

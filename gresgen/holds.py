@@ -24,6 +24,10 @@ class Hold(NamedTuple):
     details: Mapping[str, object]
 
     def describe(self) -> str:
+        """With its code first, since a reason in Slurm is cut short."""
+        return f"({self.cause.code}) {self.words()}"
+
+    def words(self) -> str:
         wording: str = self.cause.value
         return wording.format(held_back="it is held back, and nothing changes for its jobs", **self.details)
 

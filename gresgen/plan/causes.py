@@ -1,6 +1,6 @@
 """Every cause for which a plan holds nodes back, with its wording. The targets' guards have their own.
 
-docs/reference/refusals.md has a row for each code.
+`make expected` writes them into docs/reference/refusals.md.
 """
 
 from gresgen.cluster.cuda_order import WHY_PROLOG_IS_NEEDED

@@ -69,7 +69,7 @@ def describe_refusals(holds: Mapping[str, Sequence[Hold]], heading: str = "Held 
     texts: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for name in sorted(holds):
         for hold in _lasting(holds[name]):
-            texts[hold.cause.code][hold.describe()].add(name)
+            texts[hold.cause.code][hold.words()].add(name)
     return "\n".join(_paragraph(f"{heading} ({code})", nodes_by_text) for code, nodes_by_text in texts.items())
 
 

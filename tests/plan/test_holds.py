@@ -1,8 +1,12 @@
 """Holds are values with a code. A node may have several, and a target may bring its own."""
 
+import re
+
 from msgspec.structs import replace
 
 from gresgen.holds import Cause
+from gresgen.plan.causes import InstallCause
+from gresgen.plan.wording import describe_holds
 from gresgen.targets.guards import Objection
 from gresgen.targets.table import TARGETS
 from tests.audit.sites import GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site, tree
@@ -19,6 +23,11 @@ def test_a_node_is_told_all_of_its_causes_at_once(tmp_path):
     assert "gresgen_allow=types" in run.refusals and "controller together" in run.refusals
     assert play(cluster, "n1", allow="types", failed=["n1"]).holds == {"controller-missing": "n1"}
     assert play(cluster, allow="types").holds == {}
+
+
+def test_a_hold_on_one_line_names_each_code():
+    holds = [InstallCause.FOREIGN_FILE.hold(path="/a"), InstallCause.SHARED_MACHINE.hold()]
+    assert re.fullmatch(r"\(foreign-file\) /a: .* another cause: \(shared-machine\) it .*", describe_holds(holds))
 
 
 def test_other_sockets_on_the_node_line_alone_need_the_controller(tmp_path):

@@ -58,7 +58,8 @@ def installed(folder, settings):
     """The files that a play makes or changes on a node."""
     has_racks = "topology" in settings.get("slurm", {})
     files = SITES_FILES | {SLURM_CONF: SITES_FILES[SLURM_CONF] + "TopologyPlugin=topology/block\n" * has_racks}
-    cluster = site(folder, files, tray(1, 1, "n1") if has_racks else splittable("n1"), with_head=False)
+    machine = splittable("n1") if "mig_layout" in settings else tray(1, 1, "n1")
+    cluster = site(folder, files, machine, with_head=False)
     play(cluster, settings={"node_programs": False} | settings)
     root = cluster.root("n1")
     texts = {f"/{path.relative_to(root)}": path.read_text() for path in root.rglob("*") if path.is_file()}

@@ -32,10 +32,10 @@ def gaps_in(cause):
 
 def with_table(page, heading, words_by_key):
     """The page, with a row for just these keys in the first table under that heading."""
-    table = re.search(rf"(?s)\n## {heading}\n.*?\n\|---\|---\|---\|\n((?:\|[^\n]*\n)*)", page)
-    notes = dict(re.findall(r"(?m)^\| `(.+?)` \|.*\| ?(.*?) ?\|$", table[1]))
+    found = re.search(rf"(?s)\n## {heading}\n.*?\n\|---\|---\|---\|\n((?:\|[^\n]*\n)*)", page)
+    notes = dict(re.findall(r"(?m)^\| `(.+?)` \|.*\| ?(.*?) ?\|$", found[1]))
     rows = (f"| `{key}` | {words} | {notes.get(key, '')} |\n" for key, words in sorted(words_by_key.items()))
-    return page[: table.start(1)] + "".join(rows) + page[table.end(1) :]
+    return page[: found.start(1)] + "".join(rows) + page[found.end(1) :]
 
 
 def test_the_documented_refusals_are_the_causes_and_kinds():

@@ -8,6 +8,7 @@ from gresgen.normalize.model import Hardware
 from gresgen.targets.rendering import NodeRenderError, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
 from gresgen.targets.slurm.layout import Layout
+from gresgen.targets.torque import gets_hook
 
 UNITS = "/etc/systemd/system"
 MPS_UNIT = "gresgen-mps.service"
@@ -27,7 +28,7 @@ NODE_PATHS = (
 
 def is_its_file(path: str) -> bool:
     """Whether a node's file comes and goes with the boot program."""
-    return path == PATH or path.startswith(UNITS) or path.endswith("/gresgen-boot")
+    return path in NODE_PATHS or path.endswith(("/gresgen-boot", ".service.d/gresgen.conf"))
 
 
 def render(rendering: Rendering) -> None:
@@ -46,7 +47,7 @@ def render(rendering: Rendering) -> None:
             raise NodeRenderError(
                 names,
                 "an image has no minors and no UUIDs, and mps_daemon and the Torque hook need them. Set "
-                "mps_daemon: false and torque.cgroups: true for these nodes, or take `image` out",
+                "mps_daemon: false and torque.translate: false for these nodes, or take `image` out",
             )
         units = [BOOT_UNIT, PARTED_UNIT] if hardware.has_mig_layout else [BOOT_UNIT]
         if settings.mps_daemon and hardware.nvidia_gpus:
@@ -105,7 +106,7 @@ def why_needed(hardware: Hardware, layout: Layout | None) -> str | None:
 def _relies_on_identity(hardware: Hardware) -> dict[str, bool]:
     """Whether a node's own files name its minors, and its UUIDs."""
     settings, has_nvidia = hardware.settings, bool(hardware.nvidia_gpus)
-    has_hook = has_nvidia and "torque" in settings.targets and not settings.torque.cgroups
+    has_hook = has_nvidia and "torque" in settings.targets and gets_hook(settings)
     hook_has_uuids = has_hook and settings.torque.visible_devices == "uuid"
     return {"minor": has_hook, "uuid": hook_has_uuids or (has_nvidia and settings.mps_daemon)}
 

@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from gresgen.common import bind_conf, boot_conf
+from gresgen.targets import boot
 from gresgen.targets.slurm.task_prolog import PROFILE, PROLOG
+from gresgen.targets.table import NODE_PATHS, SCHEDULERS
 from tests.audit.sites import BASE, GRES_CONF, NODES_CONF, SLURM_CONF, node, site, tree
 from tests.deploy.runs import drift, play, remove
 from tests.sim.catalog import at
@@ -56,6 +58,11 @@ def test_what_needs_the_boot_program_gets_just_that_and_the_plan_says_why(tmp_pa
     assert f"n1: {boot_conf.PROGRAM}, because {why}" in play(cluster, settings=NONE | settings).fleet["plan"]
     assert programs_on(cluster, "n1") == {"boot"} and beyond_data(cluster, "head") == set()
     assert play(cluster, settings=NONE | settings).text.strip() == ""
+
+
+def test_only_the_boot_programs_own_files_come_and_go_with_it():
+    drop_ins = {boot.drop_in_path(target.daemon_unit) for target in SCHEDULERS.values()}
+    assert set(filter(boot.is_its_file, NODE_PATHS)) == {*boot.NODE_PATHS, *drop_ins}
 
 
 def test_a_host_without_targets_gets_no_program_and_may_lose_its_card(tmp_path):

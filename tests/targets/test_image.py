@@ -86,3 +86,9 @@ def test_the_command_keeps_the_folder_in_step(fleet, tmp_path):
     assert (tmp_path / f"out/{TREE}{boot_conf.PROGRAM}").stat().st_mode & 0o777 == 0o755
     assert kinds_after_render("overrides: [{nodes: v1, image: true}]") == 1
     assert kinds_after_render("{}") == 0 and not (tmp_path / "out/image").exists()
+
+
+def test_a_torque_node_without_the_hook_relies_on_no_minors_and_can_have_an_image(fleet):
+    settings = {"targets": ["torque"], "torque": {"translate": False}}
+    assert "relies_on minor" not in rendered(fleet, settings)[f"nodes/n1{boot_conf.PATH}"]
+    assert boot_conf.PROGRAM in tree_of(fleet, IMAGE | settings)

@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import NamedTuple
 
+from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.gres_values import count_of
 from gresgen.common.slurm_releases import NEWEST
 from gresgen.errors import GresgenError
@@ -16,12 +17,13 @@ from gresgen.util.hostlist import HostlistError
 MAX_FILES = 100_000
 MAX_ENTRIES = 100_000
 MAX_ENTRY_LENGTH = 100_000
-KEYS = {
-    **dict.fromkeys(("name", "type", "count", "file", "files", "cores", "cpus", "link", "links", "flags"), "20.02"),
-    "multiplefiles": "20.11",
-    "autodetect": "20.11",
-    **dict.fromkeys(("uuid", "chunksizes", "chunkorder", "dmemregion"), "26.11"),
+_KEYS_SINCE = {
+    "20.02": "Name Type Count File Files Cores CPUs Link Links Flags",
+    "20.11": "MultipleFiles AutoDetect",
+    "26.11": "UUID ChunkSizes ChunkOrder DmemRegion",
 }
+KEYS = {key.lower(): release for release, keys in _KEYS_SINCE.items() for key in keys.split()}
+SPELLING = {key.lower(): key for keys in _KEYS_SINCE.values() for key in keys.split()}
 _FILE_KEYS = ("file", "files", "multiplefiles")
 
 
@@ -49,6 +51,7 @@ class GresEntry:
             self.paths = files.expand(self.file or self.multiple_files or "", place)
         except HostlistError as error:
             self.path_error = str(error)
+        self.has_stable_paths = any(path.startswith(STABLE_FOLDER) for path in self.paths)
         self.has_file = self.file is not None or self.multiple_files is not None
         # The files of each device.
         self.devices = [tuple(self.paths)] if self.multiple_files else [(path,) for path in self.paths]

@@ -115,7 +115,7 @@ def _judge_hosts(audit: Audit, known: KnownFleet) -> None:
 
 def _lacks_links(host: Host, copy: SlurmCopy) -> bool:
     has_links = host.before.links or boot_conf.PATH in host.before.files
-    return not has_links and STABLE_FOLDER in str(copy.gres_lines_of(host.node))
+    return not has_links and copy.has_stable_paths(host.node)
 
 
 def _note_unusable_prologs(audit: Audit, known: KnownFleet, ours: str, nodes: list[str]) -> None:

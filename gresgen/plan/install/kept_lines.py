@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from gresgen.cluster.gres_conf import GresLine
+from gresgen.cluster.gres_conf import SPELLING, GresLine
 from gresgen.cluster.slurm_conf import NodeLine
 from gresgen.cluster.view import ClusterView
 from gresgen.formats.slurm_node_line import format_parameters
@@ -13,10 +13,6 @@ from gresgen.util.hostlist import fold
 HEADING = (
     "\n# gresgen does not manage the nodes below, or holds them back. It keeps their lines, and your edits to them.\n"
 )
-_GRES_KEYS = ("Name", "Type", "Count", "File", "Files", "MultipleFiles", "Cores", "CPUs", "Link", "Links", "Flags")
-_GRES_SPELLING = {
-    key.lower(): key for key in (*_GRES_KEYS, "AutoDetect", "UUID", "ChunkSizes", "ChunkOrder", "DmemRegion")
-}
 
 
 def kept_gres_lines(view: ClusterView, replaced: Container[str]) -> str:
@@ -47,7 +43,7 @@ def kept_gres_lines(view: ClusterView, replaced: Container[str]) -> str:
     ]
     # Each of our nodes has an AutoDetect= of its own, which wins over this one.
     if conf.autodetect and needs_autodetect:
-        lines.insert(0, format_parameters(conf.autodetect.entry.pairs, _GRES_SPELLING))
+        lines.insert(0, format_parameters(conf.autodetect.entry.pairs, SPELLING))
     return _section(lines)
 
 
@@ -78,7 +74,7 @@ def have_same_lines(first: SlurmCopy, second: SlurmCopy) -> bool:
 def _gres_text(line: GresLine) -> str:
     # Slurm ignores AutoDetect= on a line for every node, and would obey it after NodeName=.
     pairs = {key: value for key, value in line.entry.pairs.items() if key != "autodetect" or not line.for_all_nodes}
-    return format_parameters(pairs, _GRES_SPELLING)
+    return format_parameters(pairs, SPELLING)
 
 
 def _section(lines: list[str]) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gresgen.cluster.offer import NodeOffer
 from gresgen.common import boot_conf
-from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.common.order_scripts import PROLOG, is_our_prolog
 from gresgen.holds import Hold, HoldError
 from gresgen.plan.causes import InstallCause
@@ -26,10 +24,6 @@ def nodes_with_withheld_cards(plan: SlurmPlan) -> set[str]:
     classes = plan.attempt.fleet.classes.items()
     names = (name for hardware, names in classes if task_prolog.withheld_values(hardware) for name in names)
     return set(filter(plan.texts.managed.__contains__, names))
-
-
-def has_stable_paths(offer: NodeOffer | None) -> bool:
-    return offer is not None and any(gpu.file.startswith(STABLE_FOLDER) for gpu in offer.shared.binding or ())
 
 
 @dataclass(frozen=True)
@@ -59,17 +53,20 @@ class NodePrograms:
         known, nodes = self.attempt.known, self.attempt.fleet.nodes
         if not self.slurm or known.play.inventory <= {host.name for host in known.hosts.values()}:
             return
-        before, after = self.slurm.review.reference.offers_before, self.slurm.review.reference.offers_after
+        before, after = self.slurm.review.reference.before, self.slurm.review.reference.after
         for name in (self.slurm.changes.keys() & nodes.keys()) - known.hosts.keys():
-            is_first = has_stable_paths(after.get(name)) and not has_stable_paths(before.get(name))
-            if is_first and not nodes[name].hardware.is_borrowed:
+            if (
+                after.has_stable_paths(name)
+                and not before.has_stable_paths(name)
+                and not nodes[name].hardware.is_borrowed
+            ):
                 yield name, InstallCause.NODE_MISSING.hold()
 
     def still_needs_links(self, host: Host) -> bool:
         """Whether a host's lines name the stable paths until the site's own tool writes new ones."""
         if not (self.slurm and self.slurm.texts.for_tool):
             return False
-        return has_stable_paths(self.slurm.review.read_by(host.node).offers_before.get(host.node))
+        return self.slurm.review.read_by(host.node).before.has_stable_paths(host.node)
 
     def why_needed(self, host: Host, path: str) -> str | None:
         """Why a host gets a program that the settings do not ask for."""

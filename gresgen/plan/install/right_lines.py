@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from gresgen.common.device_paths import STABLE_FOLDER
 from gresgen.plan.install.attempt import Attempt
 from gresgen.plan.install.kept_lines import HEADING
 from gresgen.plan.node_class import classes_in
@@ -45,7 +44,6 @@ def _nodes_with_our_lines(copy: SlurmCopy) -> set[str]:
     found: set[str] = set()
     for names, positions in conf.blocks.values():
         lines = [conf.lines[position] for position in positions]
-        has_links = any(path.startswith(STABLE_FOLDER) for line in lines for path in line.entry.paths)
-        if has_links or lines[0].place.line <= last_of_ours:
+        if any(line.entry.has_stable_paths for line in lines) or lines[0].place.line <= last_of_ours:
             found.update(names)
     return found

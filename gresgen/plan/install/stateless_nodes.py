@@ -9,7 +9,6 @@ from gresgen.common.image_tree import TABLE
 from gresgen.holds import Hold
 from gresgen.plan.causes import InstallCause
 from gresgen.plan.install.attempt import Attempt
-from gresgen.plan.install.node_programs import has_stable_paths
 from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.state.host import Host
@@ -28,7 +27,7 @@ def holds(plan: SlurmPlan) -> Iterator[tuple[str, Hold]]:
             continue
         is_stable, comparison = layouts[hardware].uses_stable_paths, plan.review.read_by(name)
         changes = plan.changes.get(name, ())
-        gets_links = is_stable and bool(changes) and not has_stable_paths(comparison.offers_before.get(name))
+        gets_links = is_stable and bool(changes) and not comparison.before.has_stable_paths(name)
         if host is None:
             may_need_tree = (is_stable or name in known.record.made_with) and not hardware.is_borrowed
             if may_need_tree and any(change.in_gres_conf or change.kind is ChangeKind.NODES for change in changes):

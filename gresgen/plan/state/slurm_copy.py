@@ -103,6 +103,10 @@ class SlurmCopy:
         """The keys and values of the lines in gres.conf that this node reads."""
         return [line.entry.pairs for line in self.parsed.gres_conf.lines_for(node)]
 
+    def has_stable_paths(self, node: str) -> bool:
+        """Whether the node's lines name the links that only our boot program makes."""
+        return any(line.entry.has_stable_paths for line in self.parsed.gres_conf.lines_for(node))
+
     def lines_of(self, node: str) -> object:
         """Equal for two copies if this node's slurmd makes the same of both."""
         return self.gres_lines_of(node), self.registration(node), self.task_prolog

@@ -42,7 +42,7 @@ def load_settings(source: StrPath | dict[str, Any] | None = None) -> Site:
 
     site = Site(source) if source is None or isinstance(source, dict) else Site.read(source)
     # The table imports every target, and the default name needs no check.
-    if any(part.targets != DEFAULT_TARGETS for part in (site.settings, *site.settings.overrides)):
+    if any(part.targets != DEFAULT_TARGETS for part in site.sections):
         from gresgen.targets.table import check_target_names
 
         check_target_names(site)

@@ -3,13 +3,6 @@
 from gresgen.cluster.node import SlurmNodeView
 from gresgen.common.autodetect import GresRecord
 from gresgen.common.binding import NodeBinding
-from gresgen.common.faults import BindingFault
-from gresgen.common.harms import all_faults
-
-
-def faults_of(node: SlurmNodeView) -> list[BindingFault]:
-    """What is wrong with the binding of a node that has facts."""
-    return all_faults(binding_of(node))
 
 
 def binding_of(node: SlurmNodeView) -> NodeBinding:

@@ -40,6 +40,8 @@ class Site:
             self._index_overrides()
         except InvalidField as error:
             raise self.error(error) from error
+        # The top level and each override, as they are written.
+        self.sections = (self.settings, *self.settings.overrides)
         self._adopted = frozenset(self.settings.adopted_files)
         folder = os.path.dirname(source) if lines else ""
         self.templates = self.settings.templates and os.path.join(folder, self.settings.templates)

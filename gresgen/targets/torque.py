@@ -165,8 +165,7 @@ def gets_hook(settings: NodeSettings) -> bool:
 
 def _gets_starter(rendering: Rendering, settings: NodeSettings) -> bool:
     """Once any node translates, all need the starter, because Open MPI hands one node's numbers to the others."""
-    site = rendering.fleet.site.settings
-    is_asked_for = any(section.torque.translate for section in (site, *site.overrides))
+    is_asked_for = any(section.torque.translate for section in rendering.fleet.site.sections)
     return is_asked_for and gets_hook(settings) and settings.torque.job_starter
 
 

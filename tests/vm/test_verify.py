@@ -7,9 +7,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from gresgen.cluster.binding import faults_of
+from gresgen.cluster.binding import binding_of
 from gresgen.common import boot_conf, gpu_map
 from gresgen.common.faults import Part, Scope, failing
+from gresgen.common.harms import all_faults
 from gresgen.facts import codec
 from gresgen.normalize.fleet import normalize
 from gresgen.targets.slurm.task_prolog import PROLOG
@@ -116,7 +117,7 @@ def assert_the_parts_agree(verified_node, installed, facts):
     """Hold what real jobs got to the judge's faults, and the other parts to the same. Gives lint's errors."""
     files = {path.rpartition("/")[2]: text for path, text in installed.items()}
     view = parts.view_of(files, normalize([facts]))
-    faults = faults_of(parts.only_node(view))
+    faults = all_faults(binding_of(parts.only_node(view)))
     told = f"{files['gres.conf']}\n{faults}\n{verified_node}"
     assert (verified_node["verdict"] == "wrong") == bool(failing(faults, Part.VERIFY)), told
     wrong = {

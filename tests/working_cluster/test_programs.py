@@ -4,7 +4,8 @@ import functools
 
 import pytest
 
-from gresgen.targets.slurm.task_prolog import CONF, PROLOG
+from gresgen.common.order_scripts import PROLOG_CONF
+from gresgen.targets.slurm.task_prolog import PROLOG
 from tests.adopt import steps
 from tests.deploy import runs
 from tests.working_cluster import without_ansible
@@ -74,7 +75,7 @@ def test_on_a_shared_folder_each_node_withholds_its_own_card_and_none_loses_the_
     play = functools.partial(runs.play, site, settings=settings)
     play(replace_foreign=True, allow="gpus")
     assert play().changed == play("head").changed == set()
-    assert site.file("gpu01", CONF).read_text() != site.file("gpu02", CONF).read_text()
+    assert site.file("gpu01", PROLOG_CONF).read_text() != site.file("gpu02", PROLOG_CONF).read_text()
     for node, open_gpus in (("gpu01", "0,2,3"), ("gpu02", "0,1,2")):
         verdict = judge(site, node)
         assert verdict.binds_rightly and (verdict.gpus, verdict.exclusive_gpus) == (3, open_gpus)

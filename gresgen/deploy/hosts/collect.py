@@ -80,5 +80,4 @@ def _paths_to_inspect(paths: InstallPaths, settings: Any) -> dict[str, Any]:
     except GresgenError:
         # The fleet's step says it once, for all hosts.
         return paths.paths_to_inspect(Site(), ())
-    sections = (site.settings, *site.settings.overrides)
-    return paths.paths_to_inspect(site, {name for section in sections for name in section.targets})
+    return paths.paths_to_inspect(site, {name for section in site.sections for name in section.targets})

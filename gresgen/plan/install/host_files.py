@@ -10,7 +10,7 @@ from msgspec import Struct
 from gresgen.common import boot_conf
 from gresgen.common.content import digest, to_bytes
 from gresgen.common.file_modes import installed_mode
-from gresgen.common.order_scripts import is_our_prolog
+from gresgen.common.order_scripts import PROLOG_CONF, is_our_prolog
 from gresgen.holds import Hold, HoldError
 from gresgen.normalize.model import Node
 from gresgen.plan.causes import InstallCause
@@ -117,7 +117,7 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
 
 def _dropped_prologs(programs: NodePrograms, edits: Mapping[str, list[Edit]]) -> Iterator[tuple[str, str]]:
     for name, of_host in edits.items():
-        changes_prolog = any(edit.path == task_prolog.CONF or is_our_prolog(edit.path) for edit in of_host)
+        changes_prolog = any(edit.path == PROLOG_CONF or is_our_prolog(edit.path) for edit in of_host)
         if changes_prolog and (path := programs.dropped_prolog(programs.attempt.known.hosts[name])):
             yield name, f"new jobs no longer run {path}, because slurm.task_prolog no longer names it"
 
@@ -229,7 +229,7 @@ class _Editor:
         has_image = self.attempt.fleet.site.for_node(host.node).image
         installed = {} if has_image else host.now.files
         own = self.own_files[host.node] = {} if has_image else self.programs.files_of(host)
-        first = [path for path in own if path == task_prolog.CONF or is_our_prolog(path)]
+        first = [path for path in own if path == PROLOG_CONF or is_our_prolog(path)]
         for path in first:
             yield from self._edits_for_own_file(host, own[path])
         for file in (*slurm_files, *self._files_of_other_schedulers[host.node]):

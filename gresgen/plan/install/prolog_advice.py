@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gresgen.common.order_scripts import PROLOG, is_our_prolog
+from gresgen.common.order_scripts import PROLOG, PROLOG_CONF, is_our_prolog
 from gresgen.errors import printable
 from gresgen.plan.compare import Comparison
 from gresgen.plan.install import mixed_nodes
@@ -11,7 +11,7 @@ from gresgen.plan.install.node_programs import nodes_with_withheld_cards
 from gresgen.plan.install.slurm import SlurmPlan
 from gresgen.plan.install.task_prolog import sites_prolog
 from gresgen.plan.job_order import nodes_harmed_in_pci_order
-from gresgen.targets.slurm.task_prolog import CONF, chained_prologs
+from gresgen.targets.slurm.task_prolog import chained_prologs
 from gresgen.util.hostlist import fold
 
 
@@ -25,7 +25,7 @@ def notes(plan: FleetPlan, slurm_plan: SlurmPlan) -> Iterator[str]:
     yield from _on_nodes_that_rely_on_cudas_order(slurm_plan)
     if is_our_prolog(slurm_plan.review.reference.after.task_prolog):
         yield from _on_missing_prolog(plan, slurm_plan.review.reference)
-    elif _hosts_that_get(plan, CONF, plan.known.site.placed(PROLOG)):
+    elif _hosts_that_get(plan, PROLOG_CONF, plan.known.site.placed(PROLOG)):
         yield from _on_naming_prolog(slurm_plan)
 
 

@@ -72,7 +72,7 @@ class InstallPaths(Struct, frozen=True):
         targets = [SCHEDULERS[name] for name in schedulers]
         paths = [(path, place) for target in targets for place in target.locations if (path := self.path(place))]
         own_names = [target.own_name_file for target in targets if target.own_name]
-        has_image = any(section.image for section in (site.settings, *site.settings.overrides))
+        has_image = any(section.image for section in site.sections)
         return {
             "root": self.prefix,
             "managed": [*with_placed(site, NODE_PATHS), *(path for path, place in paths if not place.merge)],

@@ -186,8 +186,7 @@ def facts_key(facts: Facts) -> str:
 
 def named_uuids(site: Site) -> frozenset[str]:
     """The patterns in the settings, in lower case. A card whose UUID is among them is told from its twins."""
-    sections = (site.settings, *site.settings.overrides)
-    return frozenset(pattern.lower() for section in sections for pattern in section.card_patterns)
+    return frozenset(pattern.lower() for section in site.sections for pattern in section.card_patterns)
 
 
 def shared_facts(facts: Facts, named: Collection[str]) -> Facts:

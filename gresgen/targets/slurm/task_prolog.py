@@ -9,8 +9,7 @@ from gresgen.settings.site import Site
 from gresgen.targets.rendering import File, Rendering
 
 PROFILE = "/etc/profile.d/gresgen-cuda-order.sh"
-CONF = PROLOG_CONF
-NODE_PATHS = (PROFILE, CONF, PROLOG)
+NODE_PATHS = (PROFILE, PROLOG_CONF, PROLOG)
 
 
 def render(rendering: Rendering) -> None:
@@ -40,11 +39,11 @@ def chained_prolog(settings: NodeSettings) -> str | None:
 
 def chained_prologs(site: Site) -> list[str]:
     """Those of all nodes."""
-    return sorted(set(filter(None, map(chained_prolog, (site.settings, *site.settings.overrides)))))
+    return sorted(set(filter(None, map(chained_prolog, site.sections))))
 
 
 def prolog_text(rendering: Rendering) -> str:
-    return rendering.text("slurm/task-prolog", chained=chained_prolog(rendering.fleet.site.settings), conf=CONF)
+    return rendering.text("slurm/task-prolog", chained=chained_prolog(rendering.fleet.site.settings), conf=PROLOG_CONF)
 
 
 def conf_file(rendering: Rendering, hardware: Hardware) -> File | None:
@@ -52,7 +51,7 @@ def conf_file(rendering: Rendering, hardware: Hardware) -> File | None:
     values = withheld_values(hardware)
     if (chained := chained_prolog(hardware.settings)) != chained_prolog(rendering.fleet.site.settings):
         values["chained"] = chained or ""
-    return File(CONF, rendering.text("slurm/task-prolog.conf", values=values)) if values else None
+    return File(PROLOG_CONF, rendering.text("slurm/task-prolog.conf", values=values)) if values else None
 
 
 def withheld_values(hardware: Hardware) -> dict[str, str]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gresgen.errors import GresgenError, printable
-from gresgen.plan.install.other_tool import folded, is_whole, with_data
-from gresgen.plan.state.slurm_data import Line
+from gresgen.plan.state.slurm_data import Line, folded, is_whole, with_data
 from gresgen.util.hostlist import expand, fold
 
 Data = Mapping[str, Any]

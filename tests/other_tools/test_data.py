@@ -11,8 +11,7 @@ from gresgen import api
 from gresgen.deploy import lookup, role_variables
 from gresgen.deploy.hosts.run_state import RunState
 from gresgen.facts import store
-from gresgen.plan.install.other_tool import folded
-from gresgen.plan.state.slurm_data import for_each_node
+from gresgen.plan.state.slurm_data import folded, for_each_node
 from tests.audit.sites import node
 from tests.support import REPOSITORY, facts_of, gresgen
 

@@ -14,7 +14,7 @@ from gresgen.normalize.model import Fleet, Hardware
 from gresgen.plan.install.kept_lines import HEADING, kept_gres_lines, kept_node_lines, nodes_in
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.state.slurm_copy import SlurmCopy
-from gresgen.plan.state.slurm_data import Line, SlurmData, SlurmLines, for_each_node
+from gresgen.plan.state.slurm_data import Line, SlurmData, SlurmLines, folded, is_whole, with_data
 from gresgen.targets import slurm
 from gresgen.targets.rendering import HEADER, Rendering
 from gresgen.targets.slurm.fleet_layout import lay_out_fleet
@@ -146,30 +146,3 @@ def _as_mapping(line: NodeLine) -> Line:
 
 def _written(lines: Iterable[Line]) -> list[str]:
     return [" ".join(f"{key}={value}" for key, value in line.items()) + "\n" for line in lines]
-
-
-def is_whole(line: Line) -> bool:
-    """Whether the data has more of a node's line than its Gres."""
-    return bool(line.keys() - {"NodeName", "Gres"})
-
-
-def with_data(line: Line, by_node: Mapping[str, Line]) -> list[Line]:
-    """One of the site's node lines with the data's keys in place of its own, split where its nodes then differ."""
-
-    def merged(own: Line) -> Line:
-        ours = by_node.get(own["NodeName"])
-        if ours is None:
-            return own
-        replaced = {"gres", *map(str.lower, ours), *(COUNT_KEYS if is_whole(ours) else ())}
-        return {"NodeName": ""} | {key: value for key, value in own.items() if key.lower() not in replaced} | ours
-
-    return folded(map(merged, for_each_node(line)))
-
-
-def folded(lines: Iterable[Line]) -> list[Line]:
-    """Join the lines of single nodes that say the same. One with an address of its own stays alone."""
-    names: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
-    for line in lines:
-        has_own_value = any(key.lower() in LIST_KEYS for key in line)
-        names[tuple((line if has_own_value else line | {"NodeName": ""}).items())].append(line["NodeName"])
-    return [dict(pairs) | {"NodeName": fold(each)} for pairs, each in names.items()]

@@ -1,15 +1,17 @@
 """Slurm's lines as data, for a tool of the site's that writes the files."""
 
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gresgen.common.node_cores import COUNT_KEYS
 from gresgen.common.slurm_syntax import logical_lines
 from gresgen.formats.slurm import split_pairs
 from gresgen.formats.slurm_node_line import LIST_KEYS, values_by_node, written_value
-from gresgen.util.hostlist import expand
+from gresgen.util.hostlist import expand, fold
 
 Line = dict[str, str]
 
@@ -54,6 +56,33 @@ def for_each_node(line: Line) -> Iterator[Line]:
     lists = {key: values_by_node(key.lower(), line[key], names) for key in line if key.lower() in LIST_KEYS}
     for name in names:
         yield {**line, "NodeName": name, **{key: values[name] for key, values in lists.items() if name in values}}
+
+
+def is_whole(line: Line) -> bool:
+    """Whether the data has more of a node's line than its Gres."""
+    return bool(line.keys() - {"NodeName", "Gres"})
+
+
+def with_data(line: Line, by_node: Mapping[str, Line]) -> list[Line]:
+    """One of the site's node lines with the data's keys in place of its own, split where its nodes then differ."""
+
+    def merged(own: Line) -> Line:
+        ours = by_node.get(own["NodeName"])
+        if ours is None:
+            return own
+        replaced = {"gres", *map(str.lower, ours), *(COUNT_KEYS if is_whole(ours) else ())}
+        return {"NodeName": ""} | {key: value for key, value in own.items() if key.lower() not in replaced} | ours
+
+    return folded(map(merged, for_each_node(line)))
+
+
+def folded(lines: Iterable[Line]) -> list[Line]:
+    """Join the lines of single nodes that say the same. One with an address of its own stays alone."""
+    names: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+    for line in lines:
+        has_own_value = any(key.lower() in LIST_KEYS for key in line)
+        names[tuple((line if has_own_value else line | {"NodeName": ""}).items())].append(line["NodeName"])
+    return [dict(pairs) | {"NodeName": fold(each)} for pairs, each in names.items()]
 
 
 def _mappings(lines: list[str]) -> list[Line]:

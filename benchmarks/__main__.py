@@ -11,6 +11,7 @@ from benchmarks import offline, one_change, placement, plays, rollout
 
 GROUPS = {
     "plays": plays.plays,
+    "ssh": plays.over_ssh,
     "many-hosts": plays.many_hosts,
     "one-node": plays.one_node,
     "one-change": one_change.one_change,
@@ -22,9 +23,13 @@ GROUPS = {
     "placement": placement.placement,
     "start-up": offline.start_up,
 }
+# This one writes a million files.
+ONLY_WHEN_ASKED = {"million-files": offline.million_files}
 
 parser = argparse.ArgumentParser("benchmarks", description=__doc__)
-parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
+parser.add_argument(
+    "groups", nargs="*", metavar="GROUP", help=f"by default {', '.join(GROUPS)}; also {', '.join(ONLY_WHEN_ASKED)}"
+)
 parser.add_argument("--seed", type=int, default=random.randrange(10_000), help="by default a new one, so new fleets")
 options = parser.parse_args()
 # As pip does for an installed package. PYTHONDONTWRITEBYTECODE would otherwise have each run compile the source.
@@ -32,4 +37,4 @@ compileall.compile_dir(Path(gresgen.__file__).parent, quiet=1)
 print(f"seed {options.seed}")
 for name in options.groups or GROUPS:
     with tempfile.TemporaryDirectory(prefix="gresgen-bench-") as scratch:
-        GROUPS[name](Path(scratch), options.seed)
+        (GROUPS | ONLY_WHEN_ASKED)[name](Path(scratch), options.seed)

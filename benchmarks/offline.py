@@ -52,7 +52,7 @@ def commands(scratch, seed):
     first, copy = _render_all(scratch), once(["cp", "-a", scratch / "every-file", scratch / "copy"])
     report("render, all files, first write, against cp -a", first, copy)
     taken = in_turns(5, parse=runs["parse"], render=lambda: _render_all(scratch))
-    report("render, all files, nothing to change", taken["render"], taken["parse"], 4)
+    report("render, all files, nothing to change", taken["render"], taken["parse"], 3)
 
 
 def lookup(scratch, seed):
@@ -93,7 +93,11 @@ def scale(scratch, seed):
     for command in COMMANDS:
         report(f"{command}, 100,000 nodes against 10,000", large[command], small[command], 12)
         report_memory(f"{command}, 100,000 nodes", large[command], 750)
-    report_memory("render, all files, 100,000 nodes", _render_all(scratch / "large"), 750)
+
+
+def million_files(scratch, seed):
+    fleets.write_fleet(scratch / "old", fleets.kinds(seed), 100_000, seed)
+    report_memory("render, all files, 100,000 nodes", _render_all(scratch), 750)
 
 
 def start_up(scratch, seed):

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import sys
 
-from benchmarks import fleets
+from benchmarks import fleets, slow_link
 from benchmarks.timing import Measure, in_turns, once, parse, report
 from gresgen.common.order_scripts import PROLOG
 from tests.plays.harness import Cluster
+from tests.rig import ssh
+from tests.rig.node import SimulatedNode
 from tests.sim import catalog
 from tests.sim.machine import another
 from tests.support import BIN
@@ -59,6 +62,9 @@ class Bench:
     def drift(self):
         return self._play("gresgen.gpu.drift")
 
+    def collect(self):
+        return self._play("gresgen.gpu.collect")
+
     def converged(self):
         return self._play("gresgen.gpu.site")
 
@@ -75,14 +81,39 @@ class Bench:
 
 
 def plays(scratch, seed):
-    bench = Bench(scratch / "50", 50, seed)
-    runs = {"first": bench.first_install, "converged": bench.converged, "audit": bench.audit, "drift": bench.drift}
-    taken = in_turns(3, ping=bench.ping, raw=bench.raw, **runs)
-    report("converged play, 50 hosts, against ping", taken["converged"], taken["ping"], 0.5)
-    report("audit, 50 hosts, against ping", taken["audit"], taken["ping"], 0.6)
-    report("drift, 50 hosts, against ping", taken["drift"], taken["ping"])
-    report("one raw task, 50 hosts, against ping", taken["raw"], taken["ping"])
-    report("first install, 50 hosts, against ping", taken["first"], taken["ping"], 3)
+    bench, bare = (Bench(scratch / name, 50, seed) for name in ("all", "no-programs"))
+    bare.settings = SETTINGS | {"node_programs": False}
+    del bare.settings["compute_mode"]
+    bare.first_install()
+    rows = {
+        "first install": (bench.first_install, 1),
+        "converged play": (bench.converged, 0.4),
+        "converged, no node programs": (bare.converged, 0.35),
+        "audit": (bench.audit, 0.35),
+        "collect": (bench.collect, 0.35),
+        "drift": (bench.drift, None),
+        "one raw task": (bench.raw, None),
+    }
+    taken = in_turns(3, ping=bench.ping, **{name: run for name, (run, _) in rows.items()})
+    for name, (_, target) in rows.items():
+        report(f"{name}, 50 hosts, against ping", taken[name], taken["ping"], target)
+
+
+def over_ssh(scratch, seed):
+    """Each host has a lasting connection of its own to one real sshd, on a private network. Both plays use sudo."""
+    bench = Bench(scratch / "ssh", 50, seed)
+    bench.first_install()
+    with SimulatedNode(catalog.no_gpus()) as server:
+        reached = ssh.serve(server, sys.executable) | {"ansible_connection": "ssh", "ansible_become": True}
+        options = (
+            "-C -o ControlMaster=auto -o ControlPersist=60s -o UserKnownHostsFile=/dev/null "
+            f"-o StrictHostKeyChecking=no -o 'ProxyCommand={sys.executable} -I -S {slow_link.__file__} 20'"
+        )
+        for name, host in bench.cluster.hosts.items():
+            host |= reached | {"ansible_ssh_args": options, "ansible_control_path": f"{server.work}/{name}"}
+        bench.raw()
+        taken = in_turns(3, ping=bench.ping, converged=bench.converged)
+    report("converged play over ssh with 20 ms, against ping", taken["converged"], taken["ping"], 0.6)
 
 
 def many_hosts(scratch, seed):

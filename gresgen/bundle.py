@@ -4,17 +4,15 @@ import ast
 import functools
 import importlib.util
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-# The packages of each program. Each may import only those before it.
-_PROBE = ("common", "node.shared", "node.probe")
-PACKAGES = {
-    "boot": (*_PROBE, "node.boot"),
-    "agent": (*_PROBE, "node.boot", "node.agent"),
-    "job": (*_PROBE, "node.job"),
-}
-_IMPORT_FROM_COMMON = re.compile(r"from gresgen\.common(?:\.(\w+) import| import (\([^)]*\)|.*))")
+from gresgen.common.vendors import VENDORS
+
+_IMPORT = re.compile(r"(?m)^ *(?:import (gresgen[\w.]*)|from (gresgen[\w.]*) import (\([^)]*\)|[\w, ]*))")
+# The probe imports each vendor's module by its name.
+_PROBE = "gresgen.node.probe"
+_CHANGING_STEPS = "gresgen.node.agent.changing_steps"
 
 # A module is compiled only when it is imported.
 _LOADER = """\
@@ -71,18 +69,24 @@ def program(job: str, argument: str | None = None) -> str:
 
 
 def reading_agent(argument: str) -> str:
-    """The agent for the steps that only read, which every play runs. It has no boot check and no typing."""
-    return _LOADER.format(sources=_table_of_reading_agent(), job="agent", argument=ascii(argument))
+    """The agent for the steps that only read, which every play runs. It has no other step, and no typing."""
+    sources = _table_of("agent", has_typing=False, left_out=_CHANGING_STEPS)
+    return _LOADER.format(sources=sources, job="agent", argument=ascii(argument))
 
 
 @functools.cache
-def _table_of(job: str) -> str:
-    return _table(_sources(PACKAGES[job]))
+def quick_program(job: str) -> str:
+    """As `program`, for a job that must start quickly. It has no typing."""
+    return _LOADER.format(sources=_table_of(job, has_typing=False), job=job, argument="")
 
 
 @functools.cache
-def _table_of_reading_agent() -> str:
-    return _table(_without_typing(_sources((*_PROBE, "node.agent"))))
+def _table_of(job: str, has_typing: bool = True, left_out: str | None = None) -> str:
+    sources = _sources(f"gresgen.node.{job}.main", left_out)
+    # Code for nodes must write each use in this way.
+    if used := {name for text in sources.values() for name in re.findall(r"\bpynvml\.(\w+)", text)}:
+        sources["pynvml"] = _pynvml(used)
+    return _table(sources if has_typing else _without_typing(sources))
 
 
 def _without_typing(sources: dict[str, str]) -> dict[str, str]:
@@ -92,69 +96,34 @@ def _without_typing(sources: dict[str, str]) -> dict[str, str]:
     return texts | {"gresgen.typing": _QUICK_TYPING}
 
 
-@functools.cache
-def quick_program(job: str) -> str:
-    """As `program`, for a job that must start quickly. It has only the modules that its main imports, and no typing."""
+def _sources(main: str, left_out: str | None) -> dict[str, str]:
+    """The text of each module that `main` reaches by imports, by name. A package's own text is empty."""
     sources: dict[str, str] = {}
-    pending = [f"gresgen.node.{job}.main"]
+    pending = [main]
     while pending:
         name = pending.pop()
-        path = Path(__file__).parents[1].joinpath(*name.split("."))
-        if name in sources or not (path.is_dir() or path.with_suffix(".py").exists()):
+        if name in sources or name == left_out or (text := _text_of(name)) is None:
             continue
-        text = "" if path.is_dir() else path.with_suffix(".py").read_text("utf-8")
         sources[name] = text
-        pending.append(name.rpartition(".")[0] or name)
-        pending += [each for each in _imported(ast.parse(text).body) if each.startswith("gresgen.")]
-    return _LOADER.format(sources=_table(_without_typing(sources)), job=job, argument="")
-
-
-def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
-    """Each name that may be a module which these statements import, also inside their functions."""
-    for statement in statements:
-        match statement:
-            case ast.Import(names=aliases):
-                yield from (alias.name for alias in aliases)
-            case ast.ImportFrom(module=str(module), names=aliases):
-                yield from (module, *(f"{module}.{alias.name}" for alias in aliases))
-            case _:
-                # No expression holds an import, and they are most of the tree.
-                parts = ast.iter_child_nodes(statement)
-                yield from _imported(part for part in parts if not isinstance(part, ast.expr))
-
-
-def _sources(packages: tuple[str, ...]) -> dict[str, str]:
-    """The text of every module in these packages, by name. A package's own text is empty."""
-    top = Path(__file__).parent
-    sources = {"gresgen": "", "gresgen.node": ""}
-    for package in packages:
-        sources[f"gresgen.{package}"] = ""
-        for path in top.joinpath(*package.split(".")).glob("[!_]*.py"):
-            sources[f"gresgen.{package}.{path.stem}"] = path.read_text("utf-8")
-    sources = _without_unused_common(sources)
-    sources["pynvml"] = _pynvml(frozenset().union(*map(_used_of_pynvml, sources.values())))
+        pending += [name.rpartition(".")[0] or name, *_imported(text)]
+        if name == f"{_PROBE}.main":
+            pending += [f"{_PROBE}.{vendor}" for vendor in VENDORS]
     return sources
 
 
-def _without_unused_common(sources: dict[str, str]) -> dict[str, str]:
-    used = {name: text for name, text in sources.items() if not name.startswith("gresgen.common.")}
-    pending = list(used.values())
-    while pending:
-        for module, listed in _IMPORT_FROM_COMMON.findall(pending.pop()):
-            for name in (f"gresgen.common.{word}" for word in re.findall(r"\w+", module or listed)):
-                if name in sources and name not in used:
-                    used[name] = sources[name]
-                    pending.append(sources[name])
-    return used
-
-
 @functools.cache
-def _used_of_pynvml(text: str) -> frozenset[str]:
-    """Each NAME of a pynvml.NAME. So code for nodes must write each use in that way."""
-    if "pynvml." not in text:
-        return frozenset()
-    attributes = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Attribute))
-    return frozenset(each.attr for each in attributes if isinstance(each.value, ast.Name) and each.value.id == "pynvml")
+def _text_of(name: str) -> str | None:
+    path = Path(__file__).parents[1].joinpath(*name.split("."))
+    if path.with_suffix(".py").exists():
+        return path.with_suffix(".py").read_text("utf-8")
+    return "" if path.is_dir() else None
+
+
+def _imported(text: str) -> Iterator[str]:
+    """Each name that may be a module of ours which this text imports, also inside its functions."""
+    for whole, module, listed in _IMPORT.findall(text):
+        yield whole or module
+        yield from (f"{module}.{name}" for name in re.findall(r"[(,]\s*(\w+)", f",{listed}"))
 
 
 def _table(sources: dict[str, str]) -> str:
@@ -168,11 +137,15 @@ def _literal(text: str) -> str:
 
 
 @functools.cache
-def _pynvml(used: frozenset[str]) -> str:
-    """Cut pynvml down to its licence and what `used` reaches. Compiling all of it costs more than the whole probe."""
+def _whole_pynvml() -> tuple[str, list[ast.stmt]]:
     spec = importlib.util.find_spec("pynvml")
     text = Path(str(spec and spec.origin)).read_text("utf-8")
-    statements = ast.parse(text).body
+    return text, ast.parse(text).body
+
+
+def _pynvml(used: set[str]) -> str:
+    """Cut pynvml down to its licence and what `used` reaches. Compiling all of it costs more than the whole probe."""
+    text, statements = _whole_pynvml()
     defining: dict[str, list[ast.stmt]] = {}
     for statement in statements:
         for name in _names_bound(statement):

@@ -5,8 +5,17 @@
   strategy: linear
   become: "{{ not gresgen_root | default('') }}"
   tasks:
-    # Each task checks its own options. Ansible's check of the role's variables would add a task for every host.
-    - name: Configure
+    - name: Plan
       ansible.builtin.import_role:
         name: gresgen.gpu.configure
-        rolespec_validate: false
+        tasks_from: plan
+
+    # Even a task that does nothing costs a process for each host.
+    - name: End if no host has anything to change
+      ansible.builtin.meta: end_play
+      when: not gresgen_fleet.has_work
+
+    - name: Install
+      ansible.builtin.import_role:
+        name: gresgen.gpu.configure
+        tasks_from: install

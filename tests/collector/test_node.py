@@ -140,5 +140,5 @@ def test_the_bundle_finds_an_import_however_it_is_written():
         "def f():\n    try:\n        pass\n    except OSError:\n        from gresgen.g import h  # late\n"
         "'from gresgen.i import j'\n"
     )
-    found = {name.removeprefix("gresgen.") for name in bundle._imported(ast.parse(text).body)}
+    found = {name.removeprefix("gresgen.") for name in bundle._imported(text)}
     assert found == {"a", "b", "b.c", "b.d", "g", "g.h"}

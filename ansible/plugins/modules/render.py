@@ -92,6 +92,10 @@ plan:
   description: What changes for Slurm's users, as text.
   returned: success
   type: str
+has_work:
+  description: Whether gresgen.gpu.install would change or fail any host.
+  returned: success
+  type: bool
 catch_up:
   description:
     - The hosts to install on before the others, in this order. They are a Slurm controller that nodes wait for, and

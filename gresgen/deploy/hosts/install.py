@@ -40,10 +40,9 @@ def install_host(
     inspection = report.inspection
     result: dict[str, Any] = {"changed": False, "files": [], "backups": [], "actions": []}
     result |= {f"{need}_required": need in work.plan.needs for need in ("drain", "restart", "reboot")}
-    files = (inspection.after or inspection.before).files
     result["changed"] = rebuilds and INITRAMFS_MARK in inspection.before.files
     result["rebuild_initramfs"] = work.plan.rebuild_initramfs or result["changed"]
-    if not (work.plan.has_work or work.error or STAGED_LIST in files):
+    if not _needs_visit(work, inspection):
         return result
 
     def install() -> dict[str, Any]:
@@ -52,6 +51,18 @@ def install_host(
         return result | done | {"changed": result["changed"] or done["changed"]}
 
     return carry_out_once(state, host, work, install)
+
+
+def _needs_visit(work: HostInstall, inspection: Inspection) -> bool:
+    return bool(work.plan.has_work or work.error or STAGED_LIST in (inspection.after or inspection.before).files)
+
+
+def needs_install_task(work: HostInstall | None, report: HostReport) -> bool:
+    """Whether install_host() would change the host, fail it, or ask for a new initramfs."""
+    if work is None or report.inspection is None:
+        return True
+    rebuilds = work.plan.rebuild_initramfs or INITRAMFS_MARK in report.inspection.before.files
+    return rebuilds or _needs_visit(work, report.inspection)
 
 
 def install_ahead(

@@ -9,6 +9,7 @@ import msgspec
 from gresgen.bundle import program, reading_agent
 from gresgen.errors import GresgenError, printable
 from gresgen.node.agent.main import REPLY_MARK
+from gresgen.node.agent.reading_steps import STEPS as READING_STEPS
 
 # Runs a Python program on the host, and gives its standard output and standard error.
 Transport = Callable[[bytes], tuple[str, str]]
@@ -25,7 +26,7 @@ def prepare_agent() -> None:
 
 def _agent(step: str, request: dict[str, Any]) -> bytes:
     argument = json.dumps({"do": step, **request})
-    return (_PREAMBLE + (reading_agent(argument) if step in ("look", "read") else program("agent", argument))).encode()
+    return (_PREAMBLE + (reading_agent(argument) if step in READING_STEPS else program("agent", argument))).encode()
 
 
 def call_agent(transport: Transport, step: str, request: dict[str, Any], reply_type: type[Reply]) -> Reply:

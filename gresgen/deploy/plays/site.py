@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gresgen import output
 from gresgen.common.content import digest, to_bytes, to_text
-from gresgen.deploy.hosts.install import as_diff
+from gresgen.deploy.hosts.install import as_diff, needs_install_task
 from gresgen.deploy.hosts.run_state import HostInstall, HostReport, RunState
 from gresgen.deploy.options import consent_from
 from gresgen.deploy.read_fleet import read_fleet
@@ -55,6 +55,8 @@ def prepare_install(
     installs = {} if options["only"] else host_installs(state, plan, installed, options["finish"])
     _hand_out(state, known, reports, installs)
     result = _result(plan, changes, diff) | {"catch_up": _hosts_to_install_first(known, installs)}
+    work_of = {known.hosts[name].name: work for name, work in installs.items()}
+    result["has_work"] = any(needs_install_task(work_of.get(report.host), report) for report in reports)
     result["refusals"] = advice.refusals(plan, installs.keys() if options["finish"] else None)
     if not options["finish"]:
         told = advice.advise(plan, installed, installs.keys())

@@ -3,7 +3,6 @@
 import json
 import os
 import select
-import signal
 import time
 from typing import Any, Callable
 
@@ -30,6 +29,9 @@ def run_with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
     with open(reader, "rb", buffering=0) as pipe:
         while not received.endswith(b"\n"):
             if not select.select([pipe], [], [], max(0, end - time.monotonic()))[0]:
+                # It takes a millisecond to import, and is rarely needed.
+                import signal
+
                 # No wait: a process stuck in the driver may never end.
                 os.kill(child, signal.SIGKILL)
                 raise DriverCallHung(f"no answer within {seconds:g} s")

@@ -20,6 +20,8 @@ class HostChange(Struct, frozen=True, kw_only=True):
     # The new text of each file that changes, by its path; None for a file that goes.
     texts: Mapping[str, str | None]
     is_held: bool = False
+    # Whether what is installed there is gone at its next boot.
+    is_stateless: bool = False
     # Whether an earlier batch of the play has dealt with it.
     was_planned: bool = False
 

@@ -103,8 +103,7 @@ def _files_to_adopt(known: KnownFleet, nodes: Collection[str]) -> Iterator[Files
     """Each copy with the nodes that read it, the one that speaks for the cluster first."""
     nodes_of: dict[SlurmCopy, list[str]] = {copy: [] for copy in (known.reference, *known.hosts_by_copy)}
     for name in sorted(nodes):
-        own = known.hosts[name].slurm.own_copy if name in known.hosts else None
-        nodes_of[own or known.reference].append(name)
+        nodes_of[known.copy_of(name)].append(name)
     for copy, names in nodes_of.items():
         nodes_path = copy.nodes_path or f"{copy.folder}/nodes.conf"
         foreign = filter(copy.is_foreign, (copy.gres_path, nodes_path))

@@ -98,6 +98,7 @@ def plan_hosts(attempt: Attempt, slurm_plan: SlurmPlan | None) -> HostPlans:
             folders=host.paths.paths,
             texts={edit.path: edit.new_digest and editor.texts[edit.new_digest] for edit in edits.get(name, ())},
             is_held=name in attempt.held,
+            is_stateless=name in attempt.known.stateless,
             was_planned=host.was_planned,
         )
         for name, host in attempt.known.inspected.items()

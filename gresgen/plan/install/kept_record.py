@@ -40,7 +40,7 @@ def _kept_in(plan: SlurmPlan, earlier: KeptLines) -> KeptLines:
 
 def _has_other_lines(plan: SlurmPlan, name: str) -> bool:
     known = plan.attempt.known
-    own = known.hosts[name].slurm.own_copy or known.reference
+    own = known.copy_of(name)
     return own.gres_lines_of(name) != known.reference.gres_lines_of(name)
 
 

@@ -78,11 +78,10 @@ def _server(plan: FleetPlan) -> str | None:
     recorded = (name for name, entry in known.baselines.entries.items() if entry.role.is_server)
     if earlier := min((name for name in recorded if name not in plan.attempt.gone), default=None):
         return earlier
-    is_whole_run = known.play.inventory <= {host.name for host in known.hosts.values()}
     candidates = (
         name
         for name, host in plan.attempt.active.items()
-        if (is_whole_run or not host.record.part_of)
+        if (known.has_whole_inventory or not host.record.part_of)
         and any(host.before.merge_paths.get(path) for path in _lists_of_nodes(host))
     )
     nodes = plan.attempt.fleet.nodes

@@ -51,7 +51,7 @@ class NodePrograms:
         A run on the whole inventory holds none, since no play can visit the nodes that it lacks.
         """
         known, nodes = self.attempt.known, self.attempt.fleet.nodes
-        if not self.slurm or known.play.inventory <= {host.name for host in known.hosts.values()}:
+        if not self.slurm or known.has_whole_inventory:
             return
         before, after = self.slurm.review.reference.before, self.slurm.review.reference.after
         for name in (self.slurm.changes.keys() & nodes.keys()) - known.hosts.keys():

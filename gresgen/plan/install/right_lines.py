@@ -16,8 +16,7 @@ def nodes_with_right_lines(attempt: Attempt) -> set[str]:
     for hardware, names in fleet.classes.items():
         if hardware.settings.slurm.node_lines == "site" and "slurm" in hardware.settings.targets:
             for name in names:
-                own = known.hosts[name].slurm.own_copy if name in known.hosts else None
-                readers[own or known.reference].add(name)
+                readers[known.copy_of(name)].add(name)
     if known.output_folder:
         # The folder has one gres.conf for all nodes, and can keep only the lines that are in it.
         readers = defaultdict(set, {known.reference: readers[known.reference]})

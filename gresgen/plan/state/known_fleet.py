@@ -83,10 +83,14 @@ class KnownFleet:
         )
 
     @cached_property
+    def has_whole_inventory(self) -> bool:
+        return self.play.inventory <= {host.name for host in self.hosts.values()}
+
+    @cached_property
     def knows_every_host(self) -> bool:
         """Whether the run has the whole inventory, or the fleet's record from one of its hosts."""
         has_record = any(host.record.nodes and not host.record.part_of for host in self.hosts.values())
-        return has_record or self.play.inventory <= {host.name for host in self.hosts.values()}
+        return has_record or self.has_whole_inventory
 
     @cached_property
     def unvouched(self) -> set[str]:
@@ -120,6 +124,10 @@ class KnownFleet:
     def order_sources(self) -> OrderSources:
         on_some_host = any(host.before.login_sets_order for host in self.inspected.values())
         return OrderSources(self.login_sets_order or (None if on_some_host else False), self.prolog_sets_order)
+
+    def copy_of(self, name: str) -> SlurmCopy:
+        """The node's own Slurm files, or the cluster's if this run sees none on it."""
+        return (self.hosts[name].slurm.own_copy if name in self.hosts else None) or self.reference
 
     def reads_own_files(self, name: str) -> bool:
         """Whether a node's slurmd reads a gres.conf on its own host. A guess for one that no play has visited."""

@@ -21,7 +21,7 @@ from tests.support import BIN, require_root
 TYPED = {"types": {"*": "a100"}, "slurm": {"cores": True}}
 HAND_WRITTEN = {SLURM_CONF: BASE + node_lines("gpu:a100:2"), GRES_CONF: lines("[0-1] Type=a100 # caf\xe9\r")}
 INCLUDING = f"{BASE}Include nodes.conf\n"
-TORQUE = {"targets": ["torque"]}
+TORQUE = {"targets": ["torque"], "torque": {"translate": True}}
 TORQUE_NODES = "/var/spool/torque/server_priv/nodes"
 
 
@@ -182,7 +182,7 @@ def test_no_host_changes_after_the_controller_has_failed(tmp_path):
     ],
 )
 def test_the_files_of_other_schedulers_come_back_without_the_settings(tmp_path, target, files):
-    cluster, before = installed(tmp_path, files, {"targets": [target]})
+    cluster, before = installed(tmp_path, files, TORQUE | {"targets": [target]})
     remove(cluster)
     assert tree(cluster) == before
 

@@ -171,7 +171,7 @@ def test_a_server_that_gives_no_answer_stops_nothing(site, script, cause):
 
 
 def test_only_the_server_is_asked_and_only_for_the_openpbs_target(site):
-    site.run(settings={"targets": ["torque"]}, check=True)
+    site.run(settings={"targets": ["torque"], "torque": {"translate": True}}, check=True)
     site.conf.write_text(site.conf.read_text().replace("SERVER=1", "SERVER=0"))
     site.run(check=True)
     assert not site.calls.exists()

@@ -296,10 +296,11 @@ def test_a_host_gets_the_name_that_its_scheduler_knows(tmp_path, host, target, p
     cluster = Cluster(tmp_path, dataclasses.replace(node(host), hostname="n1"))
     if path:
         cluster.seed(host, path, listing)
-    play(cluster, settings={"targets": [target]})
+    settings = {"targets": [target], "torque": {"translate": True}}
+    play(cluster, settings=settings)
     written = text(cluster, written_to or path, host)
     assert host not in written and "n1" in written and (cluster.facts / "n1.json").exists()
-    assert play(cluster, settings={"targets": [target]}).changed == set()
+    assert play(cluster, settings=settings).changed == set()
 
 
 def test_a_name_that_slurm_conf_uses_stays(tmp_path):
@@ -425,7 +426,7 @@ def test_another_clusters_facts_folder_is_refused(working, tmp_path):
 
 
 def test_without_a_record_the_installed_files_tell_of_settings_and_of_a_lost_gpu(tmp_path):
-    cluster, settings = Cluster(tmp_path, node("n1")), {"targets": ["torque"]}
+    cluster, settings = Cluster(tmp_path, node("n1")), {"targets": ["torque"], "torque": {"translate": True}}
     play(cluster, settings=settings)
     shutil.rmtree(cluster.facts)
     cluster.file("n1", "/etc/gresgen/installed.json").unlink()

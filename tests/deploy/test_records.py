@@ -71,9 +71,9 @@ def test_one_nodes_change_touches_no_other_configless_node_under_full_host_names
 
 def test_under_another_scheduler_one_host_keeps_the_fleets_record(tmp_path):
     cluster = site(tmp_path, {"/var/spool/torque/server_priv/nodes": ""}, node("a1"), node("a2"))
-    play(cluster, settings={"targets": ["torque"]})
+    play(cluster, settings={"targets": ["torque"], "torque": {"translate": True}})
     shutil.rmtree(cluster.facts)
-    assert play(cluster, "a1", settings={"targets": ["torque"]}).changed == set()
+    assert play(cluster, "a1", settings={"targets": ["torque"], "torque": {"translate": True}}).changed == set()
     assert [len(record_on(cluster, host).nodes) for host in ("head", "a1", "a2")] == [3, 1, 1]
 
 

@@ -306,7 +306,13 @@ EDITS = st.one_of(
     ),
 )
 SETTINGS = st.sampled_from(
-    [None, STABLE, {"slurm": {"version": "20.11"}}, {"withhold": ["GPU-other"]}, {"targets": ["torque", "lsf"]}]
+    [
+        None,
+        STABLE,
+        {"slurm": {"version": "20.11"}},
+        {"withhold": ["GPU-other"]},
+        {"targets": ["torque", "lsf"], "torque": {"translate": True}},
+    ]
 )
 
 

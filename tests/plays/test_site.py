@@ -124,7 +124,7 @@ def test_fewer_mig_instances_need_consent_and_a_drain(tmp_path):
 
 def test_a_node_whose_last_gpu_is_gone_stays_in_every_schedulers_files(cluster):
     nodes = cluster.seed("head", "/var/spool/torque/server_priv/nodes", "lsf01 np=4\n")
-    settings = {"targets": ["slurm", "torque", "openpbs"]}
+    settings = {"targets": ["slurm", "torque", "openpbs"], "torque": {"translate": True}}
     cluster.play(settings=settings)
     cluster.put(dataclasses.replace(catalog.lsf_exclusive(), gpus=[]))
     assert "RECONFIGURE: lsf01 their GPU lines change" in cluster.play(settings=settings, accept="lsf01").text
@@ -240,7 +240,7 @@ def test_it_merges_into_other_schedulers_files(cluster):
     hosts = cluster.seed("head", "/usr/share/lsf/conf/lsf.cluster.lilac", "Begin Host\nEnd Host\n")
     backup = cluster.seed("head", "/usr/share/lsf/conf/lsf.cluster.lilac.bak", "")
     cluster.seed("lsf01", "/var/spool/torque/mom_priv/config", "$logevent 255\n")
-    settings = {"targets": ["torque", "lsf", "openpbs"], "torque": {"cgroups": False}}
+    settings = {"targets": ["torque", "lsf", "openpbs"], "torque": {"cgroups": False, "translate": True}}
     assert "no host of this run has /usr/share/lsf/conf/lsf.shared, " in cluster.play("--diff", settings=settings).text
     assert nodes.read_bytes() == (
         b"# caf\xe9\r\nlsf01 np=72 ib gpus=4 gtx_1080\r\nreversed01 np=64 gpus=4 a100-sxm4-40gb\r\n"
@@ -249,7 +249,7 @@ def test_it_merges_into_other_schedulers_files(cluster):
     assert conf.read_text().startswith('LSB_RESOURCE_ENFORCE="cpu gpu"\nLSF_GPU_AUTOCONFIG=Y\n')
     assert "(4@[lsf01] 4@[reversed01])" in hosts.read_text() and backup.read_text() == ""
     mom = cluster.file("lsf01", "/var/spool/torque/mom_priv/config").read_text()
-    assert mom == "$logevent 255\n$cuda_visible_devices true\n"
+    assert mom == "$logevent 255\n$cuda_visible_devices true\n$job_starter /etc/gresgen-job-starter\n"
     assert "ngpus = 4" in cluster.file("lsf01", "/var/spool/pbs/mom_priv/config.d/gresgen").read_text()
     assert not cluster.file("head", GRES_CONF).exists()
     assert not cluster.file("reversed01", "/var/spool/torque").exists()

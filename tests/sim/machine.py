@@ -69,6 +69,8 @@ class MigProfile:
     most: int
     units: int
     starts: tuple
+    # By default it follows from the name.
+    memory_mib: int = 0
 
 
 @dataclass

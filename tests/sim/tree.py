@@ -255,7 +255,8 @@ def write_mig(gpu, folder):
     _put(folder, "", mig_mode=int(gpu.mig is not None), mig_slots=0 if gpu.mig is None else 7)
     _put(folder, "", may_set="!3" if gpu.mig else 1)
     for each in gpu.mig_profiles:
-        _put(folder, "", **{f"profile{each.index}": f"{each.id} {each.name[0]} {each.most} {_instance_mib(each.name)}"})
+        memory_mib = each.memory_mib or _instance_mib(each.name)
+        _put(folder, "", **{f"profile{each.index}": f"{each.id} {each.name[0]} {each.most} {memory_mib}"})
         _put(folder, "", **{f"placements{each.id}": " ".join(map(str, (each.units, *each.starts)))})
     for slot, (profile, instance) in enumerate(gpu.mig or []):
         _put(

@@ -354,7 +354,7 @@ def test_no_device_file_is_made_where_the_driver_is_told_to_make_none(vm):
 
 def test_another_schedulers_daemon_waits_until_the_node_is_right(vm):
     mom = {f"{UNITS}/pbs_mom.service": "[Service]\nExecStart=sleep infinity\n"}
-    with installed(vm, {"targets": ["torque"]}, mom):
+    with installed(vm, {"targets": ["torque"], "torque": {"translate": True}}, mom):
         vm.change_hardware(without_a_gpu())
         assert vm.run("systemctl", "start", "pbs_mom", check=False).returncode == 1
         vm.change_hardware(small_machine())

@@ -21,7 +21,7 @@ def read_profiles(handle: Any, card_mib: int) -> List[Dict[str, Any]]:
     """Empty without root."""
     profiles = []
     for index in range(pynvml.NVML_GPU_INSTANCE_PROFILE_COUNT):
-        # Version 2 of this call has the name, but needs MIG mode on.
+        # Version 2 of this call has the name, but NVIDIA's manual promises it only with MIG mode on.
         info = optional(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, index, 1)
         places = _placements(handle, info.id) if info else []
         if places:

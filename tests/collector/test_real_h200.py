@@ -78,8 +78,7 @@ def test_the_collector_still_reads_that_machine_so(tmp_path):
 @needs_corpus
 def test_the_profiles_get_the_names_that_the_real_library_gave():
     real = re.findall(r"'name': 'MIG (\S+)'", (CORPUS / "h200-vm/nvml-calls.txt").read_text())
-    (profiles,) = facts_of(with_profiles()).mig_profiles.values()
-    assert [profile.name for profile in profiles] == real
+    assert [profile.name for profile in facts_of(with_profiles()).mig_profiles] == real
 
 
 def assert_as_nvidia_smi_said(facts):

@@ -1,14 +1,16 @@
 """Refuse a rollout if restarting the controller beside running slurmds would harm jobs."""
 
-import re
-from collections.abc import Mapping
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Literal
 
+from gresgen.common.gres_values import GresRequest, gres_requests
 from gresgen.errors import GresgenError, printable
 from gresgen.plan.compare import Comparison
+from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.protocol import NodeState
 from gresgen.util.hostlist import fold
-
-_Gpus = list[tuple[str | None, int]]
 
 
 def check_controller_may_restart(comparison: Comparison, states: Mapping[str, NodeState]) -> None:
@@ -22,37 +24,46 @@ def check_controller_may_restart(comparison: Comparison, states: Mapping[str, No
                 "rollout stops. Run gresgen.gpu.site, make that restart, and then run the rollout again"
             )
         )
-    edited = [
-        name
-        for name in comparison.before.site_nodes & states.keys()
-        if states[name].is_in_service and _differ(_loaded_gpus(states[name]), _written_gpus(comparison, name))
-    ]
-    if edited:
+    if edited := _with_other_gres(comparison.before, [state for state in states.values() if state.is_in_service]):
         raise GresgenError(
             printable(
-                f"{fold(edited)}: their Gres= in slurm.conf is not the one that the controller has loaded, so its "
+                f"{fold(edited)}: the Gres= of their node line is not the one that the controller has loaded, so its "
                 "restart could end their jobs. Drain these nodes yourself, and run the rollout once they are idle"
             )
         )
 
 
-def _loaded_gpus(state: NodeState) -> _Gpus:
-    """From a text such as gpu:a100:2(S:0,1),shard:8."""
-    entries = (entry.split(":") for entry in re.sub(r"\(.*?\)", "", state.gres).split(","))
-    gpus = (words for words in entries if words[0] == "gpu" and words[-1].isdecimal())
-    return [(words[1] if len(words) > 2 else None, int(words[-1])) for words in gpus]
+def _with_other_gres(files: SlurmCopy, states: Iterable[NodeState]) -> list[str]:
+    """The nodes whose line has other GPUs or shares than the controller shows."""
+    conf = files.slurm_conf
+    found = {
+        state.name: _difference(state.gres, conf.node_lines[conf.line_of[state.name]].spec.requests)
+        for state in states
+        if state.name in conf.line_of
+    }
+    names = [name for name, difference in found.items() if difference == "amounts"]
+    if reordered := [name for name, difference in found.items() if difference == "order"]:
+        # AutoDetect numbers the GPUs in an order of its own, and the controller shows that.
+        classes = files.view(None, reordered).node_classes()
+        names += (name for alike, node, _ in classes if not node.detector for name in alike)
+    return names
 
 
-def _written_gpus(comparison: Comparison, name: str) -> _Gpus:
-    conf = comparison.before.slurm_conf
-    requests = conf.node_lines[conf.line_of[name]].spec.requests
-    return [(request.type, request.amount) for request in requests if request.name == "gpu"]
+@functools.lru_cache(maxsize=1 << 10)
+def _difference(shown: str, written: tuple[GresRequest, ...]) -> Literal["amounts", "order"] | None:
+    """Where the line has no Types, the controller shows those that it has learnt from slurmd."""
+    loaded = gres_requests(shown)
+    for gres in ("gpu", "shard", "mps"):
+        has, gets = _by_type(loaded, gres), _by_type(written, gres)
+        if has and (has != gets if any(gets) else has.total() != gets.total()):
+            return "amounts"
+    has, gets = _by_type(loaded, "gpu"), _by_type(written, "gpu")
+    return "order" if has == gets and list(has) != list(gets) else None
 
 
-def _differ(loaded: _Gpus, written: _Gpus) -> bool:
-    """Whether the count or the order of the Types differs. The controller may show Types that it learnt from slurmd."""
-    if not (loaded and written):
-        return False
-    if sum(count for _, count in loaded) != sum(count for _, count in written):
-        return True
-    return loaded != written and set(loaded) == set(written)
+def _by_type(requests: Iterable[GresRequest], gres: str) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    for request in requests:
+        if request.name == gres and request.amount:
+            amounts[(request.type or "").lower()] += request.amount
+    return amounts

@@ -37,22 +37,40 @@ def test_a_rollout_that_cannot_work_says_why(tmp_path, settings, tasks, message)
     assert cluster.snapshot() == before
 
 
-def check_restart(written, *states):
+def check_restart(written, *states, gres_conf="", in_nodes_conf=False):
     conf = SLURM_CONF.replace("gpu:a100:2", written)
-    copy = SlurmCopy("/etc/slurm", None, {"/etc/slurm/slurm.conf": conf})
+    texts = {"slurm.conf": "Include nodes.conf\n", "nodes.conf": conf} if in_nodes_conf else {"slurm.conf": conf}
+    texts = {f"/etc/slurm/{name}": text for name, text in (texts | {"gres.conf": gres_conf}).items()}
+    copy = SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf", texts)
     check_controller_may_restart(Comparison(copy, copy, normalize([])), {state.name: state for state in states})
 
 
+@pytest.mark.parametrize("in_nodes_conf", [False, True])
 @pytest.mark.parametrize(
-    ("written", "loaded"), [("gpu:a100:2", "gpu:a100:3(S:0-1)"), ("gpu:t4:1,gpu:a40:1", "gpu:a40:1(S:0,1),gpu:t4:1")]
+    ("written", "loaded"),
+    [
+        ("gpu:a100:2", "gpu:a100:3(S:0-1)"),
+        ("gpu:t4:1,gpu:a40:1", "gpu:a40:1(S:0,1),gpu:t4:1"),
+        # Slurm 24.11 ends every job of the node when its controller restarts on the new Type.
+        ("gpu:ampere:2", "gpu:a100:2(S:0-1)"),
+        ("gpu:a100:2", "gpu:2"),
+        ("gpu:a100:2", "gpu:a100:2(S:0-1),shard:a100:8(S:0-1)"),
+    ],
 )
-def test_an_edited_gres_is_not_loaded_under_jobs(written, loaded):
-    with pytest.raises(GresgenError, match=r"gpu01: their Gres= in slurm\.conf"):
-        check_restart(written, NodeState("gpu01", gres=loaded))
-    check_restart(written, NodeState("gpu01", gres=loaded, is_drained=True))
+def test_an_edited_gres_is_not_loaded_under_jobs(written, loaded, in_nodes_conf):
+    with pytest.raises(GresgenError, match="gpu01: the Gres= of their node line"):
+        check_restart(written, NodeState("gpu01", gres=loaded), in_nodes_conf=in_nodes_conf)
+    check_restart(written, NodeState("gpu01", gres=loaded, is_drained=True), in_nodes_conf=in_nodes_conf)
+
+
+def test_the_order_in_which_autodetect_has_found_the_types_is_no_edit():
+    shown = NodeState("gpu01", gres="gpu:1g.5gb:4(S:0-1),gpu:3g.20gb:2(S:0-1),shard:1g.5gb:1K")
+    check_restart("gpu:3g.20gb:2,gpu:1g.5gb:4,shard:1024", shown, gres_conf="NodeName=gpu01 AutoDetect=nvml\n")
 
 
 def test_a_node_that_left_the_files_stops_it_and_a_dynamic_one_does_not():
     with pytest.raises(GresgenError, match="old: Slurm's list of nodes changes"):
         check_restart("gpu:2", NodeState("old"))
-    check_restart("gpu:2", NodeState("new", is_dynamic=True), NodeState("gpu01", gres="gpu:a100:2(S:0-1),shard:8"))
+    check_restart(
+        "gpu:2,shard:8", NodeState("new", is_dynamic=True), NodeState("gpu01", gres="gpu:a100:2(S:0-1),shard:8")
+    )

@@ -79,6 +79,8 @@ class NodeState(Struct, frozen=True):
     name: str
     has_jobs: bool = False
     responds: bool = True
+    # Whether the controller has just started, and has yet to hear from it or to give up.
+    is_awaited: bool = False
     is_drained: bool = False
     is_down: bool = False
     is_invalid: bool = False

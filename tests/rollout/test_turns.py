@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gresgen.common.drain_reasons import for_problems, for_rollout, own_part
 from gresgen.errors import GresgenError
+from gresgen.node.shared.scontrol import ShownNode
 from gresgen.protocol import NodeState
 from gresgen.rollout import limits
 from gresgen.rollout.turns import MAX_FAILURES, Need, choose, has_failed, is_ours
@@ -105,3 +106,17 @@ def test_the_wait_takes_a_unit():
     assert [limits.wait_seconds(each) for each in (0, "90", "30m", "1.5h", "2d")] == [0, 90, 1800, 5400, 172800]
     with pytest.raises(GresgenError, match="gresgen_wait: give seconds"):
         limits.wait_seconds("-1")
+
+
+@pytest.mark.parametrize(
+    ("state", "is_awaited"),
+    [
+        ("UNKNOWN", True),
+        ("UNKNOWN+DRAIN", True),
+        ("UNKNOWN*", False),
+        ("UNKNOWN+NOT_RESPONDING", False),
+        ("IDLE", False),
+    ],
+)
+def test_a_node_is_awaited_until_a_new_controller_has_heard_from_it_or_given_up(state, is_awaited):
+    assert NodeState(**vars(ShownNode(f"NodeName=g1 State={state}"))).is_awaited == is_awaited

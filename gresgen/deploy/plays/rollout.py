@@ -196,6 +196,9 @@ class _Run:
         states, review = self._once_registered(outcomes), self.change.review(known)
         states = self._end_turn(review, outcomes, states)
         needs = review.needs(states, progress.drained)
+        if any(states[name].is_awaited for name in needs):
+            # For some seconds after its restart, the controller shows an idle node as one that does not respond.
+            states = self._look_until(lambda now: not any(now[name].is_awaited for name in now.keys() & needs.keys()))
         states, turn = self._await_turn(states, needs)
         if turn or (progress.has_news and not (self.change.ends_on_all_hosts and (needs or progress.failures))):
             return self._start_round(known, turn)
@@ -231,10 +234,13 @@ class _Run:
 
     def _once_registered(self, outcomes: Mapping[str, HostTurn]) -> States:
         restarted = {name: turn for name, turn in outcomes.items() if turn.restarted_at and not turn.error}
+        return self._look_until(lambda now: all(_has_registered(now.get(n), turn) for n, turn in restarted.items()))
+
+    def _look_until(self, have_registered: Callable[[States], bool]) -> States:
         began = time.monotonic()
         while True:
             states, waited = self._update({}, {}), time.monotonic() - began
-            if waited > REGISTRATION_SECONDS or all(_has_registered(states.get(n), t) for n, t in restarted.items()):
+            if waited > REGISTRATION_SECONDS or have_registered(states):
                 return states
             time.sleep(0.1 + waited / 10)
 

@@ -43,6 +43,7 @@ class ShownNode:
         self.is_invalid = "INVALID_REG" in flags
         self.is_dynamic = "DYNAMIC" in state
         self.responds = "*" not in state and flags.isdisjoint(_NO_SLURMD)
+        self.is_awaited = "*" not in state and flags & _NO_SLURMD == {"UNKNOWN"}
         # Further lines of a reason are indented more deeply than the fields.
         self.reason = re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", _field(r"(?m)^ +Reason=(.*(?:\n {4,}.*)*)", shown))
         if flags.isdisjoint({"DRAIN", "DOWN", "FAIL", "REBOOT"}):

@@ -36,9 +36,10 @@ class InstallCause(Cause):
         "controller together"
     )
     IN_SERVICE = (
-        "its GPUs would get other numbers, Types or counts, and it is not known to be drained and idle. Any restart or "
-        "`scontrol reconfigure` could then give a job's GPU to a second job. Run gresgen.gpu.rollout, which drains and "
-        "changes a few nodes at a time. If you have a procedure of your own, {how_to_allow}"
+        "its GPUs would get other numbers, Types or counts, or other Flags= under Slurm before 23.02. It is not known "
+        "to be drained and idle. Any restart or `scontrol reconfigure` could then give a job's GPU to a second job, or "
+        "stop slurmd. Run gresgen.gpu.rollout, which drains and changes a few nodes at a time. If you have a procedure "
+        "of your own, {how_to_allow}"
     )
     SHARED_MACHINE = (
         "it shares its machine with another Slurm node, and gresgen takes all of a machine's GPUs for one node's. Jobs "
@@ -140,9 +141,9 @@ class RemovalCause(Cause):
         "with the earlier files back, this would change for its users: {changes}. To accept that, {how_to_allow}"
     )
     REMOVAL_IN_SERVICE = (
-        "with the earlier files back, its GPUs would get other numbers, Types or counts, and it is not known to be "
-        "drained and idle. Run gresgen.gpu.rollout with -e gresgen_remove=true, or drain it and run the play once it "
-        "is idle. If you have a procedure of your own, {how_to_allow}"
+        "with the earlier files back, its GPUs would get other numbers, Types or counts, or other Flags= under Slurm "
+        "before 23.02. It is not known to be drained and idle. Run gresgen.gpu.rollout with -e gresgen_remove=true, or "
+        "drain it and run the play once it is idle. If you have a procedure of your own, {how_to_allow}"
     )
     ONE_SIDE_ONLY = (
         "its node line would change on only one of the node and Slurm's controller, so it would be drained. Run the "

@@ -76,6 +76,7 @@ class ClassOffer(NamedTuple):
     gres_details: frozenset[str]
     # None if AutoDetect is on, and the facts do not tell what it finds.
     binding: tuple[BoundGpu, ...] | None
+    has_mig_instances: bool
     placement: Placement | None
     has_accounting: bool
     # Whether every GPU job is held to its GPU's cores, without asking for that.
@@ -147,6 +148,7 @@ def class_offer(node: SlurmNodeView) -> ClassOffer:
         registration=Registration.of(node.line) if node.line else None,
         gres_details=frozenset(_gres_details(node)),
         binding=None if node.autodetect_unknown else binding,
+        has_mig_instances=any(len(gpu.files) > 1 for gpu in node.gpus),
         placement=placement_of(node),
         has_accounting=node.detector in ACCOUNTING_DETECTORS and finds_gpus and not _has_invalid_cores(node),
         enforces_cores=enforced and (node.detector is not None or any(gpu.cores for gpu in node.gpus)),

@@ -126,7 +126,7 @@ def _unlisted(node: NodeBinding, known: List[KnownGpu]) -> Iterator[BindingFault
     missing = [card.pci for card in node.cards if card.place not in listed and card.vendor in vendors]
     if missing:
         yield BindingFault(Scope.LINES, f"Slurm does not get the GPU at {', '.join(missing)}", "gpu-unlisted")
-    split = Counter(each.card for each in known if each.card.mig and "nvidia-caps" in each.gpu.files[-1])
+    split = Counter(each.card for each in known if each.card.mig and each.gpu.is_instance)
     for card, count in split.items():
         if count < len(card.mig):
             text = f"Slurm gets {count} of the {len(card.mig)} MIG instances at {card.pci}"

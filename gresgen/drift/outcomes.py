@@ -15,6 +15,7 @@ from gresgen.facts import baseline
 from gresgen.facts.network import with_stored_nics
 from gresgen.facts.schema import Facts
 from gresgen.normalize.fleet import normalize
+from gresgen.normalize.mig_layouts import unmet_layouts
 from gresgen.normalize.model import Fleet
 from gresgen.present.describe import arrow, counted, models
 from gresgen.settings.site import Site
@@ -115,7 +116,9 @@ class NodeDiffer(Struct, frozen=True):
             # Memory that only one side knows, or that differs only as between two boots, is no change.
             new = baseline.with_stored_memory(old, new)
             old = replace(old, memory_mib=old.memory_mib or new.memory_mib)
-        decision = baseline.evaluate(stored, new)
+        # That a card lacks its mig_layout is a finding of its own, which says all of its instances.
+        to_split = [card.pci for card, _ in unmet_layouts(new, self.site.for_node(new.node))]
+        decision = baseline.evaluate(stored, new, remade=to_split)
         if decision.faults:
             return self._faults(old, new, decision)
         new = decision.facts or new
@@ -123,7 +126,7 @@ class NodeDiffer(Struct, frozen=True):
             return self._membership("node-added", None, new)
         if self._only_the_drivers_version_differs(old, new):
             return [self._classify(change, ()) for change in driver_change(old, new)]
-        return self._steps(old, new)
+        return [each for each in self._steps(old, new) if not (to_split and each.kind == "mig-remade")]
 
     def _only_the_drivers_version_differs(self, old: Facts, new: Facts) -> bool:
         """Say whether rendering can be skipped. Only module options are checked against the driver's version."""

@@ -89,7 +89,8 @@ def in_gpu_counts(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
         if new.get(name, 0) < count:
             yield Difference(text, True, "less")
         elif new.get(name, 0) > count:
-            yield Difference(f"{text}, which opens a card that jobs could not ask for", True, "more")
+            effect = "" if after.shared.has_mig_instances else ", which opens a card that jobs could not ask for"
+            yield Difference(text + effect, True, "more")
 
 
 def in_other_gres(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
@@ -219,7 +220,8 @@ def in_numbering(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
         text = f"in gres.conf, {_gpus(old.listed_with_surplus)} becomes {_gpus(new.gpus)}, as the node line has it"
         yield Difference(text, False, in_gres_conf=True)
     elif was != now:
-        yield Difference(_describe_order(was, now), False, in_gres_conf=True)
+        text = "the GPUs get other numbers" if _is_split_otherwise(old, new) else _describe_order(was, now)
+        yield Difference(text, False, in_gres_conf=True)
     elif has_same_gres and old.gpus != new.gpus:
         yield Difference(f"the order {_gpus(old.gpus)} becomes {_gpus(new.gpus)}", False)
     if not (old.registration and new.registration):
@@ -239,6 +241,14 @@ def _follows_edit_of_gres(old: ClassOffer, new: ClassOffer) -> bool:
     return bool(old.listed_with_surplus) and not new.listed_with_surplus and new.binding is not None
 
 
+def _is_split_otherwise(old: ClassOffer, new: ClassOffer) -> bool:
+    """Whether the two sides have other devices, which cannot be compared one by one.
+
+    Both are judged on the cards as they will be, where lines for instances that go find none.
+    """
+    return old.gpus != new.gpus and (new.has_mig_instances or (old.has_accounting and old.binding == ()))
+
+
 def _files(offer: ClassOffer) -> list[str] | None:
     return None if offer.binding is None else [gpu.file for gpu in offer.binding]
 
@@ -254,6 +264,8 @@ def _describe_order(was: list[str] | None, now: list[str] | None) -> str:
 def in_affinity(before: NodeOffer, after: NodeOffer) -> Iterator[Difference]:
     old, new = before.shared.binding, after.shared.binding
     if old is None or new is None or old == new or _follows_edit_of_gres(before.shared, after.shared):
+        return
+    if _is_split_otherwise(before.shared, after.shared):
         return
     if [gpu.cores for gpu in old] != [gpu.cores for gpu in new] and any(gpu.cores is not None for gpu in (*old, *new)):
         yield Difference(f"{_cores(old)} becomes {_cores(new)}", False, in_gres_conf=True)

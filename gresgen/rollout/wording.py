@@ -43,7 +43,7 @@ def _why_left(state: NodeState, need: Need, waiting: str) -> str:
     if is_ours(state):
         return "drained, with jobs that still run. They stay drained, and the next run takes them"
     if not state.responds:
-        return "not responding to Slurm"
+        return "not responding to Slurm" + (". A reboot gives the cards their mig_layout" if need.may_split else "")
     if state.is_out_of_service and need.tasks:
         return "out of service for someone else's reason, so the tasks did not run there"
     return waiting

@@ -1,6 +1,11 @@
 """Warn of likely mistakes in facts and settings, whatever the target."""
 
+import itertools
+from collections.abc import Iterable
+
 from gresgen.common.vendors import NVIDIA, VENDORS
+from gresgen.facts.schema import Facts
+from gresgen.normalize.model import Fleet
 from gresgen.normalize.names import first_match
 from gresgen.targets.rendering import Rendering
 from gresgen.util.host_names import short_name
@@ -11,7 +16,8 @@ def add_warnings(rendering: Rendering) -> None:
         rendering.warn([], message)
     _warn_guessed_order(rendering)
     _warn_duplicate_nodes(rendering)
-    _warn_unmatched_withhold(rendering)
+    for message in unmatched_withhold(rendering.fleet):
+        rendering.warn([], message)
 
 
 def _warn_guessed_order(rendering: Rendering) -> None:
@@ -37,18 +43,17 @@ def _warn_duplicate_nodes(rendering: Rendering) -> None:
             )
 
 
-def _warn_unmatched_withhold(rendering: Rendering) -> None:
-    """Warn of `withhold` patterns that match no GPU, which would leave a bad card open to jobs."""
-    unmatched = {pattern for hardware in rendering.fleet.classes for pattern in hardware.settings.withhold}
-    for node in rendering.fleet.nodes.values():
+def unmatched_withhold(fleet: Fleet, left_out: Iterable[Facts] = ()) -> list[str]:
+    """A warning for each `withhold` pattern that matches no GPU, which would leave a bad card open to jobs."""
+    unmatched = {pattern for hardware in fleet.classes for pattern in hardware.settings.withhold}
+    for facts in itertools.chain((node.facts for node in fleet.nodes.values()), left_out):
         if not unmatched:
-            return
-        for pattern in unmatched.intersection(node.hardware.settings.withhold):
-            if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in node.gpu_facts):
+            break
+        for pattern in unmatched.intersection(fleet.site.for_node(facts.node).withhold):
+            if any(first_match([pattern], model=card.model, pci=card.pci, uuid=card.uuid) for card in facts.gpus):
                 unmatched.remove(pattern)
-    for pattern in sorted(unmatched):
-        rendering.warn(
-            [],
-            f"{rendering.fleet.site.source}: withhold: {pattern} matches no GPU of its nodes, so it keeps no card from "
-            "jobs. Correct it, or take it out if that card is gone",
-        )
+    return [
+        f"{fleet.site.source}: withhold: {pattern} matches no GPU of its nodes, so it keeps no card from jobs. Correct "
+        "it, or take it out if that card is gone"
+        for pattern in sorted(unmatched)
+    ]

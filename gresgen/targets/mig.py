@@ -45,6 +45,8 @@ def _why_impossible(hardware: Hardware) -> str | None:
         return "a layout belongs to one node's cards, and `image: true` gives many nodes one tree. Take one of them out"
     if hardware.settings.slurm.mig == "static" and any(gpu.mig_mode for gpu in hardware.gpus):
         return "slurm.mig: static names instances by their ids, which can change at each boot. Take that setting out"
+    if any(gpu.withheld for gpu in hardware.gpus) and any(gpu.mig_mode for gpu in hardware.gpus):
+        return "Slurm finds the instances by AutoDetect, which cannot `withhold` a card. Take one of the settings out"
     if any(gpu.nvml_index is None for gpu in hardware.nvidia_gpus):
         return "mig-parted names cards by NVML's index, which the facts lack. Collect them on the node"
     return None

@@ -53,8 +53,10 @@ def test_static_mig_lists_the_files_that_autodetect_finds(release):
 
 def test_shards_on_mig_instances(release):
     with slurm_on(catalog.partly_mig(), release) as slurm:
-        assert "shard:12" in start_rendered(slurm, {"slurm": {"shards": {"per_gpu": 2}}})["nodes.conf"]
-        assert slurm.hold("--gres=shard:1"), slurm.reason
+        settings = {"slurm": {"shards": {"per_gpu": 2}, "constrain_devices": True}}
+        assert "shard:12" in start_rendered(slurm, settings)["nodes.conf"]
+        # The rig confines no job. These numbers are why the setting is needed, since CUDA takes no instance by one.
+        assert all(visible(slurm.hold("--gres=shard:1")).isdecimal() for _ in range(3))
 
 
 @pytest.mark.parametrize(("shards", "expected"), [({"per_gpu": 2}, "0011"), ({"memory_mib": 12288}, "001111")])

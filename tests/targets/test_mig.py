@@ -96,6 +96,8 @@ def test_cards_without_mig_need_nothing_to_be_whole():
         ({"mig_layout": {at(0x10): MIXED}}, "is whole and follows a MIG card"),
         (SECOND | {"slurm": {"version": "22.05"}}, "counts whole GPUs in among MIG instances"),
         (SECOND | {"slurm": {"mig": "static", "constrain_devices": True}}, "can change at each boot"),
+        (SECOND | {"withhold": [at(0x10)]}, "cannot `withhold` a card"),
+        (SECOND | {"slurm": {"shards": {"per_gpu": 2}}}, "a number in place of its MIG instance's UUID"),
         (SECOND | {"targets": ["slurm", "lsf"]}, "serves only Slurm"),
         (SECOND | {"image": True}, "gives many nodes one tree"),
     ],

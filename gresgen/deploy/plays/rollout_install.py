@@ -16,12 +16,12 @@ from gresgen.plan.install.fleet import FleetPlan
 from gresgen.plan.loaded import WORDING
 from gresgen.plan.state.host import Owed
 from gresgen.plan.state.known_fleet import KnownFleet
-from gresgen.plan.wording import ADVICE, FOR_TOOL, describe_holds, describe_refusals
+from gresgen.plan.wording import ADVICE, FOR_TOOL, REBOOT_TO_SPLIT, describe_holds, describe_refusals
 from gresgen.rollout.controller_restart import check_controller_may_restart
 from gresgen.rollout.needs import find_needs, refused
 from gresgen.rollout.turns import Need
 
-_DONE_BY_ROLLOUT = (ADVICE["restart"], FOR_TOOL["restart"], WORDING[Owed.RESTART])
+_DONE_BY_ROLLOUT = (ADVICE["restart"], FOR_TOOL["restart"], WORDING[Owed.RESTART], REBOOT_TO_SPLIT)
 
 
 @dataclass

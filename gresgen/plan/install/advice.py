@@ -30,6 +30,7 @@ from gresgen.plan.wording import (
     once_for_all_nodes,
 )
 from gresgen.targets import image, slurm
+from gresgen.targets.input_warnings import unmatched_withhold
 from gresgen.targets.slurm import new_cluster
 from gresgen.targets.slurm.node_lines import node_lines
 from gresgen.util.hostlist import fold
@@ -175,9 +176,11 @@ def _stale_hosts(plan: FleetPlan, in_step: Set[str]) -> set[str]:
 
 
 def _on_rendered_files(plan: FleetPlan) -> list[str]:
-    """The rendering's warnings. It lacks the nodes that were held back, and so takes their overrides for unused."""
+    """The rendering's warnings. It lacks the nodes that were held back, and so takes their settings for unused."""
     site, rendered = plan.known.site, set(plan.attempt.fleet.nodes)
     untrue = set(site.unused_overrides(rendered)).difference(site.unused_overrides(rendered.union(plan.holds)))
+    if left_out := list(filter(None, map(plan.known.baseline_of, plan.holds.keys() - rendered))):
+        untrue |= {*unmatched_withhold(plan.attempt.fleet)}.difference(unmatched_withhold(plan.attempt.fleet, left_out))
     return [warning for warning in plan.attempt.rendering.warnings() if warning not in untrue]
 
 

@@ -33,11 +33,13 @@ def describe_node_errors(name: str, errors: list[Finding], comparison: Compariso
     ours = node_lines(fleet, {hardware: [name]}, site_sets_memory=memory_fits)[0][1]
     without_gres = " Take Gres= out." if line.spec.requests and not gres else ""
     cause = (
-        f"{said} {yours} These values would fit the new gres.conf: {ours}.{without_gres} Keep the line's other values"
+        f"{said} {yours} These values would fit the new gres.conf: {ours}.{without_gres} Keep the line's other "
+        "values, and change it only once the node is drained and idle"
     )
     our_types = {entry.split(":")[1] for entry in gres if entry.startswith("gpu:") and entry.count(":") > 1}
     their_types = {request.type for request in line.spec.requests if request.name == "gpu" and request.type}
-    if gres and their_types - our_types:
+    # No setting gives a MIG instance the Type of a whole card.
+    if gres and their_types - our_types and not any(gpu.mig for gpu in hardware.gpus):
         cause += f". To keep your Types, {how_to_keep(ChangeKind.TYPES, name, comparison)}"
     is_adopted = comparison.before.is_ours or fleet.site.settings.adopted_files
     return cause if is_adopted else f"{cause}. {ADOPT_FINDS_SETTINGS}"

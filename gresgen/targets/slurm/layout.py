@@ -350,6 +350,11 @@ class LayoutBuilder:
         offered = [device for device in self.devices if not device.gpu.withheld]
         if not sharing or not offered:
             return
+        if self.has_mig and not self.slurm.is_constrained:
+            raise LayoutError(
+                f"Slurm tells a job with {name} a number in place of its MIG instance's UUID, which is right only with "
+                f"{CONSTRAINED}. Set slurm.constrain_devices: true if you have that"
+            )
         counts = other_gres.shares_of(sharing, offered)
         is_spread = counts == other_gres.spread(sum(counts), len(self.devices))
         is_typed = sharing.typed and self._shares_can_have_types(name, offered, counts)

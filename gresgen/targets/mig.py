@@ -71,7 +71,7 @@ def install_guard(hosts: Mapping[str, HostChange]) -> Iterator[Objection]:
         if host.hardware and host.hardware.has_mig_layout and not host.is_held:
             if not host.survey.has_mig_parted:
                 yield Objection([name], MigCause.NO_MIG_PARTED.hold())
-            if host.survey.volatile_root:
+            if host.is_stateless:
                 yield Objection([name], MigCause.LAYOUT_WOULD_NOT_LAST.hold(kind=host.survey.volatile_root))
         elif _would_lose_instances(host):
             yield Objection([name], path_to_keep=PATH)

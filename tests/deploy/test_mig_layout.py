@@ -48,6 +48,12 @@ def test_a_card_of_a_node_that_cannot_be_rendered_is_not_called_missing(cluster)
     assert "*T4* matches no GPU" in run.text and "*A100* matches no GPU" not in run.text
 
 
+def test_a_root_that_will_not_last_gets_no_layout_unless_the_settings_say_that_it_does(cluster):
+    cluster.seed("n1", "/proc/self/mounts", "head:/root / nfs4 rw")
+    assert "lose mig-parted's file" in play(cluster, settings=only_n1(HALVES), failed=["n1"]).refusals
+    assert not play(cluster, settings=only_n1(HALVES | {"image": False})).holds
+
+
 def test_a_declared_layout_is_kept(cluster):
     settings = only_n1(HALVES)
     cluster.put(splittable("n1", (MADE, MADE)))

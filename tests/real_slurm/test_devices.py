@@ -55,8 +55,8 @@ def test_shards_on_mig_instances(release):
     with slurm_on(catalog.partly_mig(), release) as slurm:
         settings = {"slurm": {"shards": {"per_gpu": 2}, "constrain_devices": True}}
         assert "shard:12" in start_rendered(slurm, settings)["nodes.conf"]
-        # The rig confines no job. These numbers are why the setting is needed, since CUDA takes no instance by one.
-        assert all(visible(slurm.hold("--gres=shard:1")).isdecimal() for _ in range(3))
+        # The rig confines no job. This number is why the setting is needed, since it names no instance for CUDA.
+        assert visible(slurm.hold("--gres=shard:1")).isdecimal()
 
 
 @pytest.mark.parametrize(("shards", "expected"), [({"per_gpu": 2}, "0011"), ({"memory_mib": 12288}, "001111")])

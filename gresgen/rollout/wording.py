@@ -8,7 +8,7 @@ from gresgen.rollout.turns import MAX_FAILURES, Need, has_failed, is_ours, is_st
 from gresgen.util.hostlist import fold
 
 
-def describe_rollout(needs: Mapping[str, Need], bound: int, tasks_file: str) -> str:
+def describe_rollout(needs: Mapping[str, Need], bound: int, tasks_file: str, has_holds: bool) -> str:
     rows = {
         f"drain, at most {bound} at a time, and change each once it is idle": [n for n in needs if needs[n].drain],
         f"run the tasks of {tasks_file} while drained": [name for name in needs if needs[name].tasks],
@@ -18,7 +18,9 @@ def describe_rollout(needs: Mapping[str, Need], bound: int, tasks_file: str) -> 
     lines = [f"  {fold(names)}: {text}" for text, names in rows.items() if names]
     if tasks_file and not any(need.tasks for need in needs.values()):
         lines.append(f"  No node has yet to run the tasks of {tasks_file}. To run them again, change that file")
-    return "\n".join(["The rollout:", *lines]) if lines else "No node needs a drain or a restart."
+    if lines:
+        return "\n".join(["The rollout:", *lines])
+    return "" if has_holds else "No node needs a drain or a restart."
 
 
 def describe_left(

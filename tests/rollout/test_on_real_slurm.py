@@ -127,6 +127,13 @@ def test_gresgen_comes_off_node_by_node(tmp_path, files):
             assert cluster.file(name, "gres.conf").read_text() == earlier and not node.path("/etc/gresgen").exists()
 
 
+def test_a_node_that_is_held_back_is_told_once_and_fails_a_check_too(tmp_path):
+    with misbound_cluster(tmp_path, 1) as cluster:
+        for options in (["--check"], []):
+            told = play(cluster, *options, replace_foreign=False, status=2).text
+            assert told.count("Held back (") == 1 and "No node needs" not in told, told
+
+
 def test_new_types_cost_no_node_its_reason(tmp_path):
     """Slurm replaces the reason of a node that registers with other Types than the controller has."""
     with slurm_cluster(tmp_path, [no_gpus()], [gpu_node(name, RIGHT) for name in ("g1", "g2")]) as cluster:

@@ -39,7 +39,11 @@ class ActionModule(GresgenAction):
         if options["step"] in FOR_HOST:
             return library.take_turn(self.transport, self.state, str(self.variables["inventory_hostname"]), options)
         try:
-            return library.roll_out(self.transport, self.state, options, self.play_hosts(), Display().display)
+            result = library.roll_out(self.transport, self.state, options, self.play_hosts(), Display().display)
         except AnsibleConnectionFailure as error:
             # As an unreachable host, it would end the play for just the one that runs this task for all.
             return {"failed": True, "msg": f"the controller does not answer, so the rollout stops: {error}"}
+        if self._task.check_mode and result["refusals"]:
+            # A real run goes on with the other nodes, and fails at its end.
+            result |= {"failed": True, "msg": "The rollout would hold nodes back. The plan above says why."}
+        return result

@@ -58,6 +58,8 @@ class Progress(Struct, kw_only=True):
     # The inventory's names of the controllers, and the folder of slurm.conf on the one that is asked.
     controllers: list[str]
     slurm_folder: str
+    # What the plan has said of the nodes that are held back.
+    refusals: str
     rounds: int = 0
     # The present round: the inventory's name of each of its hosts, by node, and the nodes whose turn it is.
     hosts: dict[str, str] = {}
@@ -122,9 +124,10 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
         tasks_mark=tasks_mark,
         controllers=[host.name for host in known.controllers],
         slurm_folder=controller.paths.slurm_folder,
+        refusals=told["refusals"],
     )
     state.put("", progress)
-    steps = wording.describe_rollout(needs, progress.bound, options["while_drained"] or "")
+    steps = wording.describe_rollout(needs, progress.bound, options["while_drained"] or "", bool(told["refusals"]))
     return told | {
         "changed": False,
         "plan": f"{told['plan']}\n{steps}".strip(),
@@ -351,7 +354,14 @@ class _Run:
         if review.outside:
             lines.append(f"Not in this run, so they keep their lines: {fold(review.outside)}")
         lines += ["Left:", *(f"  {line}" for line in left)] if left else []
-        result = {"changed": False, "done": True, "summary": "\n".join(lines), "refusals": describe_refusals(held)}
+        refusals = describe_refusals(held)
+        is_just_said = refusals == progress.refusals and not lines
+        result = {
+            "changed": False,
+            "done": True,
+            "summary": "\n".join(lines),
+            "refusals": "" if is_just_said else refusals,
+        }
         if left or held:
             names = fold({*needs, *progress.failures, *held})
             result |= {"failed": True, "msg": f"The rollout is not complete on {names}. Run it again to go on."}

@@ -12,6 +12,8 @@ from gresgen.targets.table import TARGETS
 from tests.audit.sites import GRES_CONF, NODES_CONF, SLURM_CONF, lines, node, site, tree
 from tests.audit.test_remove import INCLUDING
 from tests.deploy.runs import play
+from tests.sim import mig_parted
+from tests.sim.catalog import splittable
 
 
 def test_a_node_is_told_all_of_its_causes_at_once(tmp_path):
@@ -55,3 +57,11 @@ def test_a_target_brings_its_own_guard(tmp_path, monkeypatch):
     assert run.holds == {"map-in-use": "n1"} and tree(cluster) == before
     assert run.refusals.startswith("Held back (map-in-use): n1\n  a job reads {its map}, so it is held back")
     assert run.failures == {"n1": "n1 is held back (map-in-use). The plan above says why"}
+
+
+def test_the_setting_image_has_the_last_word_on_a_root_for_a_guard_too(tmp_path):
+    files = {mig_parted.UNIT: "", "/usr/bin/nvidia-mig-parted": "", "/proc/self/mounts": "head:/n1 / nfs4 rw 0 0\n"}
+    cluster = site(tmp_path, files, splittable("n1"), with_head=False)
+    settings = {"mig_layout": {"*": {"3g.20gb": 2}}}
+    assert play(cluster, settings=settings, failed=["n1"]).holds == {"layout-would-not-last": "n1"}
+    assert play(cluster, settings=settings | {"image": False}).holds == {}

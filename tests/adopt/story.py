@@ -1,7 +1,7 @@
 """Audit, adopt, site and remove on one site, with real Slurm as the judge before and after."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -54,6 +54,8 @@ def tell(site, intent, move=False, within="socket"):
     steps.install(site)
     for patch in patches[len(gres_patches) :]:
         steps.apply_patch(site, patch)
+    # Slurm drops some wrong Cores=. Jobs can then have any cores, and adopt keeps it so.
+    intent = replace(intent, writes_cores=intent.writes_cores and "they get no Cores=" not in summary)
     working = {node: seen for node, seen in before.items() if node not in intent.drained}
     after = {node: observe(site, node, intent.nodes, within, working.get(node)) for node in site.nodes}
     for node in site.nodes:

@@ -52,6 +52,11 @@ class SlurmNode(NamedTuple):
         value = self.fields.get(key, "")
         return int(value) if re.fullmatch("[0-9]{1,18}", value) else 0
 
+    @property
+    def is_yet_to_answer(self) -> bool:
+        """Slurm shows a node so for a moment after it is resumed, and after the controller starts."""
+        return self.fields.get("State") in ("IDLE+NOT_RESPONDING", "IDLE*", "UNKNOWN", "UNKNOWN+NOT_RESPONDING")
+
     def why_unavailable(self, in_reservation: bool) -> str | None:
         state = self.fields.get("State", "UNKNOWN")
         if set(state.split("+")) <= HARMLESS_STATES | (RESERVED_STATES if in_reservation else set()):

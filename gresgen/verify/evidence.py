@@ -23,6 +23,8 @@ from gresgen.verify.node_files import NodeFiles
 from gresgen.verify.srun_options import SrunOptions, Submission
 
 MAX_GPUS = 256
+# How long an idle node may take to answer the controller.
+ANSWER_SECONDS = 15
 
 
 class JobEvidence(NamedTuple):
@@ -81,9 +83,13 @@ class NodeTrial:
         return found
 
     def _is_idle(self) -> bool:
-        self._deadline.check()
         found = self._found
-        found.node = controller.read_nodes(found.node.name).get(found.node.name, found.node)
+        for _ in range(ANSWER_SECONDS):
+            self._deadline.check()
+            found.node = controller.read_nodes(found.node.name).get(found.node.name, found.node)
+            if not found.node.is_yet_to_answer:
+                break
+            self._deadline.pause(1)
         found.unavailable = found.node.why_unavailable(bool(self._options.reservations))
         return found.unavailable is None
 

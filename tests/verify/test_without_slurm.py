@@ -7,6 +7,7 @@ import pytest
 
 from gresgen.errors import GresgenError
 from gresgen.normalize.fleet import normalize
+from gresgen.verify import controller, evidence
 from gresgen.verify.answers import RuntimeAnswer, RuntimeDevice, TaskAnswer
 from gresgen.verify.controller import Allocation, SiteConfig, SlurmNode
 from gresgen.verify.deadline import Deadline, NotChecked
@@ -52,6 +53,17 @@ def test_options_that_would_move_the_jobs_are_refused(given):
 @pytest.mark.parametrize("state", ["MIXED", "IDLE+DRAIN", "IDLE*", "IDLE+RESERVED", "IDLE+CLOUD+POWERED_DOWN"])
 def test_only_an_idle_node_is_available(state):
     assert SlurmNode("n1", {"State": state}).why_unavailable(in_reservation=False) == f"its state is {state}"
+
+
+@pytest.mark.parametrize(("at_last", "unavailable"), [("IDLE", None), ("IDLE*", "its state is IDLE*")])
+def test_a_node_that_was_just_resumed_has_time_to_answer(at_last, unavailable, monkeypatch):
+    states = iter(["IDLE+NOT_RESPONDING", "UNKNOWN"])
+    monkeypatch.setattr(
+        controller, "read_nodes", lambda name: {name: SlurmNode(name, {"State": next(states, at_last)})}
+    )
+    monkeypatch.setattr(Deadline, "pause", lambda self, seconds: None)
+    run = evidence.NodeTrial(NODE, CONFIG, SrunOptions([]), None, Deadline(120, threading.Event()))
+    assert run.run().unavailable == unavailable
 
 
 def test_checking_nothing_is_no_success():

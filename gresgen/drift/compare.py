@@ -13,6 +13,7 @@ from gresgen.drift.drift_kinds import (
     DRAIN_AND_LOAD,
     DRIFT_KINDS,
     NO_EFFECT,
+    LOAD,
     RESTART_STEPS,
     UNDO_OR_STORE,
 )
@@ -60,7 +61,7 @@ def compare(
         paths = (tuple([file.path for file in files]) for files in (outcome.files, outcome.files_if_accepted))
         key = (outcome.kind, outcome.action, outcome.matters, *paths)
         groups.setdefault(key, (outcome, []))[1].append((name, detail))
-    findings, kinds = [_finding(*group, accept_with) for group in groups.values()], list(DRIFT_KINDS)
+    findings, kinds = [_finding(*group, site, accept_with) for group in groups.values()], list(DRIFT_KINDS)
     findings.sort(key=lambda finding: (not finding.matters, ACTIONS.index(finding.action), kinds.index(finding.kind)))
     changed = {name for finding in findings for name in finding.nodes}
     drifted = {name for finding in findings if finding.matters for name in finding.nodes}
@@ -68,7 +69,7 @@ def compare(
     return DriftReport(1, bool(drifted), counts, tuple(findings), tuple(sorted(unreached)))
 
 
-def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_with: str) -> DriftFinding:
+def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], site: Site, accept_with: str) -> DriftFinding:
     info, names = DRIFT_KINDS[first.kind], tuple(name for name, _ in detail_by_node)
     nodes_by_detail = defaultdict(list)
     for name, detail in detail_by_node:
@@ -83,21 +84,23 @@ def _finding(first: NodeDrift, detail_by_node: list[tuple[str, str]], accept_wit
         nodes=names,
         details=tuple(FindingDetail(printable(text), tuple(nodes)) for text, nodes in commonest_first),
         effect=info.effect if first.matters or first.action == "drain" else NO_EFFECT,
-        advice=((first.matters and info.advice) or _usual_advice(first)).format(accept=accept_with),
+        advice=((first.matters and info.advice) or _usual_advice(first, names, site)).format(accept=accept_with),
         files=first.files,
         files_if_accepted=first.files_if_accepted,
     )
 
 
-def _usual_advice(outcome: NodeDrift) -> str:
-    if outcome.action == "drain" and outcome.kind.endswith("not-loaded"):
+def _usual_advice(outcome: NodeDrift, names: Sequence[str], site: Site) -> str:
+    changes_lines = not all(is_nodes_own(file.path) for file in outcome.files)
+    by_rollout = changes_lines and all(set(site.for_node(name).targets) == {"slurm"} for name in names)
+    if outcome.action == "drain" and (by_rollout or outcome.kind.endswith("not-loaded")):
         return DRAIN_AND_LOAD
     if outcome.kind == "older-tree":
         return BOOT_WITH_TREE
     if outcome.action == "render" and not outcome.files:
         return UNDO_OR_STORE
-    if outcome.action == "render" and not all(is_nodes_own(file.path) for file in outcome.files):
-        return RESTART_STEPS
+    if outcome.action == "render" and changes_lines:
+        return LOAD if by_rollout else RESTART_STEPS
     return ADVICE[outcome.action]
 
 

@@ -24,8 +24,9 @@ ADVICE: dict[DriftAction, str] = {
     "none": "Nothing.",
 }
 
-# For drift whose new files are installed already.
+# A rollout serves only Slurm.
 DRAIN_AND_LOAD = "Run gresgen.gpu.rollout. It drains the node, restarts the daemons once it is idle, and resumes it."
+LOAD = "Run gresgen.gpu.rollout. It installs the new files and restarts the daemons. No drain is needed."
 # For files that only an image brings.
 BOOT_WITH_TREE = "Put image/rootfs from the output folder into the image. Then drain the node and reboot it."
 # For drift that takes a render and that no file shows.
@@ -186,13 +187,13 @@ DRIFT_KINDS: dict[str, DriftKind] = {
         "Node gone",
         "The scheduler still lists the node.",
         under_other_schedulers="render",
-        advice=f"If the node left for good, run `gresgen retire`. Then {_INSTALL}, and restart the controller.",
+        advice=f"If the node left for good, run `gresgen retire`. Then {_INSTALL}, and restart all daemons.",
     ),
     "node-added": DriftKind(
         "Node added",
         "The scheduler does not know the node's GPUs, so no job gets them.",
         under_other_schedulers="render",
-        advice=f"First {_INSTALL}. Then restart the controller. No drain is needed.",
+        advice=f"First {_INSTALL}. Then restart all daemons. No drain is needed.",
     ),
     "stale-files": DriftKind(
         "Installed files are stale",

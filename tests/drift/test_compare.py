@@ -350,6 +350,13 @@ def test_a_node_gets_the_same_findings_in_a_fleet_as_alone(histories, data):
         assert told(together, name) == told(findings(old[name], new[name], data), name)
 
 
+@pytest.mark.parametrize(("targets", "playbook"), [(["slurm"], "rollout"), (["slurm", "torque"], "site")])
+def test_advice_names_the_rollout_where_it_serves(targets, playbook):
+    data = {"targets": targets, "torque": {"translate": True}}
+    (finding,) = findings(facts(linked), with_minors(facts(linked), [3, 2, 1, 0]), data)
+    assert f"gresgen.gpu.{playbook}" in finding.advice
+
+
 def test_advice_names_the_way_to_accept_that_this_run_has():
     old = facts(catalog.four_v100)
     (usual,), (in_a_play,) = (findings(old, without_gpu(old, 1), **how) for how in ({}, {"accept_with": "-e x=NODE"}))

@@ -55,7 +55,7 @@ def check_drift(state: RunState, options: dict[str, Any], play: PlayHosts) -> di
         known.site,
         unknown={*stored, *known.hosts, *_unreached(known, reports)}.difference(live, known.former_names.values()),
         on_hosts=[(name, found) for name, found in _on_hosts(known) if name in stored and name in live],
-        accept_with="`gresgen.gpu.site -e gresgen_accept=NODE`",
+        accept_with="`-e gresgen_accept=NODE` in your next play",
     )
     drift = replace(
         drift, silent_gpu_nodes=_silent_gpu_nodes(known, reports, live), accepted_losses=_accepted_losses(known)

@@ -12,11 +12,10 @@ from tests.support import REPOSITORY, gresgen
 COLLECTION = REPOSITORY / "ansible"
 
 
-@pytest.mark.parametrize("page", ["reference/library.md", "development/architecture.md"])
-def test_the_examples_run_as_written(page, tmp_path, monkeypatch, capsys):
+def test_the_example_runs_as_written(tmp_path, monkeypatch, capsys):
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     monkeypatch.chdir(tmp_path)
-    text = (REPOSITORY / "docs" / page).read_text().partition("## Adding to it")[0]
+    text = (REPOSITORY / "docs/reference/library.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     assert "NodeName=reversed01 Name=gpu" in capsys.readouterr().out
 

@@ -4,7 +4,9 @@ import re
 
 CONSOLE_BLOCK = re.compile(r"(?<=^```console\n).*?(?=^```$)", re.MULTILINE | re.DOTALL)
 # A command with its here-document, if it has one, and then its output, up to the next command.
-COMMAND_AND_OUTPUT = re.compile(r"^\$ (.*<<'END'\n(?s:.*?)^END|.*)\n(?:(?!\$ ).*\n)*", re.MULTILINE)
+COMMAND_AND_OUTPUT = re.compile(r"^\$ (.*<<'END'\n(?s:.*?)^END|.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+# What a line of "..." may stand for. A reader must be shown each warning, hold and exit status.
+LEFT_OUT = r"(?:(?!\[WARNING\]|Held back|\(exit status).*\n)+?"
 # Ansible's own headings, and its line for each host and task.
 PROGRESS = re.compile(
     r"^(PLAY|TASK|RUNNING HANDLER|NO MORE HOSTS|(ok|changed|skipping|fatal): \[|included: |\S+ +: ok=).*\n", re.M
@@ -12,10 +14,15 @@ PROGRESS = re.compile(
 
 
 def with_fresh_output(page, output_of):
-    """The page's text, with `output_of(command)` under each command of its console blocks, called in their order."""
+    """The page's text, with `output_of(command)` under each command of its console blocks, called in their order.
+
+    An output that the page shortens with lines of "..." stays so, as long as its other lines are still printed.
+    """
 
     def command_and_output(match):
-        return f"$ {match[1]}\n{output_of(match[1])}"
+        shown, output = match[2], output_of(match[1])
+        pattern = LEFT_OUT.join(map(re.escape, re.split(r"(?m)^\.\.\.\n", shown)))
+        return f"$ {match[1]}\n{shown if re.fullmatch(pattern, output) else output}"
 
     return CONSOLE_BLOCK.sub(lambda block: COMMAND_AND_OUTPUT.sub(command_and_output, block[0]), page.read_text())
 
@@ -24,13 +31,6 @@ def code_outside_console_blocks(page):
     """The lines of indented code, and the fences of other kinds of block."""
     rest = CONSOLE_BLOCK.sub("", page.read_text()).replace("```console\n```", "")
     return re.findall(r"^(?: {4}| *```).*", rest, re.MULTILINE)
-
-
-def excerpt(output, pattern):
-    """The whole lines that the pattern matches, with "..." in place of the others."""
-    pieces = re.split(f"^({pattern})", output, flags=re.MULTILINE)
-    assert len(pieces) > 1, f"{pattern} matches nothing in:\n{output}"
-    return "".join(piece if index % 2 or not piece.strip() else "...\n" for index, piece in enumerate(pieces))
 
 
 def without_ansibles_progress(output):

@@ -12,8 +12,8 @@ from gresgen.drift.drift_kinds import (
     BOOT_WITH_TREE,
     DRAIN_AND_LOAD,
     DRIFT_KINDS,
-    NO_EFFECT,
     LOAD,
+    NO_EFFECT,
     RESTART_STEPS,
     UNDO_OR_STORE,
 )

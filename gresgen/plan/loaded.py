@@ -61,7 +61,7 @@ def with_what_is_owed(hosts: Mapping[str, Host], loaded: Mapping[str, LoadedFile
         for (copy, installed), names in readers.items():
             comparison = Comparison(copy, installed, fleet, only=names)
             for name in names:
-                owes[name] = max(owes[name], _owed(comparison, name))
+                owes[name] = max(owes[name], owed_after(comparison, name))
     found = {name: replace(hosts[name], loaded=loaded[name].copies[0], owes=owed) for name, owed in owes.items()}
     return {**hosts, **found}
 
@@ -91,7 +91,8 @@ def _reconfigure_leaves_trace(host: Host) -> bool:
     return (version or "") >= Since.RECONFIGURE_LEAVES_TRACE
 
 
-def _owed(comparison: Comparison, name: str) -> Owed:
+def owed_after(comparison: Comparison, name: str) -> Owed:
+    """What a node owes whose slurmd has read the earlier files, once the later ones are installed."""
     if comparison.needs_drain(name):
         return Owed.DRAIN
     # Partitions, features and memory are the controller's concern.

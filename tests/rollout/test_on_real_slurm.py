@@ -150,3 +150,16 @@ def test_new_types_cost_no_node_its_reason(tmp_path):
         assert cluster.reasons() == {"g2": "Low coolant flow"} and restarted(cluster).count("g2") == 2
         assert cluster.run("scontrol", "show", "node").count("Gres=gpu:a100") == 2
         assert_bound_rightly(cluster, "g1")
+
+
+def test_no_restart_is_announced_for_a_node_whose_own_lines_stay(tmp_path):
+    """Every node gets the new nodes.conf, in which only the line of g2 changes."""
+    with slurm_cluster(tmp_path, [no_gpus()], [gpu_node(name, RIGHT) for name in ("g1", "g2")]) as cluster:
+        for host in cluster.nodes:
+            cluster.file(host, "nodes.conf").write_text(NODE_LINE.format(2))
+        settings = {"types": {"*A100*": "a100"}, "node_programs": False}
+        play(cluster, playbook="site", settings=settings, allow="memory,cores")
+        cluster.start("Include nodes.conf\n", cluster.file("head", "gres.conf").read_text())
+        settings["overrides"] = [{"nodes": "g2", "types": {"*A100*": "ampere"}}]
+        told = play(cluster, "--check", settings=settings).text
+        assert "g2: drain" in told and "restart slurmd" not in told, told

@@ -13,7 +13,7 @@ from gresgen.errors import GresgenError
 from gresgen.plan.in_service import InService
 from gresgen.plan.install import advice, new_record
 from gresgen.plan.install.fleet import FleetPlan
-from gresgen.plan.loaded import WORDING
+from gresgen.plan.loaded import WORDING, owed_after
 from gresgen.plan.state.host import Owed
 from gresgen.plan.state.known_fleet import KnownFleet
 from gresgen.plan.wording import ADVICE, FOR_TOOL, REBOOT_TO_SPLIT, describe_holds, describe_refusals
@@ -40,8 +40,9 @@ class Install:
         if whole.slurm:
             check_controller_may_restart(whole.slurm.review.reference, service.states)
         needs = find_needs(self._plan(known, service.is_stopped), service.states, self.tasks_mark, ())
-        for name, host_plan in whole.hosts.by_node.items():
-            if "restart" in host_plan.needs and name in service.states and known.hosts[name].before.slurmd:
+        # The first round installs what needs no drain. These nodes will then owe a restart.
+        for name in whole.hosts.by_node.keys() & service.states.keys():
+            if whole.slurm and known.hosts[name].before.slurmd and owed_after(whole.slurm.review.read_by(name), name):
                 needs.setdefault(name, Need(drain=False))
         told = advice.advise(whole, new_record.record_of_fleet(whole), known.hosts.keys())
         warnings = [each for each in told.warnings if not each.endswith(_DONE_BY_ROLLOUT)]

@@ -1,3 +1,3 @@
 """One correct GPU order for every node, and the scheduler files that depend on it."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -11,7 +11,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 # Imported here, in Ansible's main process, so that no host's worker pays for it.
 try:

@@ -108,6 +108,8 @@ class ServiceSurvey(Struct, frozen=True):
     has_job_steps: bool
     # Every node from a controller's host, and at most its own from another.
     nodes: list[NodeState] = []
+    # From a controller's host, the state of each partition.
+    partitions: dict[str, str] = {}
     # Why Slurm could not be asked.
     error: str = ""
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from gresgen.plan.consent import Consent
 from gresgen.plan.kinds import ChangeKind
 from gresgen.plan.state.known_fleet import KnownFleet
-from gresgen.protocol import NodeState
+from gresgen.protocol import NodeState, ServiceSurvey
 
 
 class InService:
@@ -16,11 +16,18 @@ class InService:
         self._hosts = {name: host for name, host in known.hosts.items() if host.service}
 
     @cached_property
+    def _of_controller(self) -> ServiceSurvey:
+        surveys = (host.service for host in self._hosts.values() if host.service)
+        return next((each for each in surveys if each.runs_slurmctld and each.nodes), ServiceSurvey(False, False))
+
+    @cached_property
     def states(self) -> Mapping[str, NodeState]:
         """What a controller says of each node. Empty if none in the run has answered."""
-        surveys = (host.service for host in self._hosts.values() if host.service)
-        nodes = next((each.nodes for each in surveys if each.runs_slurmctld and each.nodes), ())
-        return {node.name: node for node in nodes}
+        return {node.name: node for node in self._of_controller.nodes}
+
+    @property
+    def partitions(self) -> Mapping[str, str]:
+        return self._of_controller.partitions
 
     def __contains__(self, name: str) -> bool:
         """Where a slurmd may run and Slurm cannot be asked, the node counts as in service."""

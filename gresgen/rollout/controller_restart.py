@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from gresgen.cluster.slurm_conf import SlurmConf
 from gresgen.common.gres_values import GresRequest, gres_requests
+from gresgen.common.slurm_syntax import pairs_of
 from gresgen.errors import GresgenError, printable
 from gresgen.plan.compare import Comparison
 from gresgen.plan.state.slurm_copy import SlurmCopy
@@ -29,6 +31,23 @@ def check_controller_may_restart(comparison: Comparison, states: Mapping[str, No
             printable(
                 f"{fold(edited)}: the Gres= of their node line is not the one that the controller has loaded, so its "
                 "restart could end their jobs. Drain these nodes yourself, and run the rollout once they are idle"
+            )
+        )
+
+
+def check_partitions_outlast_restart(conf: SlurmConf, states: Mapping[str, str]) -> None:
+    """A restart gives each partition the state in slurm.conf, and ends the jobs of one that is not there."""
+    written = {"DEFAULT": "UP"}
+    for line in conf.lines_with("partitionname"):
+        name = "DEFAULT" if line.value.upper() == "DEFAULT" else line.value
+        written[name] = pairs_of(line.rest).get("state", written.get(name, written["DEFAULT"])).upper()
+    if differing := [
+        f"PartitionName={name} State={state}" for name, state in states.items() if written.get(name) != state
+    ]:
+        raise GresgenError(
+            printable(
+                f"Slurm has {', '.join(differing)}, and slurm.conf does not. A restart of the controller would undo "
+                "that, so the rollout stops. Write it into slurm.conf, and run the rollout again"
             )
         )
 

@@ -83,6 +83,8 @@ def test_our_output_is_clean(machine, tmp_path):
             if rendering.fleet.site.settings.slurm.is_constrained
             else {"vendor-unlisted"}
         )
+        # AutoDetect allows only the true Links=.
+        expected |= {"links-place-badly"} if "AutoDetect=nvml" in files.get("slurm/gres.conf", "") else set()
         for fleet in ([], [facts(machine)]):
             found = [f for f in lint(tmp_path / str(tried), files, version, fleet) if f.rule.id not in expected]
             assert [f"{f.rule.id}: {f.message}" for f in found] == [], (version, files)

@@ -134,6 +134,18 @@ def test_a_node_that_is_held_back_is_told_once_and_fails_a_check_too(tmp_path):
             assert told.count("Held back (") == 1 and "No node needs" not in told, told
 
 
+def test_a_partition_that_the_admin_has_closed_stays_closed(tmp_path):
+    with misbound_cluster(tmp_path, 1) as cluster:
+        cluster.run("scontrol", "update", "PartitionName=all", "State=DOWN")
+        assert "Slurm has PartitionName=all State=DOWN, and slurm.conf does not" in play(cluster, status=2).text
+        assert not cluster.reasons() and not cluster.restarts("slurmctld")
+        for host in cluster.nodes:
+            conf = cluster.file(host, "slurm.conf")
+            conf.write_text(conf.read_text().replace("PartitionName=all", "PartitionName=all State=DOWN"))
+        play(cluster)
+        assert cluster.restarts("slurmctld") and cluster.run("sinfo", "--noheader", "--format=%a") == "down\n"
+
+
 def test_new_types_cost_no_node_its_reason(tmp_path):
     """Slurm replaces the reason of a node that registers with other Types than the controller has."""
     with slurm_cluster(tmp_path, [no_gpus()], [gpu_node(name, RIGHT) for name in ("g1", "g2")]) as cluster:

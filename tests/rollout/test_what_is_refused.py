@@ -9,7 +9,7 @@ from gresgen.normalize.fleet import normalize
 from gresgen.plan.compare import Comparison
 from gresgen.plan.state.slurm_copy import SlurmCopy
 from gresgen.protocol import NodeState
-from gresgen.rollout.controller_restart import check_controller_may_restart
+from gresgen.rollout.controller_restart import check_controller_may_restart, check_partitions_outlast_restart
 from tests.deploy import runs
 from tests.plays.harness import Cluster
 
@@ -74,3 +74,12 @@ def test_a_node_that_left_the_files_stops_it_and_a_dynamic_one_does_not():
     check_restart(
         "gpu:2,shard:8", NodeState("new", is_dynamic=True), NodeState("gpu01", gres="gpu:a100:2(S:0-1),shard:8")
     )
+
+
+def test_partitions_must_have_the_states_that_a_restart_would_give_them():
+    lines = 'PartitionName=a\npartitionname=Default state=drain\nPartitionName=b\nPartitionName="c" State=Up\n'
+    conf = SlurmCopy("/etc/slurm", "/etc/slurm/nodes.conf", {"/etc/slurm/slurm.conf": SLURM_CONF + lines}).slurm_conf
+    check_partitions_outlast_restart(conf, {"a": "UP", "b": "DRAIN", "c": "UP"})
+    for name, state in (("a", "DOWN"), ("b", "UP"), ("made-with-scontrol", "UP")):
+        with pytest.raises(GresgenError, match=f"Slurm has PartitionName={name} State={state},"):
+            check_partitions_outlast_restart(conf, {name: state})

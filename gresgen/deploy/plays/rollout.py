@@ -35,6 +35,7 @@ from gresgen.plan.state.record import settings_key
 from gresgen.plan.wording import describe_refusals
 from gresgen.protocol import NodeState
 from gresgen.rollout import limits, turns, wording
+from gresgen.rollout.controller_restart import check_partitions_outlast_restart
 from gresgen.rollout.turns import Need
 from gresgen.util.hostlist import fold
 
@@ -115,6 +116,8 @@ def _begin(state: RunState, options: dict[str, Any], play: PlayHosts) -> dict[st
     known, tasks_mark = _read(state, options, play), _tasks_mark(tasks_file)
     service, controller = InService(known), _controller_to_ask(known)
     told, needs = _change(state, options, tasks_mark).begin(known, service)
+    if needs:
+        check_partitions_outlast_restart(known.reference.slurm_conf, service.partitions)
     gpu_nodes = service.states.keys() & known.hosts.keys() & set(known.reference.slurm_conf.gpu_nodes())
     progress = Progress(
         options=options,
@@ -327,6 +330,8 @@ class _Run:
         with store.locked(os.path.abspath(self.options["facts_dir"])):
             known = self._known()
             service = InService(known)
+            if progress.turn:
+                check_partitions_outlast_restart(known.reference.slurm_conf, service.partitions)
             for name, turn in work.items():
                 turn.error = turn.error or _why_not_ready(name, turn, service)
             ready = {name for name in progress.turn if not work[name].error}

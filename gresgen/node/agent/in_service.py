@@ -22,7 +22,8 @@ def survey(slurm_folder: str) -> Dict[str, Any]:
     reply: Dict[str, Any] = {"runs_slurmctld": runs_slurmctld, "has_job_steps": has_steps}
     try:
         if runs_slurmctld:
-            reply["nodes"] = node_states(client_on_controller(slurm_folder, SECONDS))
+            client = client_on_controller(slurm_folder, SECONDS)
+            reply.update(nodes=node_states(client), partitions=client.partition_states())
         elif found.is_running and not has_steps:
             name = found.options.get("-N") or os.uname().nodename.partition(".")[0]
             reply["nodes"] = [vars(SlurmClient(found, None, SECONDS).node(name))]

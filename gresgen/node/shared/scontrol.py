@@ -75,6 +75,10 @@ class SlurmClient:
         parts = re.split(r"(?m)^NodeName=", self.run("scontrol", "--all", "show", "node"))
         return [ShownNode(f"NodeName={part}") for part in parts[1:]]
 
+    def partition_states(self) -> Dict[str, str]:
+        shown = self.run("scontrol", "--all", "--oneliner", "show", "partition")
+        return dict(re.findall(r"(?m)^PartitionName=(\S+).* State=(\w+)", shown))
+
     def drain(self, name: str, reason: str) -> None:
         self.run("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={reason}")
 

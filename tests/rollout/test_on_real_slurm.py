@@ -116,8 +116,8 @@ def test_gresgen_comes_off_node_by_node(tmp_path, files):
         earlier = cluster.file("head", "gres.conf").read_text()
         play(cluster, max_drained=2)
         job = cluster.occupy("g1")
-        play(cluster, remove=True, max_drained=2, wait=0, status=2)
-        assert cluster.loaded_minors("g2") == WRONG and list(cluster.reasons()) == ["g1"]
+        told = play(cluster, remove=True, max_drained=2, wait=0, status=2)
+        assert cluster.loaded_minors("g2") == WRONG and list(cluster.reasons()) == ["g1"], told.raw
         cluster.restart_slurmd("g1")
         assert cluster.loaded_minors("g1") == RIGHT
         cluster.end(job)

@@ -55,7 +55,7 @@ class Removal:
                 f"{fold(tied)}: their node lines would change, and those cannot come back one node at a time. So "
                 "nothing was changed. Run gresgen.gpu.remove, which names the nodes to drain first"
             )
-        return {"plan": describe_changes(plan.changes)}, needs
+        return {"plan": describe_changes(plan.changes), "refusals": ""}, needs
 
     def review(self, known: KnownFleet) -> Review:
         plan = self._plan(known, as_if_drained=True)

@@ -21,6 +21,8 @@ from gresgen.node.shared.sysroot import Sysroot
 # It says that slurmctld must restart, whatever the age of its files. A boot settles that too.
 RESTART_IS_OWED = "/run/gresgen-slurmctld-restart"
 RESTART_SECONDS, ANSWER_SECONDS, PID_FILE_SECONDS = 600, 180, 30
+# Just after a restart or a reconfigure, the controller answers a resume with an error, though it may carry it out.
+REFUSAL_SECONDS = 20
 STOP_ATTEMPTS, STOP_SECONDS = 6, 5
 PAUSE_SECONDS = 0.05
 
@@ -40,14 +42,14 @@ def perform(request: Dict[str, Any]) -> Any:
 
 def update_nodes(slurm_folder: str, updates: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
     """Drain or resume these nodes, and return the state of all. It waits for a controller that is restarting."""
-    client, end = in_service.client_on_controller(slurm_folder, ANSWER_SECONDS), time.monotonic() + ANSWER_SECONDS
+    client, began = in_service.client_on_controller(slurm_folder, ANSWER_SECONDS), time.monotonic()
     while True:
         try:
             for update in updates:
                 _update(client, **update)
             return in_service.node_states(client)
         except (ControllerUnreachable, ScontrolFailed) as error:
-            if isinstance(error, ScontrolFailed) or time.monotonic() > end:
+            if time.monotonic() - began > (REFUSAL_SECONDS if isinstance(error, ScontrolFailed) else ANSWER_SECONDS):
                 raise InstallError(f"Slurm's controller cannot be asked: {error}") from error
             time.sleep(1)
 

@@ -15,7 +15,7 @@ from tests.support import BIN, REPOSITORY, require_program
 
 
 def pytest_in(folder, *arguments, **environment):
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY)} | environment
+    environment = os.environ | {"PYTHONPATH": str(REPOSITORY), "PYTEST_ADDOPTS": ""} | environment
     return subprocess.run([BIN / "pytest", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
 

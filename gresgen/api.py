@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gresgen import __version__ as __version__
 from gresgen.errors import GresgenError as GresgenError
@@ -169,9 +170,6 @@ def verify(
     return run.verify(facts or {}, nodes, srun_options, parallel, deadline, progress, stop or Event())
 
 
-def play_steps() -> ModuleType:
-    """Return the steps of a play. They serve the collection of the same version alone."""
-    from gresgen.deploy import steps
-
-    steps.prepare_agent()
-    return steps
+def for_ansible(part: Literal["steps", "lookup", "role_variables"]) -> ModuleType:
+    """Return the module for the actions, the lookup or the filters. It serves the collection of this version alone."""
+    return importlib.import_module(f"gresgen.deploy.{part}")

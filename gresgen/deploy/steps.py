@@ -1,6 +1,5 @@
-"""What the Ansible plugins call."""
+"""What the action plugins call."""
 
-from gresgen.deploy import role_variables
 from gresgen.deploy.hosts.collect import collect_host
 from gresgen.deploy.hosts.compute_mode import set_modes
 from gresgen.deploy.hosts.install import install_ahead, install_host
@@ -8,7 +7,6 @@ from gresgen.deploy.hosts.remote import prepare_agent
 from gresgen.deploy.hosts.remove import remove_ahead, remove_from_host, survey_removal
 from gresgen.deploy.hosts.rollout import take_turn
 from gresgen.deploy.hosts.run_state import RunState
-from gresgen.deploy.lookup import look_up_slurm
 from gresgen.deploy.plays.adopt import adopt_site
 from gresgen.deploy.plays.audit import audit_cluster
 from gresgen.deploy.plays.collect import store_facts
@@ -31,13 +29,11 @@ __all__ = [
     "collect_host",
     "install_ahead",
     "install_host",
-    "look_up_slurm",
     "prepare_agent",
     "prepare_install",
     "prepare_removal",
     "remove_ahead",
     "remove_from_host",
-    "role_variables",
     "roll_out",
     "set_modes",
     "store_facts",

@@ -1,6 +1,10 @@
 """Slurm's lines as data, and the variables that the filters make of them."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -9,7 +13,7 @@ from hypothesis import strategies as st
 
 from gresgen import api
 from gresgen.deploy import lookup, role_variables
-from gresgen.deploy.hosts.run_state import RunState
+from gresgen.deploy.records import without_hosts
 from gresgen.facts import store
 from gresgen.plan.state.slurm_data import folded, for_each_node
 from tests.audit.sites import node
@@ -100,14 +104,26 @@ def test_folding_keeps_each_nodes_line(values):
     assert {each["NodeName"]: each for line in folded(lines.values()) for each in for_each_node(line)} == lines
 
 
-def test_a_run_works_the_data_out_once_until_the_facts_change(folder, tmp_path_factory, monkeypatch):
-    calls, work_out = [], lookup.slurm_data
-    monkeypatch.setattr(lookup, "slurm_data", lambda *arguments: calls.append(1) or work_out(*arguments))
-    scratch = str(tmp_path_factory.mktemp("run"))
+def test_a_run_works_the_data_out_once_until_the_facts_or_the_settings_change(folder, tmp_path_factory, monkeypatch):
+    calls, work_out = [], without_hosts.slurm_data
+    monkeypatch.setattr(without_hosts, "slurm_data", lambda *arguments: calls.append(1) or work_out(*arguments))
+    monkeypatch.chdir(tmp_path_factory.mktemp("run"))
 
-    def nodes():
-        return list(lookup.look_up_slurm(RunState(scratch), str(folder), TYPES)["by_node"])
+    def nodes(settings=None):
+        return lookup.look_up_slurm(".", str(folder), settings)["by_node"]
 
-    assert nodes() == nodes() == ["n1", "n2", "n3"] and len(calls) == 1
+    assert list(nodes(TYPES)) == list(nodes(TYPES)) == ["n1", "n2", "n3"] and len(calls) == 1
     store.write(folder, facts_of(node("n4")))
-    assert "n4" in nodes()
+    assert "n4" in nodes(TYPES)
+    assert "older" in nodes({"types": {"*": "older"}})["n1"]["Gres"]
+    for second, name in enumerate(("old", "new")):
+        Path("gresgen.yml").write_text(json.dumps({"types": {"*": name}}))
+        os.utime("gresgen.yml", (second, second))
+        assert all(f"gpu:{name}:" in nodes(settings)["n1"]["Gres"] for settings in (None, {}, "", "gresgen.yml"))
+
+
+def test_a_host_that_finds_the_data_worked_out_imports_no_parser(folder, tmp_path_factory):
+    scratch = str(tmp_path_factory.mktemp("run"))
+    call = f"api.for_ansible('lookup').look_up_slurm({scratch!r}, {str(folder)!r}, {TYPES!r})"
+    command = [sys.executable, "-c", f"import sys; from gresgen import api; {call}; print('msgspec' in sys.modules)"]
+    assert [subprocess.check_output(command, text=True).strip() for _ in range(2)] == ["True", "False"]

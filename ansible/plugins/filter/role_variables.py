@@ -6,15 +6,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import errors_for_ansible, steps
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import calling
 
 NAMES = ("galaxy_gres", "galaxy_nodes", "openhpc_nodegroups", "slurm_config")
 
 
 def _filter(name: str) -> Callable[..., Any]:
     def apply(*arguments: Any) -> Any:
-        with errors_for_ansible():
-            return getattr(steps().role_variables, name)(*arguments)
+        with calling("role_variables") as role_variables:
+            return getattr(role_variables, name)(*arguments)
 
     return apply
 

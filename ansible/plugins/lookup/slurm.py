@@ -41,7 +41,7 @@ _raw:
 import os
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, errors_for_ansible, steps
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, calling
 
 from ansible import constants
 from ansible.plugins.lookup import LookupBase
@@ -51,6 +51,5 @@ class LookupModule(LookupBase):
     def run(self, terms: list[Any], variables: Any = None, **options: Any) -> list[Any]:
         self.set_options(var_options=variables, direct=options)
         folder, settings = (as_plain(self._templar.template(self.get_option(key))) for key in ("facts_dir", "settings"))
-        with errors_for_ansible():
-            state = steps().RunState(constants.DEFAULT_LOCAL_TMP)
-            return [steps().look_up_slurm(state, os.path.expanduser(folder), settings)]
+        with calling("lookup") as lookup:
+            return [lookup.look_up_slurm(constants.DEFAULT_LOCAL_TMP, os.path.expanduser(folder), settings)]

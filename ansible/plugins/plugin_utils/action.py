@@ -4,13 +4,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from ansible.errors import AnsibleError
 from ansible.utils.display import Display
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, steps
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, gresgen_module
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
@@ -19,6 +21,12 @@ TIMEOUT_ARGUMENT = {"type": "float", "default": 60}
 DANGER_RULE = "!" * 79
 # RHEL 8 may have only platform-python.
 ANY_PYTHON = '"$(command -v python3 || echo /usr/libexec/platform-python)"'
+
+# Ansible's main process imports this file, so no host's worker pays for this. A task says what is wrong.
+with contextlib.suppress(AnsibleError):
+    gresgen_module("steps").prepare_agent()
+# Otherwise each worker's garbage collector would write to, and so copy, the memory that it shares with this process.
+gc.freeze()
 
 
 def _print_texts(result: dict[str, Any]) -> None:
@@ -40,12 +48,12 @@ class GresgenAction(ActionBase):
     _supports_check_mode = True
 
     def perform(self, library: Any, options: dict[str, Any]) -> dict[str, Any]:
-        """Do the task and return its result. `library` comes from gresgen.api.play_steps()."""
+        """Do the task and return its result. `library` is gresgen.deploy.steps."""
         raise NotImplementedError
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        library = steps()
+        library = gresgen_module("steps")
         # This process ends with the task, so looking for cycles among a fleet's objects would only cost time.
         gc.disable()
         self.variables = task_vars or {}
@@ -64,14 +72,14 @@ class GresgenAction(ActionBase):
 
     def play_hosts(self) -> Any:
         """The hosts for a step that acts for the whole fleet. It needs all of them to have finished the last task."""
-        strategy = self._task.get_play().strategy
+        library, strategy = gresgen_module("steps"), self._task.get_play().strategy
         if not strategy.endswith(("linear", "debug")):
-            raise steps().GresgenError(
+            raise library.GresgenError(
                 f"this play has the strategy {strategy}, under which hosts would get different files, so nothing was "
                 "changed. Give gresgen's role a play of its own, with `strategy: linear`"
             )
         lists = [self.variables[f"ansible_play_{name}"] for name in ("batch", "hosts", "hosts_all")]
-        return steps().PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
+        return library.PlayHosts.around(*(list(map(str, hosts)) for hosts in (*lists, self.variables["groups"]["all"])))
 
     def transport(self, program: bytes) -> tuple[str, str]:
         """Run a Python program on the host, and return its standard output and standard error.

@@ -13,26 +13,22 @@ from ansible.errors import AnsibleError
 
 VERSION = "0.3.0"
 
-# Imported here, in Ansible's main process, so that no host's worker pays for it.
-try:
-    from gresgen import api
 
-    _PROBLEM = "" if api.__version__ == VERSION else f"version {api.__version__} is installed"
-    if not _PROBLEM:
-        _STEPS = api.play_steps()
-except ImportError as import_error:
-    _PROBLEM = f"it cannot be imported ({import_error})"
+def gresgen_module(part: str) -> Any:
+    """What gresgen.api.for_ansible() gives."""
+    try:
+        from gresgen import api
 
-
-def steps() -> Any:
-    """What gresgen.api.play_steps() gives."""
-    if _PROBLEM:
-        raise AnsibleError(
-            f"This collection needs the Python package gresgen {VERSION} on the controller, and {_PROBLEM}. "
-            "Install it where ansible-core is, from a clone of gresgen or its wheel: `pip install PATH`, or "
-            "`pipx inject ansible-core PATH`."
-        )
-    return _STEPS
+        if api.__version__ == VERSION:
+            return api.for_ansible(part)
+        problem = f"version {api.__version__} is installed"
+    except ImportError as error:
+        problem = f"it cannot be imported ({error})"
+    raise AnsibleError(
+        f"This collection needs the Python package gresgen {VERSION} on the controller, and {problem}. "
+        "Install it where ansible-core is, from a clone of gresgen or its wheel: `pip install PATH`, or "
+        "`pipx inject ansible-core PATH`."
+    )
 
 
 def as_plain(value: Any) -> Any:
@@ -41,9 +37,10 @@ def as_plain(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def errors_for_ansible() -> Iterator[None]:
-    expected = steps().GresgenError, OSError
+def calling(part: str) -> Iterator[Any]:
+    """Give gresgen_module(part), and turn its errors into Ansible's."""
+    module = gresgen_module(part)
     try:
-        yield
-    except expected as error:
+        yield module
+    except (module.GresgenError, OSError) as error:
         raise AnsibleError(str(error)) from None

@@ -132,14 +132,6 @@ class RunState:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def made_once(self, key: str, make: Callable[[], bytes]) -> bytes:
-        """What make() gave to the first of the run's workers that asked under this key."""
-        path = self._folder / "made" / key
-        with self.fetching(key):
-            if not path.exists():
-                self._write(path, make())
-        return path.read_bytes()
-
     def _path(self, kind: type, host: str) -> Path:
         return self._folder / kind.__name__ / f"{quote(host, safe='')}.json"
 

@@ -110,7 +110,7 @@ def over_ssh(scratch, seed):
             f"-o StrictHostKeyChecking=no -o 'ProxyCommand={sys.executable} -I -S {slow_link.__file__} 20'"
         )
         for name, host in bench.cluster.hosts.items():
-            host |= reached | {"ansible_ssh_args": options, "ansible_control_path": f"{server.work}/{name}"}
+            host |= reached | {"ansible_ssh_args": options, "ansible_control_path": str(scratch / name)}
         bench.raw()
         taken = in_turns(3, ping=bench.ping, converged=bench.converged)
     report("converged play over ssh with 20 ms, against ping", taken["converged"], taken["ping"], 0.6)

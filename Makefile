@@ -17,9 +17,9 @@ demo: $(VENV)
 test: $(VENV)
 	$(BIN)/pytest $(PYTEST_OPTIONS) $(or $(TESTS),-m 'not slow')
 
-# Every test that `make test` leaves out. These often wait for a daemon, so one more worker keeps the cores busy.
+# Every test that `make test` leaves out.
 test-slow: $(VENV)
-	$(BIN)/pytest $(PYTEST_OPTIONS) -n $$(($$(nproc) + 1)) -m slow
+	$(BIN)/pytest $(PYTEST_OPTIONS) -m slow
 
 test-vm: $(VENV)
 	$(BIN)/pytest $(PYTEST_OPTIONS) tests/vm

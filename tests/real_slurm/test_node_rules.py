@@ -117,7 +117,10 @@ def test_select_linear_refuses_a_gpu_that_is_near_only_some_cores(gres_conf, ref
 def test_memory_above_the_nodes(memory, extra, release, tmp_path):
     with slurm_on(machine(), release) as slurm:
         configure(slurm, f"{TRUE_COUNTS} RealMemory={memory}", gpu_lines("0-3", "4-7"), extra)
-        assert lint_verdict(slurm, tmp_path) == slurm.start().replace("idle", "right")
+        state = slurm.start().replace("idle", "right")
+        # Slurm checks a stale errno after it has read the percentage, so now and then it drops a valid one.
+        was_dropped = "Unable to convert node_reg_mem_percent" in slurm.log("slurmctld")
+        assert lint_verdict(slurm, tmp_path) == ("right" if was_dropped else state), slurm.reason
 
 
 def pinned_sockets(slurm):

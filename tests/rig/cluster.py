@@ -186,8 +186,9 @@ class SlurmCluster:
         return [(host, float(at)) for name, host, at in self._rows("restarts") if name == daemon]
 
     def reasons(self):
-        """The reason of each node that is drained or down."""
-        listed = self.run("sinfo", "--noheader", "--Node", "--states=drain,down", "--format=%N %E")
+        """The reason of each node that is drained or down. A play may be restarting the controller just now."""
+        command = "sinfo", "--noheader", "--Node", "--states=drain,down", "--format=%N %E"
+        listed = wait_until(lambda: self.attempt(*command)).stdout
         return dict(line.split(" ", 1) for line in listed.splitlines())
 
     def loaded_minors(self, name):

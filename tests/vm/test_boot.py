@@ -217,7 +217,8 @@ def test_no_play_makes_the_recheck_restart_slurmd_under_jobs(vm, tmp_path):
         finish_the_job(vm)
 
         vm.run("scontrol", "update", "NodeName=gpu01", "State=DRAIN", "Reason=Low coolant flow, do not resume")
-        vm.sh("systemctl restart slurmctld slurmd")
+        # If the old slurmd reached the new controller, Slurm itself would replace the reason.
+        vm.sh("systemctl stop slurmd; systemctl restart slurmctld; systemctl start slurmd")
         wait_for_recheck(vm)
         assert reasons(vm).startswith("Low coolant flow")
         vm.sh("echo '# stale' >> /etc/gresgen/gpu.map")

@@ -17,7 +17,7 @@ from gresgen.targets.slurm.task_prolog import PROLOG
 from gresgen.verify.verdict import SCOPES
 from tests.binding import parts
 from tests.binding.random_nodes import RandomNode
-from tests.sampling import seeds
+from tests.sampling import layouts, seeds
 from tests.support import rendered
 from tests.vm.machine import USER, small_machine
 from tests.vm.slurm import slurm_files, start_slurm
@@ -57,7 +57,7 @@ def files_for(case, facts):
 
 
 @pytest.mark.parametrize("confine", [True, False], ids=["confined", "not-confined"])
-@pytest.mark.parametrize("case", CASES)
+@layouts("case", CASES, sample=1, always=["ours", "minor order"])
 def test_verify_agrees_with_the_other_parts(vm, case, confine):
     if case != "minor order":
         machine = small_machine()

@@ -6,14 +6,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import calling
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import module_with_ansible_errors
 
 NAMES = ("galaxy_gres", "galaxy_nodes", "openhpc_nodegroups", "slurm_config")
 
 
 def _filter(name: str) -> Callable[..., Any]:
     def apply(*arguments: Any) -> Any:
-        with calling("role_variables") as role_variables:
+        with module_with_ansible_errors("role_variables") as role_variables:
             return getattr(role_variables, name)(*arguments)
 
     return apply

@@ -41,7 +41,7 @@ _raw:
 import os
 from typing import Any
 
-from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, calling
+from ansible_collections.gresgen.gpu.plugins.plugin_utils.library import as_plain, module_with_ansible_errors
 
 from ansible import constants
 from ansible.plugins.lookup import LookupBase
@@ -51,5 +51,5 @@ class LookupModule(LookupBase):
     def run(self, terms: list[Any], variables: Any = None, **options: Any) -> list[Any]:
         self.set_options(var_options=variables, direct=options)
         folder, settings = (as_plain(self._templar.template(self.get_option(key))) for key in ("facts_dir", "settings"))
-        with calling("lookup") as lookup:
+        with module_with_ansible_errors("lookup") as lookup:
             return [lookup.look_up_slurm(constants.DEFAULT_LOCAL_TMP, os.path.expanduser(folder), settings)]

@@ -37,8 +37,8 @@ def as_plain(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def calling(part: str) -> Iterator[Any]:
-    """Give gresgen_module(part), and turn its errors into Ansible's."""
+def module_with_ansible_errors(part: str) -> Iterator[Any]:
+    """Give gresgen_module(part), and turn its errors into Ansible's. Each part must import GresgenError."""
     module = gresgen_module(part)
     try:
         yield module
